@@ -1,0 +1,1 @@
+"""The types and arithmetic that every other package speaks. Nothing here imports torch."""

@@ -1,0 +1,42 @@
+"""What a model file says about itself."""
+
+from typing import Any
+
+import msgspec
+
+from foveal.core.classes import ClassMap
+from foveal.core.images import Decoding
+from foveal.core.preparation import Preparation
+
+MODEL_FORMAT = 1
+
+
+class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that is needed to build a network again, with no download."""
+
+    name: str
+    """`family-size`, or `custom` for a user's own class."""
+    backbone: str | None = None
+    """A pretrained backbone in place of the family's own."""
+    options: dict[str, Any] = {}
+    """The family's own settings, where they are not its defaults."""
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """Where a model's starting weights came from."""
+
+    source: str = "random"
+    licence: str | None = None
+
+
+class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = MODEL_FORMAT
+    task: str = "detect"
+    architecture: Architecture
+    classes: ClassMap
+    preparation: Preparation
+    decoding: Decoding = Decoding()
+    threshold: float = 0.25
+    """The score from which `predict` reports an object: the one with the best F1, once the model was validated."""
+    scores: dict[str, Any] = {}
+    origin: Origin = Origin()

@@ -1,0 +1,70 @@
+"""Pictures of objects on their images."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from foveal.core.arrays import Pixels
+from foveal.core.instances import Instances
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, then Paul Tol's light ones.
+_PALETTE = (
+    *((230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167), (0, 114, 178)),
+    *((153, 221, 255), (238, 136, 102), (187, 204, 51), (255, 170, 187), (68, 187, 153)),
+)
+# Pillow's own font is the fallback; it has only Latin letters.
+_SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    for name in _SYSTEM_FONTS:
+        try:
+            return ImageFont.truetype(name, size)
+        except OSError:
+            continue
+    return ImageFont.load_default(size)
+
+
+def draw_instances(image: Pixels, objects: Instances) -> Pixels:
+    """A copy of the image with each object's mask, box, name and score, coloured by class."""
+    height, width = image.shape[:2]
+    colours = [_PALETTE[index % len(_PALETTE)] for index in objects.classes]
+    pixels = image.copy()
+    if objects.masks is not None:
+        for mask, colour in zip(objects.masks, colours, strict=True):
+            if mask is not None:
+                inside = mask.to_rle(height, width).to_bitmap()
+                pixels[inside] = 0.6 * pixels[inside] + 0.4 * np.array(colour)
+    canvas = Image.fromarray(pixels)
+    pen = ImageDraw.Draw(canvas)
+    font = _font(max(9, max(height, width) // 55))
+    captions = [" ".join(name.split()) for name in objects.names.tolist()]
+    if objects.scores is not None:
+        captions = [f"{name} {score:.2f}" for name, score in zip(captions, objects.scores, strict=True)]
+    # Predictions come surest first, and the surest should end up on top.
+    for box, caption, colour in reversed(list(zip(objects.boxes.tolist(), captions, colours, strict=True))):
+        left, top, right, bottom = box
+        corners = (left, top, max(left, right - 1), max(top, bottom - 1))
+        pen.rectangle(corners, outline=colour, width=max(1, round(max(height, width) / 400)))
+        _, _, text_width, text_height = pen.textbbox((0, 0), caption, font)
+        x, y = max(0, min(left, width - text_width - 4)), max(0, top - text_height - 2)
+        pen.rectangle((x, y, x + text_width + 3, y + text_height + 1), fill=colour)
+        pen.text((x + 2, y), caption, fill="black", font=font)
+    return np.asarray(canvas)
+
+
+def contact_sheet(pictures: Sequence[Pixels], columns: int | None = None, gap: int = 4) -> Pixels:
+    """Pictures in a grid, each at the top left of a cell as large as the largest."""
+    columns = columns or math.ceil(math.sqrt(len(pictures)))
+    cell_height = max(picture.shape[0] for picture in pictures) + gap
+    cell_width = max(picture.shape[1] for picture in pictures) + gap
+    rows = math.ceil(len(pictures) / columns)
+    sheet = np.full((rows * cell_height - gap, columns * cell_width - gap, 3), 255, np.uint8)
+    for index, picture in enumerate(pictures):
+        top, left = index // columns * cell_height, index % columns * cell_width
+        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return sheet

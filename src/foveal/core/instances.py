@@ -1,0 +1,133 @@
+"""The one record of the objects in an image."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveal.core.arrays import Bools, Floats, Ints, Pixels
+from foveal.core.classes import ClassMap
+from foveal.core.images import Decoding, encode_image, read_image
+
+# Each per-object field's type, and the shape of one object's entry (None: any length).
+_FIELDS: dict[str, tuple[type, tuple[int | None, ...]]] = {
+    "boxes": (np.float32, (4,)),
+    "classes": (np.int64, ()),
+    "scores": (np.float32, ()),
+    "masks": (object, ()),
+    "track_ids": (np.int64, ()),
+    "crowd": (np.bool_, ()),
+    "areas": (np.float32, ()),
+    "embeddings": (np.float32, (None,)),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The image that objects were found in. One read from a file is not kept in memory, but read again to draw."""
+
+    width: int
+    height: int
+    source: Path | Pixels
+    decoding: Decoding = Decoding()  # noqa: RUF009 (immutable)
+
+    def pixels(self) -> Pixels:
+        return read_image(self.source, self.decoding) if isinstance(self.source, Path) else self.source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Instances:
+    """N objects. All fields share that length and are indexed together: `found[found.scores > 0.5]`."""
+
+    boxes: Floats
+    """(N, 4) x1, y1, x2, y2 in pixels."""
+    classes: Ints
+    """(N,) indices into the class map."""
+    scores: Floats | None = None
+    masks: NDArray[np.object_] | None = None
+    """(N,) `Polygons` or `Rle`, and None for an object that has only a box."""
+    track_ids: Ints | None = None
+    crowd: Bools | None = None
+    """(N,) regions that are neither trained on nor scored."""
+    areas: Floats | None = None
+    """(N,) the areas by which scores call objects small, medium or large, where they are not the boxes'."""
+    embeddings: Floats | None = None
+    """(N, D)."""
+    class_map: ClassMap | None = None
+    frame: Frame | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.boxes)
+        for name, given in self._arrays().items():
+            dtype, entry = _FIELDS[name]
+            array = np.asarray(given, dtype)
+            if name == "boxes" and not array.size:
+                array = array.reshape(0, 4)
+            expected = (count, *entry)
+            if array.ndim != len(expected) or any(
+                size not in (None, got) for size, got in zip(expected, array.shape, strict=True)
+            ):
+                raise ValueError(f"{name} has shape {array.shape}, but {count} objects need {expected}")
+            object.__setattr__(self, name, array)
+
+    @classmethod
+    def empty(cls) -> Instances:
+        return cls(np.zeros((0, 4)), np.zeros(0, np.int64))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Instances]) -> Instances:
+        """All objects in order. The parts that hold any must have the same fields."""
+        filled = [part for part in parts if len(part)]
+        if len(filled) < 2:
+            return filled[0] if filled else parts[0] if parts else cls.empty()
+        columns = [part._arrays() for part in filled]
+        if differing := {name for other in columns for name in columns[0].keys() ^ other.keys()}:
+            raise ValueError(f"only some of the parts have {', '.join(sorted(differing))}")
+        return filled[0].replace(**{name: np.concatenate([part[name] for part in columns]) for name in columns[0]})
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: array for name in _FIELDS if (array := getattr(self, name)) is not None}
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, which: int | slice | Sequence[int] | NDArray[Any]) -> Instances:
+        index = [which] if isinstance(which, int | np.integer) else which
+        return self.replace(**{name: array[index] for name, array in self._arrays().items()})  # type: ignore[index]
+
+    def replace(self, **fields: Any) -> Instances:
+        """A copy with some fields changed."""
+        return replace(self, **fields)
+
+    def without_crowds(self) -> Instances:
+        return self if self.crowd is None else self[~self.crowd].replace(crowd=None)
+
+    @property
+    def names(self) -> NDArray[np.str_]:
+        """(N,) class names, to filter by: `found[found.names == "cat"]`."""
+        if self.class_map is None:
+            return self.classes.astype(str)
+        return np.array(self.class_map.names)[self.classes]
+
+    def draw(self, image: Pixels | None = None) -> Pixels:
+        """The objects drawn on a copy of an RGB image: by default, the one that they were found in."""
+        from foveal.core.drawing import draw_instances
+
+        if image is None:
+            if self.frame is None:
+                raise ValueError("these objects do not know their image: pass it to draw()")
+            image = self.frame.pixels()
+        return draw_instances(image, self)
+
+    def _repr_jpeg_(self) -> bytes | None:
+        return None if self.frame is None else encode_image(self.draw())
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names.tolist()).most_common())
+        return f"<Instances: {counts or 'none'}>"

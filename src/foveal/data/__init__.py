@@ -1,0 +1,1 @@
+"""Labelled images: reading, checking, augmenting and batching them."""

@@ -1,0 +1,1 @@
+"""Seeded augmentations of images and their objects."""

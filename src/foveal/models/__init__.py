@@ -1,0 +1,1 @@
+"""Detectors: a folder per family, over shared blocks."""

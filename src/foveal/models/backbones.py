@@ -1,0 +1,144 @@
+"""Pretrained backbones: any timm feature pyramid, and vision transformers such as DINOv2."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import timm
+import torch
+import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from foveal.core.card import Origin
+from foveal.core.errors import InputError, first_line, suggest
+from foveal.core.preparation import Preparation
+
+PYRAMID_STRIDES = (8, 16, 32)
+_DINOV2 = {f"dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
+_DINOV2_RENAMES = {
+    r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"embeddings\.position_embeddings": "pos_embed",
+    r"embeddings\.": "",
+    r"encoder\.layer": "blocks",
+    r"attention\.output\.dense": "attn.proj",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"^layernorm": "norm",
+}
+
+
+class DownloadError(InputError):
+    """Pretrained weights could not be fetched."""
+
+
+@contextmanager
+def downloading(source: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    # The hub client raises its HTTP library's errors as well as its own, and timm wraps some in RuntimeError.
+    except Exception as error:
+        raise DownloadError(f"the weights of {source} cannot be downloaded ({first_line(error)})", remedy) from error
+
+
+class Backbone(nn.Module):
+    """Gives three feature maps, fine to coarse, with these `channels` and `strides`."""
+
+    channels: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def __init__(self, network: nn.Module, origin: Origin) -> None:
+        super().__init__()
+        self.network = network
+        self.origin = origin
+
+    def preparation(self) -> Preparation:
+        """The normalisation that the weights were trained with."""
+        config = getattr(self.network, "pretrained_cfg")  # noqa: B009 (nn.Module's attributes are typed as tensors)
+        mean, std = (tuple(round(255 * value, 4) for value in config[key]) for key in ("mean", "std"))
+        return Preparation(mean=mean, std=std)
+
+
+class Pyramid(Backbone):
+    def __init__(self, network: nn.Module, origin: Origin, levels: list[int]) -> None:
+        super().__init__(network, origin)
+        info = getattr(network, "feature_info")  # noqa: B009
+        self.levels = levels
+        self.channels, self.strides = tuple(info.channels()[level] for level in levels), PYRAMID_STRIDES
+        self.channels_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.network(images)
+        return [maps[level].permute(0, 3, 1, 2) if self.channels_last else maps[level] for level in self.levels]
+
+
+class Transformer(Backbone):
+    """The normalised tokens after each third of the blocks. Images are resized so that a patch spans 16 pixels."""
+
+    def __init__(self, network: "timm.models.VisionTransformer", origin: Origin) -> None:
+        super().__init__(network, origin)
+        depth = len(network.blocks)
+        self.taps = [depth // 3 - 1, 2 * depth // 3 - 1, depth - 1]
+        self.patch = network.patch_embed.patch_size[0]
+        self.channels, self.strides = (network.embed_dim,) * 3, (16, 16, 16)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        size = [side // 16 * self.patch for side in images.shape[2:]]
+        if self.patch != 16:
+            images = F.interpolate(images, size, mode="bilinear")
+        tap = getattr(self.network, "forward_intermediates")  # noqa: B009
+        maps: list[Tensor] = tap(images, indices=self.taps, norm=True, intermediates_only=True)
+        return maps
+
+
+def short_name(name: str) -> str:
+    """A backbone's name without the hub account that Foveal would look in anyway."""
+    return name.removeprefix("timm/").removeprefix("facebook/")
+
+
+def build_backbone(name: str, pretrained: bool) -> Backbone:
+    """`name` is a timm model such as `resnet18.a1_in1k`, or `dinov2-small`, `-base` or `-large`."""
+    name = short_name(name)
+    model = _DINOV2.get(name, name)
+    architecture, _, tag = model.partition(".")
+    if not timm.is_model(architecture) or (tag and model not in timm.list_pretrained(f"{architecture}.*")):
+        known = [*_DINOV2, *timm.list_models(), *timm.list_pretrained()]
+        nearest = suggest(name, known)
+        hint = nearest if nearest.startswith("Did") else "Name a timm model, such as resnet18.a1_in1k, or dinov2-small."
+        raise InputError(f"there is no backbone named {name!r}", hint)
+    config = timm.get_pretrained_cfg(model)
+    source = f"facebook/{name}" if name in _DINOV2 else config.hf_hub_id or name
+    origin = Origin(source, config.license) if pretrained else Origin()
+    remedy = "Check the network, or pass --weights none to start from random weights."
+    is_transformer = architecture.startswith(("vit_", "deit_", "deit3_"))
+    options = {"num_classes": 0, "dynamic_img_size": True} if is_transformer else {"features_only": True}
+    try:
+        network = timm.create_model(model, **options)
+    except (RuntimeError, TypeError, AssertionError) as error:
+        raise InputError(f"{name} gives no feature maps ({first_line(error)})", "Choose another backbone.") from error
+    if pretrained:
+        with downloading(source, remedy):
+            if name in _DINOV2:
+                network.load_state_dict(_dinov2_weights(source))
+            else:
+                network = timm.create_model(model, pretrained=True, **options)
+    if is_transformer:
+        return Transformer(network, origin)
+    strides = network.feature_info.reduction()
+    if not set(PYRAMID_STRIDES) <= set(strides):
+        raise InputError(f"{name} has maps at strides {strides}, not 8, 16 and 32", "Choose another backbone.")
+    return Pyramid(network, origin, [len(strides) - 1 - strides[::-1].index(stride) for stride in PYRAMID_STRIDES])
+
+
+def _dinov2_weights(repository: str) -> dict[str, Tensor]:
+    """Meta's own checkpoint, which is in transformers' layout, under timm's names."""
+    weights = {}
+    for name, tensor in load_file(hf_hub_download(repository, "model.safetensors")).items():
+        for pattern, replacement in _DINOV2_RENAMES.items():
+            name = re.sub(pattern, replacement, name)
+        weights[name] = tensor
+    del weights["mask_token"]
+    for name in [name for name in weights if ".query." in name]:
+        parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        weights[name.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
+    return weights

@@ -1,0 +1,41 @@
+"""The models that Foveal can build, by name."""
+
+from foveal.core.card import Architecture
+from foveal.core.errors import InputError, suggest
+from foveal.models.backbones import build_backbone, short_name
+from foveal.models.detector import Detector
+from foveal.models.family import Family
+from foveal.models.quick.network import BACKBONES, QUICK
+
+FAMILIES = (QUICK,)
+
+
+def model_names() -> list[str]:
+    return [f"{family.name}-{size}" for family in FAMILIES for size in family.sizes]
+
+
+def family_of(name: str) -> Family:
+    for family in FAMILIES:
+        if name in (f"{family.name}-{size}" for size in family.sizes):
+            return family
+    if name == QUICK.name or name.startswith(f"{QUICK.name}-"):
+        return QUICK
+    raise InputError(f"there is no model named {name!r}", f"{suggest(name, model_names())} `foveal models` lists them.")
+
+
+def name_architecture(name: str, backbone: str | None = None) -> Architecture:
+    """The architecture that `--model` and `--backbone` ask for. A quick model's size is its backbone."""
+    if family_of(name) is not QUICK:
+        return Architecture(name, backbone and short_name(backbone))
+    size = name.removeprefix(QUICK.name).removeprefix("-") or QUICK.sizes[0]
+    backbone = short_name(backbone or size)
+    return Architecture(f"{QUICK.name}-{backbone.partition('.')[0]}", BACKBONES.get(backbone, backbone))
+
+
+def build_detector(architecture: Architecture, class_count: int, pretrained: bool = False) -> Detector:
+    """A new detector. With `pretrained`, a backbone that the architecture names gets its published weights."""
+    backbone = build_backbone(architecture.backbone, pretrained) if architecture.backbone else None
+    detector = family_of(architecture.name).build(architecture, class_count, backbone)
+    if backbone is not None:
+        detector.origin = backbone.origin
+    return detector

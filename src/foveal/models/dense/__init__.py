@@ -1,0 +1,1 @@
+"""What detectors that predict at every cell of a feature pyramid share."""

@@ -1,0 +1,41 @@
+"""The cells of a feature pyramid, flattened by level and then by row."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Grid(NamedTuple):
+    points: Tensor
+    """(P, 2) x and y in the input's pixels."""
+    strides: Tensor
+    """(P,)."""
+
+
+def grid_of(maps: Sequence[Tensor], strides: Sequence[int], offset: float = 0.5) -> Grid:
+    """A point for each cell of the (B, C, H, W) maps, `offset` cells from its top left corner."""
+    return _grid(tuple((level.shape[2], level.shape[3]) for level in maps), tuple(strides), offset, maps[0].device)
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _grid(shapes: tuple[tuple[int, int], ...], strides: tuple[int, ...], offset: float, device: torch.device) -> Grid:
+    points, point_strides = [], []
+    for (height, width), stride in zip(shapes, strides, strict=True):
+        rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
+        points.append((torch.stack([columns, rows], dim=2).flatten(0, 1) + offset).float() * stride)
+        point_strides.append(torch.full((height * width,), float(stride)))
+    return Grid(torch.cat(points).to(device), torch.cat(point_strides).to(device))
+
+
+def flatten_levels(maps: Sequence[Tensor]) -> Tensor:
+    """(B, C, H, W) maps to one (B, P, C) tensor in fp32, in the grid's order."""
+    return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], dim=1).float()
+
+
+def boxes_from_distances(points: Tensor, distances: Tensor) -> Tensor:
+    """(..., 4) boxes whose left, top, right and bottom edges lie at those distances from the (..., 2) points."""
+    return torch.cat([points - distances[..., :2], points + distances[..., 2:]], dim=-1)

@@ -1,0 +1,124 @@
+"""What the engine asks of a detector. Subclass `Detector` to train a network of your own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foveal.core.card import Origin
+from foveal.core.instances import Instances
+from foveal.core.preparation import Preparation
+
+Part = Literal["backbone", "head", "offsets"]
+Kind = Literal["weight", "bias", "norm"]
+_NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+
+
+class Role(NamedTuple):
+    """What a parameter is for. Recipes set rates and decay by role, never by name."""
+
+    part: Part
+    kind: Kind
+
+
+class Loss(NamedTuple):
+    """One term, before it is normalised: the engine divides `total` by `count` summed over all ranks, at least 1."""
+
+    total: Tensor
+    count: Tensor
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The objects of B images, padded with zeros to the M >= 1 of the fullest. Real objects come first."""
+
+    boxes: Tensor
+    """(B, M, 4) x1, y1, x2, y2 in the input's pixels."""
+    classes: Tensor
+    """(B, M)."""
+    present: Tensor
+    """(B, M), false for padding."""
+    counts: tuple[int, ...]
+    """Objects in each image, known without asking the device."""
+
+    @classmethod
+    def pad(cls, images: Sequence[Instances], device: torch.device | str = "cpu") -> "Targets":
+        counts = tuple(len(objects) for objects in images)
+        present = np.arange(max(1, *counts)) < np.array(counts)[:, None]
+        boxes, classes = np.zeros((*present.shape, 4), np.float32), np.zeros(present.shape, np.int64)
+        boxes[present] = np.concatenate([objects.boxes for objects in images])
+        classes[present] = np.concatenate([objects.classes for objects in images])
+        moved = [torch.from_numpy(array).to(device, non_blocking=True) for array in (boxes, classes, present)]
+        return cls(moved[0], moved[1], moved[2], counts)
+
+
+class Detector(nn.Module, ABC):
+    """A `backbone`, which turns images into a list of feature maps, and all that follows it.
+
+    The engine may run the backbone apart from the rest, to freeze it and reuse its outputs.
+    """
+
+    backbone: nn.Module
+    loss_weights: Mapping[str, float]
+    """Every term that `losses` can give, with its multiplier: 1, or 0 for a term that a stage must switch on."""
+
+    def __init__(self, class_count: int, preparation: Preparation) -> None:
+        super().__init__()
+        self.class_count = class_count
+        self.preparation = preparation
+        self.origin = Origin()
+        self.max_objects = 300
+        """The most objects that `decode` reports for one image."""
+
+    @abstractmethod
+    def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> Any:
+        """Raw outputs from the backbone's maps of (height, width) inputs. Targets are given only in training."""
+
+    @abstractmethod
+    def losses(self, outputs: Any, targets: Targets) -> dict[str, Loss]:
+        """Named terms, to be summed. Called outside mixed precision: cast outputs with `.float()`.
+
+        Every trainable parameter must reach some term, even in a batch with no objects.
+        """
+
+    @abstractmethod
+    def decode(self, outputs: Any, min_score: float) -> list[Instances]:
+        """Each image's scored objects in the input's pixels, surest first."""
+
+    def forward(self, images: Tensor, targets: Targets | None = None) -> Any:
+        """Raw outputs for (B, 3, H, W) normalised images."""
+        return self.outputs(self.backbone(images), (images.shape[2], images.shape[3]), targets)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """(B, H, W, 3) 8-bit RGB to (B, 3, H, W) network input, channels-last in memory."""
+        if self.preparation.channels == "bgr":
+            pixels = pixels.flip(3)
+        mean, std = torch.tensor([self.preparation.mean, self.preparation.std]).to(pixels.device, non_blocking=True)
+        return pixels.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
+
+    def class_tensors(self) -> Iterator[Tensor]:
+        """The parameters whose first `class_count` rows belong to one class each. Fine-tuning remaps those rows."""
+        return iter(())
+
+    def offset_modules(self) -> Iterator[nn.Module]:
+        """Layers that predict where attention samples, which some recipes train more slowly."""
+        return iter(())
+
+    def roles(self) -> dict[str, Role]:
+        """The role of every parameter, by its name."""
+        parts: dict[Tensor, Part] = dict.fromkeys(self.backbone.parameters(), "backbone")
+        parts |= {parameter: "offsets" for module in self.offset_modules() for parameter in module.parameters()}
+        kinds: dict[Tensor, Kind] = {}
+        for module in self.modules():
+            for parameter in module.parameters(recurse=False):
+                if parameter is getattr(module, "bias", None):
+                    kinds[parameter] = "bias"
+                elif isinstance(module, _NORMS):
+                    kinds[parameter] = "norm"
+                else:
+                    kinds[parameter] = "weight" if parameter.ndim > 1 else "bias"
+        return {name: Role(parts.get(tensor, "head"), kinds[tensor]) for name, tensor in self.named_parameters()}

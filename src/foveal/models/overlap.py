@@ -1,0 +1,34 @@
+"""Overlap of (..., 4) tensors of x1, y1, x2, y2, element by element after broadcasting."""
+
+import torch
+from torch import Tensor
+
+EPSILON = 1e-7
+
+
+def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    # Coordinate by coordinate, since broadcast (..., 2) slices are several times slower.
+    ax1, ay1, ax2, ay2 = first.unbind(-1)
+    bx1, by1, bx2, by2 = second.unbind(-1)
+    width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).clamp(min=0)
+    height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).clamp(min=0)
+    shared = width * height
+    return shared, ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared).clamp(min=EPSILON)
+
+
+def enclosing_sides(first: Tensor, second: Tensor) -> Tensor:
+    """(..., 2) width and height of the smallest box around both."""
+    return torch.maximum(first[..., 2:], second[..., 2:]) - torch.minimum(first[..., :2], second[..., :2])
+
+
+def iou(first: Tensor, second: Tensor) -> Tensor:
+    shared, union = _intersection_and_union(first, second)
+    return shared / union
+
+
+def giou(first: Tensor, second: Tensor) -> Tensor:
+    """Generalised IoU (Rezatofighi et al., 2019)."""
+    shared, union = _intersection_and_union(first, second)
+    width, height = enclosing_sides(first, second).unbind(-1)
+    enclosing = (width * height).clamp(min=EPSILON)
+    return shared / union - (enclosing - union) / enclosing

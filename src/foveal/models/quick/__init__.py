@@ -1,0 +1,1 @@
+"""The quick family: a light head on a pretrained backbone."""

@@ -1,0 +1,82 @@
+"""A head light enough to train on a CPU in a minute, once the backbone's outputs are cached."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from foveal.core.card import Architecture
+from foveal.core.instances import Instances
+from foveal.models.backbones import PYRAMID_STRIDES, Backbone
+from foveal.models.blocks import RARE_CLASS_BIAS, Adapter, ConvNorm
+from foveal.models.dense.assignment import assign
+from foveal.models.dense.grid import Grid, boxes_from_distances, flatten_levels, grid_of
+from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
+from foveal.models.dense.suppression import suppress
+from foveal.models.detector import Detector, Loss, Targets
+from foveal.models.family import Family
+
+_MAX_LOG_DISTANCE = 8.0
+BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
+
+
+class QuickOutputs(NamedTuple):
+    logits: Tensor
+    """(B, P, K)."""
+    boxes: Tensor
+    """(B, P, 4)."""
+    grid: Grid
+
+
+class Quick(Detector):
+    def __init__(self, class_count: int, backbone: Backbone, width: int = 64, dropout: float = 0.1) -> None:
+        super().__init__(class_count, backbone.preparation())
+        self.loss_weights = {"class": 1.0, "box": 1.0}
+        self.backbone = backbone
+        self.dropout = nn.Dropout2d(dropout)
+        self.adapter = Adapter(backbone.channels, backbone.strides, [width] * 3, PYRAMID_STRIDES)
+        self.towers = nn.ModuleList(
+            nn.Sequential(ConvNorm(width, width, 3), ConvNorm(width, width, 3)) for _ in PYRAMID_STRIDES
+        )
+        self.class_layers = nn.ModuleList(_predictor(width, class_count, RARE_CLASS_BIAS) for _ in PYRAMID_STRIDES)
+        self.box_layers = nn.ModuleList(_predictor(width, 4, math.log(2)) for _ in PYRAMID_STRIDES)
+
+    def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> QuickOutputs:
+        fine, middle, coarse = self.adapter([self.dropout(feature) for feature in features])
+        middle = middle + F.interpolate(coarse, scale_factor=2)
+        fine = fine + F.interpolate(middle, scale_factor=2)
+        coarse = coarse + F.avg_pool2d(middle, 2)
+        maps = [tower(level) for tower, level in zip(self.towers, (fine, middle, coarse), strict=True)]
+        grid = grid_of(maps, PYRAMID_STRIDES)
+        logits = flatten_levels([layer(level) for layer, level in zip(self.class_layers, maps, strict=True)])
+        reach = flatten_levels([layer(level) for layer, level in zip(self.box_layers, maps, strict=True)])
+        distances = reach.clamp(max=_MAX_LOG_DISTANCE).exp() * grid.strides[:, None]
+        return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid)
+
+    def losses(self, outputs: QuickOutputs, targets: Targets) -> dict[str, Loss]:
+        assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
+        return soft_label_losses(outputs.logits, outputs.boxes, assignment, targets)
+
+    def decode(self, outputs: QuickOutputs, min_score: float) -> list[Instances]:
+        return suppress(outputs.boxes, outputs.logits.sigmoid(), min_score, 0.6, self.max_objects)
+
+    def class_tensors(self) -> Iterator[Tensor]:
+        return self.class_layers.parameters()
+
+
+def _predictor(inputs: int, outputs: int, bias: float) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, 1)
+    assert layer.bias is not None
+    nn.init.normal_(layer.weight, std=0.01)
+    nn.init.constant_(layer.bias, bias)
+    return layer
+
+
+def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Quick:
+    assert backbone is not None
+    return Quick(class_count, backbone, **architecture.options)
+
+
+QUICK = Family("quick", tuple(BACKBONES), "quick", _build)
