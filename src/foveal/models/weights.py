@@ -1,0 +1,43 @@
+"""Putting a file's tensors into a network."""
+
+from collections.abc import Mapping
+from os import PathLike
+
+from torch import Tensor, nn
+
+from foveal.core.errors import InputError, first_few
+from foveal.core.messages import counted
+
+_STEP_COUNTER = "num_batches_tracked"
+"""Batch norm's count of steps. It changes no output, and many files leave it out."""
+
+
+def load_exactly(
+    module: nn.Module,
+    tensors: Mapping[str, Tensor],
+    file: str | PathLike[str],
+    names: Mapping[str, str] | None = None,
+) -> None:
+    """Fill every tensor of `module`, or change nothing and say which are missing, unexpected or misshapen.
+
+    `names` gives the file's name for each of the module's tensors, where they differ. Errors use the file's names.
+    """
+    state = module.state_dict()
+    in_file = {name: (names or {}).get(name, name) for name in state}
+    require_fit({in_file[name]: tensor for name, tensor in state.items()}, tensors, file)
+    module.load_state_dict({name: tensors.get(in_file[name], tensor) for name, tensor in state.items()})
+
+
+def require_fit(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor], file: str | PathLike[str]) -> None:
+    faults = {
+        "missing": [name for name in wanted if name not in given and not name.endswith(_STEP_COUNTER)],
+        "unexpected": [name for name in given if name not in wanted and not name.endswith(_STEP_COUNTER)],
+        "of the wrong shape": [
+            f"{name} is {tuple(given[name].shape)} instead of {tuple(tensor.shape)}"
+            for name, tensor in wanted.items()
+            if name in given and given[name].shape != tensor.shape
+        ],
+    }
+    found = [f"{counted(len(names), 'tensor')} {fault} ({first_few(names)})" for fault, names in faults.items() if names]
+    if found:
+        raise InputError(f"does not fit the model: {'; '.join(found)}", "Use a complete file of this model.", file)
