@@ -1,17 +1,29 @@
 """Labelled images, with the labels in flat arrays: compact, quick to send to workers, and never copied on write."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from foveal.core.arrays import Bools, Floats, Ints, Pixels
+from foveal.core.boxes import box_areas
 from foveal.core.classes import ClassMap
 from foveal.core.images import Decoding, read_image
 from foveal.core.instances import Instances
+from foveal.core.masks import mask_array
+from foveal.data.findings import Finding
+from foveal.data.mask_store import MaskStore, MaskStoreBuilder
+from foveal.data.sequences import VideoSequence
+
+_PER_OBJECT = ("boxes", "classes", "crowd", "areas", "scores", "track_ids")
+_PER_IMAGE = ("files", "sizes", "sequence_indices", "frames")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +34,7 @@ class Split:
     files: NDArray[np.bytes_]
     """(I,) absolute paths, in the file system's encoding."""
     sizes: Ints
-    """(I, 2) height and width, as decoded."""
+    """(I, 2) height and width, as decoded; 0 for a missing image whose labels do not say."""
     offsets: Ints
     """(I + 1,)."""
     boxes: Floats
@@ -33,25 +45,114 @@ class Split:
     image_ids: Sequence[int | str] | None = None
     """The ids that the labels give the images, where they do."""
     decoding: Decoding = field(default_factory=Decoding)
+    masks: MaskStore | None = None
+    scores: Floats | None = None
+    """(N,) where the labels are a model's."""
+    track_ids: Ints | None = None
+    """(N,) unique within a sequence; -1 for an object on no track."""
+    sequences: tuple[VideoSequence, ...] = ()
+    sequence_indices: Ints | None = None
+    """(I,) into `sequences`. A sequence's frames are read in order."""
+    frames: Ints | None = None
+    """(I,) each image's frame number in its sequence, from 1."""
+
+    @classmethod
+    def from_instances(
+        cls,
+        class_map: ClassMap,
+        files: Iterable[str | Path],
+        sizes: Sequence[tuple[int, int]] | Ints,
+        instances_per_image: Sequence[Instances],
+    ) -> "Split":
+        """`sizes` are heights and widths."""
+        shapes = np.array(sizes, np.int64).reshape(-1, 2)
+        paths = pack_paths(Path(file).absolute() for file in files)
+        if not len(paths) == len(shapes) == len(instances_per_image):
+            raise ValueError(f"{len(paths)} files, {len(shapes)} sizes and {len(instances_per_image)} sets of objects")
+        counts = [len(objects) for objects in instances_per_image]
+        joined = Instances.concatenate(instances_per_image)
+        areas, store = box_areas(joined.boxes) if joined.areas is None else joined.areas, MaskStoreBuilder()
+        if joined.masks is not None:
+            for index, (mask, size) in enumerate(zip(joined.masks, shapes.repeat(counts, 0).tolist(), strict=True)):
+                store.add_mask(mask)
+                if mask is not None and joined.areas is None:
+                    areas[index] = mask.to_rle(*size).area()
+        return cls(
+            class_map,
+            paths,
+            shapes,
+            offsets_of(counts),
+            joined.boxes,
+            joined.classes,
+            np.zeros(len(joined), bool) if joined.crowd is None else joined.crowd,
+            areas,
+            masks=None if joined.masks is None else store.build(),
+            scores=joined.scores,
+            track_ids=joined.track_ids,
+        )
 
     def __len__(self) -> int:
         return len(self.files)
 
+    @property
+    def has_masks(self) -> bool:
+        return self.masks is not None
+
+    @property
+    def owners(self) -> Ints:
+        """(N,) each object's image."""
+        return np.arange(len(self)).repeat(np.diff(self.offsets))
+
     def path(self, index: int) -> Path:
-        return Path(self.files[index].decode(errors="surrogateescape"))
+        return Path(os.fsdecode(self.files[index]))
 
     def image(self, index: int) -> Pixels:
         return read_image(self.path(index), self.decoding)
 
-    def objects(self, index: int) -> Instances:
-        span = slice(self.offsets[index], self.offsets[index + 1])
-        return Instances(
-            self.boxes[span], self.classes[span], crowd=self.crowd[span], areas=self.areas[span], class_map=self.class_map
-        )
+    def objects(self, index: int, *, masks: bool = True) -> Instances:
+        start, stop = self.offsets[index : index + 2].tolist()
+        columns = self._columns(_PER_OBJECT, slice(start, stop))
+        if masks and self.masks is not None:
+            height, width = self.sizes[index].tolist()
+            columns["masks"] = mask_array(self.masks.mask(row, height, width) for row in range(start, stop))
+        return Instances(**columns, class_map=self.class_map)
+
+    def take(self, indices: Sequence[int] | Ints) -> "Split":
+        """These images, in this order."""
+        images = np.asarray(indices, np.int64)
+        counts = np.diff(self.offsets)[images]
+        offsets = offsets_of(counts)
+        rows = np.arange(offsets[-1]) + (self.offsets[:-1][images] - offsets[:-1]).repeat(counts)
+        ids = None if self.image_ids is None else [self.image_ids[index] for index in images.tolist()]
+        return self._with_rows(rows, offsets, image_ids=ids, **self._columns(_PER_IMAGE, images))
+
+    def keep_objects(self, kept: Bools) -> "Split":
+        """The same images with only some of the N objects."""
+        return self._with_rows(np.flatnonzero(kept), offsets_of(kept)[self.offsets])
+
+    def with_classes(self, class_map: ClassMap) -> "Split":
+        """Indexed by another map's names, without the objects whose class it lacks."""
+        classes = self.class_map.indices_in(class_map)[self.classes]
+        return replace(self, class_map=class_map, classes=classes).keep_objects(classes >= 0)
 
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell, part by part, whether this is still the same data. Moving the folder changes none."""
-        return {"labels": hashlib.sha256(self.boxes.tobytes()).hexdigest()[:16]}
+        columns = self._columns(("offsets", "frames", "sequence_indices", *_PER_OBJECT), slice(None)).values()
+        labels = (column.astype("<f8").tobytes() for column in columns)
+        return {
+            "classes": _digest([msgspec.json.encode(self.class_map)]),
+            "image names": _digest(os.path.basename(file) for file in self.files.tolist()),  # noqa: PTH119
+            "image sizes": _digest([self.sizes.astype("<i8").tobytes()]),
+            "labels": _digest(chain(labels, self.masks.contents() if self.masks else ())),
+        }
+
+    def _columns(self, names: Iterable[str], which: slice | Ints) -> dict[str, Any]:
+        return {name: column[which] for name in names if (column := getattr(self, name)) is not None}
+
+    def _with_rows(self, rows: Ints, offsets: Ints, **changes: Any) -> "Split":
+        masks = self.masks.take(rows) if self.masks else None
+        masks = masks if masks and masks.present.any() else None
+        return replace(self, offsets=offsets, masks=masks, **self._columns(_PER_OBJECT, rows), **changes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +161,22 @@ class Dataset:
     class_map: ClassMap
     splits: dict[str, Split]
     """By the names `train`, `val` and `test`, or `all` for a set with no splits."""
+    findings: tuple[Finding, ...] = ()
+    """Every repair, skip and choice that reading made."""
+
+
+def offsets_of(counts: Sequence[int] | Ints | Bools) -> Ints:
+    """(K + 1,) where each of K consecutive runs starts, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def pack_paths(paths: Iterable[str | Path]) -> NDArray[np.bytes_]:
+    return np.array([os.fsencode(path) for path in paths], np.bytes_)
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(len(part).to_bytes(8, "little"))
+        digest.update(part)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,22 @@
+"""The options of every command that reads a data set."""
+
+import argparse
+from typing import Any
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the data")
+    group.add_argument("--format", help="coco, yolo, voc, labelme, cvat, mot, via or masks (default: detected)")
+    group.add_argument("--images", metavar="DIR", help="the images' folder, if they are not with the labels")
+    group.add_argument(
+        "--exif",
+        choices=("auto", "apply", "ignore"),
+        default="auto",
+        help="whether the labels were drawn on images turned by their EXIF tag (default: tell from the stated sizes)",
+    )
+    group.add_argument("--crowds-as-objects", action="store_true", help="train on and score objects marked as crowds")
+
+
+def data_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The same options as keywords of the API."""
+    return {name: getattr(options, name) for name in ("format", "images", "exif", "crowds_as_objects")}

@@ -1,0 +1,113 @@
+"""What is repaired, skipped, chosen or suspect in a data set. The codes are stable: programs may match on them."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import Literal
+
+import msgspec
+
+from foveal.core.messages import note, warn
+
+Level = Literal["note", "warning"]
+
+
+class Code(Enum):
+    """Each kind of finding: its level, a heading for its group, and advice."""
+
+    SEVERAL_FORMATS = ("note", "Labels in more than one format", "Choose another with --format.")
+    LABELS_UNUSED = ("note", "Label files left out", "Name such a file itself to read it.")
+    TEXT_ENCODING = ("note", "Files read as Windows-1252", "If names look wrong, save the files as UTF-8.")
+    ROWS_REINTERPRETED = ("warning", "Rows not in the format's usual form", "See the result with `check --preview`.")
+    LABELS_ARE_PREDICTIONS = ("warning", "Labels that are a model's output", "Review them before you train on them.")
+
+    IMAGE_MISSING = ("warning", "Images not found", "Restore them, or name their folder with --images.")
+    IMAGE_BROKEN = ("warning", "Images that cannot be decoded", "Restore or remove them.")
+    IMAGE_CUT_SHORT = ("warning", "JPEGs that lack their last bytes, kept", "Copy them again if you can.")
+    IMAGE_RENAMED = ("note", "Images found under another suffix or case", "")
+    IMAGE_REPEATED = ("warning", "Images listed twice, merged", "")
+    IMAGE_UNLABELLED = ("warning", "Images with no label file", "Give true background an empty label file.")
+    IMAGE_EXTRACTED = ("note", "Images unpacked into the cache", "")
+    SIZE_MISMATCH = ("warning", "Labels that state a wrong image size", "If the images were resized, export again.")
+    EXIF_ROTATION = ("note", "Images with an EXIF rotation", "Override the rule with --exif apply or ignore.")
+    DEEP_IMAGES = ("note", "Images of more than 8 bits", "")
+
+    BOX_CLIPPED = ("note", "Boxes clipped to their image", "")
+    BOX_SWAPPED = ("warning", "Boxes with swapped corners, put in order", "")
+    BOX_EMPTY = ("warning", "Boxes with no area, dropped", "")
+    BOX_OUTSIDE = ("warning", "Boxes outside their image, dropped", "Check that the labels belong to these images.")
+    BOX_REPEATED = ("warning", "Repeated objects, dropped", "")
+    BOX_ROTATED = ("note", "Rotated boxes, read as polygons with an upright box", "")
+    MASK_INVALID = ("warning", "Unusable outlines, dropped", "Redraw them if you train on masks.")
+    MASK_MISSING = ("note", "Objects with only a box, in a set with masks", "")
+    SHAPE_SKIPPED = ("warning", "Shapes that enclose nothing, left out", "Redraw them as boxes or polygons.")
+    OBJECT_ORPHANED = ("warning", "Objects of images that are not listed, dropped", "")
+    CROWDS = ("note", "Crowd or difficult objects, neither trained on nor scored", "")
+    MOSTLY_CROWDS = ("warning", "Most objects are marked as crowds", "If they are ordinary, use --crowds-as-objects.")
+
+    CLASS_DROPPED = ("note", "Unused parent categories, dropped", "")
+    CLASS_IDS_DIFFER = ("warning", "Class ids that differ between files, matched by name", "")
+    CLASS_NAMES_CONFLICT = ("warning", "Class lists that disagree", "Remove or correct the wrong one.")
+    CLASS_NAMES_MISSING = ("warning", "Classes with no names", "List the names in data.yaml or classes.txt.")
+    CLASS_NAMES_ALIKE = ("warning", "Class names that look like one class", "If they are, rename one in the labels.")
+    CLASS_ABSENT = ("warning", "Classes absent from a split", "A class needs objects in train and in val.")
+    CLASS_UNUSED = ("note", "Classes with no objects", "")
+
+    SPLIT_MISSING = ("warning", "Splits that are named but not there", "")
+    OUTSIDE_SPLITS = ("warning", "Labelled images in no split", "Add them to a split to use them.")
+    NO_VALIDATION = ("note", "No validation split", "Training holds a seeded part out; --val names your own.")
+    BACKGROUND = ("note", "Images with no objects, kept as background", "")
+    SPLIT_LEAK = ("warning", "Images in more than one split", "Scores will be too high. Keep each in one split.")
+    NEAR_DUPLICATE = ("warning", "Near-copies in different splits", "Scores may be too high. Keep them in one split.")
+    IMAGE_DUPLICATE = ("note", "Identical images within a split", "")
+    OBJECTS_TOO_SMALL = ("warning", "Objects too small for the input size", "")
+
+    FRAME_MAPPING = ("note", "How frames map to files", "")
+    FRAMES_INTERPOLATED = ("note", "Shapes filled in between key frames", "")
+    BENCHMARK_FILTER = ("note", "Rows that MOTChallenge does not count as objects", "")
+    TRACK_REPEATED = ("warning", "Track ids used twice in a frame", "Give each object its own id.")
+
+    NOT_WRITTEN = ("warning", "What the target format cannot hold", "")
+    NAME_CHANGED = ("note", "Names changed to suit the target", "")
+
+    def __init__(self, level: Level, heading: str, advice: str) -> None:
+        self.level, self.heading, self.advice = level, heading, advice
+
+    @property
+    def slug(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+    def at(self, file: object, message: str) -> "Finding":
+        """A finding of this kind; `file` is None where it is about the whole set."""
+        return Finding(self.level, self.slug, None if file is None else str(file), message)
+
+
+class Finding(msgspec.Struct, frozen=True, gc=False):
+    level: Level
+    code: str
+    file: str | None
+    message: str
+
+    def __str__(self) -> str:
+        return self.message if self.file is None else f"{self.file}: {self.message}"
+
+
+def summarise(findings: Iterable[Finding], examples: int = 3) -> list[tuple[Level, str]]:
+    """A paragraph for each code, warnings first: its heading, count, a few examples and advice."""
+    groups: dict[str, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(finding.code, []).append(finding)
+    paragraphs = []
+    for code in sorted(Code, key=lambda code: code.level != "warning"):
+        if group := groups.get(code.slug):
+            count = f" ({len(group):,})" if len(group) > 1 else ""
+            lines = [f"{code.heading}{count} [{code.slug}]", *map(str, group[:examples])]
+            if len(group) > examples:
+                lines.append(f"and {len(group) - examples:,} more")
+            paragraphs.append((code.level, "\n  ".join(filter(None, [*lines, code.advice]))))
+    return paragraphs
+
+
+def announce(findings: Iterable[Finding], examples: int = 1) -> None:
+    """Show findings on standard error, grouped by code."""
+    for level, paragraph in summarise(findings, examples):
+        (warn if level == "warning" else note)(paragraph)
