@@ -6,8 +6,11 @@ from foveal.models.backbones import build_backbone, short_name
 from foveal.models.detector import Detector
 from foveal.models.family import Family
 from foveal.models.quick.network import BACKBONES, QUICK
+from foveal.models.rtmdet.network import RTMDET
+from foveal.models.yolov8.network import YOLOV8
+from foveal.models.yolox.network import YOLOX
 
-FAMILIES = (QUICK,)
+FAMILIES = (QUICK, YOLOX, YOLOV8, RTMDET)
 
 
 def model_names() -> list[str]:

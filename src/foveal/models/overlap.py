@@ -1,5 +1,7 @@
 """Overlap of (..., 4) tensors of x1, y1, x2, y2, element by element after broadcasting."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -32,3 +34,31 @@ def giou(first: Tensor, second: Tensor) -> Tensor:
     width, height = enclosing_sides(first, second).unbind(-1)
     enclosing = (width * height).clamp(min=EPSILON)
     return shared / union - (enclosing - union) / enclosing
+
+
+def ciou(first: Tensor, second: Tensor) -> Tensor:
+    """Complete IoU (Zheng et al., 2020): less a penalty for the centres' distance and one for unlike shapes."""
+    ax1, ay1, ax2, ay2 = first.unbind(-1)
+    bx1, by1, bx2, by2 = second.unbind(-1)
+    a_width, a_height, b_width, b_height = ax2 - ax1, ay2 - ay1, bx2 - bx1, by2 - by1
+    # Negative where the boxes lie apart, so that the enclosing box's sides follow from these.
+    width = torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)
+    height = torch.minimum(ay2, by2) - torch.maximum(ay1, by1)
+    shared = width.relu() * height.relu()
+    overlap = shared / (a_width * a_height + EPSILON + b_width * b_height - shared)
+    diagonal = _squared_length(a_width + EPSILON + b_width - width, a_height + b_height - height)
+    distance = _squared_length((ax1 + ax2) / 2 - (bx1 + bx2) / 2, (ay1 + ay2) / 2 - (by1 + by2) / 2)
+    turn = _slant(a_width, a_height) - _slant(b_width, b_height)
+    unlike = turn * turn
+    with torch.no_grad():
+        weight = unlike / (unlike - overlap).add_(1).clamp_(min=EPSILON)
+    return torch.addcdiv(overlap, distance, diagonal, value=-1).addcmul_(weight, unlike, value=-1)
+
+
+def _squared_length(x: Tensor, y: Tensor) -> Tensor:
+    return (x * x).addcmul_(y, y)
+
+
+def _slant(width: Tensor, height: Tensor) -> Tensor:
+    """The angle of a box's diagonal, in right angles."""
+    return torch.atan(width / (height + EPSILON)) * (2 / math.pi)

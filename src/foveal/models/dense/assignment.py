@@ -1,4 +1,8 @@
-"""What dense assigners share. B images, M objects, P points, K classes."""
+"""What dense assigners share. B images, M objects, P points, K classes.
+
+Nothing here asks the device for a value, so a GPU never waits for the host. Masks over (object, point) pairs are
+floats, 0 or 1, because a CPU multiplies several times faster than it compares and selects.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,9 +12,14 @@ from torch import Tensor
 
 from foveal.models.dense.grid import Grid
 from foveal.models.detector import Targets
+from foveal.models.overlap import iou
 
-MAX_PAIRS = 1 << 22
+MAX_PAIRS = 1 << 24
 """(Object, point) pairs costed at once. Batches with more go through in groups of images, which bounds memory."""
+MAX_PAIRS_ON_CPU = 1 << 18
+"""Few enough to stay in the processor's cache."""
+_FORBIDDEN = 1e36
+"""Added to the cost of a pair that may not be chosen. Real costs must stay below half of it."""
 
 
 class Assignment(NamedTuple):
@@ -23,13 +32,16 @@ class Assignment(NamedTuple):
 
     def boxes(self, targets: Targets) -> Tensor:
         """(B, P, 4)."""
-        return torch.take_along_dim(targets.boxes, self.objects[..., None], dim=1)
+        return at_points(targets.boxes, self.objects)
 
-    def class_scores(self, targets: Targets, class_count: int) -> Tensor:
-        """(B, P, K) the quality at each point's class and 0 at the others."""
-        classes = targets.classes.gather(1, self.objects)[..., None]
-        scores = self.quality.new_zeros((*self.quality.shape, class_count))
-        return scores.scatter_(2, classes, self.quality[..., None])
+    def own_class(self, logits: Tensor, targets: Targets) -> Tensor:
+        """(B, P, K) logits to (B, P): each point's logit for its object's class."""
+        return logits.gather(2, targets.classes.gather(1, self.objects)[..., None])[..., 0]
+
+    def narrowed(self, most: int) -> tuple[Tensor, "Assignment"]:
+        """(B, N) points that include every positive, given that no image has more than `most`, and their part."""
+        points = self.positive.float().topk(min(most, self.positive.shape[1]), sorted=False).indices
+        return points, Assignment(*(column.gather(1, points) for column in self))
 
 
 Assigner = Callable[[Tensor, Tensor, Grid, Targets], Assignment]
@@ -39,7 +51,10 @@ Assigner = Callable[[Tensor, Tensor, Grid, Targets], Assignment]
 @torch.no_grad()
 def assign(assigner: Assigner, classes: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:
     """Run an assigner over the batch, in as few groups of images as the memory bound allows."""
-    group = max(1, MAX_PAIRS // (targets.boxes.shape[1] * boxes.shape[1]))
+    group = max(1, (MAX_PAIRS_ON_CPU if boxes.is_cpu else MAX_PAIRS) // (targets.boxes.shape[1] * boxes.shape[1]))
+    # The same values, stored coordinate by coordinate, so that operations on pairs are vectorised.
+    boxes = boxes.transpose(1, 2).contiguous().transpose(1, 2)
+    grid = grid._replace(points=grid.points.T.contiguous().T)
     parts = []
     for start in range(0, len(boxes), group):
         images = slice(start, start + group)
@@ -50,17 +65,51 @@ def assign(assigner: Assigner, classes: Tensor, boxes: Tensor, grid: Grid, targe
     return Assignment(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
-def points_inside(grid: Grid, targets: Targets) -> Tensor:
-    """(B, M, P) whether each point lies strictly inside each object. Padding contains none."""
-    x, y = grid.points.T.contiguous()
-    left, top, right, bottom = targets.boxes[..., None].unbind(2)
-    return (x > left) & (x < right) & (y > top) & (y < bottom)
+def at_points(values: Tensor, points: Tensor) -> Tensor:
+    """The (B, N, C) rows of (B, P, C) values at (B, N) indices."""
+    return values.gather(1, points[..., None].expand(-1, -1, values.shape[2]))
 
 
 def at_object_classes(values: Tensor, targets: Targets) -> Tensor:
     """(B, P, K) values to (B, M, P): each point's value for each object's class."""
-    images = torch.arange(len(values), device=values.device)[:, None]
-    return values.transpose(1, 2)[images, targets.classes]
+    images, _, class_count = values.shape
+    rows = targets.classes + torch.arange(images, device=values.device)[:, None] * class_count
+    return values.transpose(1, 2).contiguous().flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+
+def pair_ious(boxes: Tensor, targets: Targets) -> Tensor:
+    """(B, M, P) each object's IoU with each of the (B, P, 4) boxes."""
+    return iou(targets.boxes[:, :, None], boxes[:, None])
+
+
+def points_inside(grid: Grid, targets: Targets) -> Tensor:
+    """(B, M, P) 1 where a point lies strictly inside an object. Padding contains none."""
+    x, y = grid.points.T
+    left, top, right, bottom = targets.boxes[..., None].unbind(2)
+    return (x - left).clamp_(max=right - x).clamp_(max=y - top).clamp_(max=bottom - y).relu_().sign_()
+
+
+def centre_offsets(grid: Grid, targets: Targets) -> tuple[Tensor, Tensor]:
+    """(B, M, P) x and y of each point, measured from each object's centre in cells of the point's level."""
+    x, y = grid.points.T
+    centre_x, centre_y = ((targets.boxes[..., :2] + targets.boxes[..., 2:]) / 2)[..., None].unbind(2)
+    return (x - centre_x).div_(grid.strides), (y - centre_y).div_(grid.strides)
+
+
+def settle_claims(points: Tensor, claimed: Tensor, merit: Tensor) -> tuple[Tensor, Tensor]:
+    """Each point's (B, P) object and whether it has one, when objects claim some of their (B, M, N) `points`.
+
+    A point that several claim goes to the first object with the highest (B, M, P) merit, even one that did not.
+    """
+    count = merit.shape[1]
+    numbers = torch.arange(count, device=merit.device)[:, None]
+    blank = torch.zeros_like(merit[:, 0], dtype=torch.long)
+    claims = blank.scatter_add(1, points.flatten(1), claimed.flatten(1).long())
+    only_claimant = blank.scatter_add(1, points.flatten(1), (numbers * claimed).flatten(1))
+    # An argmax, spelt so that a CPU vectorises it: all but the best objects are pushed past the last number.
+    behind = (merit.amax(dim=1, keepdim=True) - merit).sign_()
+    best = behind.mul_(count).add_(numbers.float()).amin(dim=1).long().clamp_(0, count - 1)
+    return torch.where(claims > 1, best, only_claimant), claims > 0
 
 
 def dynamic_k(cost: Tensor, ious: Tensor, allowed: Tensor, pool: int) -> Assignment:
@@ -70,13 +119,9 @@ def dynamic_k(cost: Tensor, ious: Tensor, allowed: Tensor, pool: int) -> Assignm
     the IoU. From Ge et al., "YOLOX" (2021).
     """
     pool = min(pool, cost.shape[2])
-    cost = cost.masked_fill(~allowed, torch.inf)
+    merit = (allowed - 1.0).mul_(_FORBIDDEN).sub_(cost)
     wanted = (ious * allowed).topk(pool, sorted=False).values.sum(dim=2, keepdim=True).floor().clamp(min=1)
-    cheapest, points = cost.topk(pool, largest=False)
-    taken = (torch.arange(pool, device=cost.device) < wanted) & (cheapest < torch.inf)
-    owners = torch.arange(cost.shape[1], device=cost.device)[:, None] * taken
-    blank = torch.zeros_like(cost[:, 0], dtype=torch.long)
-    takers = blank.scatter_add(1, points.flatten(1), taken.flatten(1).long())
-    only_taker = blank.scatter_add(1, points.flatten(1), owners.flatten(1))
-    objects = torch.where(takers > 1, cost.min(dim=1).indices, only_taker)
-    return Assignment(objects, takers > 0, torch.where(takers > 0, ious.gather(1, objects[:, None])[:, 0], 0))
+    best, points = merit.topk(pool)
+    claimed = (torch.arange(pool, device=cost.device) < wanted) & (best > -_FORBIDDEN / 2)
+    objects, positive = settle_claims(points, claimed, merit)
+    return Assignment(objects, positive, ious.gather(1, objects[:, None])[:, 0] * positive)

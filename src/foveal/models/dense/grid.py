@@ -1,11 +1,11 @@
 """The cells of a feature pyramid, flattened by level and then by row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class Grid(NamedTuple):
@@ -34,6 +34,16 @@ def _grid(shapes: tuple[tuple[int, int], ...], strides: tuple[int, ...], offset:
 def flatten_levels(maps: Sequence[Tensor]) -> Tensor:
     """(B, C, H, W) maps to one (B, P, C) tensor in fp32, in the grid's order."""
     return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], dim=1).float()
+
+
+def by_level(layers: Iterable[nn.Module], maps: Iterable[Tensor]) -> list[Tensor]:
+    """Each level's layer applied to its map."""
+    return [layer(level) for layer, level in zip(layers, maps, strict=True)]
+
+
+def predict_levels(layers: Iterable[nn.Module], maps: Iterable[Tensor]) -> Tensor:
+    """Each level's layer applied to its map, as one (B, P, C) tensor in fp32."""
+    return flatten_levels(by_level(layers, maps))
 
 
 def boxes_from_distances(points: Tensor, distances: Tensor) -> Tensor:

@@ -1,13 +1,21 @@
 """The dynamic soft-label assigner and its losses, from Lyu et al., "RTMDet" (2022)."""
 
-import torch
+import math
+
 import torch.nn.functional as F
 from torch import Tensor
 
-from foveal.models.dense.assignment import Assignment, at_object_classes, dynamic_k, points_inside
+from foveal.models.dense.assignment import (
+    Assignment,
+    at_object_classes,
+    centre_offsets,
+    dynamic_k,
+    pair_ious,
+    points_inside,
+)
 from foveal.models.dense.grid import Grid
 from foveal.models.detector import Loss, Targets
-from foveal.models.overlap import EPSILON, giou, iou
+from foveal.models.overlap import EPSILON, giou
 
 _MAX_CENTRE_EXPONENT = 30.0  # 10 to a power above 38 overflows fp32
 
@@ -17,22 +25,29 @@ def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
     return (F.softplus(logits) - logits * quality) * (quality - logits.sigmoid()).square()
 
 
+def _as_background(logits: Tensor) -> Tensor:
+    """The quality focal loss at a quality of 0."""
+    return F.softplus(logits) * logits.sigmoid().square()
+
+
 def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:
     """(B, P, K) class logits and (B, P, 4) boxes. Costs are (B, M, P): no tensor has both objects and classes."""
-    allowed = points_inside(grid, targets).any(dim=1, keepdim=True) & targets.present[..., None]
-    ious = iou(targets.boxes[:, :, None], boxes.permute(2, 0, 1).contiguous().permute(1, 2, 0)[:, None])
-    as_background = quality_focal_loss(logits, logits.new_zeros(()))
-    other_classes = as_background.sum(dim=2, keepdim=True) - as_background
-    cost = quality_focal_loss(at_object_classes(logits, targets), ious) + at_object_classes(other_classes, targets)
-    centre_x, centre_y = ((targets.boxes[..., :2] + targets.boxes[..., 2:]) / 2)[..., None].unbind(2)
-    x, y = grid.points.T.contiguous()
-    cells_away = torch.hypot(x - centre_x, y - centre_y) / grid.strides
-    cost += 10 ** (cells_away - 3).clamp(max=_MAX_CENTRE_EXPONENT) - 3 * (ious + EPSILON).log()
+    allowed = points_inside(grid, targets).amax(dim=1, keepdim=True) * targets.present[..., None].float()
+    ious = pair_ious(boxes, targets)
+    as_background = _as_background(logits)
+    cost = at_object_classes(as_background.sum(dim=2, keepdim=True) - as_background, targets)
+    cost += quality_focal_loss(at_object_classes(logits, targets), ious)
+    cost.sub_((ious + EPSILON).log_(), alpha=3)
+    x, y = centre_offsets(grid, targets)
+    cells_away = x.square_().addcmul_(y, y).sqrt_()
+    cost += cells_away.sub_(3).clamp_(max=_MAX_CENTRE_EXPONENT).mul_(math.log(10)).exp_()
     return dynamic_k(cost, ious, allowed, pool=13)
 
 
 def soft_label_losses(logits: Tensor, boxes: Tensor, assignment: Assignment, targets: Targets) -> dict[str, Loss]:
     count = assignment.quality.sum()
-    classes = quality_focal_loss(logits, assignment.class_scores(targets, logits.shape[2]))
+    # Every logit is first charged as background, and the one that has a target is then put right.
+    own = assignment.own_class(logits, targets)
+    classes = _as_background(logits).sum() + (quality_focal_loss(own, assignment.quality) - _as_background(own)).sum()
     misfit = assignment.quality * (1 - giou(boxes, assignment.boxes(targets)))
-    return {"class": Loss(classes.sum(), count), "box": Loss(2 * misfit.sum(), count)}
+    return {"class": Loss(classes, count), "box": Loss(2 * misfit.sum(), count)}

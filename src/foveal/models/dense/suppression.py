@@ -12,14 +12,15 @@ MAX_CANDIDATES = 3000
 
 def suppress(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, max_objects: int) -> list[Instances]:
     """Non-maximum suppression within each class, for (B, P, 4) boxes with (B, P, K) scores."""
-    class_count = scores.shape[2]
-    top_scores, pairs = scores.flatten(1).topk(min(MAX_CANDIDATES, scores[0].numel()))
-    points, classes = pairs // class_count, pairs % class_count
-    top_boxes = torch.take_along_dim(boxes, points[..., None], dim=1)
-    usable = (top_scores >= min_score) & (top_boxes[..., 2:] > top_boxes[..., :2]).all(dim=2)
-    found = []
-    for image, chosen in enumerate(usable):
-        columns = top_boxes[image, chosen], classes[image, chosen], top_scores[image, chosen]
-        kept = batched_nms(columns[0], columns[2], columns[1], max_iou)[:max_objects]
-        found.append(Instances(*(column[kept].cpu().numpy() for column in columns)))
-    return found
+    return [_suppress_image(*image, min_score, max_iou, max_objects) for image in zip(boxes, scores, strict=True)]
+
+
+def _suppress_image(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, max_objects: int) -> Instances:
+    # Points are filtered before pairs are ranked: at a user's threshold, next to none are left.
+    usable = (scores.amax(dim=1) >= min_score) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+    boxes, scores = boxes[usable], scores[usable]
+    class_count = scores.shape[1]
+    scores, pairs = scores.flatten().topk(min(MAX_CANDIDATES, int((scores >= min_score).sum())))
+    boxes, classes = boxes[pairs // class_count], pairs % class_count
+    kept = batched_nms(boxes, scores, classes, max_iou)[:max_objects]
+    return Instances(*(column[kept].numpy(force=True) for column in (boxes, classes, scores)))

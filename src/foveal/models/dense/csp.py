@@ -1,0 +1,104 @@
+"""Cross-stage partial blocks (Wang et al., "CSPNet", 2020), and the backbones that are stacked from them."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from foveal.models.blocks import DEFAULT_STYLE, ConvNorm, Style
+
+YOLO_STYLE = Style(eps=1e-3, momentum=0.03)
+
+
+@dataclass(frozen=True)
+class Convs:
+    """Makes a family's convolutions, each with its norm and activation."""
+
+    style: Style = DEFAULT_STYLE
+    separable: bool = False
+    """Whether a kernel wider than 1 works on each channel alone, and a 1 x 1 convolution then mixes them."""
+
+    def __call__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Module:
+        if self.separable and kernel > 1:
+            depthwise = ConvNorm(inputs, inputs, kernel, stride, groups=inputs, style=self.style)
+            return nn.Sequential(OrderedDict(depthwise=depthwise, pointwise=self(inputs, outputs)))
+        return ConvNorm(inputs, outputs, kernel, stride, style=self.style)
+
+    def tower(self, inputs: int, outputs: int) -> nn.Sequential:
+        """The two 3 x 3 convolutions of one branch of a head."""
+        return nn.Sequential(self(inputs, outputs, 3), self(outputs, outputs, 3))
+
+
+class Block(nn.Module):
+    """Two layers that keep the width. With `residual`, the input is added to their output."""
+
+    def __init__(self, first: nn.Module, second: nn.Module, residual: bool) -> None:
+        super().__init__()
+        self.first, self.second, self.residual = first, second, residual
+
+    def forward(self, x: Tensor) -> Tensor:
+        changed: Tensor = self.second(self.first(x))
+        return x + changed if self.residual else changed
+
+
+class ChannelGate(nn.Module):
+    """Scales each channel by a weight that is predicted from the whole map's mean."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weigh = nn.Conv2d(width, width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * F.hardsigmoid(self.weigh(F.adaptive_avg_pool2d(x, 1)))
+
+
+class Csp(nn.Module):
+    """Half of the width goes through `depth` blocks, and half around them. `block` makes one of a given width."""
+
+    def __init__(
+        self, inputs: int, outputs: int, depth: int, block: Callable[[int], Block], conv: Convs, gated: bool = False
+    ) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.main, self.bypass = conv(inputs, half), conv(inputs, half)
+        self.blocks = nn.Sequential(*(block(half) for _ in range(depth)))
+        self.gate = ChannelGate(outputs) if gated else nn.Identity()
+        self.merge = conv(outputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        merged: Tensor = self.merge(self.gate(torch.cat([self.blocks(self.main(x)), self.bypass(x)], dim=1)))
+        return merged
+
+
+class Spp(nn.Module):
+    """Spatial pyramid pooling (He et al., 2014) over windows of 5, 9 and 13, as three pools of 5 in a chain."""
+
+    def __init__(self, width: int, conv: Convs) -> None:
+        super().__init__()
+        self.reduce, self.merge = conv(width, width // 2), conv(2 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = [self.reduce(x)]
+        for _ in range(3):
+            pooled.append(F.max_pool2d(pooled[-1], 5, stride=1, padding=2))
+        merged: Tensor = self.merge(torch.cat(pooled, dim=1))
+        return merged
+
+
+class StagedBackbone(nn.Module):
+    """A stem and four stages, each of which halves the size. Gives the last three stages' maps."""
+
+    def __init__(self, stem: nn.Module, stages: Sequence[Sequence[nn.Module]]) -> None:
+        super().__init__()
+        self.stem = stem
+        self.stages = nn.ModuleList(nn.Sequential(*layers) for layers in stages)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        x, maps = self.stem(images), []
+        for stage in self.stages:
+            x = stage(x)
+            maps.append(x)
+        return maps[1:]

@@ -1,0 +1,69 @@
+"""The task-aligned assigner (Feng et al., "TOOD", 2021), and YOLOv8's loss."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from foveal.models.dense.assignment import (
+    Assignment,
+    assign,
+    at_object_classes,
+    at_points,
+    points_inside,
+    settle_claims,
+)
+from foveal.models.dense.grid import Grid, boxes_from_distances
+from foveal.models.detector import Loss, Targets
+from foveal.models.overlap import ciou
+from foveal.models.yolov8.outputs import BINS, Yolov8Outputs, by_edge, mean_distances
+
+_MOST_POINTS = 10
+"""That one object takes."""
+
+
+def task_aligned_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:
+    """Each object takes the points inside it that have the best alignment, score^0.5 x CIoU^6.
+
+    A point's quality is its alignment, scaled so that the object's best point gets the object's best CIoU.
+    """
+    overlaps = ciou(targets.boxes[:, :, None], boxes[:, None]).relu_().mul_(points_inside(grid, targets))
+    alignments = at_object_classes(logits, targets).sigmoid_().sqrt_().mul_(overlaps.square().pow_(3))
+    best, points = alignments.topk(min(_MOST_POINTS, alignments.shape[2]), sorted=False)
+    objects, positive = settle_claims(points, best > 0, overlaps)
+    overlap, alignment = (pairs.gather(1, objects[:, None])[:, 0] * positive for pairs in (overlaps, alignments))
+
+    def objects_best(values: Tensor) -> Tensor:
+        return values.new_zeros(targets.classes.shape).scatter_reduce_(1, objects, values, "amax").gather(1, objects)
+
+    return Assignment(objects, positive, alignment * objects_best(overlap) / (objects_best(alignment) + 1e-9))
+
+
+def distribution_focal_loss(log_chances: Tensor, distances: Tensor) -> Tensor:
+    """Cross-entropy with the two bins around each distance. From Li et al., "Generalized Focal Loss" (2020).
+
+    (B, BINS, P, 4) log-probabilities and (B, P, 4) distances in cells give (B, P, 4).
+    """
+    distances = distances.clamp(0, BINS - 1.01)
+    below = distances.long()
+    lower, upper = log_chances.gather(1, torch.stack([below, below + 1], dim=1)).unbind(1)
+    return -torch.lerp(lower, upper, distances - below)
+
+
+def yolov8_losses(outputs: Yolov8Outputs, targets: Targets) -> dict[str, Loss]:
+    with torch.no_grad():
+        assignment = assign(task_aligned_assigner, outputs.logits, outputs.boxes(), outputs.grid, targets)
+    cross_entropy = F.softplus(outputs.logits).sum()
+    cross_entropy = cross_entropy - (assignment.quality * assignment.own_class(outputs.logits, targets)).sum()
+
+    points, chosen = assignment.narrowed(_MOST_POINTS * targets.boxes.shape[1])
+    centres, strides = outputs.grid.points[points], outputs.grid.strides[points][..., None]
+    log_chances = by_edge(at_points(outputs.bins, points)).log_softmax(dim=1)
+    boxes, wanted = boxes_from_distances(centres, mean_distances(log_chances.exp()) * strides), chosen.boxes(targets)
+    distances = torch.cat([centres - wanted[..., :2], wanted[..., 2:] - centres], dim=2) / strides
+    totals = {
+        "class": 0.5 * cross_entropy,
+        "box": 7.5 * (chosen.quality * (1 - ciou(boxes, wanted))).sum(),
+        "dfl": 1.5 * (chosen.quality * distribution_focal_loss(log_chances, distances).mean(dim=2)).sum(),
+    }
+    count = assignment.quality.sum()
+    return {name: Loss(total, count) for name, total in totals.items()}

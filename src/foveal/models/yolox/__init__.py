@@ -1,0 +1,1 @@
+"""YOLOX, from Ge et al., "YOLOX: Exceeding YOLO Series in 2021"."""

@@ -1,0 +1,56 @@
+"""The SimOTA assigner, and YOLOX's loss."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from foveal.models.dense.assignment import (
+    Assignment,
+    assign,
+    at_object_classes,
+    at_points,
+    centre_offsets,
+    dynamic_k,
+    pair_ious,
+)
+from foveal.models.dense.grid import Grid
+from foveal.models.detector import Loss, Targets
+from foveal.models.overlap import iou
+from foveal.models.yolox.outputs import YoloxOutputs, encode_boxes
+
+_MOST_POINTS = 10
+"""That one object takes."""
+_NEAR_CELLS = 1.5
+_FAR_PENALTY = 1e6
+_MIN_LOG = -100.0
+
+
+def simota_assigner(scores: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:
+    """(B, P, K) scores, objectness included, and (B, P, 4) boxes. Candidates are near some object's centre."""
+    present = targets.present[..., None].float()
+    x, y = centre_offsets(grid, targets)
+    near = (_NEAR_CELLS - torch.maximum(x.abs_(), y.abs_())).relu_().sign_().mul_(present)
+    ious = pair_ious(boxes, targets)
+    chances = scores.sqrt()
+    log_present, log_absent = chances.log().clamp_(min=_MIN_LOG), (1 - chances).log_().clamp_(min=_MIN_LOG)
+    cost = at_object_classes(log_absent - log_absent.sum(dim=2, keepdim=True) - log_present, targets)
+    cost.sub_((ious + 1e-8).log_(), alpha=3).add_(1 - near, alpha=_FAR_PENALTY)
+    return dynamic_k(cost, ious, near.amax(dim=1, keepdim=True) * present, _MOST_POINTS)
+
+
+def yolox_losses(outputs: YoloxOutputs, targets: Targets) -> dict[str, Loss]:
+    boxes = outputs.boxes()
+    with torch.no_grad():
+        assignment = assign(simota_assigner, outputs.scores(), boxes, outputs.grid, targets)
+    positive, wanted = assignment.positive.float(), assignment.boxes(targets)
+    points, chosen = assignment.narrowed(_MOST_POINTS * targets.boxes.shape[1])
+    logits = at_points(outputs.logits, points)
+    cross_entropy = F.softplus(logits).sum(dim=2) - chosen.quality * chosen.own_class(logits, targets)
+    totals = {
+        "class": (cross_entropy * chosen.positive).sum(),
+        "box": 5 * ((1 - iou(boxes, wanted).square()) * positive).sum(),
+        "objectness": F.binary_cross_entropy_with_logits(outputs.objectness, positive, reduction="sum"),
+        "l1": ((outputs.codes - encode_boxes(wanted, outputs.grid)).abs() * positive[..., None]).sum(),
+    }
+    count = positive.sum()
+    return {name: Loss(total, count) for name, total in totals.items()}
