@@ -32,7 +32,7 @@ class Assignment(NamedTuple):
 
     def boxes(self, targets: Targets) -> Tensor:
         """(B, P, 4)."""
-        return at_points(targets.boxes, self.objects)
+        return rows_at(targets.boxes, self.objects)
 
     def own_class(self, logits: Tensor, targets: Targets) -> Tensor:
         """(B, P, K) logits to (B, P): each point's logit for its object's class."""
@@ -65,16 +65,15 @@ def assign(assigner: Assigner, classes: Tensor, boxes: Tensor, grid: Grid, targe
     return Assignment(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
-def at_points(values: Tensor, points: Tensor) -> Tensor:
+def rows_at(values: Tensor, indices: Tensor) -> Tensor:
     """The (B, N, C) rows of (B, P, C) values at (B, N) indices."""
-    return values.gather(1, points[..., None].expand(-1, -1, values.shape[2]))
+    rows = indices + torch.arange(len(values), device=values.device)[:, None] * values.shape[1]
+    return values.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
 def at_object_classes(values: Tensor, targets: Targets) -> Tensor:
     """(B, P, K) values to (B, M, P): each point's value for each object's class."""
-    images, _, class_count = values.shape
-    rows = targets.classes + torch.arange(images, device=values.device)[:, None] * class_count
-    return values.transpose(1, 2).contiguous().flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    return rows_at(values.transpose(1, 2).contiguous(), targets.classes)
 
 
 def pair_ious(boxes: Tensor, targets: Targets) -> Tensor:
@@ -84,9 +83,12 @@ def pair_ious(boxes: Tensor, targets: Targets) -> Tensor:
 
 def points_inside(grid: Grid, targets: Targets) -> Tensor:
     """(B, M, P) 1 where a point lies strictly inside an object. Padding contains none."""
-    x, y = grid.points.T
     left, top, right, bottom = targets.boxes[..., None].unbind(2)
-    return (x - left).clamp_(max=right - x).clamp_(max=y - top).clamp_(max=bottom - y).relu_().sign_()
+    levels = []
+    for x, y in grid.axes:
+        in_columns, in_rows = ((x > left) & (x < right)).float(), ((y > top) & (y < bottom)).float()
+        levels.append((in_rows[..., None] * in_columns[..., None, :]).flatten(2))
+    return torch.cat(levels, dim=2)
 
 
 def centre_offsets(grid: Grid, targets: Targets) -> tuple[Tensor, Tensor]:

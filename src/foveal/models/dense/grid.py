@@ -13,6 +13,8 @@ class Grid(NamedTuple):
     """(P, 2) x and y in the input's pixels."""
     strides: Tensor
     """(P,)."""
+    axes: tuple[tuple[Tensor, Tensor], ...]
+    """For each level, the x of its columns and the y of its rows."""
 
 
 def grid_of(maps: Sequence[Tensor], strides: Sequence[int], offset: float = 0.5) -> Grid:
@@ -23,12 +25,15 @@ def grid_of(maps: Sequence[Tensor], strides: Sequence[int], offset: float = 0.5)
 @lru_cache(maxsize=32)
 @torch.inference_mode(False)
 def _grid(shapes: tuple[tuple[int, int], ...], strides: tuple[int, ...], offset: float, device: torch.device) -> Grid:
-    points, point_strides = [], []
+    points, point_strides, axes = [], [], []
     for (height, width), stride in zip(shapes, strides, strict=True):
-        rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
-        points.append((torch.stack([columns, rows], dim=2).flatten(0, 1) + offset).float() * stride)
-        point_strides.append(torch.full((height * width,), float(stride)))
-    return Grid(torch.cat(points).to(device), torch.cat(point_strides).to(device))
+        x, y = (
+            (torch.arange(cells, dtype=torch.float32, device=device) + offset) * stride for cells in (width, height)
+        )
+        points.append(torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=2).flatten(0, 1))
+        point_strides.append(x.new_full((height * width,), stride))
+        axes.append((x, y))
+    return Grid(torch.cat(points), torch.cat(point_strides), tuple(axes))
 
 
 def flatten_levels(maps: Sequence[Tensor]) -> Tensor:

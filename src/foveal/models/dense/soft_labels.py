@@ -2,7 +2,6 @@
 
 import math
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from foveal.models.dense.assignment import (
@@ -14,6 +13,7 @@ from foveal.models.dense.assignment import (
     points_inside,
 )
 from foveal.models.dense.grid import Grid
+from foveal.models.dense.softplus import softplus
 from foveal.models.detector import Loss, Targets
 from foveal.models.overlap import EPSILON, giou
 
@@ -22,12 +22,12 @@ _MAX_CENTRE_EXPONENT = 30.0  # 10 to a power above 38 overflows fp32
 
 def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
     """Element by element. From Li et al., "Generalized Focal Loss" (2020)."""
-    return (F.softplus(logits) - logits * quality) * (quality - logits.sigmoid()).square()
+    return (softplus(logits) - logits * quality) * (quality - logits.sigmoid()).square()
 
 
 def _as_background(logits: Tensor) -> Tensor:
     """The quality focal loss at a quality of 0."""
-    return F.softplus(logits) * logits.sigmoid().square()
+    return softplus(logits) * logits.sigmoid().square()
 
 
 def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:

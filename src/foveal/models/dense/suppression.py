@@ -1,6 +1,5 @@
 """From a box and class scores at every point to a few objects."""
 
-import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 

@@ -1,21 +1,21 @@
 """The task-aligned assigner (Feng et al., "TOOD", 2021), and YOLOv8's loss."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from foveal.models.dense.assignment import (
     Assignment,
     assign,
     at_object_classes,
-    at_points,
     points_inside,
+    rows_at,
     settle_claims,
 )
 from foveal.models.dense.grid import Grid, boxes_from_distances
+from foveal.models.dense.softplus import softplus
 from foveal.models.detector import Loss, Targets
 from foveal.models.overlap import ciou
-from foveal.models.yolov8.outputs import BINS, Yolov8Outputs, by_edge, mean_distances
+from foveal.models.yolov8.outputs import BINS, Yolov8Outputs, mean_distances
 
 _MOST_POINTS = 10
 """That one object takes."""
@@ -41,23 +41,23 @@ def task_aligned_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Ta
 def distribution_focal_loss(log_chances: Tensor, distances: Tensor) -> Tensor:
     """Cross-entropy with the two bins around each distance. From Li et al., "Generalized Focal Loss" (2020).
 
-    (B, BINS, P, 4) log-probabilities and (B, P, 4) distances in cells give (B, P, 4).
+    (..., BINS) log-probabilities and (...) distances in cells give (...).
     """
     distances = distances.clamp(0, BINS - 1.01)
     below = distances.long()
-    lower, upper = log_chances.gather(1, torch.stack([below, below + 1], dim=1)).unbind(1)
+    lower, upper = log_chances.gather(-1, torch.stack([below, below + 1], dim=-1)).unbind(-1)
     return -torch.lerp(lower, upper, distances - below)
 
 
 def yolov8_losses(outputs: Yolov8Outputs, targets: Targets) -> dict[str, Loss]:
     with torch.no_grad():
         assignment = assign(task_aligned_assigner, outputs.logits, outputs.boxes(), outputs.grid, targets)
-    cross_entropy = F.softplus(outputs.logits).sum()
+    cross_entropy = softplus(outputs.logits).sum()
     cross_entropy = cross_entropy - (assignment.quality * assignment.own_class(outputs.logits, targets)).sum()
 
     points, chosen = assignment.narrowed(_MOST_POINTS * targets.boxes.shape[1])
     centres, strides = outputs.grid.points[points], outputs.grid.strides[points][..., None]
-    log_chances = by_edge(at_points(outputs.bins, points)).log_softmax(dim=1)
+    log_chances = rows_at(outputs.bins, points).unflatten(2, (4, BINS)).log_softmax(dim=3)
     boxes, wanted = boxes_from_distances(centres, mean_distances(log_chances.exp()) * strides), chosen.boxes(targets)
     distances = torch.cat([centres - wanted[..., :2], wanted[..., 2:] - centres], dim=2) / strides
     totals = {

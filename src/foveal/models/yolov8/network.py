@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from foveal.core.card import Architecture
 from foveal.core.preparation import Preparation
+from foveal.core.settings import Count, Settings
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.dense.csp import YOLO_STYLE, Block, Convs, Spp, StagedBackbone
 from foveal.models.dense.detector import DenseDetector, predictor
 from foveal.models.dense.grid import by_level, grid_of, predict_levels
 from foveal.models.dense.neck import PathAggregation
 from foveal.models.detector import Loss, Targets
-from foveal.models.family import Family
+from foveal.models.family import Family, read_options
 from foveal.models.yolov8.loss import yolov8_losses
 from foveal.models.yolov8.outputs import BINS, Yolov8Outputs
 
@@ -112,8 +113,13 @@ class Yolov8(DenseDetector):
         return self.class_layers.parameters()
 
 
+class Options(Settings, frozen=True):
+    class_width: Count | None = None
+
+
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Yolov8:
-    return Yolov8(class_count, SIZES[YOLOV8.size_of(architecture)], backbone, **architecture.options)
+    options = read_options(architecture, Options)
+    return Yolov8(class_count, SIZES[YOLOV8.size_of(architecture)], backbone, options.class_width)
 
 
-YOLOV8 = Family("yolov8", tuple(SIZES), "yolov8", _build)
+YOLOV8 = Family("yolov8", tuple(SIZES), "yolov8", _build, Options)

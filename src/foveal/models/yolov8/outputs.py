@@ -19,15 +19,10 @@ class Yolov8Outputs(NamedTuple):
 
     def boxes(self) -> Tensor:
         """(B, P, 4)."""
-        cells = mean_distances(by_edge(self.bins).softmax(dim=1))
+        cells = mean_distances(self.bins.unflatten(2, (4, BINS)).softmax(dim=3))
         return boxes_from_distances(self.grid.points, cells * self.grid.strides[:, None])
 
 
-def by_edge(bins: Tensor) -> Tensor:
-    """(B, P, 4 x BINS) to (B, BINS, P, 4). A CPU is far quicker at a softmax that is not over a short last axis."""
-    return bins.unflatten(2, (4, BINS)).permute(0, 3, 1, 2).contiguous()
-
-
 def mean_distances(chances: Tensor) -> Tensor:
-    """(B, BINS, P, 4) probabilities to (B, P, 4) cells. Not a matrix product, which autocast would coarsen."""
-    return (chances * torch.arange(BINS, dtype=chances.dtype, device=chances.device)[:, None, None]).sum(dim=1)
+    """(..., BINS) probabilities to (...) cells. Not a matrix product, which autocast would coarsen."""
+    return (chances * torch.arange(BINS, dtype=chances.dtype, device=chances.device)).sum(dim=-1)

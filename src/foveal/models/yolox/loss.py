@@ -8,12 +8,13 @@ from foveal.models.dense.assignment import (
     Assignment,
     assign,
     at_object_classes,
-    at_points,
     centre_offsets,
     dynamic_k,
     pair_ious,
+    rows_at,
 )
 from foveal.models.dense.grid import Grid
+from foveal.models.dense.softplus import softplus
 from foveal.models.detector import Loss, Targets
 from foveal.models.overlap import iou
 from foveal.models.yolox.outputs import YoloxOutputs, encode_boxes
@@ -44,8 +45,8 @@ def yolox_losses(outputs: YoloxOutputs, targets: Targets) -> dict[str, Loss]:
         assignment = assign(simota_assigner, outputs.scores(), boxes, outputs.grid, targets)
     positive, wanted = assignment.positive.float(), assignment.boxes(targets)
     points, chosen = assignment.narrowed(_MOST_POINTS * targets.boxes.shape[1])
-    logits = at_points(outputs.logits, points)
-    cross_entropy = F.softplus(logits).sum(dim=2) - chosen.quality * chosen.own_class(logits, targets)
+    logits = rows_at(outputs.logits, points)
+    cross_entropy = softplus(logits).sum(dim=2) - chosen.quality * chosen.own_class(logits, targets)
     totals = {
         "class": (cross_entropy * chosen.positive).sum(),
         "box": 5 * ((1 - iou(boxes, wanted).square()) * positive).sum(),

@@ -1,0 +1,24 @@
+"""The cross-entropy of a logit against 0, which dense losses take of every class at every point."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class _Softplus(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        ctx.save_for_backward(logits)
+        return logits.abs().sigmoid_().log_().neg_().add_(logits.relu())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        logits: Tensor = ctx.saved_tensors[0]
+        return logits.sigmoid().mul_(gradient)
+
+
+def softplus(logits: Tensor) -> Tensor:
+    """log(1 + exp(logits)) to within 1e-7, with an exact gradient. It avoids log1p, which is slow on a CPU."""
+    values: Tensor = _Softplus.apply(logits)
+    return values
