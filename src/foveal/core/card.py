@@ -27,6 +27,7 @@ class Origin(msgspec.Struct, frozen=True):
 
     source: str = "random"
     licence: str | None = None
+    trained_on: str | None = None
 
 
 class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,4 +40,6 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     threshold: float = 0.25
     """The score from which `predict` reports an object: the one with the best F1, once the model was validated."""
     scores: dict[str, Any] = {}
+    validated_on: dict[str, str] = {}
+    """The fingerprint of the images and labels that gave the scores."""
     origin: Origin = Origin()

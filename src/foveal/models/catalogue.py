@@ -4,13 +4,14 @@ from foveal.core.card import Architecture
 from foveal.core.errors import InputError, suggest
 from foveal.models.backbones import build_backbone, short_name
 from foveal.models.detector import Detector
-from foveal.models.family import Family
+from foveal.models.dfine.network import DFINE
+from foveal.models.family import Family, read_options
 from foveal.models.quick.network import BACKBONES, QUICK
 from foveal.models.rtmdet.network import RTMDET
 from foveal.models.yolov8.network import YOLOV8
 from foveal.models.yolox.network import YOLOX
 
-FAMILIES = (QUICK, YOLOX, YOLOV8, RTMDET)
+FAMILIES = (QUICK, YOLOX, YOLOV8, RTMDET, DFINE)
 
 
 def model_names() -> list[str]:
@@ -37,8 +38,10 @@ def name_architecture(name: str, backbone: str | None = None) -> Architecture:
 
 def build_detector(architecture: Architecture, class_count: int, pretrained: bool = False) -> Detector:
     """A new detector. With `pretrained`, a backbone that the architecture names gets its published weights."""
+    family = family_of(architecture.name)
+    read_options(architecture, family.options)
     backbone = build_backbone(architecture.backbone, pretrained) if architecture.backbone else None
-    detector = family_of(architecture.name).build(architecture, class_count, backbone)
+    detector = family.build(architecture, class_count, backbone)
     if backbone is not None:
         detector.origin = backbone.origin
     return detector

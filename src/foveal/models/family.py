@@ -1,11 +1,31 @@
 """A family's entry in the catalogue."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
 
-from foveal.core.card import Architecture
+import msgspec
+
+from foveal.core.card import Architecture, Origin
+from foveal.core.errors import InputError, suggest
 from foveal.models.backbones import Backbone
 from foveal.models.detector import Detector
+
+OptionsT = TypeVar("OptionsT", bound=msgspec.Struct)
+
+
+def read_options(architecture: Architecture, schema: type[OptionsT]) -> OptionsT:
+    """The settings that `--set model.KEY=VALUE` changes, checked against a family's own."""
+    known = schema.__struct_fields__
+    for key in architecture.options:
+        if key not in known:
+            remedy = suggest(key, known) if known else "It has none: leave the setting out."
+            raise InputError(f"{architecture.name} has no setting named {key!r}", remedy)
+    try:
+        return msgspec.convert(architecture.options, schema, strict=False)
+    except msgspec.ValidationError as error:
+        cause = f"a setting of {architecture.name} is wrong ({str(error).replace('$.', 'model.')})"
+        raise InputError(cause, "Correct it, or leave it out.") from error
 
 
 @dataclass(frozen=True)
@@ -16,6 +36,10 @@ class Family:
     """The recipe that trains it unless another is named."""
     build: Callable[[Architecture, int, Backbone | None], Detector]
     """Takes the architecture, the number of classes, and the pretrained backbone if the architecture names one."""
+    options: type[msgspec.Struct] = msgspec.Struct
+    """The settings that it takes, with their types and defaults."""
+    published: Mapping[str, Origin] = field(default_factory=dict)
+    """For each size that has one, the checkpoint to fine-tune by default. `import_pretrained` reads its source."""
 
     def size_of(self, architecture: Architecture) -> str:
         return architecture.name.removeprefix(f"{self.name}-")

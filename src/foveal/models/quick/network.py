@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from foveal.core.card import Architecture
 from foveal.core.instances import Instances
+from foveal.core.settings import Count, Settings, Share
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS, Adapter, ConvNorm
 from foveal.models.dense.assignment import assign
@@ -16,10 +17,15 @@ from foveal.models.dense.grid import Grid, boxes_from_distances, flatten_levels,
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.dense.suppression import suppress
 from foveal.models.detector import Detector, Loss, Targets
-from foveal.models.family import Family
+from foveal.models.family import Family, read_options
 
 _MAX_LOG_DISTANCE = 8.0
 BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
+
+
+class QuickOptions(Settings, frozen=True):
+    width: Count = 64
+    dropout: Share = 0.1
 
 
 class QuickOutputs(NamedTuple):
@@ -31,11 +37,12 @@ class QuickOutputs(NamedTuple):
 
 
 class Quick(Detector):
-    def __init__(self, class_count: int, backbone: Backbone, width: int = 64, dropout: float = 0.1) -> None:
+    def __init__(self, class_count: int, backbone: Backbone, options: QuickOptions) -> None:
         super().__init__(class_count, backbone.preparation())
+        width = options.width
         self.loss_weights = {"class": 1.0, "box": 1.0}
         self.backbone = backbone
-        self.dropout = nn.Dropout2d(dropout)
+        self.dropout = nn.Dropout2d(options.dropout)
         self.adapter = Adapter(backbone.channels, backbone.strides, [width] * 3, PYRAMID_STRIDES)
         self.towers = nn.ModuleList(
             nn.Sequential(ConvNorm(width, width, 3), ConvNorm(width, width, 3)) for _ in PYRAMID_STRIDES
@@ -76,7 +83,7 @@ def _predictor(inputs: int, outputs: int, bias: float) -> nn.Conv2d:
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Quick:
     assert backbone is not None
-    return Quick(class_count, backbone, **architecture.options)
+    return Quick(class_count, backbone, read_options(architecture, QuickOptions))
 
 
-QUICK = Family("quick", tuple(BACKBONES), "quick", _build)
+QUICK = Family("quick", tuple(BACKBONES), "quick", _build, QuickOptions)

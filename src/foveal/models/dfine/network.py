@@ -1,0 +1,96 @@
+"""The D-FINE detector."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import torch
+from torch import Tensor, nn
+
+from foveal.core.arrays import Ints
+from foveal.core.card import Architecture
+from foveal.core.instances import Instances
+from foveal.core.preparation import Preparation
+from foveal.models.backbones import Backbone
+from foveal.models.detector import Detector, Loss, Targets
+from foveal.models.dfine.criterion import Criterion
+from foveal.models.dfine.decoder import Decoder, Predictions, Proposer, memory_projection
+from foveal.models.dfine.denoising import Denoiser
+from foveal.models.dfine.encoder import HybridEncoder
+from foveal.models.dfine.hgnet import HGNet
+from foveal.models.dfine.layers import DeformableAttention
+from foveal.models.dfine.published import COCO_ONLY
+from foveal.models.dfine.settings import SIZES, Options, Size
+from foveal.models.family import Family, read_options
+from foveal.models.queries.boxes import to_pixels
+from foveal.models.queries.matching import Objects
+from foveal.models.queries.selection import select
+
+
+class DFineOutputs(NamedTuple):
+    predictions: Predictions
+    """With targets: the proposals, the base boxes and each layer's. Without: the last layer's alone."""
+    embeddings: Tensor
+    """(B, Q, D), the queries after the last layer."""
+    size: tuple[int, int]
+    denoised: tuple[Predictions, Ints] | None = None
+    """The denoising slots' predictions and pairing."""
+
+
+class DFine(Detector):
+    def __init__(self, class_count: int, size: Size, options: Options, backbone: Backbone | None = None) -> None:
+        normalisation = Preparation() if backbone is None else backbone.preparation()
+        super().__init__(class_count, msgspec.structs.replace(normalisation, fit="stretch"))
+        size = replace(size, spread=options.spread or size.spread)
+        levels = len(size.strides)
+        self.backbone = front = backbone or HGNet(size.backbone, levels)
+        self.encoder = HybridEncoder(size, front.channels[-levels:], front.strides[-levels:])
+        self.projections = nn.ModuleList(memory_projection(size) for _ in range(levels))
+        self.proposer = Proposer(size, class_count, options.queries)
+        self.denoiser = Denoiser(class_count, size.decoder_width, options.denoising) if options.denoising else None
+        self.decoder = Decoder(size, class_count)
+        self.criterion = Criterion(self.decoder.bins, options.class_loss)
+        self.loss_weights = dict.fromkeys(self.criterion.term_names(self.denoiser is not None), 1.0)
+        self.max_objects = options.queries
+
+    def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> DFineOutputs:
+        encoded = self.encoder(features[-len(self.projections) :])
+        maps = [project(level) for project, level in zip(self.projections, encoded, strict=True)]
+        proposals = self.proposer(maps, size)
+        content, boxes = proposals.content.detach(), proposals.boxes.detach()
+        denoised = None
+        if targets is None or self.denoiser is None:
+            predictions, embeddings = self.decoder(content, boxes, maps, None, every_layer=targets is not None)
+        else:
+            noisy = self.denoiser(targets, size)
+            slots, visible = noisy.boxes.shape[1], noisy.visibility(boxes.shape[1])
+            content, boxes = torch.cat([noisy.content, content], dim=1), torch.cat([noisy.boxes, boxes], dim=1)
+            joint, embeddings = self.decoder(content, boxes, maps, visible, every_layer=True)
+            from_noise, predictions = joint.split(slots)
+            denoised, embeddings = (from_noise, noisy.pairing), embeddings[:, slots:]
+        if targets is not None:
+            predictions = predictions.preceded_by(proposals.logits, proposals.boxes)
+        return DFineOutputs(predictions, embeddings, size, denoised)
+
+    def losses(self, outputs: DFineOutputs, targets: Targets) -> dict[str, Loss]:
+        return self.criterion(outputs.predictions, Objects.of(targets, outputs.size), outputs.denoised)
+
+    def decode(self, outputs: DFineOutputs, min_score: float) -> list[Instances]:
+        boxes, logits = outputs.predictions.boxes[-1], outputs.predictions.logits[-1]
+        return select(to_pixels(boxes, outputs.size), logits.sigmoid(), min_score, self.max_objects)
+
+    def class_tensors(self) -> Iterator[Tensor]:
+        for module in (self.proposer.class_head, self.decoder.class_heads, self.denoiser):
+            if module is not None:
+                yield from module.parameters()
+
+    def offset_modules(self) -> Iterator[nn.Module]:
+        return (module.offsets for module in self.modules() if isinstance(module, DeformableAttention))
+
+
+def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> DFine:
+    return DFine(class_count, SIZES[DFINE.size_of(architecture)], read_options(architecture, Options), backbone)
+
+
+DFINE = Family("dfine", tuple(SIZES), "dfine", _build, options=Options, published=COCO_ONLY)

@@ -1,0 +1,1 @@
+"""What detectors that predict one object for each query share."""

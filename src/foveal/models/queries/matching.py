@@ -1,0 +1,93 @@
+"""One query for each object, by the Hungarian method (Carion et al., 2020).
+
+A pairing is an integer array on the host that ends in (B, Q): each query's index among the batch's objects, or -1.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from foveal.core.arrays import Ints
+from foveal.models.detector import Targets
+from foveal.models.queries.boxes import box_errors, from_pixels
+
+UNPAIRED = -1
+_WORST_COST = 1e6
+
+
+class Objects(NamedTuple):
+    """The N objects of a batch, image after image."""
+
+    boxes: Tensor
+    """(N, 4) centred."""
+    classes: Tensor
+    images: Tensor
+    counts: tuple[int, ...]
+
+    @classmethod
+    def of(cls, targets: Targets, size: tuple[int, int]) -> "Objects":
+        present = np.arange(max(targets.counts)) < np.array(targets.counts)[:, None]
+        images, slots = _to_device(np.nonzero(present), targets.boxes.device)
+        boxes = from_pixels(targets.boxes[images, slots], size)
+        return cls(boxes, targets.classes[images, slots], images, targets.counts)
+
+
+class Pairs(NamedTuple):
+    """The P pairs of a pairing, on the device."""
+
+    queries: tuple[Tensor, ...]
+    """Indexes a tensor whose first dimensions are the pairing's."""
+    boxes: Tensor
+    """(P, 4), the objects' centred boxes."""
+    classes: Tensor
+
+    @classmethod
+    def of(cls, pairing: Ints, objects: Objects) -> "Pairs":
+        paired = np.nonzero(pairing != UNPAIRED)
+        *queries, chosen = _to_device((*paired, pairing[paired]), objects.boxes.device)
+        return cls(tuple(queries), objects.boxes[chosen], objects.classes[chosen])
+
+
+def _to_device(columns: tuple[Ints, ...], device: torch.device) -> tuple[Tensor, ...]:
+    return torch.from_numpy(np.stack(columns)).to(device, non_blocking=True).unbind()
+
+
+def focal_cost(chance: Tensor) -> Tensor:
+    """By how much the focal loss of a class's score would grow if that class became its target."""
+    as_object = -0.25 * (1 - chance).square() * (chance + 1e-8).log()
+    as_background = -0.75 * chance.square() * (1 - chance + 1e-8).log()
+    return as_object - as_background
+
+
+@dataclass(frozen=True)
+class Matcher:
+    class_cost: Callable[[Tensor], Tensor] = focal_cost
+    """From the score that a query gives to an object's class."""
+    class_weight: float = 2.0
+    l1_weight: float = 5.0
+    giou_weight: float = 2.0
+
+    @torch.no_grad()
+    def costs(self, scores: Tensor, boxes: Tensor, objects: Objects) -> Tensor:
+        """(S, N, Q): each object against the queries of its own image, for S sets of predictions."""
+        l1, giou = box_errors(boxes[:, objects.images], objects.boxes[:, None])
+        chances = scores.transpose(2, 3)[:, objects.images, objects.classes]
+        return self.class_weight * self.class_cost(chances) + self.l1_weight * l1 + self.giou_weight * giou
+
+    def match(self, scores: Tensor, boxes: Tensor, objects: Objects) -> Ints:
+        """An (S, B, Q) pairing for (S, B, Q, K) scores and (S, B, Q, 4) boxes. Waits for the device once."""
+        # Any pairing will do for outputs that are not finite: their losses will not be, and the step is skipped.
+        costs = self.costs(scores, boxes, objects).nan_to_num(_WORST_COST, _WORST_COST, _WORST_COST).cpu().numpy()
+        pairing = np.full(boxes.shape[:3], UNPAIRED)
+        first = 0
+        for image, count in enumerate(objects.counts):
+            for output, cost in enumerate(costs[:, first : first + count]):
+                chosen, queries = linear_sum_assignment(cost)
+                pairing[output, image, queries] = first + chosen
+            first += count
+        return pairing

@@ -1,0 +1,22 @@
+"""From every query's box and scores to a few objects, with no suppression."""
+
+import torch
+from torch import Tensor
+
+from foveal.core.instances import Instances
+
+
+def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The (B, limit) scores, queries and classes of the highest of (B, Q, K) scores. A query may repeat."""
+    _, query_count, class_count = scores.shape
+    best, pairs = scores.flatten(1).topk(min(limit, query_count * class_count))
+    return best, pairs // class_count, pairs % class_count
+
+
+def select(boxes: Tensor, scores: Tensor, min_score: float, max_objects: int) -> list[Instances]:
+    """Each image's surest objects, from (B, Q, 4) boxes in pixels and (B, Q, K) scores."""
+    best, queries, classes = best_pairs(scores.detach(), max_objects)
+    chosen = torch.take_along_dim(boxes.detach(), queries[..., None], dim=1)
+    usable = (best >= min_score) & (chosen[..., 2:] > chosen[..., :2]).all(dim=2)
+    columns = [column.cpu().numpy() for column in (chosen, classes, best)]
+    return [Instances(*(column[image, kept] for column in columns)) for image, kept in enumerate(usable.cpu().numpy())]
