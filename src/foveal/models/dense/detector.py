@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
@@ -43,10 +44,10 @@ class DenseDetector(Detector):
         return suppress(boxes, scores, min_score, self.max_iou, self.max_objects)
 
 
-def predictor(inputs: int, outputs: int, bias: float | None = None) -> nn.Conv2d:
-    """The 1 x 1 convolution that ends a head. All outputs start from `bias`, if it is given."""
+def predictor(inputs: int, outputs: int, bias: float | Sequence[float] | None = None) -> nn.Conv2d:
+    """The 1 x 1 convolution that ends a head. A `bias` is where all its outputs start, or each of them."""
     layer = nn.Conv2d(inputs, outputs, 1)
     if bias is not None:
         assert layer.bias is not None
-        nn.init.constant_(layer.bias, bias)
+        layer.bias.detach().copy_(torch.tensor(bias))
     return layer

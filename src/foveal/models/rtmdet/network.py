@@ -98,7 +98,8 @@ class Rtmdet(DenseDetector):
         self.class_tower = nn.Sequential(SharedConv(width), SharedConv(width))
         self.box_tower = nn.Sequential(SharedConv(width), SharedConv(width))
         self.class_layers = nn.ModuleList(predictor(width, class_count, RARE_CLASS_BIAS) for _ in widths)
-        self.box_layers = nn.ModuleList(predictor(width, 4, 0.0) for _ in widths)
+        # Edges start a cell away. From the published 0, a box can turn inside out, where it gets no gradient.
+        self.box_layers = nn.ModuleList(predictor(width, 4, 0.0 if size.log_distances else 1.0) for _ in widths)
         for part in (self.class_tower, self.box_tower, self.class_layers, self.box_layers):
             for layer in part.modules():
                 if isinstance(layer, nn.Conv2d):

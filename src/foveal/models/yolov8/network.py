@@ -22,6 +22,8 @@ from foveal.models.yolov8.loss import yolov8_losses
 from foveal.models.yolov8.outputs import BINS, Yolov8Outputs
 
 _conv = Convs(YOLO_STYLE)
+_BIN_BIASES = [-0.4 * cells for cells in range(BINS)]
+"""Edges start two cells away. The published flat start, 7.5 cells, overlaps small objects too little to learn them."""
 
 
 class Size(NamedTuple):
@@ -81,19 +83,18 @@ class Yolov8(DenseDetector):
     def __init__(
         self, class_count: int, size: Size, backbone: Backbone | None = None, class_width: int | None = None
     ) -> None:
-        """`class_width` fixes the class towers' channels, which otherwise grow with the classes, up to 100."""
         widths = [4 * size.width, 8 * size.width, size.last_width]
         super().__init__(class_count, Preparation(), backbone or _backbone(size), widths, _conv.style)
         self.loss_weights = {"class": 1.0, "box": 1.0, "dfl": 1.0}
         self.neck = PathAggregation(widths, partial(C2f, depth=size.depth), _conv, narrowing=False)
-        self.class_width = class_width or max(widths[0], min(class_count, 100))
+        class_width = class_width or max(widths[0], min(class_count, 100))
         box_width = max(size.width, 4 * BINS)
-        self.class_towers = nn.ModuleList(_conv.tower(inputs, self.class_width) for inputs in widths)
+        self.class_towers = nn.ModuleList(_conv.tower(inputs, class_width) for inputs in widths)
         self.box_towers = nn.ModuleList(_conv.tower(inputs, box_width) for inputs in widths)
         self.class_layers = nn.ModuleList(
-            predictor(self.class_width, class_count, _class_bias(class_count, stride)) for stride in PYRAMID_STRIDES
+            predictor(class_width, class_count, _class_bias(class_count, stride)) for stride in PYRAMID_STRIDES
         )
-        self.box_layers = nn.ModuleList(predictor(box_width, 4 * BINS, 1.0) for _ in widths)
+        self.box_layers = nn.ModuleList(predictor(box_width, 4 * BINS, _BIN_BIASES * 4) for _ in widths)
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> Yolov8Outputs:
         maps = self.neck(self.adapter(features))
@@ -115,6 +116,7 @@ class Yolov8(DenseDetector):
 
 class Options(Settings, frozen=True):
     class_width: Count | None = None
+    """The class towers' channels, which otherwise grow with the number of classes, up to 100."""
 
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Yolov8:
