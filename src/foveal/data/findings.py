@@ -16,6 +16,7 @@ class Code(Enum):
 
     SEVERAL_FORMATS = ("note", "Labels in more than one format", "Choose another with --format.")
     LABELS_UNUSED = ("note", "Label files left out", "Name such a file itself to read it.")
+    FOLDER_UNREADABLE = ("warning", "Folders that cannot be listed", "Allow reading them.")
     TEXT_ENCODING = ("note", "Files read as Windows-1252", "If names look wrong, save the files as UTF-8.")
     ROWS_REINTERPRETED = ("warning", "Rows not in the format's usual form", "See the result with `check --preview`.")
     LABELS_ARE_PREDICTIONS = ("warning", "Labels that are a model's output", "Review them before you train on them.")

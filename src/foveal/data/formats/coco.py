@@ -1,0 +1,203 @@
+"""COCO's JSON: a file for each split, with boxes, polygons and run-length masks."""
+
+import math
+import re
+
+import msgspec
+
+from foveal.core.errors import InputError, first_line
+from foveal.core.images import MAX_PIXELS
+from foveal.core.masks import Rle
+from foveal.data.findings import Code
+from foveal.data.intake.documents import REPAIR, read_json
+from foveal.data.intake.draft import Draft, clean_name
+from foveal.data.intake.folder import name_of, split_in_name, stem_of
+from foveal.data.intake.run_lengths import checked_rle
+from foveal.data.intake.text import read_head
+
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: int | str
+    file_name: str | None = None
+    coco_url: str | None = None
+    height: float | None = None
+    width: float | None = None
+
+
+class _Category(msgspec.Struct):
+    id: int
+    name: str | int
+    supercategory: str | int | None = None
+
+
+class _Runs(msgspec.Struct, gc=False):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int
+    bbox: list[float] | None = None
+    segmentation: list[list[float]] | _Runs | None = None
+    area: float | None = None
+    iscrowd: bool | None = None
+    score: float | None = None
+    track_id: int | None = None
+
+
+class _FlatAnnotation(_Annotation, gc=False):
+    segmentation: list[float] | None = None  # type: ignore[assignment]
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category] = []
+    # Decoded one at a time: as Python floats, all the polygons would take several times the file's size.
+    annotations: list[msgspec.Raw] = []
+
+
+_decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
+
+
+def find(draft: Draft) -> list[str]:
+    files = [file for file in draft.folder.candidates(".json") if _is_coco(draft, file)]
+    return [file for file in files if not name_of(file).startswith(_OTHER_TASKS)] or files
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    draft.row_noun = "annotation"
+    splits = {file: split_in_name(stem_of(file)) or draft.folder.split_of(file) for file in files}
+    for file in files:
+        # Beside a file for each split, one for the whole set, or for train and val together, repeats them.
+        combined = "trainval" in name_of(file).lower()
+        if (splits[file] is None or combined) and any(
+            splits[other] == "train" and "trainval" not in name_of(other).lower() for other in splits
+        ):
+            draft.report(Code.LABELS_UNUSED, file, "other files give the splits")
+            del splits[file]
+    categories = {}
+    # Training's ids come first, and are the ones kept.
+    for file in sorted(splits, key=lambda file: splits[file] != "train"):
+        categories[file] = _read_file(draft, file, splits[file])
+    _declare_categories(draft, categories)
+
+
+def _is_coco(draft: Draft, file: str) -> bool:
+    if draft.search.has_stem(stem_of(file)) and not draft.folder.chosen and "annotations" not in name_of(file):
+        return '"images"' in read_head(file, 1024)
+    head = read_head(file).lstrip()
+    if re.search(r'"(images|annotations)"\s*:\s*\[', head) and head.startswith("{") and "_via_" not in head:
+        return True
+    # A long list of categories may come first. A file that is named like COCO's and damaged must not be passed over.
+    named = re.search(r"^instances_|\.coco\.json$|^(train|val|valid|test)\.json$", name_of(file).lower())
+    long = len(head) > 60_000 and head.startswith("{") and re.search(r'"(categories|licenses)"\s*:', head)
+    return bool(long or (named and '"regions"' not in head and '"shapes"' not in head and not head.startswith("[")))
+
+
+def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
+    document = read_json(file, _File, draft.findings)
+    images = _read_images(draft, file, split, document.images)
+    names: dict[int, str] = {}
+    for category in document.categories:
+        if (first := names.setdefault(category.id, str(category.name))) != str(category.name):
+            raise InputError(f"category {category.id} is both {first!r} and {category.name!r}", REPAIR, file)
+    labels: dict[int, int] = {}
+    for row, raw in enumerate(document.annotations, 1):
+        try:
+            annotation = _decode_annotation(raw)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            annotation = _decode_flat(raw, file, row, error)
+        if (image := images.get(annotation.image_id)) is None:
+            draft.report(Code.OBJECT_ORPHANED, file, f"annotation {row}: no image has the id {annotation.image_id!r}")
+            continue
+        if (label := labels.get(annotation.category_id)) is None:
+            if annotation.category_id not in names:
+                cause = f"category {annotation.category_id} is not among the file's categories"
+                raise InputError(cause, "Add it to them, or correct the id.", file, f"annotation {row}")
+            label = labels[annotation.category_id] = draft.label(names[annotation.category_id], file)
+        box, rings, rle = None, annotation.segmentation or (), None
+        if annotation.bbox:
+            if len(annotation.bbox) != 4:
+                raise InputError("a bbox is not x, y, width, height", REPAIR, file, f"annotation {row}")
+            x, y, width, height = annotation.bbox
+            box = x, y, x + width, y + height
+        if isinstance(rings, _Runs):
+            rings, rle = (), _read_runs(draft, image, row, rings)
+        score = math.nan if annotation.score is None else annotation.score
+        track = -1 if annotation.track_id is None else annotation.track_id
+        crowd, area = annotation.iscrowd or False, annotation.area or math.nan
+        draft.add_object(image, label, row, box, rings, rle, crowd, area, score, track)
+    return document.categories
+
+
+def _read_images(draft: Draft, file: str, split: str | None, listed: list[_Image]) -> dict[int | str, int]:
+    """By id, in both its spellings: 7 and "7"."""
+    images: dict[int | str, int] = {}
+    for entry in listed:
+        if not (name := entry.file_name or entry.coco_url):
+            raise InputError(f"image {entry.id!r} has no file_name", REPAIR, file)
+        if entry.id in images:
+            if (other := draft.images[images[entry.id]].written) != name:
+                cause = f"{other!r} and {name!r} share the image id {entry.id!r}, so their objects cannot be told apart"
+                raise InputError(cause, "Give each image its own id.", file)
+            draft.report(Code.IMAGE_REPEATED, file, repr(name))
+            continue
+        images[entry.id] = index = draft.add_image(file, name, split, (entry.height or 0, entry.width or 0))
+        draft.images[index].id = entry.id
+    for key, index in list(images.items()):
+        images.setdefault(int(key) if isinstance(key, str) and re.fullmatch(r"-?[0-9]{1,18}", key) else str(key), index)
+    return images
+
+
+def _decode_flat(raw: msgspec.Raw, file: str, row: int, error: Exception) -> _Annotation:
+    """Some tools write one ring without the list around it."""
+    try:
+        flat = msgspec.json.decode(raw, type=_FlatAnnotation, strict=False)
+    except (msgspec.DecodeError, UnicodeError):
+        raise InputError(first_line(error).replace("`$.", "`"), REPAIR, file, f"annotation {row}") from error
+    return msgspec.structs.replace(flat, segmentation=[flat.segmentation])
+
+
+def _read_runs(draft: Draft, image: int, row: int, runs: _Runs) -> Rle | None:
+    entry = draft.images[image]
+    sizes = [entry.header.size(True), entry.header.size(False)] if entry.header else [entry.declared or runs.size]
+    if runs.size not in sizes or not (min(runs.size) > 0 and math.prod(runs.size) <= MAX_PIXELS):
+        raise draft.wrong_mask_size(image, runs.size, sizes[0] if draft.size_so_far(image) else (0, 0))
+    if (rle := checked_rle(runs.counts, *runs.size)) is None:
+        draft.report_object(Code.MASK_INVALID, image, row, "its run lengths do not add up to the image")
+    return rle
+
+
+def _declare_categories(draft: Draft, categories: dict[str, list[_Category]]) -> None:
+    """Gives the classes their ids and adds the unannotated ones, but for parents such as Roboflow's first category."""
+    annotated = set(draft.labels)
+    for file, listed in categories.items():
+        for category in _without_unused_parents(draft, file, listed, annotated):
+            label = draft.label(str(category.name), file, category.id)
+            if (kept := draft.class_ids[label]) != category.id:
+                draft.report(Code.CLASS_IDS_DIFFER, file, f"{category.name!r} is {category.id} here, and was {kept}")
+    owners: dict[int, str] = {}
+    for name, label in draft.labels.items():
+        if owners.setdefault(class_id := draft.class_ids[label], name) != name:
+            message = f"{owners[class_id]!r} and {name!r} both have the id {class_id}; one gets a free id"
+            draft.report(Code.CLASS_IDS_DIFFER, None, message)
+
+
+def _without_unused_parents(draft: Draft, file: str, listed: list[_Category], annotated: set[str]) -> list[_Category]:
+    children: dict[str | int | None, list[_Category]] = {}
+    for category in listed:
+        children.setdefault(category.supercategory, []).append(category)
+    kept = []
+    for category in listed:
+        others = [child for child in children.get(category.name, ()) if child is not category]
+        # A parent may be named like a real class, which is then its child.
+        has_namesake = category.supercategory != category.name and any(o.name == category.name for o in others)
+        is_own_child = category.supercategory == category.name
+        if has_namesake or (others and not is_own_child and clean_name(str(category.name)) not in annotated):
+            draft.report(Code.CLASS_DROPPED, file, f"{category.name!r} (id {category.id})")
+        else:
+            kept.append(category)
+    return kept

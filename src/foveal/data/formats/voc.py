@@ -1,0 +1,89 @@
+"""Pascal VOC: an XML file for each image, and splits as lists in `ImageSets/Main` or as folders."""
+
+import re
+from xml.etree.ElementTree import Element
+
+from foveal.core.errors import InputError
+from foveal.core.images import IMAGE_SUFFIXES
+from foveal.data.findings import Code
+from foveal.data.intake.documents import REPAIR, number, read_xml
+from foveal.data.intake.draft import Draft
+from foveal.data.intake.folder import folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
+from foveal.data.intake.recognition import files_per_image
+from foveal.data.intake.text import read_lines
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def find(draft: Draft) -> list[str]:
+    return files_per_image(draft, draft.folder.candidates(".xml"), lambda head: bool(re.search(r"<annotation\b", head)))
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    lists = {} if draft.folder.chosen else _read_lists(draft)
+    unseen = {(root, stem) for root, listed in lists.items() for stem in listed}
+    for file in files:
+        root = max((root for root in lists if file.startswith(root + "/")), key=len, default=None)
+        key = folded(stem_of(file))
+        entries = lists[root].get(key, []) if root is not None else []
+        unseen.discard((root or "", key))
+        annotation = read_xml(file, draft.findings)
+        if annotation.tag != "annotation":
+            raise InputError(f"is not a VOC file: it starts with <{annotation.tag}>", REPAIR, file)
+        for split in dict.fromkeys(split for split, _, _ in entries) or [draft.folder.split_of(file)]:
+            _read_annotation(draft, file, annotation, split)
+    for root, key in sorted(unseen):
+        for split, list_file, name in lists[root][key]:
+            image = draft.images[draft.add_image(list_file, name, split)]
+            if image.match:
+                draft.report(Code.IMAGE_UNLABELLED, image.match.path, f"listed in {split}, so kept as background")
+
+
+def _read_lists(draft: Draft) -> dict[str, dict[str, list[tuple[str, str, str]]]]:
+    """By the folder that they speak for, and by image: each listing's split, list file and spelling."""
+    files: dict[str, list[str]] = {}
+    for file in draft.folder.files(".txt"):
+        place = re.fullmatch(r"(.*)/imagesets(/main)?", parent_of(file), re.IGNORECASE)
+        if split_of_folders([stem_of(file)]) and (place or parent_of(file) == draft.folder.root):
+            files.setdefault(place[1] if place else draft.folder.root, []).append(file)
+    lists: dict[str, dict[str, list[tuple[str, str, str]]]] = {}
+    for root, group in files.items():
+        listed = lists[root] = {}
+        # trainval.txt only adds, to train, what no other list has.
+        for file in sorted(group, key=lambda file: "trainval" in name_of(file).lower()):
+            split = split_of_folders([stem_of(file)]) or "train"
+            for _, line in read_lines(file, draft.findings):
+                name = name_of(re.sub(r"\s+(-1|0|1|\S+\.xml)$", "", line).strip('",;').replace("\\", "/"))
+                name = stem_of(name) if suffix_of(name) in (*IMAGE_SUFFIXES, ".xml") else name
+                entries = listed.setdefault(folded(name), []) if name else []
+                if not entries or ("trainval" not in name_of(file).lower() and split != entries[-1][0]):
+                    entries.append((split, file, name))
+    return lists
+
+
+def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | None) -> None:
+    # Renaming files leaves <filename> behind, so it counts only where no image has the XML's own name.
+    name, stated = stem_of(file), (annotation.findtext("filename") or "").strip()
+    if stated and (stem_of(stated) == name or not draft.search.has_stem(name)):
+        match = draft.search.find(stated, file, split)
+        if stem_of(stated) == name or match:
+            name = stated
+        if match and stem_of(stated) != stem_of(file):
+            match = match._replace(rank=(-2,))
+    else:
+        match = None
+    height, width = (
+        number((annotation.findtext(f"size/{side}") or "").strip() or "0", f"<{side}>", file, None)
+        for side in ("height", "width")
+    )
+    image = draft.add_image(file, name, split, (height, width), match)
+    for row, element in enumerate(annotation.findall("object"), 1):
+        place = f"object {row}"
+        if not (label := (element.findtext("name") or "").strip()):
+            raise InputError("<name> is missing", REPAIR, file, place)
+        if (corners := element.find("bndbox")) is None:
+            draft.report_object(Code.SHAPE_SKIPPED, image, row, f"{label!r} has no <bndbox>")
+            continue
+        box = [number(corners.findtext(corner), f"<{corner}>", file, place) for corner in _CORNERS]
+        difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true", "yes")
+        draft.add_object(image, draft.label(label, file), row, box, crowd=difficult)

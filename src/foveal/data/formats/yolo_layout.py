@@ -1,0 +1,150 @@
+"""Where a YOLO set keeps its class names and splits: data.yaml, Darknet's lists, or only the folders' names."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from foveal.core.errors import InputError, first_few
+from foveal.core.images import IMAGE_SUFFIXES
+from foveal.data.findings import Code
+from foveal.data.intake.documents import REPAIR, read_json, read_yaml
+from foveal.data.intake.draft import Draft, clean_name
+from foveal.data.intake.folder import by_folder, folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
+from foveal.data.intake.text import read_head, read_lines
+
+NAME_LISTS = ("classes.txt", "labels.txt", "_classes.txt", "_darknet.labels")
+
+
+class _Category(msgspec.Struct):
+    id: int
+    name: str
+
+
+class _Notes(msgspec.Struct):
+    categories: list[_Category] = []
+
+
+class Layout:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        configs = {file: read_yaml(file, draft.findings) for file in find_configs(draft)}
+        for file, config in configs.items():
+            if not isinstance(config, dict):
+                raise InputError("is not a map of keys such as `names` and `train`", REPAIR, file)
+        self._config_file, self._config = next(iter(configs.items()), ("", {}))
+        self.has_keypoints = "kpt_shape" in self._config
+        self.names_file, self.names = self._choose_names(configs)
+        self.splits: dict[str, list[str]] = {}
+        """By image, the splits that name it."""
+        self.unfound: dict[str, tuple[str, str, str]] = {}
+        """By stem, the list file, path and split of each listed image that is not there."""
+        self._assign_splits()
+
+    def _choose_names(self, configs: dict[str, Any]) -> tuple[str | None, dict[int, str]]:
+        draft = self._draft
+        sources = {file: _config_names(file, config) for file, config in configs.items()}
+        for file in sorted(draft.folder.files(".txt", ".names", ".labels", ".json"), key=lambda file: file.count("/")):
+            if name_of(file).lower() == "notes.json":
+                sources[file] = {entry.id: entry.name for entry in read_json(file, _Notes, draft.findings).categories}
+            elif suffix_of(file) == ".names" or name_of(file).lower() in NAME_LISTS:
+                sources[file] = dict(enumerate(_unquoted(line) for _, line in read_lines(file, draft.findings)))
+        sources = {file: {key: clean_name(names[key]) for key in sorted(names)} for file, names in sources.items()}
+        sources = {file: names for file, names in sources.items() if names}
+        if not sources:
+            return None, {}
+        (chosen, names), *others = sources.items()
+        for file, other in others:
+            if other != names:
+                message = f"lists {first_few(map(repr, other.values()))}; the names are taken from {chosen}"
+                draft.report(Code.CLASS_NAMES_CONFLICT, file, message)
+        if (count := configs.get(chosen, {}).get("nc")) and count != str(len(names)):
+            draft.report(Code.CLASS_NAMES_CONFLICT, chosen, f"nc is {count}, but there are {len(names)} names")
+        return chosen, names
+
+    def _assign_splits(self) -> None:
+        draft, entries = self._draft, {}
+        for key, value in self._config.items():
+            if (split := split_of_folders([key])) and value not in ("", "null", "~", "None", []):
+                entries[split] = value if isinstance(value, list) else [value]
+        if "val" in entries and entries["val"] == entries.get("train"):
+            draft.report(Code.SPLIT_MISSING, self._config_file, "val is the same as train, and is not used")
+            del entries["val"]
+        folders = by_folder(draft.search.files)
+        for split, paths in entries.items():
+            for path in paths:
+                if not isinstance(path, str):
+                    raise InputError(f"{split} is not a path or a list of paths", REPAIR, self._config_file)
+                self._assign_entry(split, path, folders)
+        lists = [] if entries else [file for file in draft.folder.files(".txt") if is_image_list(file)]
+        for file in lists:
+            if "trainval" not in name_of(file).lower() or len(lists) < 3:
+                self._assign_list(split_of_folders([stem_of(file)]) or "train", file)
+
+    def _assign_entry(self, split: str, written: str, folders: dict[str, list[str]]) -> None:
+        draft = self._draft
+        names = [name for name in folded(written).replace("\\", "/").split("/") if name not in ("", ".", "..")]
+        base = re.split(r"[/\\]", folded(str(self._config.get("path", ""))))
+        # The path may be another computer's, or climb out of the set as Roboflow's do: try ever shorter endings.
+        whole = [name for name in base if name not in ("", ".", "..")] + names
+        homes = [parent_of(self._config_file), draft.folder.root, draft.search.folder.root]
+        shortest = 2 if len(names) > 1 and names[-1] == "images" else 1
+        for start in range(max(1, len(whole) - shortest + 1)):
+            for home in homes:
+                place = "/".join([folded(home), *whole[start:]])
+                if suffix_of(place) == ".txt":
+                    if lists := [file for file in draft.folder.files(".txt") if folded(file) == place]:
+                        return self._assign_list(split, lists[0])
+                elif inside := [
+                    files for folder, files in folders.items() if (folded(folder) + "/").startswith(place + "/")
+                ]:
+                    for image in (image for files in inside for image in files):
+                        self._assign(image, split)
+                    return None
+        if not any(draft.folder.split_of(file) == split for file in draft.folder.files(".txt")):
+            draft.report(Code.SPLIT_MISSING, self._config_file, f"{split}: {written!r} is not in {draft.folder.root}")
+        return None
+
+    def _assign_list(self, split: str, file: str) -> None:
+        for _, line in read_lines(file, self._draft.findings):
+            path = _unquoted(line)
+            if match := self._draft.search.find(path, file, split):
+                self._assign(match.path, split)
+            else:
+                self.unfound[folded(stem_of(path.replace("\\", "/")))] = file, path, split
+
+    def _assign(self, image: str, split: str) -> None:
+        if split not in (splits := self.splits.setdefault(image, [])):
+            splits.append(split)
+
+
+def find_configs(draft: Draft) -> list[str]:
+    """The YAML files that describe a data set, the likeliest first."""
+    files = draft.folder.candidates(".yaml", ".yml") or draft.folder.files(".yaml", ".yml")
+    usual = {file: stem_of(file).lower() in ("data", "dataset") for file in files}
+    configs = [
+        file for file in files if usual[file] or re.search(r"(?:^|[\r\n{,])[\"' ]*names[\"' ]*:", read_head(file))
+    ]
+    return sorted(configs, key=lambda file: (file.count("/"), not usual[file]))
+
+
+def is_image_list(file: str) -> bool:
+    if not split_of_folders([stem_of(file)]):
+        return False
+    lines = read_head(file, 4096).strip().splitlines()
+    return bool(lines) and suffix_of(_unquoted(lines[0].strip())) in IMAGE_SUFFIXES
+
+
+def _unquoted(line: str) -> str:
+    return line[1:-1].replace('""', '"') if len(line) > 2 and line[0] == line[-1] == '"' else line
+
+
+def _config_names(file: str, config: dict[str, Any]) -> dict[int, str]:
+    names = config.get("names") or []
+    if isinstance(names, list):
+        names = {str(index): name for index, name in enumerate(names)}
+    if not isinstance(names, dict) or not all(
+        re.fullmatch("[0-9]{1,9}", key) and isinstance(name, str) for key, name in names.items()
+    ):
+        raise InputError("`names` is not a list of names, or a map from numbers to names", REPAIR, file)
+    return {int(key): name for key, name in names.items()}

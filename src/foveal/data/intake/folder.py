@@ -1,0 +1,139 @@
+"""The files of a data set, listed once. Paths are absolute strings with forward slashes: a Path each would be slow."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from foveal.core.errors import InputError
+from foveal.core.images import IMAGE_SUFFIXES, is_junk
+
+MAX_LEVELS = 8
+_LEVELS_AROUND_A_FILE = 3
+_LABEL_FOLDERS = ("annotations", "labels", "gt", "det")
+_NOT_DATA = ("node_modules", "site-packages", "__pycache__")
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_FILLER_WORDS = {"image", "images", "img", "imgs", "label", "labels", "annotations", "masks", "data", "set", "obj"}
+
+
+class Folder:
+    """`source` is the folder itself, or one label file in it."""
+
+    def __init__(self, source: Path) -> None:
+        root = Path(os.path.abspath(source))  # noqa: PTH100 (resolving links would lose the user's folder names)
+        if not os.path.exists(root):  # noqa: PTH110 (never raises)
+            raise InputError("does not exist", "Check the path.", source)
+        self.chosen = None if root.is_dir() else root.as_posix()
+        if self.chosen:
+            if not root.is_file():
+                raise InputError("is neither a file nor a folder", "Name the data set's folder.", source)
+            root = root.parent.parent if root.parent.name.lower() in _LABEL_FOLDERS else root.parent
+        self.root = root.as_posix().rstrip("/")
+        self._by_suffix: dict[str, list[str]] = defaultdict(list)
+        self.unreadable: list[str] = []
+        self._list(_LEVELS_AROUND_A_FILE if self.chosen else MAX_LEVELS)
+
+    def files(self, *suffixes: str) -> list[str]:
+        return sorted(file for suffix in suffixes for file in self._by_suffix.get(suffix, ()))
+
+    def candidates(self, *suffixes: str) -> list[str]:
+        """The files that may be the labels: only the chosen one, if the user chose."""
+        if self.chosen:
+            return [self.chosen] if suffix_of(self.chosen) in suffixes else []
+        return self.files(*suffixes)
+
+    def images(self) -> list[str]:
+        return self.files(*IMAGE_SUFFIXES)
+
+    def relative(self, path: str) -> str:
+        return path.removeprefix(self.root).lstrip("/")
+
+    def split_of(self, file: str, *, by_name: bool = False) -> str | None:
+        """The split that a file's folders, or else its name if that may count, put it in."""
+        named = split_in_name(stem_of(file)) if by_name else None
+        return split_of_folders(self.relative(parent_of(file)).split("/")) or named
+
+    def _list(self, levels: int) -> None:
+        waiting = deque([(self.root, 0)])
+        links = {os.path.realpath(self.root + "/")}
+        while waiting:
+            folder, level = waiting.popleft()
+            try:
+                with os.scandir(folder + "/") as listing:
+                    entries = sorted(listing, key=lambda entry: entry.name)
+            except OSError as error:
+                if not level:
+                    raise InputError(f"cannot be listed ({error.strerror})", "Allow reading it.", folder) from error
+                self.unreadable.append(folder)
+                continue
+            for entry in entries:
+                path = f"{folder}/{entry.name}"
+                if is_junk(entry.name) or entry.name in _NOT_DATA:
+                    continue
+                if entry.is_symlink():
+                    target = os.path.realpath(path)
+                    if os.path.isfile(target):  # noqa: PTH113
+                        self._by_suffix[suffix_of(path)].append(path)
+                    elif level < levels and target not in links and not self._holds(target, folder):
+                        links.add(target)
+                        waiting.append((path, level + 1))
+                elif entry.is_file():
+                    self._by_suffix[suffix_of(path)].append(path)
+                elif entry.is_dir() and level < levels:
+                    waiting.append((path, level + 1))
+
+    @staticmethod
+    def _holds(target: str, folder: str) -> bool:
+        return not os.path.isdir(target) or Path(folder).resolve().is_relative_to(target)  # noqa: PTH112
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def suffix_of(path: str) -> str:
+    """In lower case, with its dot."""
+    stem, dot, suffix = path.rpartition("/")[2].rpartition(".")
+    return dot + suffix.lower() if stem else ""
+
+
+def folded(text: str) -> str:
+    """The same for names that differ only in case, or in how macOS stores accents."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
+
+
+def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for file in files:
+        groups[parent_of(file)].append(file)
+    return dict(groups)
+
+
+def split_in_name(name: str) -> str | None:
+    """`instances_val2017` is `val`."""
+    splits = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_of_folders(names: list[str]) -> str | None:
+    """By the innermost folder that names a split and nothing else: `valid` or `obj_train_data`, not `cone_test_1`."""
+    for name in reversed(names):
+        words = [word for word in re.findall("[a-z]+", name.lower()) if word not in _FILLER_WORDS]
+        if len(words) == 1 and words[0] in _SPLIT_WORDS:
+            return _SPLIT_WORDS[words[0]]
+    return None

@@ -1,0 +1,114 @@
+"""Settles a draft's images: which are there, how they decode, and how large they are."""
+
+from typing import Literal
+
+import numpy as np
+
+from foveal.core.arrays import Ints
+from foveal.core.errors import InputError
+from foveal.core.images import IMAGE_SUFFIXES, Decoding, read_peak
+from foveal.core.messages import counted
+from foveal.data.findings import Code
+from foveal.data.intake.draft import Draft, DraftImage
+from foveal.data.intake.folder import name_of, parent_of, suffix_of
+
+ExifRule = Literal["auto", "apply", "ignore"]
+_DEEP_IMAGES_SAMPLED = 16
+
+
+def settle_claims(draft: Draft) -> None:
+    """Where labels of different images found the same file by its base name, only the best fit keeps it."""
+    best: dict[str, tuple[int, ...]] = {}
+    for image in draft.images:
+        if image.match:
+            best[image.match.path] = max(image.match.rank, best.get(image.match.path, image.match.rank))
+    for image in draft.images:
+        if image.match and image.match.rank < best[image.match.path]:
+            image.match = image.header = image.problem = None
+
+
+def report_images(draft: Draft, require_images: bool) -> None:
+    fate, root = "; skipped" if require_images else "", draft.search.folder.root
+    for image in draft.images:
+        if not image.match:
+            tried = f"neither at that path nor, by its base name, anywhere in {root}"
+            draft.report(Code.IMAGE_MISSING, image.label_file, f"{image.written!r} is {tried}{fate}")
+        elif not image.header:
+            draft.report(Code.IMAGE_BROKEN, image.match.path, f"{image.problem}{fate}")
+        else:
+            if image.header.cut_short:
+                draft.report(Code.IMAGE_CUT_SHORT, image.match.path, "its last few pixels may be grey")
+            name = name_of(image.written.replace("\\", "/"))
+            if suffix_of(name) in IMAGE_SUFFIXES and name != name_of(image.match.path) and name.isascii():
+                draft.report(Code.IMAGE_RENAMED, image.match.path, f"the labels call it {name!r}")
+    used = {image.match.path for image in draft.images if image.match} | draft.set_aside
+    folders = {parent_of(path) for path in used}
+    for file in () if draft.folder.chosen else draft.search.files:
+        if file not in used and parent_of(file) in folders:
+            draft.report(Code.IMAGE_UNLABELLED, file, "left out")
+    lost = [image for image in draft.images if not image.header]
+    if require_images and 2 * len(lost) > len(draft.images):
+        first = lost[0]
+        example = f"{first.match.path} {first.problem}" if first.match else f"{first.written!r} is nowhere in {root}"
+        cause = f"{len(lost):,} of its {counted(len(draft.images), 'image')} are missing or broken: {example}"
+        remedy = "Name the images' folder with --images; `foveal check` lists every one."
+        raise InputError(cause, remedy, draft.folder.chosen or draft.folder.root)
+
+
+def choose_decoding(draft: Draft, exif: ExifRule) -> Decoding:
+    return Decoding(apply_exif=_choose_exif(draft, exif), white_level=_choose_white_level(draft))
+
+
+def settle_sizes(draft: Draft, decoding: Decoding) -> Ints:
+    """(I, 2) heights and widths: the image's own, else the declared ones, else 0."""
+    sizes = []
+    for index, image in enumerate(draft.images):
+        size = image.header.size(decoding.apply_exif) if image.header else image.declared
+        mask_size = draft.mask_sizes.get(index)
+        if size and mask_size not in (None, size):
+            raise draft.wrong_mask_size(index, mask_size or size, size)
+        if size and image.declared and size != image.declared:
+            stated, actual = (f"{width} x {height}" for height, width in (image.declared, size))
+            message = f"{image.written!r} is {actual}, not {stated}; coordinates are taken as written"
+            draft.report(Code.SIZE_MISMATCH, image.label_file, message)
+        sizes.append(size or mask_size or (0, 0))
+    return np.array(sizes, np.int64).reshape(-1, 2)
+
+
+def _choose_exif(draft: Draft, exif: ExifRule) -> bool:
+    tagged = [image for image in draft.images if image.header and image.header.orientation != 1]
+    fits: dict[bool, DraftImage] = {}
+    for image in tagged:
+        if image.header and image.header.size(True) != image.header.size(False):
+            fits |= {rule: image for rule in (True, False) if image.declared == image.header.size(rule)}
+    if exif == "auto" and len(fits) == 2:
+        raise InputError(
+            f"{fits[True].written!r} was labelled after its EXIF rotation, but {fits[False].written!r} before",
+            "Choose with --exif apply or --exif ignore, and correct the labels that `foveal check` then lists.",
+            fits[False].label_file,
+        )
+    apply = False not in fits if exif == "auto" else exif == "apply"
+    if tagged:
+        reason = "as asked" if exif != "auto" else "as the stated sizes show" if fits else "as most tools do"
+        message = f"{counted(len(tagged), 'image')}, such as {tagged[0].written!r}"
+        draft.report(
+            Code.EXIF_ROTATION, None, f"{message}: the rotation is {'applied' if apply else 'ignored'}, {reason}"
+        )
+    return apply
+
+
+def _choose_white_level(draft: Draft) -> float | None:
+    """The least sensor depth that holds a sample's values, so that 12-bit images are not nearly black."""
+    deep = [image for image in draft.images if image.header and image.header.deep and image.match]
+    if not deep:
+        return None
+    training = [image for image in deep if image.split in ("train", None)] or deep
+    peak = 0.0
+    for image in training[:: -(-len(training) // _DEEP_IMAGES_SAMPLED)]:
+        try:
+            peak = max(peak, read_peak(image.match.path if image.match else ""))
+        except InputError as error:
+            image.header, image.problem = None, error.cause
+    white = next((2.0**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if peak <= 2**bits - 1), peak)
+    draft.report(Code.DEEP_IMAGES, None, f"{counted(len(deep), 'image')}: values from 0 to {white:g} become 0 to 255")
+    return white

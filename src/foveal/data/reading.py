@@ -1,0 +1,84 @@
+"""The one way in for labelled data: detect the format, read it, repair it, and say what was done."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from foveal.core.errors import InputError, first_few, suggest
+from foveal.core.messages import counted
+from foveal.data.dataset import Dataset
+from foveal.data.findings import Code
+from foveal.data.formats import READERS
+from foveal.data.intake.assembly import assemble
+from foveal.data.intake.draft import Draft
+from foveal.data.intake.folder import MAX_LEVELS, Folder, name_of, suffix_of
+from foveal.data.intake.pairing import ExifRule
+from foveal.data.label_checks import check_labels
+
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
+
+
+def read_dataset(
+    source: str | Path,
+    *,
+    format: str | None = None,
+    images: str | Path | None = None,
+    exif: ExifRule = "auto",
+    crowds_as_objects: bool = False,
+    require_images: bool = True,
+    require_sizes: bool = True,
+) -> Dataset:
+    """`source` is a folder or a label file.
+
+    With `require_images`, missing and broken images are skipped, and it is an error if most are. Without it they keep
+    their labels. YOLO's are then fractions of an unknown size, which is an error unless `require_sizes` is off too.
+    """
+    if format is not None and format not in READERS:
+        raise InputError(f"there is no format {format!r}", suggest(format, READERS))
+    if exif not in ("auto", "apply", "ignore"):
+        raise InputError(f"there is no EXIF rule {exif!r}", "Choose from: auto, apply, ignore.")
+    if not str(source):
+        raise InputError("the data's path is empty", "Name the data set's folder or label file.")
+    image_folder = None if images is None else Folder(Path(images).expanduser())
+    if image_folder and image_folder.chosen:
+        raise InputError("is not a folder", "Give --images the folder that holds the images.", images)
+    draft = Draft(Folder(Path(source).expanduser()), image_folder)
+    for folder in () if draft.folder.chosen else draft.folder.unreadable:
+        draft.report(Code.FOLDER_UNREADABLE, folder, "left out")
+    format, files = _detect(draft, format)
+    READERS[format].read(draft, files)
+    dataset = assemble(draft, format, exif, crowds_as_objects, require_images)
+    if require_sizes and not require_images and draft.records()["fractions"].any():
+        require_known_sizes(dataset)
+    return replace(dataset, findings=(*dataset.findings, *check_labels(dataset)))
+
+
+def require_known_sizes(dataset: Dataset) -> None:
+    for split in dataset.splits.values():
+        if len(unknown := (split.sizes[:, 0] == 0).nonzero()[0]):
+            names = first_few((split.path(index).name for index in unknown), 2)
+            cause = f"the size of {counted(len(unknown), 'missing or broken image')} is not in the labels: {names}"
+            raise InputError(cause, "Restore the images, or name their folder with --images.")
+
+
+def _detect(draft: Draft, wanted: str | None) -> tuple[str, list[str]]:
+    found = {name: files for name in ([wanted] if wanted else READERS) if (files := READERS[name].find(draft))}
+    if not found:
+        raise _nothing_found(draft, wanted)
+    format, *others = found
+    if others:
+        also = ", ".join(f"{name} ({draft.folder.relative(found[name][0])})" for name in others)
+        draft.report(Code.SEVERAL_FORMATS, None, f"took {format}; also found {also}")
+    return format, found[format]
+
+
+def _nothing_found(draft: Draft, wanted: str | None) -> InputError:
+    folder, kind = draft.folder, f"{wanted} labels" if wanted else "labels in a known format"
+    remedy = "Leave --format out to have it detected." if wanted else f"Foveal reads {', '.join(READERS)}."
+    if archives := folder.candidates(*_ARCHIVES):
+        remedy = f"Unpack {name_of(archives[0])} first."
+    if folder.chosen:
+        if suffix_of(folder.chosen) == ".json" and not wanted:
+            remedy += " From Label Studio, export as COCO or YOLO."
+        return InputError(f"does not hold {kind}", remedy, folder.chosen)
+    seen = counted(len(folder.images()), "image")
+    return InputError(f"holds {seen} but no {kind}, down to {MAX_LEVELS} folders deep", remedy, folder.root)
