@@ -17,7 +17,7 @@ from foveal.core.boxes import box_areas
 from foveal.core.classes import ClassMap
 from foveal.core.images import Decoding, read_image
 from foveal.core.instances import Instances
-from foveal.core.masks import mask_array
+from foveal.core.masks import Polygons, mask_array
 from foveal.data.findings import Finding
 from foveal.data.mask_store import MaskStore, MaskStoreBuilder
 from foveal.data.sequences import VideoSequence
@@ -74,7 +74,7 @@ class Split:
         areas, store = box_areas(joined.boxes) if joined.areas is None else joined.areas, MaskStoreBuilder()
         if joined.masks is not None:
             for index, (mask, size) in enumerate(zip(joined.masks, shapes.repeat(counts, 0).tolist(), strict=True)):
-                store.add_mask(mask)
+                store.add_mask(mask if isinstance(mask, Polygons | None) else mask.to_rle(*size))
                 if mask is not None and joined.areas is None:
                     areas[index] = mask.to_rle(*size).area()
         return cls(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -97,13 +98,15 @@ def summarise(findings: Iterable[Finding], examples: int = 3) -> list[tuple[Leve
     groups: dict[str, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(finding.code, []).append(finding)
-    paragraphs = []
+    # Paths below the working folder are shown from there.
+    paragraphs, here = [], Path.cwd().as_posix() + "/" if Path.cwd().parent != Path.cwd() else "\0"
     for code in sorted(Code, key=lambda code: code.level != "warning"):
         if group := groups.get(code.slug):
             count = f" ({len(group):,})" if len(group) > 1 else ""
-            lines = [f"{code.heading}{count} [{code.slug}]", *map(str, group[:examples])]
-            if len(group) > examples:
-                lines.append(f"and {len(group) - examples:,} more")
+            shown = group if code is Code.NOT_WRITTEN else group[:examples]
+            lines = [f"{code.heading}{count} [{code.slug}]", *(str(finding).replace(here, "") for finding in shown)]
+            if len(group) > len(shown):
+                lines.append(f"and {len(group) - len(shown):,} more")
             paragraphs.append((code.level, "\n  ".join(filter(None, [*lines, code.advice]))))
     return paragraphs
 

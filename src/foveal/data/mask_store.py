@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.core.arrays import Bools, Floats, Ints
-from foveal.core.masks import Mask, Polygons, Rle
+from foveal.core.masks import Polygons, Rle
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class MaskStore:
         """Shares the points and runs."""
         return replace(self, ring_spans=self.ring_spans[indices], run_spans=self.run_spans[indices])
 
-    def mask(self, index: int, height: int, width: int) -> Mask | None:
+    def mask(self, index: int, height: int, width: int) -> Polygons | Rle | None:
         first, last = self.ring_spans[index]
         if last > first:
             return Polygons(tuple(self.points[a:b] for a, b in pairwise(self.ring_offsets[first : last + 1])))
@@ -73,7 +73,7 @@ class MaskStoreBuilder:
         self._rings_so_far.append(len(self._ring_ends) - 1)
         self._runs_so_far.append(len(self._runs))
 
-    def add_mask(self, mask: Mask | None) -> None:
+    def add_mask(self, mask: Polygons | Rle | None) -> None:
         if isinstance(mask, Polygons):
             self.add([ring.ravel().tolist() for ring in mask.rings])
         else:

@@ -2,8 +2,10 @@
 
 from typing import Protocol
 
-from foveal.data.formats import coco, voc, yolo
+from foveal.data.dataset import Dataset
+from foveal.data.formats import coco, cvat, labelme, masks, mot, via, voc, yolo
 from foveal.data.intake.draft import Draft
+from foveal.data.output import Holds, Output
 
 
 class Reader(Protocol):
@@ -14,5 +16,22 @@ class Reader(Protocol):
         """Add their images, classes and objects to the draft."""
 
 
+class Writer(Protocol):
+    HOLDS: Holds
+
+    def write(self, dataset: Dataset, output: Output) -> None:
+        """Put the labels and the images. Crowds are already gone if the format cannot hold them."""
+
+
 # Where a folder holds several formats, the first one here is taken.
-READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo}
+READERS: dict[str, Reader] = {
+    "coco": coco,
+    "cvat": cvat,
+    "voc": voc,
+    "labelme": labelme,
+    "via": via,
+    "yolo": yolo,
+    "mot": mot,
+    "masks": masks,
+}
+WRITERS: dict[str, Writer] = {"coco": coco, "yolo": yolo, "voc": voc, "labelme": labelme, "cvat": cvat, "mot": mot}

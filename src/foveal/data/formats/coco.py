@@ -2,19 +2,25 @@
 
 import math
 import re
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
+from foveal.core.boxes import xyxy_to_xywh
 from foveal.core.errors import InputError, first_line
 from foveal.core.images import MAX_PIXELS
-from foveal.core.masks import Rle
+from foveal.core.masks import Polygons, Rle
+from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code
 from foveal.data.intake.documents import REPAIR, read_json
 from foveal.data.intake.draft import Draft, clean_name
 from foveal.data.intake.folder import name_of, split_in_name, stem_of
 from foveal.data.intake.run_lengths import checked_rle
 from foveal.data.intake.text import read_head
+from foveal.data.output import Holds, Output, rounded
 
+HOLDS = Holds(masks=True, crowds=True, scores=True, tracks=True, class_ids=True, unused_classes=True)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 
@@ -83,6 +89,48 @@ def read(draft: Draft, files: list[str]) -> None:
     for file in sorted(splits, key=lambda file: splits[file] != "train"):
         categories[file] = _read_file(draft, file, splits[file])
     _declare_categories(draft, categories)
+
+
+def write(dataset: Dataset, output: Output) -> None:
+    classes = dataset.class_map
+    categories = [
+        {"id": class_id, "name": name, "supercategory": "none"}
+        for class_id, name in zip(classes.ids, classes.names, strict=True)
+    ]
+    for split_name, split in dataset.splits.items():
+        given = split.image_ids
+        ids = given if given and all(isinstance(key, int) for key in given) else range(1, len(split) + 1)
+        output.losses["image ids that are text, replaced by numbers: {}"] += (
+            len(given) if given and ids is not given else 0
+        )
+        images, annotations = [], []
+        for index, name in output.put_images(split, f"images/{split_name}"):
+            height, width = split.sizes[index].tolist()
+            images.append({"id": ids[index], "file_name": name, "width": width, "height": height})
+            annotations += [msgspec.Raw(msgspec.json.encode(row)) for row in _annotations(split, index, ids[index])]
+        document = {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
+        output.put(f"annotations/{split_name}.json", msgspec.json.encode(document))
+
+
+def _annotations(split: Split, index: int, image_id: int | str) -> Iterator[dict[str, Any]]:
+    objects, first = split.objects(index), int(split.offsets[index])
+    for row, box in enumerate(rounded(xyxy_to_xywh(objects.boxes.astype(float)))):
+        mask = None if objects.masks is None else objects.masks[row]
+        rings = [rounded(ring.ravel()) for ring in mask.rings] if isinstance(mask, Polygons) else []
+        annotation = {
+            "id": first + row + 1,
+            "image_id": image_id,
+            "category_id": split.class_map.ids[objects.classes[row]],
+            "bbox": box,
+            "area": round(float(split.areas[first + row]), 3),
+            "iscrowd": int(split.crowd[first + row]),
+            "segmentation": mask.to_coco() if isinstance(mask, Rle) else rings,
+        }
+        if objects.scores is not None:
+            annotation["score"] = round(float(objects.scores[row]), 5)
+        if objects.track_ids is not None and objects.track_ids[row] >= 0:
+            annotation["track_id"] = int(objects.track_ids[row])
+        yield annotation
 
 
 def _is_coco(draft: Draft, file: str) -> bool:

@@ -1,17 +1,20 @@
 """Pascal VOC: an XML file for each image, and splits as lists in `ImageSets/Main` or as folders."""
 
 import re
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
 from foveal.core.errors import InputError
 from foveal.core.images import IMAGE_SUFFIXES
+from foveal.data.dataset import Dataset
 from foveal.data.findings import Code
 from foveal.data.intake.documents import REPAIR, number, read_xml
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
-from foveal.data.intake.recognition import files_per_image
+from foveal.data.intake.recognition import files_per_image, own_image
 from foveal.data.intake.text import read_lines
+from foveal.data.output import Holds, Output, decimal, text_element
 
+HOLDS = Holds(crowds=True)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -39,6 +42,32 @@ def read(draft: Draft, files: list[str]) -> None:
                 draft.report(Code.IMAGE_UNLABELLED, image.match.path, f"listed in {split}, so kept as background")
 
 
+def write(dataset: Dataset, output: Output) -> None:
+    for split_name, split in dataset.splits.items():
+        stems = []
+        for index, name in output.put_images(split, "JPEGImages"):
+            root, objects = Element("annotation"), split.objects(index, masks=False)
+            text_element(root, "folder", "JPEGImages")
+            text_element(root, "filename", name)
+            size = SubElement(root, "size")
+            for side, value in zip(("width", "height", "depth"), (*split.sizes[index, ::-1], 3), strict=True):
+                text_element(size, side, value)
+            crowds = split.crowd[split.offsets[index] : split.offsets[index + 1]]
+            for class_index, box, crowd in zip(objects.classes, objects.boxes.tolist(), crowds, strict=True):
+                element = SubElement(root, "object")
+                text_element(element, "name", dataset.class_map.names[class_index])
+                text_element(element, "pose", "Unspecified")
+                text_element(element, "truncated", 0)
+                text_element(element, "difficult", int(crowd))
+                corners = SubElement(element, "bndbox")
+                for corner, value in zip(_CORNERS, box, strict=True):
+                    text_element(corners, corner, decimal(value))
+            stems.append(stem_of(name))
+            output.put_xml(f"Annotations/{stems[-1]}.xml", root)
+        if split_name != "all":
+            output.put(f"ImageSets/Main/{split_name}.txt", "".join(f"{stem}\n" for stem in stems))
+
+
 def _read_lists(draft: Draft) -> dict[str, dict[str, list[tuple[str, str, str]]]]:
     """By the folder that they speak for, and by image: each listing's split, list file and spelling."""
     files: dict[str, list[str]] = {}
@@ -47,36 +76,33 @@ def _read_lists(draft: Draft) -> dict[str, dict[str, list[tuple[str, str, str]]]
         if split_of_folders([stem_of(file)]) and (place or parent_of(file) == draft.folder.root):
             files.setdefault(place[1] if place else draft.folder.root, []).append(file)
     lists: dict[str, dict[str, list[tuple[str, str, str]]]] = {}
+    stems = {folded(stem_of(file)) for file in draft.folder.files(".xml")}
     for root, group in files.items():
         listed = lists[root] = {}
         # trainval.txt only adds, to train, what no other list has.
         for file in sorted(group, key=lambda file: "trainval" in name_of(file).lower()):
             split = split_of_folders([stem_of(file)]) or "train"
             for _, line in read_lines(file, draft.findings):
-                name = name_of(re.sub(r"\s+(-1|0|1|\S+\.xml)$", "", line).strip('",;').replace("\\", "/"))
-                name = stem_of(name) if suffix_of(name) in (*IMAGE_SUFFIXES, ".xml") else name
+                name = line if folded(line) in stems else _listed_stem(line)
                 entries = listed.setdefault(folded(name), []) if name else []
                 if not entries or ("trainval" not in name_of(file).lower() and split != entries[-1][0]):
                     entries.append((split, file, name))
     return lists
 
 
+def _listed_stem(line: str) -> str:
+    """From a path, which a class flag or the XML's path may follow."""
+    name = name_of(re.sub(r"\s+(-1|0|1|\S+\.xml)$", "", line).strip('",;').replace("\\", "/"))
+    return stem_of(name) if suffix_of(name) in (*IMAGE_SUFFIXES, ".xml") else name
+
+
 def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | None) -> None:
-    # Renaming files leaves <filename> behind, so it counts only where no image has the XML's own name.
-    name, stated = stem_of(file), (annotation.findtext("filename") or "").strip()
-    if stated and (stem_of(stated) == name or not draft.search.has_stem(name)):
-        match = draft.search.find(stated, file, split)
-        if stem_of(stated) == name or match:
-            name = stated
-        if match and stem_of(stated) != stem_of(file):
-            match = match._replace(rank=(-2,))
-    else:
-        match = None
+    name, match = own_image(draft, file, annotation.findtext("filename") or "", split)
     height, width = (
         number((annotation.findtext(f"size/{side}") or "").strip() or "0", f"<{side}>", file, None)
         for side in ("height", "width")
     )
-    image = draft.add_image(file, name, split, (height, width), match)
+    image = draft.add_image(file, name, split, (height, width), match, search=False)
     for row, element in enumerate(annotation.findall("object"), 1):
         place = f"object {row}"
         if not (label := (element.findtext("name") or "").strip()):

@@ -4,7 +4,12 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
+import numpy as np
+import yaml
+
 from foveal.core.errors import InputError, suggest
+from foveal.core.masks import Rle
+from foveal.data.dataset import Dataset
 from foveal.data.findings import Code
 from foveal.data.formats.yolo_layout import NAME_LISTS, Layout, find_configs, is_image_list
 from foveal.data.intake.draft import Draft, clean_name
@@ -12,7 +17,10 @@ from foveal.data.intake.folder import by_folder, folded, name_of, parent_of, ste
 from foveal.data.intake.image_search import Match
 from foveal.data.intake.rows import is_number, numbers, read_rows, split_fields
 from foveal.data.intake.text import read_head
+from foveal.data.outlines import single_ring
+from foveal.data.output import Holds, Output, decimal, one_line
 
+HOLDS = Holds(masks=True, unused_classes=True)
 _HEADER = ("class|class(id|index|name)|cls|label|id", "x|xc|cx|xcent(er|re)|cent(er|re)x")
 _HEADER += ("y|yc|cy|ycent(er|re)|cent(er|re)y", "width|w", "height|h")
 _ROW = "Write each row as: class, then centre x, centre y, width and height as fractions from 0 to 1."
@@ -65,6 +73,28 @@ def read(draft: Draft, files: list[str]) -> None:
     if suffix_of(draft.folder.chosen or "") != ".txt":
         _add_background(draft, layout, labelled)
     rows.finish()
+
+
+def write(dataset: Dataset, output: Output) -> None:
+    for split_name, split in dataset.splits.items():
+        for index, name in output.put_images(split, f"images/{split_name}"):
+            objects, size, lines = split.objects(index), split.sizes[index, ::-1], []
+            for row, corners in enumerate(objects.boxes.astype(float).reshape(-1, 2, 2)):
+                mask = None if objects.masks is None else objects.masks[row]
+                points = () if mask is None else single_ring(mask)
+                joined = isinstance(mask, Rle) or (mask is not None and len(mask.rings) > 1)
+                output.losses["masks of pixels or of several parts, each turned into one polygon: {}"] += joined
+                values = np.clip(points, 0, size) if len(points) else [corners.mean(axis=0), corners[1] - corners[0]]
+                fractions = (decimal(value, 7) for value in (values / size).ravel())
+                lines.append(f"{objects.classes[row]} {' '.join(fractions)}\n")
+            output.put(f"labels/{split_name}/{stem_of(name)}.txt", "".join(lines))
+    names = dataset.class_map.names
+    # Other trainers need a `train` and a `val`, even of a set with no splits.
+    folders = {name: name for name in dataset.splits} if "all" not in dataset.splits else {"train": "all", "val": "all"}
+    config = {name: f"images/{folder}" for name, folder in folders.items()} | {"names": dict(enumerate(names))}
+    output.put("data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
+    if all(one_line(name) == name for name in names):
+        output.put("classes.txt", "".join(f"{name}\n" for name in names))
 
 
 def _is_about_the_set(file: str) -> bool:

@@ -68,8 +68,10 @@ class Layout:
             if (split := split_of_folders([key])) and value not in ("", "null", "~", "None", []):
                 entries[split] = value if isinstance(value, list) else [value]
         if "val" in entries and entries["val"] == entries.get("train"):
-            draft.report(Code.SPLIT_MISSING, self._config_file, "val is the same as train, and is not used")
-            del entries["val"]
+            draft.report(Code.NO_VALIDATION, self._config_file, "val is the same as train")
+            entries = (
+                {"train": entries["train"], "test": entries["test"]} if "test" in entries else {"all": entries["train"]}
+            )
         folders = by_folder(draft.search.files)
         for split, paths in entries.items():
             for path in paths:

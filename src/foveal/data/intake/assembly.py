@@ -71,7 +71,7 @@ def _path(draft: Draft, image: DraftImage) -> str:
 def _sort_into_splits(draft: Draft, require_images: bool) -> tuple[dict[str, list[int]], Ints]:
     """Each split's images, and (I,) the image that takes each one's objects: itself, an earlier listing, or -1."""
     named = {image.split for image in draft.images} - {None}
-    default = "all" if not named else None if "train" in named else "train"
+    default = "all" if not named else None if named & {"train", "all"} else "train"
     members: dict[str, list[int]] = {}
     stand_ins = np.full(len(draft.images), -1)
     firsts: dict[tuple[str, str], int] = {}

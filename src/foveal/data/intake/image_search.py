@@ -2,13 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from foveal.core.errors import InputError, first_few
 from foveal.core.images import IMAGE_SUFFIXES
-from foveal.data.intake.folder import Folder, folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
+from foveal.data.intake.folder import (
+    Folder,
+    by_folder,
+    folded,
+    name_of,
+    parent_of,
+    split_of_folders,
+    stem_of,
+    suffix_of,
+)
 
 _IMAGE_FOLDERS = ("images", "jpegimages", "img", "imgs", "img1")
 _LABEL_FOLDERS = ("labels", "annotations", "masks")
@@ -34,6 +43,11 @@ class ImageSearch:
             stem = folded(stem_of(file))
             self._by_stem[stem].append(file)
             self._by_place[folded(parent_of(file)), stem].append(file)
+
+    @cached_property
+    def folders(self) -> dict[str, list[str]]:
+        """The images, by folder."""
+        return by_folder(self.files)
 
     def has_stem(self, stem: str) -> bool:
         return folded(stem) in self._by_stem

@@ -1,0 +1,61 @@
+"""What a data set holds, and what is wrong with it."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from foveal.core.errors import InputError
+from foveal.core.files import require_unused, writing
+from foveal.data.audit import SplitSummary, audit, summarise_split
+from foveal.data.findings import Finding
+from foveal.data.preview import write_previews
+from foveal.data.reading import read_dataset
+
+
+class CheckReport(msgspec.Struct, frozen=True):
+    format: str
+    classes: tuple[str, ...]
+    class_ids: tuple[int, ...]
+    splits: dict[str, SplitSummary]
+    findings: tuple[Finding, ...]
+    previews: tuple[str, ...]
+
+
+def check(
+    data: str | Path,
+    *,
+    preview: str | Path | None = None,
+    size: int = 640,
+    format: str | None = None,
+    images: str | Path | None = None,
+    exif: Literal["auto", "apply", "ignore"] = "auto",
+    crowds_as_objects: bool = False,
+) -> CheckReport:
+    """Read a set as training would, decode every image, and report. Labels are checked even where images are missing.
+
+    `preview` is a new folder for pictures of the labels; `size` is the input size that objects are judged at.
+    """
+    if size < 32:
+        raise InputError(f"the input size {size} is too small", "Give --size 32 or more.")
+    folder = None if preview is None else Path(preview).expanduser()
+    if folder is not None:
+        with writing(folder):
+            require_unused(folder)
+    dataset = read_dataset(
+        data,
+        format=format,
+        images=images,
+        exif=exif,
+        crowds_as_objects=crowds_as_objects,
+        require_images=False,
+        require_sizes=False,
+    )
+    return CheckReport(
+        format=dataset.format,
+        classes=dataset.class_map.names,
+        class_ids=dataset.class_map.ids,
+        splits={name: summarise_split(split) for name, split in dataset.splits.items()},
+        findings=(*dataset.findings, *audit(dataset, size)),
+        previews=() if folder is None else tuple(map(str, write_previews(dataset, folder))),
+    )

@@ -1,0 +1,46 @@
+"""A data set in another format."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from foveal.core.files import require_unused, writing
+from foveal.data.audit import SplitSummary, summarise_split
+from foveal.data.findings import Finding
+from foveal.data.reading import read_dataset
+from foveal.data.writing import require_writable, write_dataset
+
+
+class Conversion(msgspec.Struct, frozen=True):
+    out: str
+    format: str
+    source_format: str
+    classes: tuple[str, ...]
+    splits: dict[str, SplitSummary]
+    """What was written."""
+    findings: tuple[Finding, ...]
+    """What reading repaired, and what the target could not hold."""
+
+
+def convert(
+    data: str | Path,
+    out: str | Path,
+    *,
+    to: str,
+    format: str | None = None,
+    images: str | Path | None = None,
+    exif: Literal["auto", "apply", "ignore"] = "auto",
+    crowds_as_objects: bool = False,
+) -> Conversion:
+    """Write the repaired labels, with copies of the images that are there, into a new or empty folder."""
+    require_writable(to)
+    folder = Path(out).expanduser()
+    with writing(folder):
+        require_unused(folder)
+    source = read_dataset(
+        data, format=format, images=images, exif=exif, crowds_as_objects=crowds_as_objects, require_images=False
+    )
+    written, losses = write_dataset(source, folder, to)
+    splits = {name: summarise_split(split) for name, split in written.splits.items()}
+    return Conversion(str(out), to, source.format, source.class_map.names, splits, (*source.findings, *losses))

@@ -1,0 +1,30 @@
+"""Write a data set in another format."""
+
+import argparse
+
+from foveal.cli.data_options import add_data_options, data_options
+from foveal.cli.output import print_json
+from foveal.core.messages import counted, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a data set's folder, or a label file")
+    parser.add_argument("out", metavar="OUT", help="a new or empty folder")
+    parser.add_argument("--to", metavar="FORMAT", required=True, help="coco, yolo, voc, labelme, cvat or mot")
+    add_data_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    import msgspec
+
+    from foveal.api.convert import convert
+    from foveal.data.findings import announce
+
+    result = convert(options.data, options.out, to=options.to, **data_options(options))
+    announce(result.findings, examples=3)
+    if options.json:
+        print_json(msgspec.to_builtins(result))
+        return
+    print(printable(f"Converted {result.source_format} to {result.format} in {result.out}"))
+    for name, split in result.splits.items():
+        print(f"  {name}: {counted(split.images, 'image')}, {counted(split.objects, 'object')}")

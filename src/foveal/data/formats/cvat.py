@@ -1,0 +1,134 @@
+"""CVAT's own XML, version 1.1: for images and for video."""
+
+import re
+from collections import defaultdict
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+
+from foveal.core.errors import InputError
+from foveal.core.masks import Polygons
+from foveal.data.dataset import Dataset, Split
+from foveal.data.findings import Code
+from foveal.data.formats.cvat_shapes import ENCLOSING, Shape, add_shapes, written_shapes
+from foveal.data.formats.cvat_tracks import read_tracks
+from foveal.data.intake.documents import REPAIR, number, read_xml
+from foveal.data.intake.draft import Draft
+from foveal.data.intake.folder import name_of, split_in_name, suffix_of
+from foveal.data.intake.text import read_head
+from foveal.data.outlines import single_ring
+from foveal.data.output import Holds, Output, text_element
+
+HOLDS = Holds(masks=True, tracks=True, sequences=True, unused_classes=True)
+
+
+def find(draft: Draft) -> list[str]:
+    files = [file for file in draft.folder.candidates(".xml") if not draft.search.has_stem(name_of(file)[:-4])]
+    return [
+        file
+        for file in files
+        if re.search(r"<annotations\b", head := read_head(file, 2048))
+        or (name_of(file).lower() == "annotations.xml" and "<annotation>" not in head)
+    ]
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    for file in files:
+        root = read_xml(file, draft.findings)
+        for name in root.findall("meta/*/labels/label/name"):
+            draft.label(name.text or "", file)
+        elements = root.findall("image")
+        if elements and root.find("track") is not None:
+            raise InputError("has both images and tracks", "Export it for images, or for video.", file)
+        if not elements and (root.find("track") is not None or root.findtext("meta/*/mode") == "interpolation"):
+            draft.row_noun = "track"
+            read_tracks(draft, file, root)
+        split = split_in_name(root.findtext("meta/*/subset") or "") or draft.folder.split_of(file, by_name=True)
+        row = 0
+        for element in elements:
+            draft.row_noun = "shape"
+            _read_image(draft, file, element, split_in_name(element.get("subset", "")) or split, row)
+            row += len(element)
+
+
+def write(dataset: Dataset, output: Output) -> None:
+    for split_name, split in dataset.splits.items():
+        if split.sequence_indices is None:
+            _write_images(split, split_name, output)
+        for index, sequence in enumerate(split.sequences):
+            frames = split.take(np.flatnonzero(split.sequence_indices == index))
+            _write_video(frames, f"{split_name}/{output.free_name(sequence.name, split_name)}", output)
+
+
+def _read_image(draft: Draft, file: str, element: Element, split: str | None, rows_before: int) -> None:
+    if not (name := element.get("name")):
+        raise InputError("an <image> has no name", REPAIR, file)
+    place = f"image {name!r}"
+    height, width = (number(element.get(side) or "0", side, file, place) for side in ("height", "width"))
+    image = draft.add_image(file, name, split, (height, width))
+    groups: dict[object, tuple[int, int, list[Shape]]] = {}
+    for row, child in enumerate(element, rows_before + 1):
+        if child.tag not in ENCLOSING:
+            draft.report(Code.SHAPE_SKIPPED, file, f"{place}: a <{child.tag}> labelled {child.get('label')!r}")
+        elif child.get("outside") != "1":
+            label, group = draft.label(child.get("label", ""), file), child.get("group_id", "0")
+            key = (label, group) if child.tag == "polygon" and group != "0" else row
+            groups.setdefault(key, (label, row, []))[2].append(Shape.parse(child, file, place))
+    for label, row, shapes in groups.values():
+        add_shapes(draft, image, label, row, shapes)
+
+
+def _start_document(split: Split, name: str, mode: str) -> tuple[Element, Element]:
+    """The root and its task."""
+    root = Element("annotations")
+    text_element(root, "version", "1.1")
+    task = SubElement(SubElement(root, "meta"), "task")
+    facts = {"name": name, "size": len(split), "mode": mode, "start_frame": 0, "stop_frame": len(split) - 1}
+    for tag, text in facts.items():
+        text_element(task, tag, text)
+    labels = SubElement(task, "labels")
+    for label in split.class_map.names:
+        text_element(SubElement(labels, "label"), "name", label)
+    return root, task
+
+
+def _write_images(split: Split, folder: str, output: Output) -> None:
+    root, _ = _start_document(split, folder, "annotation")
+    for index, name in output.put_images(split, f"{folder}/images"):
+        height, width = map(str, split.sizes[index])
+        image = SubElement(root, "image", id=str(index), name=name, width=width, height=height)
+        objects = split.objects(index)
+        for row, box in enumerate(objects.boxes.tolist()):
+            parts = list(written_shapes(box, None if objects.masks is None else objects.masks[row]))
+            for part in parts:
+                part.attrib |= {"label": split.class_map.names[objects.classes[row]], "occluded": "0", "z_order": "0"}
+                part.attrib |= {"group_id": str(row + 1)} if len(parts) > 1 else {}
+            image.extend(parts)
+    output.put_xml(f"{folder}/annotations.xml", root)
+
+
+def _write_video(split: Split, folder: str, output: Output) -> None:
+    root, task = _start_document(split, name_of(folder), "interpolation")
+    size = SubElement(task, "original_size")
+    text_element(size, "width", split.sizes[0, 1])
+    text_element(size, "height", split.sizes[0, 0])
+    tracks: dict[tuple[int, int], dict[int, Element]] = defaultdict(dict)
+    spare_id = 0 if split.track_ids is None else int(split.track_ids.max(initial=-1)) + 1
+    for frame in range(len(split)):
+        output.put_image(split, frame, f"{folder}/images/frame_{frame:06d}{suffix_of(split.path(frame).name)}")
+        objects = split.objects(frame)
+        for row, box in enumerate(objects.boxes.tolist()):
+            mask = None if objects.masks is None else objects.masks[row]
+            mask = Polygons((single_ring(mask),)) if isinstance(mask, Polygons) else mask
+            key = (-1 if objects.track_ids is None else int(objects.track_ids[row]), int(objects.classes[row]))
+            if key[0] < 0 or frame in tracks[key]:
+                key, spare_id = (spare_id, key[1]), spare_id + 1
+            tracks[key][frame] = next(written_shapes(box, mask))
+    for (track_id, class_index), shapes in sorted(tracks.items()):
+        track = SubElement(root, "track", id=str(track_id), label=split.class_map.names[class_index])
+        for frame, shape in shapes.items():
+            common = shape.attrib | {"keyframe": "1", "occluded": "0", "z_order": "0"}
+            SubElement(track, shape.tag, common, frame=str(frame), outside="0")
+            if frame + 1 not in shapes and frame + 1 < len(split):
+                SubElement(track, shape.tag, common, frame=str(frame + 1), outside="1")
+    output.put_xml(f"{folder}/annotations.xml", root)

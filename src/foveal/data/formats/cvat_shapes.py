@@ -1,0 +1,99 @@
+"""The shapes of CVAT's XML, in images and on tracks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from foveal.core.errors import InputError
+from foveal.core.masks import Polygons, Rle
+from foveal.data.findings import Code
+from foveal.data.intake.documents import REPAIR, number
+from foveal.data.intake.draft import Draft
+from foveal.data.intake.run_lengths import placed_rle
+from foveal.data.intake.shapes import box_ring, ellipse_ring
+from foveal.data.outlines import cropped
+from foveal.data.output import decimal
+
+_ATTRIBUTES = {
+    "box": ("xtl", "ytl", "xbr", "ybr"),
+    "ellipse": ("cx", "cy", "rx", "ry"),
+    "mask": ("left", "top", "width", "height"),
+}
+ENCLOSING = (*_ATTRIBUTES, "polygon")
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: str
+    values: list[float]
+    degrees: float
+    runs: str
+
+    @classmethod
+    def parse(cls, element: Element, file: str, place: str) -> "Shape":
+        if element.tag == "polygon":
+            points = [point.split(",") for point in element.get("points", "").split(";") if point.strip()]
+            if any(len(point) != 2 for point in points):
+                raise InputError("a polygon's points are not x,y;x,y;...", REPAIR, file, place)
+            values = [number(value, "a point", file, place) for point in points for value in point]
+        else:
+            values = [number(element.get(key), key, file, place) for key in _ATTRIBUTES[element.tag]]
+        degrees = number(element.get("rotation") or "0", "rotation", file, place)
+        return cls(element.tag, values, degrees, element.get("rle", ""))
+
+    def towards(self, other: "Shape", share: float) -> "Shape":
+        """Masks, and polygons whose points do not pair up, stay as they are."""
+        if self.kind != other.kind or self.kind == "mask" or len(self.values) != len(other.values):
+            return self
+        values = [start + share * (end - start) for start, end in zip(self.values, other.values, strict=True)]
+        turn = (other.degrees - self.degrees + 180) % 360 - 180
+        return replace(self, values=values, degrees=self.degrees + share * turn)
+
+
+def add_shapes(draft: Draft, image: int, label: int, row: int, shapes: list[Shape], track_id: int = -1) -> None:
+    """One object: a shape, or several polygons."""
+    first = shapes[0]
+    box = rle = None
+    rings: list[list[float]] = []
+    if first.kind == "polygon":
+        rings = [shape.values for shape in shapes]
+    elif first.kind == "ellipse":
+        x, y, radius_x, radius_y = first.values
+        rings = [ellipse_ring(x, y, radius_x, radius_y, first.degrees)]
+    elif first.kind == "mask":
+        rle = _read_mask(draft, image, row, first)
+    elif first.degrees % 180:
+        draft.report_object(Code.BOX_ROTATED, image, row, f"turned by {first.degrees:g} degrees")
+        rings = [box_ring(first.values, first.degrees)]
+    else:
+        box = first.values
+    draft.add_object(image, label, row, box, rings, rle, track_id=track_id)
+
+
+def written_shapes(box: list[float], mask: Polygons | Rle | None) -> Iterator[Element]:
+    if isinstance(mask, Polygons):
+        for ring in mask.rings:
+            yield Element("polygon", points=";".join(f"{decimal(x)},{decimal(y)}" for x, y in ring.tolist()))
+    elif mask is None:
+        yield Element("box", dict(zip(_ATTRIBUTES["box"], map(decimal, box), strict=True)))
+    else:
+        patch, left, top = cropped(mask)
+        runs = np.diff(np.flatnonzero(np.diff(patch.ravel(), prepend=False)), prepend=0, append=patch.size)
+        place = dict(zip(_ATTRIBUTES["mask"], map(str, (left, top, *patch.shape[::-1])), strict=True))
+        yield Element("mask", place, rle=", ".join(map(str, runs.tolist())))
+
+
+def _read_mask(draft: Draft, image: int, row: int, shape: Shape) -> Rle:
+    """Runs go along the rows of the mask's own box, and start with background."""
+    file, place, size = draft.images[image].label_file, f"{draft.row_noun} {row}", draft.size_so_far(image)
+    left, top, width, height = map(round, shape.values)
+    if size is None:
+        raise InputError("a mask needs its image's width and height", REPAIR, file, place)
+    if not (0 < height <= size[0] + 1 and 0 < width <= size[1] + 1):
+        raise draft.wrong_mask_size(image, (height, width), size)
+    runs = [int(number(run, "a run length", file, place)) for run in shape.runs.split(",")]
+    if min(runs) < 0 or sum(runs) != width * height:
+        raise InputError(f"a mask's run lengths do not add up to its {width} x {height} box", REPAIR, file, place)
+    return placed_rle((np.arange(len(runs)) % 2 == 1).repeat(runs).reshape(height, width), left, top, *size)

@@ -1,0 +1,157 @@
+"""LabelMe: a JSON file of shapes for each image."""
+
+import base64
+import hashlib
+import io
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+from PIL import Image
+
+from foveal.core.arrays import Bools
+from foveal.core.errors import InputError
+from foveal.core.files import write_atomically
+from foveal.core.images import open_image
+from foveal.core.masks import Polygons, Rle
+from foveal.data.cache import cache_folder
+from foveal.data.dataset import Dataset
+from foveal.data.findings import Code
+from foveal.data.intake.documents import REPAIR, read_json
+from foveal.data.intake.draft import Draft
+from foveal.data.intake.folder import stem_of
+from foveal.data.intake.image_search import Match
+from foveal.data.intake.recognition import files_per_image, own_image
+from foveal.data.intake.run_lengths import placed_rle
+from foveal.data.intake.shapes import ellipse_ring
+from foveal.data.outlines import cropped
+from foveal.data.output import Holds, Output, rounded
+
+HOLDS = Holds(masks=True, scores=True)
+_OUTLINES = ("polygon", "circle", "mask", "rotation", "oriented_rectangle")
+
+
+class _Shape(msgspec.Struct):
+    label: str | int
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+    group_id: int | str | None = None
+    mask: bytes | None = None
+    score: float | None = None
+
+
+class _File(msgspec.Struct, rename="camel"):
+    shapes: list[_Shape]
+    image_path: str | None = None
+    image_data: str | None = None
+    image_height: float | None = None
+    image_width: float | None = None
+
+
+def find(draft: Draft) -> list[str]:
+    return files_per_image(draft, draft.folder.candidates(".json"), lambda h: '"shapes"' in h or '"imageData"' in h)
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    draft.row_noun = "shape"
+    for file in files:
+        document, split = read_json(file, _File, draft.findings), draft.folder.split_of(file)
+        name, match = own_image(draft, file, document.image_path or "", split)
+        if match is None and document.image_data:
+            match = _unpack_image(draft, file, document.image_data)
+        size = (document.image_height or 0, document.image_width or 0)
+        _read_shapes(draft, draft.add_image(file, name, split, size, match, search=False), document.shapes)
+
+
+def write(dataset: Dataset, output: Output) -> None:
+    for split_name, split in dataset.splits.items():
+        for index, name in output.put_images(split, split_name):
+            objects, shapes = split.objects(index), []
+            for row, box in enumerate(rounded(objects.boxes)):
+                parts = _written_shapes(box, None if objects.masks is None else objects.masks[row])
+                common = {"label": dataset.class_map.names[objects.classes[row]], "flags": {}}
+                score = {} if objects.scores is None else {"score": round(float(objects.scores[row]), 5)}
+                shapes += [{**common, "group_id": row + 1 if len(parts) > 1 else None, **p, **score} for p in parts]
+            height, width = split.sizes[index].tolist()
+            image = {"imagePath": name, "imageData": None, "imageHeight": height, "imageWidth": width}
+            document = msgspec.json.encode({"version": "5.5.0", "flags": {}, "shapes": shapes, **image})
+            output.put(f"{split_name}/{stem_of(name)}.json", msgspec.json.format(document))
+
+
+def _unpack_image(draft: Draft, file: str, data: str) -> Match:
+    try:
+        content = base64.b64decode(data)
+    except ValueError as error:
+        raise InputError("its imageData is damaged", "Put the image beside it.", file) from error
+    with open_image(file, content) as image:
+        suffix = {"JPEG": "jpg", "MPO": "jpg"}.get(image.format or "", image.format or "").lower()
+    path = cache_folder("embedded") / hashlib.sha256(content).hexdigest()[:16] / f"{stem_of(file)}.{suffix}"
+    if not path.exists():
+        write_atomically(path, content)
+    draft.report(Code.IMAGE_EXTRACTED, file, f"its imageData is now {path}")
+    return Match(path.as_posix(), (0,))
+
+
+def _read_shapes(draft: Draft, image: int, shapes: list[_Shape]) -> None:
+    file = draft.images[image].label_file
+    groups: dict[object, list[tuple[int, _Shape]]] = {}
+    for row, shape in enumerate(shapes, 1):
+        kind = shape.shape_type = shape.shape_type or "polygon"
+        if kind not in ("rectangle", *_OUTLINES) or shape.label in ("__ignore__", "_background_") or not shape.points:
+            draft.report_object(Code.SHAPE_SKIPPED, image, row, f"a {kind} labelled {shape.label!r}")
+        elif not all(abs(value) < 1e15 for point in shape.points for value in point):
+            raise InputError("a coordinate is not a usable number", REPAIR, file, f"shape {row}")
+        else:
+            joined = kind != "rectangle" and shape.group_id is not None
+            groups.setdefault((shape.label, shape.group_id) if joined else row, []).append((row, shape))
+    for group in groups.values():
+        row, first = group[0]
+        label, score = draft.label(str(first.label), file), math.nan if first.score is None else first.score
+        if first.shape_type == "rectangle":
+            xs, ys = zip(*first.points, strict=True)
+            draft.add_object(image, label, row, (min(xs), min(ys), max(xs), max(ys)), score=score)
+            continue
+        rings = [_ring(shape) for _, shape in group if shape.shape_type != "mask"]
+        if patches := [shape for _, shape in group if shape.shape_type == "mask"]:
+            draft.add_object(image, label, row, rle=_union(draft, image, row, patches, rings), score=score)
+        else:
+            draft.add_object(image, label, row, rings=rings, score=score)
+
+
+def _ring(shape: _Shape) -> list[float]:
+    if shape.shape_type == "circle":
+        radius = math.dist(shape.points[0], shape.points[-1])
+        return ellipse_ring(*shape.points[0], radius, radius)
+    return [value for point in shape.points for value in point]
+
+
+def _union(draft: Draft, image: int, row: int, patches: list[_Shape], rings: list[list[float]]) -> Rle:
+    file, size = draft.images[image].label_file, draft.size_so_far(image)
+    if size is None:
+        raise InputError("a mask needs imageHeight and imageWidth", REPAIR, file, f"shape {row}")
+    parts = []
+    for shape in patches:
+        with open_image(file, shape.mask or b"") as patch:
+            corner = [int(min(values)) for values in zip(*shape.points, strict=True)]
+            parts.append(placed_rle(np.asarray(patch.convert("L")) > 0, corner[0], corner[1], *size))
+    outlines = [np.reshape(ring, (-1, 2)).clip(-max(size), 2 * max(size)) for ring in rings if len(ring) >= 6]
+    if outlines:
+        parts.append(Polygons(tuple(outlines)).to_rle(*size))
+    return parts[0] if len(parts) == 1 else Rle.from_bitmap(np.any([part.to_bitmap() for part in parts], axis=0))
+
+
+def _written_shapes(box: list[float], mask: Polygons | Rle | None) -> list[dict[str, Any]]:
+    if isinstance(mask, Polygons):
+        return [{"shape_type": "polygon", "points": rounded(ring)} for ring in mask.rings]
+    if mask is None:
+        return [{"shape_type": "rectangle", "points": [box[:2], box[2:]]}]
+    patch, left, top = cropped(mask)
+    last = [left + patch.shape[1] - 1, top + patch.shape[0] - 1]
+    return [{"shape_type": "mask", "points": [[left, top], last], "mask": _png(patch)}]
+
+
+def _png(patch: Bools) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(patch.astype(np.uint8)).save(buffer, "PNG")
+    return buffer.getvalue()

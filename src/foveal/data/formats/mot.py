@@ -1,0 +1,213 @@
+"""MOTChallenge and DanceTrack: a folder for each sequence, with `gt/gt.txt`, `seqinfo.ini` and numbered frames."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from foveal.core.errors import InputError
+from foveal.core.messages import counted
+from foveal.data.dataset import Dataset, Split
+from foveal.data.findings import Code
+from foveal.data.formats.mot_rows import read_mot_rows
+from foveal.data.intake.documents import number
+from foveal.data.intake.draft import Draft
+from foveal.data.intake.folder import name_of, parent_of, stem_of, suffix_of
+from foveal.data.intake.frames import MAX_FRAMES, frame_numbers, video_frames
+from foveal.data.intake.image_search import Match
+from foveal.data.intake.rows import is_number, split_fields
+from foveal.data.intake.text import read_head, read_lines
+from foveal.data.output import Holds, Output, decimal, one_line
+from foveal.data.sequences import MotRows, VideoSequence
+
+HOLDS = Holds(crowds=True, scores=True, tracks=True, sequences=True, unused_classes=True)
+_TRUTH = re.compile(r"(^|[_-])gt$", re.IGNORECASE)
+_PEDESTRIAN, _LAST_BENCHMARK_CLASS = 1, 13
+
+
+def find(draft: Draft) -> list[str]:
+    """Ground truth or, where there is none, detections and results."""
+    files = draft.folder.candidates(".txt", ".csv")
+    if truth := [file for file in files if _is_truth(file) and not draft.search.has_stem(stem_of(file))]:
+        return truth
+    files = [
+        file for file in files if name_of(parent_of(file)) != "labels" and not draft.search.has_stem(stem_of(file))
+    ]
+    return [file for file in files if _looks_like_mot(file)]
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    draft.row_noun = "line"
+    names = Counter(_sequence_name(file) for file in files)
+    tables = {file: read_mot_rows(file, draft.findings) for file in files}
+    lists = {parent_of(file): file for file in draft.folder.files(".txt") if name_of(file).lower() == "labels.txt"}
+    benchmarks = {file: None if parent_of(file) in lists else _benchmark(file, tables[file]) for file in files}
+    several = any(
+        (tables[file].classes != _PEDESTRIAN)[tables[file].classes >= 0].any() for file in files if not benchmarks[file]
+    )
+    defaults = {} if several else {_PEDESTRIAN: "pedestrian" if any(benchmarks.values()) else "object"}
+    if several and not lists:
+        draft.report(Code.CLASS_NAMES_MISSING, None, "the classes are named by their numbers")
+    for file, rows in tables.items():
+        name = _sequence_name(file)
+        name = name if names[name] == 1 else draft.folder.relative(file if _is_loose(file) else _home(file))
+        listed = read_lines(lists[parent_of(file)], draft.findings) if parent_of(file) in lists else []
+        classes = {class_id: text for class_id, (_, text) in enumerate(listed, 1)}
+        for class_id, text in classes.items():
+            draft.label(text, file, class_id)
+        images = _add_frames(draft, file, VideoSequence(name, 0, None, rows, benchmarks[file]), rows)
+        _add_objects(draft, file, rows, images, classes or defaults, bool(benchmarks[file]))
+
+
+def write(dataset: Dataset, output: Output) -> None:
+    for split_name, split in dataset.splits.items():
+        if split.sequence_indices is None:
+            output.losses["still images, written as the frames of one sequence and renamed: {}"] += len(split)
+            _write_sequence(split, VideoSequence(split_name, len(split)), f"{split_name}/{split_name}", output)
+        for index, sequence in enumerate(split.sequences):
+            frames = split.take(np.flatnonzero(split.sequence_indices == index))
+            _write_sequence(frames, sequence, f"{split_name}/{output.free_name(sequence.name, split_name)}", output)
+
+
+def _is_truth(file: str) -> bool:
+    return stem_of(file).lower() == "gt" or (bool(_TRUTH.search(stem_of(file))) and _looks_like_mot(file))
+
+
+def _is_loose(file: str) -> bool:
+    """Named after its sequence, rather than lying in the sequence's folder."""
+    return stem_of(file).lower() not in ("gt", "det") and name_of(parent_of(file)).lower() not in ("gt", "det")
+
+
+def _home(file: str) -> str:
+    folder = parent_of(file)
+    return parent_of(folder) if name_of(folder).lower() in ("gt", "det") else folder
+
+
+def _sequence_name(file: str) -> str:
+    return _TRUTH.sub("", stem_of(file)) if _is_loose(file) else name_of(_home(file))
+
+
+def _looks_like_mot(file: str) -> bool:
+    for line in read_head(file, 2048).strip().splitlines()[:3]:
+        fields = [field.replace(",", ".") for field in split_fields(line)]
+        if 6 <= len(fields) <= 10 and all(map(is_number, fields)) and max(map(float, fields[2:6])) > 1.5:
+            return True
+    return False
+
+
+def _benchmark(file: str, rows: MotRows) -> Literal["MOT17", "MOT20"] | None:
+    """By the sequence's name, or else by the benchmarks' habit of flagging all but pedestrians with 0."""
+    name, others = _sequence_name(file), rows.classes != _PEDESTRIAN
+    if not _is_truth(file) or not ((rows.classes >= 1) & (rows.classes <= _LAST_BENCHMARK_CLASS)).all():
+        return None
+    if re.match("MOT(16|17|20)", name) or (0 < others.sum() < len(others) and not rows.confidences[others].any()):
+        return "MOT20" if name.startswith("MOT20") else "MOT17"
+    return None
+
+
+def _read_info(draft: Draft, file: str) -> dict[str, str]:
+    path = f"{_home(file)}/seqinfo.ini".lower()
+    found = [] if _is_loose(file) else [info for info in draft.folder.files(".ini") if info.lower() == path]
+    pairs = (text.partition("=") for info in found for _, text in read_lines(info, draft.findings))
+    return {key.strip().lower(): value.strip() for key, _, value in pairs if value.strip()}
+
+
+def _frame_files(draft: Draft, file: str, info: dict[str, str]) -> list[str]:
+    folders, name, inner = draft.search.folders, _sequence_name(file), (info.get("imdir", "img1"), "images", "img")
+    root = draft.search.folder.root
+    homes = [f"{root}/{draft.folder.relative(_home(file))}".rstrip("/")] if not _is_loose(file) else []
+    if _is_loose(file) or root != draft.folder.root:
+        homes += [f"{root}/{name}", f"{root}/{draft.folder.split_of(file)}/{name}"]
+    homes += [f"{root}/sequences/{name}", f"{root}/images/{name}"]
+    places = (place for home in homes for place in (*(f"{home}/{part}" for part in inner), home))
+    return next((folders[place] for place in places if place in folders), [])
+
+
+def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows) -> dict[int, int]:
+    """Returns each frame's image."""
+    info, last = _read_info(draft, file), int(rows.frames.max(initial=0))
+    length, height, width, rate = (
+        number(info.get(key.lower(), "0"), key, f"{_home(file)}/seqinfo.ini", None)
+        for key in ("seqLength", "imHeight", "imWidth", "frameRate")
+    )
+    length, stated_by, files = max(0, int(length)), "seqinfo.ini", _frame_files(draft, file, info)
+    if not files and (video := video_frames(draft, "" if _is_loose(file) else _home(file), [_sequence_name(file)])):
+        stated_by, files = video
+        if length not in (0, len(files)):
+            cause = f"has {counted(len(files), 'frame')}, but seqinfo.ini says {length:,}"
+            raise InputError(cause, "Use the video that was labelled, or its frames as images.", stated_by)
+        length = len(files)
+    if 0 < length < last:
+        cause = f"frame {last - rows.counted_from_zero:,} is past the {counted(length, 'frame')} of {stated_by}"
+        raise InputError(cause, "Check that they belong together.", file, f"line {rows.lines[rows.frames.argmax()]}")
+    by_frame = _map_frames(files, rows, length)
+    length = length or max([last, *by_frame])
+    if by_frame or rows.counted_from_zero:
+        first = min(by_frame, default=1)
+        where = f"is {draft.search.folder.relative(by_frame[first])}" if by_frame else "is the first"
+        draft.report(Code.FRAME_MAPPING, file, f"frame {first - rows.counted_from_zero} {where}")
+    frames = range(1, length + 1) if length <= MAX_FRAMES else sorted({*by_frame, *rows.frames.tolist()})
+    images, split = {}, draft.folder.split_of(file)
+    for frame in frames:
+        path = by_frame.get(frame)
+        name = name_of(path) if path else f"{sequence.name}/{frame:06d}{info.get('imext', '.jpg')}"
+        images[frame] = draft.add_image(
+            file, name, split, (height, width), Match(path, (0,)) if path else None, search=False
+        )
+        draft.images[-1].sequence, draft.images[-1].frame = len(draft.sequences), frame
+    draft.sequences.append(replace(sequence, length=length, frame_rate=rate if rate > 0 else None))
+    return images
+
+
+def _map_frames(files: list[str], rows: MotRows, length: int) -> dict[int, str]:
+    """By the files' numbers, which a missing file does not shift; by their order where the numbers mean something else."""
+    numbered = frame_numbers(files)
+    by_number = {key + (0 in numbered): file for key, file in numbered.items()}
+    labelled = set(rows.frames.tolist())
+    fits_order = max(labelled, default=0) <= len(files) and 2 * len(labelled & by_number.keys()) < len(labelled)
+    if not numbered or length == len(files) or (not length and fits_order):
+        return dict(enumerate(numbered.values() or files, 1))
+    return by_number
+
+
+def _add_objects(
+    draft: Draft, file: str, rows: MotRows, images: dict[int, int], names: dict[int, str], benchmark: bool
+) -> None:
+    truth, kept = _is_truth(file), np.ones(len(rows.frames), bool)
+    if not truth:
+        draft.report(Code.LABELS_ARE_PREDICTIONS, file, "there is no gt.txt, so these detections or results are read")
+    if benchmark and not (kept := (rows.classes == _PEDESTRIAN) & (rows.confidences != 0)).all():
+        message = f"{(~kept).sum():,} of {len(kept):,} rows are other classes or flagged 0; they serve only in scoring"
+        draft.report(Code.BENCHMARK_FILTER, file, message)
+    classes = np.where(rows.classes < 0, _PEDESTRIAN, rows.classes)
+    labels = {key: draft.label(names.get(key, str(key)), file, key) for key in np.unique(classes[kept]).tolist()}
+    scores = np.where(truth | (rows.confidences == -1).all(), np.nan, rows.confidences)
+    columns = (rows.frames, classes, rows.lines, rows.boxes, truth & (rows.confidences == 0), scores, rows.track_ids)
+    for frame, key, line, box, ignored, score, track in zip(*(c[kept].tolist() for c in columns), strict=True):
+        draft.add_object(images[frame], labels[key], line, box, crowd=ignored, score=score, track_id=max(track, -1))
+
+
+def _write_sequence(split: Split, sequence: VideoSequence, folder: str, output: Output) -> None:
+    suffixes = [suffix_of(split.path(index).name) or ".jpg" for index in range(len(split))]
+    for index, suffix in enumerate(suffixes):
+        output.put_image(split, index, f"{folder}/img1/{index + 1:06d}{suffix}")
+    if sequence.benchmark and sequence.rows:
+        output.losses["MOTChallenge's distractor and ignored rows: {}"] += len(sequence.rows.frames) - len(split.boxes)
+    tracks = np.full(len(split.boxes), -1) if split.track_ids is None else split.track_ids
+    confidences = ~split.crowd if split.scores is None else split.scores
+    columns = (split.owners + 1, tracks, split.boxes, confidences, split.classes + 1)
+    lines = [
+        f"{frame},{track},{','.join(map(decimal, (x1, y1, x2 - x1, y2 - y1)))},{decimal(confidence, 5)},{class_id},1\n"
+        for frame, track, (x1, y1, x2, y2), confidence, class_id in zip(*(c.tolist() for c in columns), strict=True)
+    ]
+    kind = "gt" if split.scores is None else "det"
+    output.put(f"{folder}/{kind}/{kind}.txt", "".join(lines))
+    output.put(f"{folder}/{kind}/labels.txt", "".join(f"{one_line(name)}\n" for name in split.class_map.names))
+    info = {"name": name_of(folder), "imDir": "img1", "seqLength": len(split), "imExt": suffixes[0]}
+    if sequence.frame_rate:
+        info["frameRate"] = decimal(sequence.frame_rate)
+    if split.sizes.all() and (split.sizes == split.sizes[0]).all():
+        info["imHeight"], info["imWidth"] = split.sizes[0].tolist()
+    output.put(f"{folder}/seqinfo.ini", "[Sequence]\n" + "".join(f"{key}={value}\n" for key, value in info.items()))

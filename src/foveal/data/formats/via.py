@@ -1,0 +1,133 @@
+"""VGG Image Annotator 1 and 2: a project or an export, as JSON or CSV."""
+
+import csv
+import io
+import math
+import re
+from typing import Any
+
+import msgspec
+
+from foveal.core.errors import InputError, first_few, first_line
+from foveal.data.findings import Code
+from foveal.data.intake.documents import REPAIR, read_json
+from foveal.data.intake.draft import Draft
+from foveal.data.intake.shapes import ellipse_ring
+from foveal.data.intake.text import read_head, read_text
+
+_CLASS_KEYS = ("class", "label", "category", "class_name", "object", "type", "name", "names")
+_UNNAMED = "object"
+
+
+class _Shape(msgspec.Struct):
+    name: str = ""
+    x: float = math.nan
+    y: float = math.nan
+    width: float = math.nan
+    height: float = math.nan
+    cx: float = math.nan
+    cy: float = math.nan
+    r: float = math.nan
+    rx: float = math.nan
+    ry: float = math.nan
+    theta: float = 0
+    all_points_x: list[float] = []
+    all_points_y: list[float] = []
+
+
+class _Region(msgspec.Struct):
+    shape_attributes: _Shape
+    region_attributes: dict[str, Any] = {}
+
+
+class _Entry(msgspec.Struct):
+    filename: str
+    regions: list[_Region | None] | dict[str, _Region | None] = []
+
+    def listed(self) -> list[_Region]:
+        return [
+            region for region in (self.regions.values() if isinstance(self.regions, dict) else self.regions) if region
+        ]
+
+
+def find(draft: Draft) -> list[str]:
+    marks = (
+        r'"_via_img_metadata"|"_via_settings"|"filename"\s*:[^{]*"regions"|region_shape_attributes|"shape_attributes"'
+    )
+    files = [file for file in draft.folder.candidates(".json", ".csv") if re.search(marks, read_head(file, 8192))]
+    return [file for file in files if file.lower().endswith(".json")] or files
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    draft.row_noun = "region"
+    entries = {file: _read_entries(draft, file) for file in files}
+    key = _class_key(files[0], [region for listed in entries.values() for e in listed for region in e.listed()])
+    if key is None:
+        draft.report(Code.CLASS_NAMES_MISSING, None, f"the regions have no attributes, so all are {_UNNAMED!r}")
+    for file, listed in entries.items():
+        for entry in listed:
+            image = draft.add_image(file, entry.filename, draft.folder.split_of(file, by_name=True))
+            for row, region in enumerate(entry.listed(), 1):
+                _read_region(draft, image, row, region, key)
+
+
+def _read_entries(draft: Draft, file: str) -> list[_Entry]:
+    document = _read_csv(draft, file) if file.lower().endswith(".csv") else read_json(file, object, draft.findings)
+    if isinstance(document, dict):
+        document = document.get("_via_img_metadata", document)
+    try:
+        return msgspec.convert(
+            list(document.values()) if isinstance(document, dict) else document, list[_Entry], strict=False
+        )
+    except msgspec.ValidationError as error:
+        raise InputError(f"holds something unexpected ({first_line(error)})", REPAIR, file) from error
+
+
+def _read_csv(draft: Draft, file: str) -> list[dict[str, Any]]:
+    text = re.sub(r"^\s*(sep=.\s*)?#?", "", read_text(file, draft.findings))
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    table = csv.DictReader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    regions: dict[str, list[dict[str, Any]]] = {}
+    try:
+        for row in table:
+            if any(row.values()):
+                shape, attributes = (msgspec.json.decode(row[f"region_{c}attributes"] or "") for c in ("shape_", ""))
+                listed = regions.setdefault(row["filename"], [])
+                listed += [{"shape_attributes": shape, "region_attributes": attributes}] if shape else []
+    except (csv.Error, KeyError, msgspec.DecodeError, RecursionError) as error:
+        cause = f"has no column {error}" if isinstance(error, KeyError) else f"is damaged ({first_line(error)})"
+        raise InputError(cause, "Export the labels again, as JSON.", file, f"line {table.line_num}") from error
+    return [{"filename": name, "regions": listed} for name, listed in regions.items()]
+
+
+def _class_key(file: str, regions: list[_Region]) -> str | None:
+    """Which of the user's attributes is the class."""
+    keys = {key.lower(): key for region in regions for key, value in region.region_attributes.items() if value != ""}
+    usual = [keys[key] for key in _CLASS_KEYS if key in keys]
+    if len(keys) > 1 and not usual:
+        cause = f"any of the attributes {first_few(map(repr, keys.values()))} could be the class"
+        raise InputError(cause, "Rename the one that is to `class`.", file)
+    return next(iter(usual or keys.values()), None)
+
+
+def _read_region(draft: Draft, image: int, row: int, region: _Region, key: str | None) -> None:
+    entry, shape = draft.images[image], region.shape_attributes
+    place = f"region {row} of {entry.written!r}"
+    if shape.name not in ("rect", "circle", "ellipse", "polygon"):
+        return draft.report(Code.SHAPE_SKIPPED, entry.label_file, f"{place}: a {shape.name or 'nameless shape'}")
+    value = _UNNAMED if key is None else region.region_attributes.get(key)
+    # A checkbox attribute maps each ticked option to true.
+    names = [name for name, ticked in value.items() if ticked] if isinstance(value, dict) else [value]
+    if len(names) != 1 or not isinstance(names[0], str | int) or not str(names[0]).strip():
+        raise InputError(f"its {key!r} is not one class", "Give each region one.", entry.label_file, place)
+    label = draft.label(str(names[0]), entry.label_file)
+    if shape.name == "rect":
+        return draft.add_object(image, label, row, (shape.x, shape.y, shape.x + shape.width, shape.y + shape.height))
+    if shape.name != "polygon":
+        radii = (shape.r, shape.r) if shape.name == "circle" else (shape.rx, shape.ry)
+        ring = ellipse_ring(shape.cx, shape.cy, *radii, math.degrees(shape.theta % math.tau))
+    elif len(shape.all_points_x) == len(shape.all_points_y):
+        ring = [value for point in zip(shape.all_points_x, shape.all_points_y, strict=True) for value in point]
+    else:
+        raise InputError("a polygon has more x than y values, or fewer", REPAIR, entry.label_file, place)
+    return draft.add_object(image, label, row, rings=[ring])
