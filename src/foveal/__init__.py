@@ -4,15 +4,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from foveal.api.check import check as check
+    from foveal.api.convert import convert as convert
+    from foveal.api.demo import demo as demo
+    from foveal.api.evaluate import evaluate as evaluate
+    from foveal.api.model import Model as Model
+    from foveal.api.model import load as load
+    from foveal.api.models import list_models as list_models
+    from foveal.api.predict import predict as predict
+    from foveal.api.score import score as score
+    from foveal.api.train import Run as Run
+    from foveal.api.train import train as train
     from foveal.core.errors import FovealError as FovealError
     from foveal.core.errors import InputError as InputError
     from foveal.core.instances import Instances as Instances
+    from foveal.core.preparation import Preparation as Preparation
+    from foveal.engine.hooks import Hook as Hook
+    from foveal.engine.hooks import Update as Update
+    from foveal.models.detector import Detector as Detector
+    from foveal.models.detector import Loss as Loss
+    from foveal.models.detector import Targets as Targets
 
 # Names are imported on first use, so that `import foveal` does not wait for torch.
 _HOMES = {
+    "Run": "foveal.api.train",
+    "train": "foveal.api.train",
+    "Model": "foveal.api.model",
+    "load": "foveal.api.model",
+    "evaluate": "foveal.api.evaluate",
+    "score": "foveal.api.score",
+    "predict": "foveal.api.predict",
+    "list_models": "foveal.api.models",
+    "demo": "foveal.api.demo",
+    "Hook": "foveal.engine.hooks",
+    "Update": "foveal.engine.hooks",
+    "Detector": "foveal.models.detector",
+    "Loss": "foveal.models.detector",
+    "Targets": "foveal.models.detector",
+    "Preparation": "foveal.core.preparation",
     "FovealError": "foveal.core.errors",
     "InputError": "foveal.core.errors",
     "Instances": "foveal.core.instances",
+    "check": "foveal.api.check",
+    "convert": "foveal.api.convert",
 }
 __all__ = list(_HOMES)
 

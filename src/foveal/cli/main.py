@@ -6,10 +6,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from foveal.core.errors import FovealError, InputError
+import foveal
+from foveal.cli import check, convert, demo, eval, models, predict, score, train
+from foveal.core.errors import FovealError, InputError, suggest
 from foveal.core.messages import printable
 
-_COMMANDS = ()
+_COMMANDS = (demo, check, convert, train, eval, score, predict, models)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,9 +19,23 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(message, f"See `{self.prog} --help`.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        print(foveal.__version__)
+        parser.exit()
+
+
+def _refuse(word: str, command: argparse.ArgumentParser) -> NoReturn:
+    if not word.startswith("-"):
+        command.error(f"{word!r} is one argument too many (a glob needs quotes)")
+    flag = word.partition("=")[0]
+    raise InputError(f"{command.prog} has no option {flag}", suggest(flag, command._option_string_actions))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="foveal", description="Train, score and use object detectors on your own data.")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
@@ -27,11 +43,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_argument("--json", action="store_true", help="print only JSON on standard output")
         command.set_defaults(run=module.run)
     try:
-        options = parser.parse_args(arguments)
+        options, unknown = parser.parse_known_args(arguments or sys.argv[1:] or ["--help"])
+        if unknown:
+            _refuse(unknown[0], commands.choices[options.command])
+        del options.command
         options.run(options)
     except FovealError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return error.exit_status
+    except KeyboardInterrupt:
+        print("error: interrupted.", file=sys.stderr)
+        return 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

@@ -128,6 +128,11 @@ class Instances:
     def _repr_jpeg_(self) -> bytes | None:
         return None if self.frame is None else encode_image(self.draw())
 
+    def summary(self) -> str:
+        """'12 RBC, 1 WBC'."""
+        return (
+            ", ".join(f"{count} {name}" for name, count in Counter(self.names.tolist()).most_common()) or "no objects"
+        )
+
     def __repr__(self) -> str:
-        counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names.tolist()).most_common())
-        return f"<Instances: {counts or 'none'}>"
+        return f"<Instances: {self.summary()}>"

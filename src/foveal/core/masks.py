@@ -61,7 +61,28 @@ class Polygons:
         return Rle.from_coco(coco_mask.merge(parts))
 
 
-Mask: TypeAlias = Polygons | Rle
+@dataclass(frozen=True, slots=True, eq=False)
+class Patch:
+    """A mask as the pixels of a rectangle around it: the form that augmentations work in."""
+
+    left: int
+    top: int
+    bitmap: Bools
+    """(height, width) of the rectangle, which lies inside the image."""
+
+    @property
+    def region(self) -> tuple[slice, slice]:
+        """The rectangle's rows and columns in the image."""
+        height, width = self.bitmap.shape
+        return slice(self.top, self.top + height), slice(self.left, self.left + width)
+
+    def to_rle(self, height: int, width: int) -> Rle:
+        whole = np.zeros((height, width), bool, order="F")
+        whole[self.region] = self.bitmap
+        return Rle.from_bitmap(whole)
+
+
+Mask: TypeAlias = Polygons | Rle | Patch
 
 
 def mask_array(masks: Iterable[Mask | None]) -> NDArray[np.object_]:

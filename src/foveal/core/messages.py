@@ -3,7 +3,10 @@
 import logging
 import re
 import sys
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
+T = TypeVar("T")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -36,3 +39,25 @@ def warn(text: str) -> None:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """'1 image', '2,804 boxes'."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    """'45s', '3m 05s', '2h 10m'."""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02d}m"
+    return f"{minutes}m {rest:02d}s" if minutes else f"{rest}s"
+
+
+def progress_of(items: Sequence[T], doing: str) -> Iterable[T]:
+    """The items, with a progress bar on standard error if that is a terminal."""
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import Progress
+
+    def tracked() -> Iterable[T]:
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            yield from bar.track(items, description=doing)
+
+    return tracked()

@@ -96,6 +96,15 @@ def short_name(name: str) -> str:
     return name.removeprefix("timm/").removeprefix("facebook/")
 
 
+def published_origin(name: str) -> Origin:
+    if name in _DINOV2:
+        return Origin(f"facebook/{name}", "apache-2.0", "LVD-142M, without labels")
+    config = timm.get_pretrained_cfg(name)
+    return Origin(
+        config.hf_hub_id or name, config.license, "ImageNet-1k" if (config.tag or "").endswith("in1k") else None
+    )
+
+
 def build_backbone(name: str, pretrained: bool) -> Backbone:
     """`name` is a timm model such as `resnet18.a1_in1k`, or `dinov2-small`, `-base` or `-large`."""
     name = short_name(name)
@@ -106,9 +115,8 @@ def build_backbone(name: str, pretrained: bool) -> Backbone:
         nearest = suggest(name, known)
         hint = nearest if nearest.startswith("Did") else "Name a timm model, such as resnet18.a1_in1k, or dinov2-small."
         raise InputError(f"there is no backbone named {name!r}", hint)
-    config = timm.get_pretrained_cfg(model)
-    source = f"facebook/{name}" if name in _DINOV2 else config.hf_hub_id or name
-    origin = Origin(source, config.license) if pretrained else Origin()
+    origin = published_origin(name) if pretrained else Origin()
+    source = origin.source
     remedy = "Check the network, or pass --weights none to start from random weights."
     is_transformer = architecture.startswith(("vit_", "deit_", "deit3_"))
     options = {"num_classes": 0, "dynamic_img_size": True} if is_transformer else {"features_only": True}

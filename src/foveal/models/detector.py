@@ -100,6 +100,11 @@ class Detector(nn.Module, ABC):
         mean, std = torch.tensor([self.preparation.mean, self.preparation.std]).to(pixels.device, non_blocking=True)
         return pixels.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
 
+    def example_input(self) -> Tensor:
+        """One small fixed image of noise, normalised and on the model's device, to trace the network with."""
+        pixels = np.random.default_rng(0).integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
+        return self.normalise(torch.from_numpy(pixels).to(next(self.parameters()).device))
+
     def class_tensors(self) -> Iterator[Tensor]:
         """The parameters whose first `class_count` rows belong to one class each. Fine-tuning remaps those rows."""
         return iter(())

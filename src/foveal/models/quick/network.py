@@ -26,6 +26,7 @@ BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "di
 class QuickOptions(Settings, frozen=True):
     width: Count = 64
     dropout: Share = 0.1
+    """The share of the backbone's channels that are hidden from each training sample."""
 
 
 class QuickOutputs(NamedTuple):

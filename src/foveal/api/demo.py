@@ -1,0 +1,44 @@
+"""`foveal.demo`."""
+
+import os
+from itertools import count
+from pathlib import Path
+
+from foveal.api.predict import predict
+from foveal.api.train import Run, train
+from foveal.api.training.request import NONE, parse_time
+from foveal.core.drawing import contact_sheet
+from foveal.core.files import require_unused, write_atomically
+from foveal.core.images import encode_image
+from foveal.core.messages import note, warn
+from foveal.data.scenes import write_scenes
+from foveal.models.backbones import DownloadError
+from foveal.models.devices import choose_device
+
+_SCENES = {"train": 160, "val": 40, "test": 12}
+_SIZE = 192
+
+
+def demo(*, out: str | os.PathLike[str] | None = None, time: str | float = "45s", device: str | None = None) -> Run:
+    """Write `data/`, `run/` and pictures of predictions on unseen scenes to `out`: by default, a new `foveal-demo`."""
+    names = (Path("foveal-demo" if number == 1 else f"foveal-demo-{number}") for number in count(1))
+    folder = next(name for name in names if not name.exists()) if out is None else Path(out).expanduser()
+    seconds = parse_time(time)
+    choose_device(device)
+    require_unused(folder)
+    note(f"Generating {sum(_SCENES.values())} scenes in {folder / 'data'}.")
+    write_scenes(folder / "data", _SCENES, _SIZE)
+
+    def trained(weights: str | None) -> Run:
+        return train(
+            folder / "data", out=folder / "run", model="quick-resnet18", weights=weights, time=seconds, device=device
+        )
+
+    try:
+        run = trained(None)
+    except DownloadError as error:
+        warn(f"The demo starts from random weights, because {error.cause}.")
+        run = trained(NONE)
+    found = predict(run, folder / "data" / "images" / "test", out=folder / "predictions", device=device)
+    write_atomically(folder / "predictions.jpg", encode_image(contact_sheet([objects.draw() for objects in found])))
+    return run

@@ -1,0 +1,56 @@
+"""`foveal.evaluate`."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from foveal.api.model import Model, load
+from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, warn_if_crowded
+from foveal.core.errors import InputError, first_few
+from foveal.core.messages import counted, note, progress_of
+from foveal.data.findings import announce
+from foveal.data.reading import read_dataset
+from foveal.inference.predictor import SCORING_THRESHOLD
+from foveal.metrics.detection import score_detections
+
+
+def evaluate(
+    model: str | os.PathLike[str] | Model,
+    data: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    device: str | None = None,
+    format: str | None = None,
+    images: str | Path | None = None,
+    exif: Literal["auto", "apply", "ignore"] = "auto",
+    crowds_as_objects: bool = False,
+) -> dict[str, Any]:
+    """Score a model on labelled data. The options and the result are those of `foveal eval --json`."""
+    source = os.fspath(data)
+    loaded = model if isinstance(model, Model) else load(model, device=device)
+    dataset = read_dataset(source, format=format, images=images, exif=exif, crowds_as_objects=crowds_as_objects)
+    announce(dataset.findings)
+    name, chosen = scoring_split(dataset, split, source)
+    card = loaded.card
+    if split is None and card.validated_on and card.validated_on != chosen.fingerprint():
+        # The model may have been trained on this very set, and must not be scored on what it has seen.
+        with suppress(InputError):
+            if (held_out := train_and_val(dataset)[1]).fingerprint() == card.validated_on:
+                name, chosen = "val (held out in training)", held_out
+    report_class_mismatch(card.classes, chosen, source, "their objects count as missed")
+    indices = card.classes.indices_in(chosen.class_map)
+    if extra := [name for name, index in zip(card.classes.names, indices, strict=True) if index < 0]:
+        note(
+            f"The data lacks {counted(len(extra), 'class', 'classes')} of the model ({first_few(extra)}), which are not scored."
+        )
+    warn_if_crowded(chosen, loaded.max_objects, scored=True)
+    note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
+    pixels = map(chosen.image, progress_of(range(len(chosen)), "Predicting"))
+    found = [
+        objects.replace(classes=indices[objects.classes], frame=None)[indices[objects.classes] >= 0]
+        for objects in loaded.stream(pixels, score=SCORING_THRESHOLD)
+    ]
+    return score_detections(
+        [chosen.objects(index, masks=False) for index in range(len(chosen))], found, chosen.class_map
+    )

@@ -1,0 +1,112 @@
+"""`foveal.load`, and the model that it gives."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from foveal.api.sources import open_model
+from foveal.core.arrays import Pixels
+from foveal.core.card import ModelCard
+from foveal.core.errors import InputError, suggest
+from foveal.core.images import array_pixels, image_pixels, read_image
+from foveal.core.instances import Frame, Instances
+from foveal.inference.predictor import Predictor
+from foveal.models.detector import Detector
+from foveal.models.devices import choose_device
+
+ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
+
+
+class Model:
+    """A trained model, ready to predict. `card` holds its classes, threshold, scores and the origin of its weights."""
+
+    def __init__(self, predictor: Predictor, card: ModelCard) -> None:
+        self._predictor = predictor
+        self.card = card
+        self.max_objects: int = predictor.detector.max_objects
+        """The most objects that it reports for one image."""
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.card.architecture.name}, {len(self.card.classes)} classes>"
+
+    @overload
+    def predict(self, images: ImageLike, *, score: float | None = None, classes: Sequence[str] = ()) -> Instances: ...
+
+    @overload
+    def predict(
+        self, images: Iterable[ImageLike], *, score: float | None = None, classes: Sequence[str] = ()
+    ) -> list[Instances]: ...
+
+    def predict(
+        self, images: ImageLike | Iterable[ImageLike], *, score: float | None = None, classes: Sequence[str] = ()
+    ) -> Instances | list[Instances]:
+        """The objects in a path, a Pillow image or an RGB array, or in each of a list of them.
+
+        `score` is the least score to report: by default, the model's own threshold. `classes` keeps only those named.
+        """
+        if isinstance(images, str | os.PathLike | Image.Image | np.ndarray):
+            return next(self.stream([images], score=score, classes=classes))
+        return list(self.stream(images, score=score, classes=classes))
+
+    def stream(
+        self,
+        images: Iterable[ImageLike],
+        *,
+        score: float | None = None,
+        classes: Sequence[str] = (),
+        on_error: Callable[[InputError], None] | None = None,
+    ) -> Iterator[Instances]:
+        """Like `predict`, one result at a time. With `on_error`, an unreadable image goes to it and is skipped."""
+        class_map = self.card.classes
+        wanted = [classes] if isinstance(classes, str) else classes
+        if unknown := [name for name in wanted if name not in class_map.names]:
+            raise InputError(f"the model has no class named {unknown[0]!r}", suggest(unknown[0], class_map.names))
+        if score is not None and not 0 <= score <= 1:
+            raise InputError(f"a score of {score} is not between 0 and 1", "Give one that is, such as 0.3.")
+        kept = np.array([not wanted or name in wanted for name in class_map.names])
+        frames: deque[Frame] = deque()
+
+        def pixels() -> Iterator[Pixels]:
+            for image in images:
+                try:
+                    decoded, frame = self._open(image)
+                except InputError as error:
+                    if on_error is None:
+                        raise
+                    on_error(error)
+                    continue
+                frames.append(frame)
+                yield decoded
+
+        found = self._predictor.stream(pixels(), self.card.threshold if score is None else score)
+        return (
+            objects.replace(class_map=class_map, frame=frames.popleft())[kept[objects.classes]] for objects in found
+        )
+
+    def _open(self, image: ImageLike) -> tuple[Pixels, Frame]:
+        decoding = self.card.decoding
+        if isinstance(image, str | os.PathLike):
+            pixels = read_image(Path(image), decoding)
+            return pixels, Frame(pixels.shape[1], pixels.shape[0], Path(image), decoding)
+        if not isinstance(image, Image.Image | np.ndarray):
+            raise InputError(
+                f"a {type(image).__name__} is not an image", "Pass a path, a Pillow image or an RGB array."
+            )
+        pixels = image_pixels(image, decoding) if isinstance(image, Image.Image) else array_pixels(image, decoding)
+        return pixels, Frame(pixels.shape[1], pixels.shape[0], pixels)
+
+
+def load(model: str | os.PathLike[str], *, device: str | None = None, network: Detector | None = None) -> Model:
+    """Open a run (its best model), a model file, an official YOLOX file or `hf:OWNER/NAME`.
+
+    For a model of your own class, pass an instance of it as `network`.
+    """
+    chosen = choose_device(device)
+    detector, card = open_model(model, network)
+    return Model(Predictor(detector, chosen), card)

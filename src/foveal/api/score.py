@@ -1,0 +1,37 @@
+"""`foveal.score`."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from foveal.api.splits import scoring_split, warn_if_crowded
+from foveal.core.messages import counted, note
+from foveal.data.findings import announce
+from foveal.data.predictions import read_predictions
+from foveal.data.reading import read_dataset
+from foveal.metrics.detection import score_detections
+
+
+def score(
+    predictions: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    format: str | None = None,
+    images: str | Path | None = None,
+    exif: Literal["auto", "apply", "ignore"] = "auto",
+    crowds_as_objects: bool = False,
+) -> dict[str, Any]:
+    """Score a file of predictions. The options and the result are those of `foveal score --json`."""
+    source = os.fspath(data)
+    dataset = read_dataset(
+        source, format=format, images=images, exif=exif, crowds_as_objects=crowds_as_objects, require_images=False
+    )
+    announce(dataset.findings)
+    name, chosen = scoring_split(dataset, split, source)
+    found = read_predictions(Path(predictions).expanduser(), chosen)
+    warn_if_crowded(chosen, None, scored=True)
+    note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
+    return score_detections(
+        [chosen.objects(index, masks=False) for index in range(len(chosen))], found, chosen.class_map
+    )

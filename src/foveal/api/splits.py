@@ -1,0 +1,73 @@
+"""Which part of a data set plays which role."""
+
+from pathlib import Path
+
+import numpy as np
+
+from foveal.core.classes import ClassMap
+from foveal.core.errors import InputError, first_few, suggest
+from foveal.core.messages import counted, warn
+from foveal.data.dataset import Dataset, Split
+from foveal.data.holdout import hold_out
+from foveal.metrics.coco import MAX_DETECTIONS
+
+_HOLD_OUT_SEED = 0
+"""Not the run's seed, so that runs with different seeds, and `eval --split val`, are scored on the same images."""
+_ALIASES = {"valid": "val", "validation": "val"}
+
+
+def training_split(dataset: Dataset) -> tuple[str, Split]:
+    """The split to learn from: `train` or `all`, or else the first that there is."""
+    name = next((name for name in ("train", "all", "val") if name in dataset.splits), next(iter(dataset.splits)))
+    return name, dataset.splits[name]
+
+
+def train_and_val(dataset: Dataset) -> tuple[Split, Split]:
+    """The set's own two splits, or else its training images with a part held out."""
+    name, split = training_split(dataset)
+    return (
+        (split, dataset.splits["val"]) if name != "val" and "val" in dataset.splits else hold_out(split, _HOLD_OUT_SEED)
+    )
+
+
+def scoring_split(dataset: Dataset, name: str | None, source: str | Path) -> tuple[str, Split]:
+    """The split named, by default the one most fit for scoring. A set with no `val` gives the part held out."""
+    if name is None:
+        name = next(name for name in ("val", "all", "test", *dataset.splits) if name in dataset.splits)
+    name = _ALIASES.get(name, name)
+    if name in dataset.splits:
+        return name, dataset.splits[name]
+    if name == "val" or (name == "train" and "all" in dataset.splits):
+        return name, train_and_val(dataset)[name == "val"]
+    raise InputError(f"has no split named {name!r}", suggest(name, dataset.splits), source)
+
+
+def report_class_mismatch(known: ClassMap, split: Split, source: str | Path, fate_of_unknown: str) -> None:
+    """Classes are matched by name. Say which labels have a class that is not `known`; refuse if all have."""
+    indices = split.class_map.indices_in(known)
+    if (indices < 0).all():
+        cause = f"its classes ({first_few(split.class_map.names)}) share no name with the model's ({first_few(known.names)})"
+        raise InputError(cause, "Classes are matched by name: rename them in the labels, or use another model.", source)
+    labelled = set(split.classes.tolist())
+    if unknown := [
+        name for index, name in enumerate(split.class_map.names) if indices[index] < 0 and index in labelled
+    ]:
+        warn(
+            f"The model lacks {counted(len(unknown), 'class', 'classes')} of {source} ({first_few(unknown)}): {fate_of_unknown}."
+        )
+
+
+def warn_if_crowded(split: Split, max_objects: int | None, scored: bool) -> None:
+    """Say if images hold more objects than a model can report or, in a split that is scored, than COCO's AP counts."""
+    owners, classes = split.owners[~split.crowd], split.classes[~split.crowd]
+    counts = np.bincount(owners, minlength=1)
+    if max_objects is not None and (over := int((counts > max_objects).sum())):
+        fullest = f"{split.path(int(counts.argmax())).name} has {counts.max():,}"
+        warn(
+            f"The model reports at most {max_objects} objects an image, too few for {counted(over, 'image')} ({fullest})."
+        )
+    groups, sizes = np.unique(owners * len(split.class_map) + classes, return_counts=True)
+    if scored and (over := len(np.unique(groups[sizes > MAX_DETECTIONS] // len(split.class_map)))):
+        warn(
+            f"COCO's AP counts at most {MAX_DETECTIONS} objects of a class an image, too few for {counted(over, 'image')}."
+        )

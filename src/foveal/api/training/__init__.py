@@ -1,0 +1,1 @@
+"""From the options of `train` to a running loop."""

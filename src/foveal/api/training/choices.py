@@ -1,0 +1,115 @@
+"""What Foveal decides from the data, the budget and the machine when the user does not."""
+
+import math
+import time
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from foveal.core.arrays import Floats
+from foveal.core.boxes import box_areas
+from foveal.core.preparation import Preparation
+from foveal.data.dataset import Split
+from foveal.engine.recipe import Recipe
+from foveal.models.catalogue import build_detector, name_architecture
+from foveal.models.detector import Detector
+from foveal.models.devices import choose_dtype
+from foveal.tasks.frozen_backbone import FrozenBackbone
+
+_QUICK_SIZES = (320, 416, 512, 640)
+_SMALL_OBJECT_PIXELS = 12
+"""The input grows until nine objects in ten are at least this wide."""
+_FINE_OBJECT_PIXELS = 32
+_DINOV2_COST = 3.3
+"""Its time for a view, in ResNet-18's."""
+_CACHING_SHARE = 0.35
+_MOST_VIEWS = 16
+_UNFROZEN_COST = 4.0
+"""An image's time in a step that trains the backbone, in the time of a view."""
+_FEWEST_UNFROZEN_EPOCHS = 30
+_QUICK_STEPS = 2000
+
+
+def object_sides(split: Split, long_side: int) -> Floats:
+    """(N,) the side of a square of each object's area, in an input with this long side."""
+    sides: Floats = np.sqrt(box_areas(split.boxes)) * long_side / split.sizes.max(axis=1)[split.owners]
+    return sides[~split.crowd]
+
+
+def quick_size(split: Split, device: torch.device) -> int:
+    """The smallest long side at which the small objects can still be seen, without enlarging the images."""
+    sizes = _QUICK_SIZES if device.type == "cpu" else _QUICK_SIZES[-1:]
+    fitting = (size for size in sizes if np.quantile(object_sides(split, size), 0.1) >= _SMALL_OBJECT_PIXELS)
+    return min(next(fitting, sizes[-1]), max(128, _round_up(float(np.median(split.sizes.max(axis=1))))))
+
+
+def own_size(preparation: Preparation) -> int:
+    """The long side that a model was made for. One whose input has no fixed shape gets the short one."""
+    return _round_up(max(preparation.size) if preparation.fit in ("letterbox", "stretch") else min(preparation.size))
+
+
+def fit_input(preparation: Preparation, split: Split, long_side: int) -> Preparation:
+    """An input with this long side, and no more padding than nineteen images in twenty need."""
+    fitted = split.sizes * long_side / split.sizes.max(axis=1, keepdims=True)
+    height, width = (_round_up(side) for side in np.quantile(fitted, 0.95, axis=0, method="higher"))
+    fit = "stretch" if preparation.fit == "stretch" else "letterbox"
+    return replace(preparation, size=(max(64, height), max(64, width)), fit=fit)
+
+
+def quick_model(split: Split, recipe: Recipe, device: torch.device) -> str:
+    """DINOv2 knows more but is slower and coarser: it suits large objects when there is time for several views."""
+    size = recipe.size or quick_size(split, device)
+    if np.median(object_sides(split, size)) < _FINE_OBJECT_PIXELS or not recipe.seconds:
+        return "quick-resnet18"
+    with torch.random.fork_rng(devices=[]):
+        probe = build_detector(name_architecture("quick-resnet18"), 1)
+    probe.preparation = fit_input(probe.preparation, split, size)
+    views = _affordable_views(_DINOV2_COST * _view_seconds(probe, recipe, device), split, recipe.seconds)
+    return "quick-dinov2-small" if views >= 4 else "quick-resnet18"
+
+
+def default_epochs(recipe: Recipe, split: Split, is_trained: bool) -> int:
+    if any(stage.views for stage in recipe.stages):
+        return min(100, max(12, round(_QUICK_STEPS * recipe.batch / len(split))))
+    return 50 if is_trained else 150
+
+
+def fit_quick_stages(recipe: Recipe, detector: Detector, split: Split, device: torch.device) -> Recipe:
+    """Sets how many views are cached, and whether the backbone is unfrozen afterwards."""
+    cached, unfrozen = recipe.stages
+    if detector.origin.source == "random":
+        whole = replace(unfrozen, share=None, frozen=(), schedule=None)
+        return replace(recipe, stages=(whole,), optimizer=replace(recipe.optimizer, backbone_rate=1.0))
+    if recipe.seconds:
+        seconds = _view_seconds(detector, recipe, device)
+        views = _affordable_views(seconds, split, recipe.seconds)
+        unfrozen_epochs = (unfrozen.share or 0) * recipe.seconds / (_UNFROZEN_COST * seconds * len(split))
+    else:
+        # Nothing is timed, so that a run of so many epochs is the same on every machine with a CPU.
+        views = (recipe.epochs or 0) / 5
+        unfrozen_epochs = (unfrozen.share or 0) * (recipe.epochs or 0) / (4 if device.type == "cpu" else 0.5)
+    # With too few passes for a cache to pay, every image is drawn afresh.
+    cached = replace(cached, views=min(_MOST_VIEWS, max(1, round(views))) if views >= 0.55 else None)
+    if unfrozen_epochs < _FEWEST_UNFROZEN_EPOCHS:
+        unfrozen = replace(unfrozen, share=0.0)
+    return replace(recipe, stages=(cached, unfrozen))
+
+
+def _affordable_views(view_seconds: float, split: Split, budget: float) -> float:
+    return _CACHING_SHARE * budget / (view_seconds * len(split))
+
+
+def _view_seconds(detector: Detector, recipe: Recipe, device: torch.device) -> float:
+    frozen = FrozenBackbone(detector.to(device), choose_dtype(recipe.precision, device), None, 0)
+    pixels = torch.zeros((2, *detector.preparation.size, 3), dtype=torch.uint8)
+    times = []
+    for _ in range(3):
+        started = time.monotonic()
+        frozen.run(pixels)[-1].cpu()
+        times.append(time.monotonic() - started)
+    return min(times) / len(pixels)
+
+
+def _round_up(side: float) -> int:
+    return 32 * math.ceil(side / 32 - 1e-6)

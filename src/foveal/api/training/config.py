@@ -1,0 +1,80 @@
+"""A run's `config.yaml`: its settings, resolved once and never changed."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from foveal.api.training.request import Request
+from foveal.core.card import Architecture, ModelCard, Origin
+from foveal.core.classes import ClassMap
+from foveal.core.errors import InputError, first_line
+from foveal.core.files import write_atomically
+from foveal.core.images import Decoding
+from foveal.core.preparation import Preparation
+from foveal.core.settings import Settings
+from foveal.engine.editing import flatten
+from foveal.engine.recipe import Recipe
+
+RUN_FORMAT = 1
+"""Covers the layout of the run folder and the lines of `metrics.jsonl` too."""
+
+
+class RunConfig(Settings, frozen=True, kw_only=True):
+    format: int = RUN_FORMAT
+    request: Request
+    seed: int
+    architecture: Architecture
+    origin: Origin
+    classes: ClassMap
+    preparation: Preparation
+    decoding: Decoding
+    recipe: Recipe
+    fingerprint: dict[str, dict[str, str]]
+    """Digests of the data, by split."""
+
+    def card(self) -> ModelCard:
+        fields = ("architecture", "origin", "classes", "preparation", "decoding")
+        return ModelCard(**{field: getattr(self, field) for field in fields})
+
+    def plain(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+
+def write_config(path: Path, config: RunConfig) -> None:
+    text = yaml.safe_dump(config.plain(), sort_keys=False, default_flow_style=None, allow_unicode=True, width=116)
+    write_atomically(path, text, durable=True)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        return msgspec.yaml.decode(path.read_bytes(), type=dict[str, Any])
+    except (OSError, msgspec.DecodeError, RecursionError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"cannot be read as a YAML mapping ({cause})", "Correct or restore it.", path) from error
+
+
+def read_config(path: Path) -> RunConfig:
+    if not path.is_file():
+        raise InputError("holds no run", "Name a folder that `foveal train --out` made.", path.parent)
+    tree = read_yaml(path)
+    if isinstance(tree.get("format"), int) and tree["format"] > RUN_FORMAT:
+        raise InputError(f"has format {tree['format']}, which a newer Foveal wrote", "Upgrade Foveal.", path)
+    try:
+        return msgspec.convert(tree, RunConfig)
+    except msgspec.ValidationError as error:
+        raise InputError(f"is not as the run wrote it ({first_line(error)})", "Restore it.", path) from error
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """'key was 1, is now 2' for each value that is not the same."""
+    old, new = (dict(flatten(_lists_as_mappings(tree))) for tree in (before, after))
+    return [f"{key} was {old.get(key)}, is now {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
+
+
+def _lists_as_mappings(node: Any) -> Any:
+    if isinstance(node, list) and any(isinstance(item, Mapping) for item in node):
+        node = dict(enumerate(node))
+    return {key: _lists_as_mappings(value) for key, value in node.items()} if isinstance(node, Mapping) else node

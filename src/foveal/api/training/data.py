@@ -1,0 +1,55 @@
+"""The images that a run trains and is validated on."""
+
+from typing import NamedTuple
+
+from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, training_split
+from foveal.api.training.request import NONE, Request
+from foveal.core.errors import InputError
+from foveal.core.messages import counted, note, warn
+from foveal.data.dataset import Dataset, Split
+from foveal.data.findings import announce
+from foveal.data.reading import read_dataset
+
+
+class TrainingData(NamedTuple):
+    train: Split
+    val: Split | None
+
+    def fingerprint(self) -> dict[str, dict[str, str]]:
+        return {name: split.fingerprint() for name, split in self._asdict().items() if split is not None}
+
+
+def read_training_data(request: Request) -> TrainingData:
+    assert request.data is not None
+    dataset = _read(request.data, request, request.format, request.images)
+    name, train = training_split(dataset)
+    val, origin = None, ""
+    if request.val is None:
+        whole = len(train)
+        train, val = train_and_val(dataset)
+        origin = f" (held out of {name!r})" if len(train) < whole else ""
+    elif request.val != NONE:
+        val = scoring_split(_read(request.val, request, None, None), None, request.val)[1]
+        report_class_mismatch(train.class_map, val, request.val, "their objects are left out")
+        val = val.with_classes(train.class_map)
+        if shared := len(set(val.files.tolist()) & set(train.files.tolist())):
+            warn(
+                f"{counted(shared, 'validation image')} are training images too, so the scores will flatter the model."
+            )
+    for role, split in (("training", train), ("validation", val)):
+        if split is not None and split.crowd.all():
+            remedy = "Label some" + (", or pass --val none." if split is val else ".")
+            raise InputError(f"its {role} images have no objects", remedy, request.data)
+    validation = f"{counted(len(val), 'image')} to validate on{origin}" if val else "no validation"
+    note(
+        f"Data: {dataset.format}, {counted(len(train.class_map), 'class', 'classes')}; "
+        f"{counted(len(train), 'image')} with {counted(len(train.boxes), 'object')} to train on, {validation}."
+    )
+    return TrainingData(train, val)
+
+
+def _read(source: str, request: Request, format: str | None, images: str | None) -> Dataset:
+    exif, crowds = request.exif or "auto", bool(request.crowds_as_objects)
+    dataset = read_dataset(source, format=format, images=images, exif=exif, crowds_as_objects=crowds)
+    announce(dataset.findings)
+    return dataset

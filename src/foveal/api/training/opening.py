@@ -1,0 +1,116 @@
+"""Rank 0's work before the loop: making a run's folder, or checking one that is to go on."""
+
+import shutil
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+
+from foveal.api.training.config import RunConfig, read_config, write_config
+from foveal.api.training.data import TrainingData, read_training_data
+from foveal.api.training.request import Request
+from foveal.api.training.resolve import resolve
+from foveal.api.training.resuming import freshened, relocated, require_same_data, require_same_request, require_unedited
+from foveal.core.errors import InputError
+from foveal.core.files import writing
+from foveal.core.messages import note
+from foveal.engine.folder import RunFolder
+from foveal.engine.plan import plan_run
+from foveal.engine.progress import Progress
+from foveal.models.detector import Detector
+
+
+@dataclass
+class Opener:
+    """Leaves a folder with settings and a state, from which any rank can start. Keeps what rank 0 can reuse."""
+
+    request: Request
+    device: torch.device
+    rank_count: int
+    detector: Detector | None
+    locks: ExitStack
+    data: TrainingData | None = None
+    fetching_seconds: float = 0.0
+
+    def create(self, folder: RunFolder) -> None:
+        folder.require_unused()
+        if self.request.data is None:
+            raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
+        self.data = read_training_data(self.request)
+        config = self._resolve(self.request)
+        self._require_enough_images(config)
+        self.locks.enter_context(folder.locked())
+        folder.require_unused()
+        write_config(folder.config, config)
+        self._save_first_state(folder, config)
+
+    def reopen(self, folder: RunFolder) -> None:
+        config = read_config(folder.config)
+        self.locks.enter_context(folder.locked())
+        require_same_request(folder, config, self.request)
+        progress = folder.load_state(tensors=False)[1] if folder.state().exists() else None
+        if progress is not None:
+            require_unedited(folder, config, progress)
+            if progress.ending and progress.published:
+                return
+        self._read_same_data(config)
+        self._require_enough_images(config)
+        if progress is None:
+            self._restart(folder, config)
+        else:
+            note(f"Resuming at step {progress.step:,}.")
+
+    def branch(self, source: RunFolder, folder: RunFolder, fresh: Collection[str]) -> None:
+        """Go on from another run's state, in a new folder, with some parts of it started afresh."""
+        config = read_config(source.config)
+        require_same_request(source, config, self.request)
+        folder.require_unused()
+        tensors, progress = source.load_state()
+        require_unedited(source, config, progress)
+        if progress.ending and "counters" not in fresh:
+            raise InputError("has no steps left", "Add --fresh counters to go through its stages again.", source.path)
+        self._read_same_data(config)
+        self._require_enough_images(config)
+        tensors, progress = freshened(tensors, progress, fresh)
+        self.locks.enter_context(folder.locked())
+        with writing(folder.path):
+            for name, file in (("state", source.state("best")), ("model", source.model("best"))):
+                if progress.best and file.exists():
+                    target = folder.state("best") if name == "state" else folder.model("best")
+                    target.parent.mkdir(exist_ok=True)
+                    shutil.copyfile(file, target)
+        folder.save_state(tensors, progress)
+        write_config(folder.config, config)
+        note(f"Going on from {source.path} at step {progress.step:,}; fresh: {', '.join(fresh) or 'nothing'}.")
+
+    def _resolve(self, request: Request) -> RunConfig:
+        assert self.data is not None
+        config, self.detector, self.fetching_seconds = resolve(request, self.data, self.device, self.detector)
+        return config
+
+    def _read_same_data(self, config: RunConfig) -> None:
+        request = relocated(config, self.request)
+        self.data = read_training_data(request)
+        require_same_data(config, self.data, request.data)
+
+    def _restart(self, folder: RunFolder, config: RunConfig) -> None:
+        """For a run that was killed between writing its settings and its first state."""
+        if folder.metrics.exists() and folder.metrics.stat().st_size:
+            remedy = "Restore it, or start a new run with --weights and this run's folder."
+            raise InputError("is missing, so the run cannot go on", remedy, folder.state())
+        write_config(folder.config, config := self._resolve(relocated(config, self.request)))
+        self._save_first_state(folder, config)
+
+    def _save_first_state(self, folder: RunFolder, config: RunConfig) -> None:
+        assert self.data is not None
+        assert self.detector is not None
+        tensors = {f"model/{name}": tensor for name, tensor in self.detector.state_dict().items()}
+        folder.save_state(
+            tensors, Progress(settings=config.plain(), plan=plan_run(config.recipe, len(self.data.train)))
+        )
+
+    def _require_enough_images(self, config: RunConfig) -> None:
+        if config.recipe.batch < self.rank_count:
+            cause = f"a batch of {config.recipe.batch} cannot be shared among {self.rank_count} ranks"
+            raise InputError(cause, "--batch is the total over all ranks: raise it, or use fewer.")

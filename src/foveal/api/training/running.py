@@ -1,0 +1,93 @@
+"""Builds the loop on one rank, from a run's folder, and runs it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from foveal.api.splits import warn_if_crowded
+from foveal.api.training.config import RunConfig
+from foveal.api.training.data import TrainingData
+from foveal.core.errors import InputError
+from foveal.core.messages import counted, duration, note, warn
+from foveal.engine.clock import Clock
+from foveal.engine.display import Display
+from foveal.engine.folder import RunFolder
+from foveal.engine.hooks import Hook
+from foveal.engine.learner import Learner
+from foveal.engine.loop import Loop
+from foveal.engine.ranks import Ranks
+from foveal.engine.recorder import Recorder
+from foveal.engine.timetable import Timetable
+from foveal.models.catalogue import build_detector
+from foveal.models.detector import Detector
+from foveal.models.devices import choose_dtype, precision_name, usable_cores
+from foveal.models.storage import CUSTOM
+from foveal.models.weights import require_fit
+from foveal.tasks.detection import DetectionTask
+
+_MOST_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How a run is carried out. All of it may change when the run is resumed."""
+
+    ranks: Ranks
+    device: torch.device
+    workers: int | None
+    hooks: Sequence[Hook]
+
+    def worker_count(self) -> int:
+        if self.workers is not None:
+            return self.workers
+        cores = usable_cores() // self.ranks.local_count
+        # On a CPU the network has a better use for the cores.
+        return min(_MOST_WORKERS, cores // 8 if self.device.type == "cpu" else cores - 1)
+
+
+def run_loop(
+    folder: RunFolder,
+    config: RunConfig,
+    data: TrainingData,
+    detector: Detector | None,
+    machine: Machine,
+    started: float,
+) -> None:
+    """`started` is the monotonic time from which this sitting counts against a time budget."""
+    recipe, ranks, request = config.recipe, machine.ranks, config.request
+    if detector is None:
+        if config.architecture.name == CUSTOM:
+            remedy = "Resume it in Python, with an instance of that class: foveal.train(resume=..., model=...)."
+            raise InputError("trains a detector that is not Foveal's own", remedy, folder.path)
+        detector = build_detector(config.architecture, len(config.classes))
+    detector.preparation = config.preparation
+    detector.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count()
+    task = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
+    learner = Learner(task, recipe, config.seed, ranks, dtype)
+    tensors, progress = folder.load_state()
+    saved = {name.removeprefix("model/"): tensor for name, tensor in tensors.items() if name.startswith("model/")}
+    require_fit(detector.state_dict(), saved, folder.state())
+    learner.restore(tensors)
+    del tensors, saved
+    ranks.gather(None)  # Rank 0 may not replace the state until all have read it.
+
+    for split in data:
+        if split is not None:
+            warn_if_crowded(split, detector.max_objects, scored=split is data.val)
+    processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""
+    note(
+        f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {counted(workers, 'loader worker')}."
+    )
+    if recipe.epochs:
+        note(f"Plan: {Timetable(recipe, progress.plan).describe()}.")
+    recorder = Recorder(folder, learner, [Display(), *machine.hooks], request.save_every) if ranks.leads else None
+    clock = Clock(recipe.seconds, progress.seconds + time.monotonic() - started)
+    Loop(learner, progress, folder, clock, recorder, request.patience).run()
+    if recipe.seconds:
+        note(f"Plan, as fitted to the time: {Timetable(recipe, progress.plan).describe()}.")
+    if progress.skipped:
+        warn(f"{counted(progress.skipped, 'update')} had values that were not finite, and changed nothing.")
+    note(f"Training {progress.ending}, after {duration(progress.seconds)}.")

@@ -1,0 +1,28 @@
+"""Generate scenes, train on them, and draw what the model finds."""
+
+import argparse
+
+from foveal.cli.output import add_device_option, print_json, print_metrics
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR", help="a new folder for the data, the run and the pictures")
+    parser.add_argument("--time", default="45s", metavar="90s|5m", help="how long to train (default: 45s)")
+    add_device_option(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from foveal.api.demo import demo
+    from foveal.cli.allocator import keep_freed_memory
+
+    keep_freed_memory()
+    result = demo(out=options.out, time=options.time, device=options.device)
+    if options.json:
+        print_json(
+            {"run": str(result.path), "model": str(result.model), "steps": result.steps, "metrics": result.metrics}
+        )
+        return
+    print_metrics(result.metrics, confusion=False)
+    print(
+        f"\nLook at {result.path.parent / 'predictions.jpg'}. On your own data: foveal train DATA --out RUN --time 3m"
+    )

@@ -1,0 +1,33 @@
+"""List the models that can be trained."""
+
+import argparse
+
+from foveal.cli.output import print_json, print_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Parameters are counted at 80 classes."
+
+
+def run(options: argparse.Namespace) -> None:
+    from foveal.api.models import list_models
+
+    models = list_models()
+    if options.json:
+        print_json(models)
+        return
+    print_table(
+        ["name", "starts from", "trained on", "licence", "parameters"],
+        (
+            [
+                model["name"],
+                model["weights"] or "random weights",
+                model["trained_on"],
+                model["licence"],
+                f"{model['parameters']:,}",
+            ]
+            for model in models
+        ),
+        left=4,
+    )
+    print("\nAny of them takes a pretrained --backbone from timm, such as resnet18.a1_in1k.")

@@ -1,0 +1,71 @@
+"""What commands print on standard output."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from foveal.core.messages import printable
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+_MOST_CONFUSED_CLASSES = 8
+
+
+def add_device_option(parser: "argparse.ArgumentParser | argparse._ArgumentGroup") -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the best one here)")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def print_table(header: "Sequence[str]", rows: "Iterable[Sequence[object]]", left: int = 1) -> None:
+    """The first `left` columns are aligned left. Cells are plain text, never markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def cell(value: object) -> Text:
+        return Text("-" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(str(value)))
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(cell(title), justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(cell, row))
+    console = Console()
+    console.width = console.width if console.is_terminal else 200
+    console.print(table)
+
+
+def print_metrics(metrics: dict[str, Any], confusion: bool = True) -> None:
+    boxes, point = metrics["bbox"], metrics["operating_point"]
+    scores, rates = ("AP", "AP50", "AP75", "AR100"), ("precision", "recall", "f1", "iou")
+    classes = {name: row for name, row in boxes["per_class"].items() if row["objects"]}
+    rows = [["all", sum(row["objects"] for row in classes.values()), *map(boxes.get, scores), *map(point.get, rates)]]
+    for name, row in classes.items():
+        rows.append([name, row["objects"], *map(row.get, scores), *map(point["per_class"][name].get, rates)])
+    print()
+    print_table(["class", "objects", *scores, "precision", "recall", "F1", "IoU"], rows)
+    print(f"\nPrecision, recall, F1 and IoU are at a score of {point['score']:.2f}, where F1 is best.")
+    for kind in ("AP", "AR"):
+        values = {size: boxes[f"{kind}{size[0]}"] for size in ("small", "medium", "large")}
+        print(
+            f"{kind} by size: "
+            + ", ".join(f"{size} {value:.3f}" for size, value in values.items() if value is not None)
+        )
+    if confusion:
+        print()
+        _print_confusion([*point["confusion"]["classes"], "(nothing)"], point["confusion"]["matrix"])
+
+
+def _print_confusion(names: list[str], matrix: list[list[int]]) -> None:
+    if len(names) <= _MOST_CONFUSED_CLASSES:
+        print_table(["true \\ predicted", *names], ([name, *row] for name, row in zip(names, matrix, strict=True)))
+        return
+    cells = [(count, row, column) for row, counts in enumerate(matrix) for column, count in enumerate(counts)]
+    mistakes = sorted((cell for cell in cells if cell[0] and cell[1] != cell[2]), reverse=True)[:_MOST_CONFUSED_CLASSES]
+    print("The commonest mistakes (--json has the whole confusion matrix):")
+    print_table(["true", "predicted", "times"], ([names[row], names[column], n] for n, row, column in mistakes), left=2)

@@ -1,0 +1,33 @@
+"""Find objects in images."""
+
+import argparse
+
+from foveal.cli.output import add_device_option, print_json
+from foveal.core.messages import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run folder, a model file or hf:OWNER/NAME")
+    parser.add_argument("source", metavar="SOURCE", help="an image, a folder or a quoted glob")
+    parser.add_argument("--score", type=float, metavar="X", help="the least score to report (default: the model's own)")
+    parser.add_argument("--classes", action="extend", nargs="+", default=[], metavar="NAME", help="keep only these")
+    parser.add_argument("--out", metavar="DIR", help="a new folder for drawn pictures and predictions.jsonl")
+    parser.add_argument(
+        "--to", metavar="FORMAT", help="fill --out with pre-labels instead: coco, yolo, voc, labelme, cvat or mot"
+    )
+    add_device_option(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    import msgspec
+
+    from foveal.api.predict import predict_each
+    from foveal.data.predictions import FoundImage
+
+    choices = {name: getattr(options, name) for name in ("score", "classes", "out", "to", "device")}
+    for objects in predict_each(options.model, options.source, **choices):
+        found = FoundImage.of(objects)
+        if options.json:
+            print_json(msgspec.to_builtins(found))
+        else:
+            print(printable(f"{found.file}: {objects.summary()}"), flush=True)

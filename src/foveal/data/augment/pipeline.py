@@ -1,0 +1,155 @@
+"""Builds one training sample: draws every parameter once, then renders each frame alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import cv2
+import numpy as np
+
+from foveal.core.arrays import Pixels
+from foveal.core.boxes import box_sides, clip_boxes, warp_boxes
+from foveal.core.instances import Instances
+from foveal.core.preparation import Preparation
+from foveal.data.augment.geometry import Window, mirror, shift, zoom
+from foveal.data.augment.settings import Augment
+from foveal.data.augment.warping import Placement
+
+_MOST_SOURCES = 8  # two mosaics
+
+
+class Clips(Protocol):
+    """What samples are made from. Every clip has the same number of frames: one, for still images."""
+
+    def __len__(self) -> int: ...
+
+    def size(self, index: int) -> tuple[int, int]: ...
+
+    def frames(self, index: int) -> Sequence[Pixels]: ...
+
+    def objects(self, index: int) -> Sequence[Instances]: ...
+
+
+class Sample(NamedTuple):
+    frames: list[Pixels]
+    objects: list[Instances]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Draws where source images go in an input of the preparation's size."""
+
+    clips: Clips
+    augment: Augment
+    preparation: Preparation
+    random: np.random.Generator
+
+    def partner(self) -> int:
+        return int(self.random.integers(len(self.clips)))
+
+    def picture(self, image: int, as_mosaic: bool) -> list[Placement]:
+        height, width = self.preparation.size
+        if as_mosaic:
+            placements, centre = self._mosaic(image), (width, height)
+        else:
+            placement, (fitted_height, fitted_width) = self._cropped(image)
+            if self.augment.affine is None:
+                return [placement]
+            placements, centre = [placement], (fitted_width / 2, fitted_height / 2)
+        affine = self.augment.affine
+        matrix = affine.draw(self.random, (height, width)) if affine else shift(width / 2, height / 2)
+        return [placement.then(matrix @ shift(-centre[0], -centre[1])) for placement in placements]
+
+    def jittered(self, image: int) -> list[Placement]:
+        placement, _ = self._fitted(image)
+        scale = self.random.uniform(0.5, 1.5)
+        y, x = self.random.random(2) * self.preparation.size * max(0, scale - 1)
+        flip = mirror(self.preparation.size, self.random.random() < self.augment.flip)
+        return [placement.then(shift(-x, -y) @ zoom(scale, scale) @ flip)]
+
+    def _fitted(self, image: int, view: Window | None = None) -> tuple[Placement, tuple[int, int]]:
+        """A view of the image (it may reach past the edges) at the input's top left, and its size there."""
+        height, width = self.clips.size(image)
+        left, top, right, bottom = view or (0, 0, width, height)
+        fitted = self.preparation.fitted_size(max(1, round(bottom - top)), max(1, round(right - left)))
+        matrix = zoom(fitted[1] / (right - left), fitted[0] / (bottom - top)) @ shift(-left, -top)
+        window = (max(0, left), max(0, top), min(width, right), min(height, bottom))
+        return Placement(image, matrix, window, centred_only=view is not None), fitted
+
+    def _cropped(self, image: int) -> tuple[Placement, tuple[int, int]]:
+        zoom_out, crop = self.augment.zoom_out, self.augment.crop
+        if zoom_out is None and crop is None:
+            return self._fitted(image)
+        height, width = self.clips.size(image)
+        view: Window = (0, 0, width, height)
+        if zoom_out:
+            view = zoom_out.draw(self.random, view)
+        if crop:
+            view = crop.draw(self.random, view, self.clips.objects(image)[0].boxes) or view
+        return self._fitted(image, view)
+
+    def _mosaic(self, image: int) -> list[Placement]:
+        """Four images that meet at a point of a canvas twice the input's size. The canvas is never built."""
+        height, width = self.preparation.size
+        y, x = self.random.uniform(0.5, 1.5, 2) * (height, width)
+        canvas = np.array([[0, 0, 2 * width, 2 * height]], np.float64)
+        placements = []
+        for corner, member in enumerate(self.random.permutation([image, *(self.partner() for _ in range(3))])):
+            fitted, (tile_height, tile_width) = self._fitted(int(member))
+            matrix = shift(x - tile_width * (corner % 2 == 0), y - tile_height * (corner < 2)) @ fitted.matrix
+            left, top, right, bottom = clip_boxes(warp_boxes(canvas, np.linalg.inv(matrix)), fitted.window)[0]
+            placements.append(Placement(fitted.image, matrix, (left, top, right, bottom)))
+        return placements
+
+
+def make_sample(
+    clips: Clips,
+    image: int,
+    augment: Augment,
+    preparation: Preparation,
+    size: tuple[int, int],
+    random: np.random.Generator,
+) -> Sample:
+    """A sample of this height and width. It is laid out at the preparation's size, then scaled in the same warp."""
+    layout = _Layout(clips, augment, preparation, random)
+    as_mosaic = random.random() < augment.mosaic
+    layers, weight = [layout.picture(image, as_mosaic)], 0.5
+    if augment.mixup and random.random() < augment.mixup.probability:
+        if augment.mixup.kind == "beta":
+            layers.append(layout.picture(layout.partner(), as_mosaic))
+            weight = random.beta(32, 32)
+        else:
+            layers.append(layout.jittered(layout.partner()))
+    flips = mirror(size, random.random() < augment.flip, random.random() < augment.flip_vertical)
+    finish = flips @ zoom(size[1] / preparation.size[1], size[0] / preparation.size[0])
+    layers = [[placement.then(finish) for placement in layer] for layer in layers]
+
+    frames, *others = (_paint(clips, layer, size, augment.fill) for layer in layers)
+    for other in others:
+        for frame, partner in zip(frames, other, strict=True):
+            cv2.addWeighted(frame, weight, partner, 1 - weight, 0, frame)
+    if augment.colour:
+        frames = list(map(augment.colour.draw(random), frames))
+    placements = [placement for layer in layers for placement in layer]
+    moved = [_move(clips, placement, slot, size) for slot, placement in enumerate(placements)]
+    joined = [Instances.concatenate(parts) for parts in zip(*moved, strict=True)]
+    return Sample(frames, [objects[(box_sides(objects.boxes) >= augment.min_box).all(axis=1)] for objects in joined])
+
+
+def _paint(clips: Clips, layer: list[Placement], size: tuple[int, int], fill: int) -> list[Pixels]:
+    canvases: list[Pixels] = []
+    for placement in layer:
+        frames = clips.frames(placement.image)
+        canvases = canvases or [np.full((*size, 3), fill, np.uint8) for _ in frames]
+        for frame, canvas in zip(frames, canvases, strict=True):
+            placement.paint(frame, canvas)
+    return canvases
+
+
+def _move(clips: Clips, placement: Placement, slot: int, size: tuple[int, int]) -> list[Instances]:
+    moved = [placement.move(objects, clips.size(placement.image), size) for objects in clips.objects(placement.image)]
+    # Identities from different sources, or from one source used twice, must stay apart.
+    return [
+        objects if objects.track_ids is None else objects.replace(track_ids=objects.track_ids * _MOST_SOURCES + slot)
+        for objects in moved
+    ]

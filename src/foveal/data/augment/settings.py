@@ -1,0 +1,34 @@
+"""Which augmentations run."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from foveal.core.preparation import PADDING
+from foveal.core.settings import Amount, Settings, Share
+from foveal.data.augment.colour import HsvGain, HsvShift, Photometric
+from foveal.data.augment.geometry import Affine, Crop, ZoomOut
+
+
+class Mixup(Settings, frozen=True):
+    """Blends in a second picture and keeps both sets of labels."""
+
+    probability: Share = 1.0
+    kind: Literal["beta", "jittered"] = "jittered"
+    """`beta`: one built like the first, weighted by Beta(32, 32). `jittered`: a plain rescaled one, half and half."""
+
+
+class Augment(Settings, frozen=True):
+    """In order: a mosaic (or else one image, zoomed out and cropped), affine, mixup, colour, flips."""
+
+    mosaic: Share = 0.0
+    zoom_out: ZoomOut | None = None
+    crop: Crop | None = None
+    affine: Affine | None = None
+    mixup: Mixup | None = None
+    colour: HsvGain | HsvShift | Photometric | None = None
+    flip: Share = 0.5
+    flip_vertical: Share = 0.0
+    min_box: Amount = 1.0
+    """Objects with a side under this many input pixels are not trained on."""
+    fill: Annotated[int, msgspec.Meta(ge=0, le=255)] = PADDING

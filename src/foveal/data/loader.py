@@ -1,0 +1,104 @@
+"""Turns requests into batches of pixels, in this process or in workers."""
+
+import signal
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from foveal.core.arrays import Pixels
+from foveal.core.errors import FovealError, InputError
+from foveal.core.instances import Instances
+from foveal.core.preparation import Preparation
+from foveal.data.augment.pipeline import Sample, make_sample
+from foveal.data.augment.settings import Augment
+from foveal.data.dataset import Split
+from foveal.data.sampling import BatchRequest, Draw, generator
+
+
+@dataclass(frozen=True)
+class Stills:
+    """A split's images, each as a clip of one frame."""
+
+    split: Split
+    masks: bool = False
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def size(self, index: int) -> tuple[int, int]:
+        height, width = self.split.sizes[index].tolist()
+        return height, width
+
+    def frames(self, index: int) -> list[Pixels]:
+        image = self.split.image(index)
+        if image.shape[:2] != self.size(index):
+            cause = "is {1} x {0} pixels, but its labels are for {3} x {2}".format(*image.shape[:2], *self.size(index))
+            raise InputError(cause, "Restore the image that was labelled.", self.split.path(index))
+        return [image]
+
+    def objects(self, index: int) -> list[Instances]:
+        return [self.split.objects(index, masks=self.masks).without_crowds()]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    request: BatchRequest
+    pixels: Tensor
+    """(B, H, W, 3) 8-bit RGB."""
+    objects: list[Instances]
+
+    def pin_memory(self) -> "Loaded":
+        return Loaded(self.request, self.pixels.pin_memory(), self.objects)
+
+
+class Sampler(Dataset[Loaded | FovealError]):
+    def __init__(self, stills: Stills, preparation: Preparation) -> None:
+        self.stills, self.preparation = stills, preparation
+
+    def sample(self, request: BatchRequest, draw: Draw) -> Sample:
+        augment = request.augment
+        # With few views each one counts, so the first is the image as it will be predicted, and the second its mirror.
+        if draw.view == 0 or (draw.view == 1 and augment.flip):
+            augment = Augment(flip=draw.view, min_box=augment.min_box)
+        random = generator(request.seed, draw.stream, *draw.counters)
+        return make_sample(self.stills, draw.image, augment, self.preparation, request.size, random)
+
+    def __getitem__(self, request: BatchRequest) -> Loaded | FovealError:
+        try:
+            samples = [self.sample(request, draw) for draw in request.draws]
+        # Raised in a worker, it would reach the user wrapped in the worker's traceback.
+        except FovealError as error:
+            return error
+        pixels = np.array([sample.frames[0] for sample in samples], np.uint8).reshape(-1, *request.size, 3)
+        return Loaded(request, torch.from_numpy(pixels), [sample.objects[0] for sample in samples])
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+    # A signal to the whole process group is the trainer's to handle: it saves first, then ends its workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def load_batches(
+    sampler: Sampler, requests: Iterable[BatchRequest], workers: int, pinned: bool = False
+) -> Generator[Loaded, None, None]:
+    """The batches in order. Close the generator to end the workers."""
+    loader = DataLoader(
+        sampler,
+        batch_size=None,
+        sampler=requests,
+        num_workers=workers,
+        pin_memory=pinned,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),
+    )
+    for loaded in loader:
+        if isinstance(loaded, FovealError):
+            raise loaded
+        yield loaded

@@ -1,0 +1,62 @@
+"""Which image fills each slot of each step, and the random numbers it gets. All is a function of the seed."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.core.arrays import Ints
+from foveal.data.augment.settings import Augment
+
+
+class Stream(IntEnum):
+    """Keeps draws that share a seed and a counter independent."""
+
+    ORDER = 0
+    SAMPLE = 1
+    VIEW = 2
+    SIZE = 3
+    NETWORK = 4
+
+
+def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, *counters])
+
+
+class Draw(NamedTuple):
+    """One sample. Equal draws give equal samples, which is what lets a view's features be cached."""
+
+    image: int
+    stream: Stream
+    counters: tuple[int, int]
+    """(step, slot), or (image, view) where a stage has a fixed number of views."""
+
+    @property
+    def view(self) -> int | None:
+        return self.counters[1] if self.stream is Stream.VIEW else None
+
+
+@dataclass(frozen=True)
+class BatchRequest:
+    """All that a worker needs to know, so that it holds no state which could fall behind the stage."""
+
+    seed: int
+    draws: tuple[Draw, ...]
+    augment: Augment
+    size: tuple[int, int]
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, image_count: int) -> Ints:
+    return generator(seed, Stream.ORDER, epoch).permutation(image_count)
+
+
+def draw_batch(seed: int, step: int, image_count: int, batch: int, views: int | None) -> tuple[Draw, ...]:
+    """The whole batch of a step, over all ranks. An epoch's last incomplete batch is dropped."""
+    epoch, position = divmod(step, image_count // batch)
+    images = _order(seed, epoch, image_count)[position * batch : (position + 1) * batch].tolist()
+    if views is None:
+        return tuple(Draw(image, Stream.SAMPLE, (step, slot)) for slot, image in enumerate(images))
+    return tuple(Draw(image, Stream.VIEW, (image, (epoch + image) % views)) for image in images)

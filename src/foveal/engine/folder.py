@@ -1,0 +1,97 @@
+"""The files of a run."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from torch import Tensor
+
+from foveal.core.errors import InputError
+from foveal.core.files import PARTIAL_SUFFIX, writing
+from foveal.engine.progress import STATE_FORMAT, Progress
+from foveal.models.storage import read_tensors, write_tensors
+
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    def model(self, name: str) -> Path:
+        return self.path / f"{name}.safetensors"
+
+    def state(self, name: str = "last") -> Path:
+        return self.path / "state" / f"{name}.safetensors"
+
+    def sample(self, name: str) -> Path:
+        return self.path / "samples" / f"{name}.jpg"
+
+    def require_unused(self) -> None:
+        if self.config.exists():
+            remedy = f"Name another --out, or go on with it: foveal train --resume {self.path}"
+            raise InputError("already holds a run, which Foveal never overwrites", remedy, self.path)
+        files = self.path.iterdir() if self.path.is_dir() else [self.path] if self.path.exists() else []
+        if any(file.name != _LOCK and file.suffix != PARTIAL_SUFFIX for file in files):
+            raise InputError("already holds other files", "Name a new or empty folder with --out.", self.path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other trainers out. The system frees the lock when its process dies, and workers do not inherit it."""
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            file = (self.path / _LOCK).open("ab")
+        with file:
+            try:
+                _lock(file.fileno())
+            except (BlockingIOError, PermissionError) as error:
+                raise InputError(
+                    "is being trained by another process", "Wait for it, or stop it.", self.path
+                ) from error
+            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+
+    def save_state(self, tensors: Mapping[str, Tensor], progress: Progress, name: str = "last") -> None:
+        with writing(self.metrics), self.metrics.open("ab") as file:
+            os.fsync(file.fileno())
+            progress.metrics_bytes = file.tell()
+        write_tensors(self.state(name), tensors, "foveal-state", progress)
+
+    def load_state(self, name: str = "last", *, tensors: bool = True) -> tuple[dict[str, Tensor], Progress]:
+        remedy = "Restore it from a copy, or start a new run with --weights and this run's last.safetensors."
+        return read_tensors(self.state(name), "foveal-state", Progress, STATE_FORMAT, remedy, tensors=tensors)
+
+    def rewind_metrics(self, length: int) -> None:
+        with suppress(FileNotFoundError):
+            if self.metrics.stat().st_size > length:
+                os.truncate(self.metrics, length)
+
+    def append_metrics(self, line: Mapping[str, Any]) -> None:
+        """Numbers that are not finite are written as null."""
+        with writing(self.metrics), self.metrics.open("ab") as file:
+            file.write(msgspec.json.encode(line) + b"\n")
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

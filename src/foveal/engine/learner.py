@@ -1,0 +1,203 @@
+"""One update: forward and backward over a window of batches, then a step, unless something is not finite."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from typing import Generic, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from foveal.core.errors import FovealError
+from foveal.core.messages import warn
+from foveal.data.sampling import Stream, generator
+from foveal.engine.average import Average
+from foveal.engine.optimizer import RoleOptimizer
+from foveal.engine.ranks import Ranks
+from foveal.engine.recipe import Recipe, Stage
+from foveal.engine.task import B, Task
+from foveal.engine.timetable import Timetable
+from foveal.models.detector import Loss
+
+
+class Outcome(NamedTuple):
+    """What an update came to. It is the same on every rank."""
+
+    losses: dict[str, float]
+    rates: dict[str, float]
+    gradient_norm: float
+    applied: bool
+    routine: bool
+    """Whether a skip was only the fp16 scaler finding its range."""
+    votes: list[bool]
+    """Whether any rank cast each vote."""
+
+
+class _TaskLosses(nn.Module, Generic[B]):
+    """The module that DDP wraps: the task's whole loss computation."""
+
+    def __init__(self, task: Task[B]) -> None:
+        super().__init__()
+        self.model, self.losses = task.model, task.losses
+
+    def forward(self, batch: B) -> dict[str, Loss]:
+        return self.losses(batch)
+
+
+class Learner(Generic[B]):
+    """Owns all that an update changes: the weights, their average, the optimizer and the loss scaler."""
+
+    def __init__(self, task: Task[B], recipe: Recipe, seed: int, ranks: Ranks, dtype: torch.dtype) -> None:
+        self.task, self.recipe, self.seed, self.ranks = task, recipe, seed, ranks
+        self.device = next(task.model.parameters()).device
+        self.average = Average(task.model)
+        if ranks.count > 1 and self.device.type == "cuda":
+            nn.SyncBatchNorm.convert_sync_batchnorm(task.model)
+        self.optimizer = RoleOptimizer(task.model, task.roles(), recipe.optimizer)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
+        self.parts = 1
+        """Pieces that a rank's batch is cut into, to fit in memory."""
+        self._network: nn.Module = _TaskLosses(task)
+        self._weights: dict[str, float] = {}
+        self._buffers: list[Tensor] = []
+
+    def enter(self, stage: Stage, largest_batch: B | None = None) -> None:
+        """Several ranks cannot recover from running out of memory, so they try `largest_batch` first, each alone."""
+        self._network = _TaskLosses(self.task)
+        self.task.enter(stage)
+        self.average.follow_stage()
+        weights = {term: stage.losses.get(term, weight) for term, weight in self.task.loss_weights.items()}
+        self._weights = {term: weight for term, weight in weights.items() if weight}
+        changing = (module for module in self.task.model.modules() if module.training)
+        self._buffers = [buffer for module in changing for buffer in module.buffers(recurse=False)]
+        if self.ranks.count > 1:
+            if largest_batch is not None:
+                self._fit_in_memory(largest_batch)
+            self._network = DistributedDataParallel(self._network, broadcast_buffers=False)
+
+    def update(self, batches: Sequence[B], timetable: Timetable, step: int, number: int, votes: list[bool]) -> Outcome:
+        """Update `number` (from 1), on the batches of `step` and those after it. Votes ride on its one collective."""
+        before = [buffer.clone() for buffer in self._buffers]
+        while (losses := self._try_backward(batches, step)) is None:
+            self._undo(before)
+            self._split_further(len(batches[0]))
+        self.scaler.unscale_(self.optimizer.inner)
+        parameters = [parameter for parameter in self.task.model.parameters() if parameter.grad is not None]
+        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters], foreach=True)  # type: ignore[misc]
+        # The one moment of an update at which the host waits for the device.
+        *figures, gradient_norm = torch.cat([self._agree(losses, votes), norm[None]]).tolist()
+        terms = dict(zip(self._weights, figures, strict=False))
+        finite_losses = all(map(math.isfinite, figures))
+        applied = finite_losses and math.isfinite(gradient_norm)
+        rates = self.optimizer.tune(timetable, step)
+        if applied:
+            if (clip := self.recipe.optimizer.clip) and gradient_norm > clip:
+                nn.utils.clip_grads_with_norm_(parameters, clip, norm, foreach=True)
+            self.optimizer.inner.step()
+            self.average.update(timetable.ema_decay(number))
+        routine = not applied and finite_losses and self.scaler.is_enabled() and self.scaler.get_scale() > 1
+        # A loss that is not finite says nothing about the scale.
+        self.scaler.update(None if finite_losses else self.scaler.get_scale())
+        self._undo(None if applied else before)
+        cast = figures[len(terms) : len(terms) + len(votes)]
+        return Outcome(terms, rates, gradient_norm, applied, routine, [share > 0 for share in cast])
+
+    def state(self) -> dict[str, Tensor]:
+        sections = {
+            "model": self.task.model.state_dict(),
+            "average": self.average.model.state_dict(),
+            "optimizer": self.optimizer.state(),
+            "scaler": {key: torch.tensor(value) for key, value in self.scaler.state_dict().items()},
+        }
+        return {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        def section(name: str) -> dict[str, Tensor]:
+            return {key.partition("/")[2]: tensor for key, tensor in state.items() if key.startswith(f"{name}/")}
+
+        self.task.model.load_state_dict(section("model"))
+        self.average.model.load_state_dict(section("average") or section("model"))
+        self.optimizer.restore(section("optimizer"))
+        if scaler := section("scaler"):
+            self.scaler.load_state_dict({key: tensor.item() for key, tensor in scaler.items()})
+
+    def _try_backward(self, batches: Sequence[B], step: int) -> Tensor | None:
+        """Accumulate the window's gradients. Returns this rank's loss terms, or None if memory ran out."""
+        try:
+            return self._backward(batches, step)
+        except torch.OutOfMemoryError as error:
+            if self.ranks.count > 1:
+                remedy = "Resume with more devices, so that each holds less of the batch."
+                raise FovealError(f"{self.device} ran out of memory at step {step}", remedy) from error
+            return None
+
+    def _backward(self, batches: Sequence[B], step: int) -> Tensor:
+        weights = torch.tensor(list(self._weights.values())).to(self.device, non_blocking=True)
+        boost = self.recipe.batch * len(batches) if self.recipe.optimizer.sum_over_images else 1
+        window = torch.zeros_like(weights)
+        for offset, batch in enumerate(batches):
+            draw = generator(self.seed, Stream.NETWORK, step + offset, self.ranks.rank)
+            torch.manual_seed(int(draw.integers(1 << 62)))
+            for part in range(self.parts):
+                syncs = offset == len(batches) - 1 and part == self.parts - 1
+                network = self._network
+                with network.no_sync() if isinstance(network, DistributedDataParallel) and not syncs else nullcontext():
+                    losses = network(batch[part :: self.parts])
+                    totals = torch.stack([losses[term].total.float() for term in self._weights])
+                    counts = torch.stack([losses[term].count.detach().float() for term in self._weights])
+                    # DDP averages gradients over ranks, so each rank's share is scaled up by their number.
+                    terms = weights * totals * self.ranks.count / self.ranks.sum_(counts).clamp(min=1)
+                    terms = terms / (len(batches) * self.parts)
+                    self.scaler.scale(terms.sum() * boost).backward()
+                window += terms.detach()
+        return window
+
+    def _agree(self, losses: Tensor, votes: list[bool]) -> Tensor:
+        """The means over ranks of the losses, the votes, and a sum that is finite only if the norm statistics are.
+
+        The statistics are averaged in the same collective, so that all ranks hold, evaluate and save the same model.
+        """
+        statistics = [buffer for buffer in self._buffers if buffer.is_floating_point()]
+        cast = torch.tensor(votes, dtype=losses.dtype).to(self.device, non_blocking=True)
+        packed = self.ranks.sum_(torch.cat([losses, cast, *(buffer.flatten() for buffer in statistics)]))
+        figures, means = (packed / self.ranks.count).tensor_split([len(losses) + len(votes)])
+        if self.ranks.count > 1:
+            for buffer, mean in zip(statistics, means.split([buffer.numel() for buffer in statistics]), strict=True):
+                buffer.copy_(mean.view_as(buffer))
+        return torch.cat([figures, (means * 0).sum()[None]])
+
+    def _undo(self, buffers: list[Tensor] | None) -> None:
+        """Clear the gradients, and put back the norm statistics if they are given."""
+        self.optimizer.inner.zero_grad()
+        if buffers:
+            torch._foreach_copy_(self._buffers, buffers)
+
+    def _split_further(self, images: int) -> None:
+        if self.parts >= images:
+            raise FovealError(f"one image does not fit in the memory of {self.device}", "Lower --size or the model's.")
+        self.parts = min(images, 2 * self.parts)
+        warn(
+            f"A batch does not fit in the memory of {self.device}: it is now split into {self.parts} accumulated parts."
+        )
+
+    def _fit_in_memory(self, batch: B) -> None:
+        before = [buffer.clone() for buffer in self._buffers]
+        # In training mode these would wait for ranks that have already run out of memory.
+        synced = [norm for norm in self.task.model.modules() if isinstance(norm, nn.SyncBatchNorm) and norm.training]
+        for norm in synced:
+            norm.eval()
+        while True:
+            fits = False
+            with suppress(torch.OutOfMemoryError):
+                # Room for what a real step adds: DDP's buckets and the optimizer's moments.
+                reserve = [torch.empty_like(parameter) for parameter in self.task.model.parameters() for _ in range(3)]
+                torch.stack([loss.total for loss in self._network(batch[:: self.parts]).values()]).sum().backward()
+                del reserve
+                fits = True
+            self._undo(before)
+            if all(self.ranks.gather(fits)):
+                break
+            self._split_further(self.recipe.batch // self.ranks.count)
+        for norm in synced:
+            norm.train()

@@ -1,0 +1,228 @@
+"""The one training loop."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Generic
+
+from foveal.core.errors import FovealError
+from foveal.core.messages import note
+from foveal.data.sampling import BatchRequest, draw_batch
+from foveal.engine.clock import Clock
+from foveal.engine.folder import RunFolder
+from foveal.engine.hooks import Update
+from foveal.engine.interrupts import stop_requests
+from foveal.engine.learner import Learner, Outcome
+from foveal.engine.plan import refit
+from foveal.engine.progress import Progress, Scored
+from foveal.engine.recipe import Stage
+from foveal.engine.recorder import Recorder, diagnose
+from foveal.engine.task import B
+from foveal.engine.timetable import Timetable, input_size, size_options
+
+MAX_SKIPPED_IN_A_ROW = 10
+_SAVE_SECONDS = 10.0
+_MAX_SAVING_SHARE = 0.01
+
+
+class Interrupted(FovealError):
+    """A signal stopped the run, after its state was saved."""
+
+
+@dataclass
+class Loop(Generic[B]):
+    learner: Learner[B]
+    progress: Progress
+    folder: RunFolder
+    clock: Clock
+    recorder: Recorder[B] | None
+    patience: int | None = None
+    """Epochs without a better score after which the run stops."""
+
+    def __post_init__(self) -> None:
+        self.task, self.recipe, self.ranks = self.learner.task, self.learner.recipe, self.learner.ranks
+        self._skipped_in_a_row = 0
+        self._next_save = self.clock.seconds + _SAVE_SECONDS
+
+    @property
+    def timetable(self) -> Timetable:
+        return Timetable(self.recipe, self.progress.plan)
+
+    def run(self) -> None:
+        progress = self.progress
+        with stop_requests() as stop:
+            if self.recorder:
+                self.recorder.start(progress)
+            try:
+                self._settle()
+                if self.clock.budget and self.task.validates and not progress.ending:
+                    self.clock.evaluation_cost = self.task.evaluation_seconds(self.learner.average.model)
+                while not progress.ending:
+                    self._run_stage(progress.plan.stage_at(progress.step), stop)
+            finally:
+                if self.recorder:
+                    self.recorder.end(progress.ending is not None and progress.published)
+
+    def _run_stage(self, index: int, stop: threading.Event) -> None:
+        progress, stage = self.progress, self.recipe.stages[index]
+        self._enter(index, stage)
+        shards = (self._shard(self._request(stage, step)) for step in count(progress.step))
+        with closing(self.task.batches(shards)) as batches:
+            while progress.step < progress.plan.end(index) and not progress.ending:
+                epoch_before = progress.step // progress.plan.epoch_steps
+                stopping, saving, refitting = self._update(stage, batches, stop)
+                if refitting or (self.clock.budget and progress.step == progress.plan.end(index)):
+                    self._refit(index)
+                epoch = progress.step // progress.plan.epoch_steps
+                if self.recorder and epoch > epoch_before:
+                    self.recorder.epoch(epoch, progress)
+                progress.evaluation_owed = self._evaluation_due(index, epoch_before, epoch)
+                if stopping:
+                    self._save()
+                    remedy = f"Go on with: foveal train --resume {self.folder.path}"
+                    raise Interrupted(f"stopped at step {progress.step:,}, with the run's state saved", remedy)
+                if saving and not progress.evaluation_owed:
+                    self._save()
+                self._settle()
+
+    def _enter(self, index: int, stage: Stage) -> None:
+        progress = self.progress
+        is_new = progress.stage < index
+        if is_new:
+            if self.recorder:
+                first_steps = range(progress.step, min(progress.step + 2, progress.plan.end(index)))
+                self.recorder.stage(stage, progress, [self._request(stage, step) for step in first_steps])
+            if stage.start_from == "best" and progress.best and progress.best.step < progress.step:
+                note(f"Stage {stage.name} starts from the best state so far, that of step {progress.best.step:,}.")
+                self.ranks.from_leader(lambda: None)  # until rank 0 has written it
+                self.learner.restore(self.folder.load_state("best")[0])
+            progress.stage = index
+        self.learner.enter(stage, self._largest_batch(stage) if self.ranks.count > 1 else None)
+        self.clock.enter_stage(progress.step)
+
+    def _update(self, stage: Stage, batches: Iterator[B], stop: threading.Event) -> list[bool]:
+        """Returns what the ranks have agreed to do next: stop, save, refit the plan."""
+        progress, clock, started = self.progress, self.clock, time.monotonic()
+        step, length = progress.step, self.timetable.window(progress.step)
+        try:
+            window = [next(batches) for _ in range(length)]
+        except FovealError as error:
+            self._save()
+            error.remedy += f" Then go on with: foveal train --resume {self.folder.path}"
+            raise
+        waiting = time.monotonic() - started
+        leads = self.ranks.leads
+        votes = [stop.is_set(), leads and clock.seconds >= self._next_save, leads and clock.wants_refit(step + length)]
+        outcome = self.learner.update(window, self.timetable, step, progress.updates + 1, votes)
+        progress.step += length
+        progress.updates += outcome.applied
+        clock.record_update(progress.step, time.monotonic() - started, waiting, self.task.one_off_work())
+        if self.recorder:
+            self.recorder.update(self._describe(stage, outcome))
+        if outcome.applied:
+            self._skipped_in_a_row = 0
+        elif not outcome.routine:
+            self._note_skip(stage, outcome, step)
+        return outcome.votes
+
+    def _note_skip(self, stage: Stage, outcome: Outcome, step: int) -> None:
+        progress = self.progress
+        if self.recorder and not progress.skipped:
+            self.recorder.incident(outcome, step, [self._request(stage, other) for other in range(step, progress.step)])
+        progress.skipped += 1
+        self._skipped_in_a_row += 1
+        if self._skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
+            # Not saved: the weights that give these losses are no state to come back to.
+            raise FovealError(
+                f"{MAX_SKIPPED_IN_A_ROW} updates in a row were skipped, up to step {progress.step:,}: {diagnose(outcome)}",
+                "The last good state is kept, and non-finite/ holds the first such batch. Look at its labels, or train "
+                "again with a lower rate (--set optimizer.rate=...) or with --set precision=fp32.",
+                self.folder.path,
+            )
+
+    def _refit(self, index: int) -> None:
+        progress = self.progress
+        stage_ends = sum(length > 0 for length in progress.plan.lengths[index + 1 :]) + 1
+        steps_left = self.ranks.from_leader(lambda: self.clock.steps_left(progress.step, stage_ends))
+        if progress.step == progress.plan.end(index) and stage_ends == 1 and steps_left < progress.step // 20:
+            return  # The rate has run down, and a few more steps would add nothing.
+        if progress.step < progress.plan.end(index) or stage_ends == 1 or not steps_left:
+            progress.plan = refit(progress.plan, self.recipe.stages, index, progress.step, steps_left)
+
+    def _evaluation_due(self, index: int, epoch_before: int, epoch: int) -> bool:
+        if self.progress.step == self.progress.plan.end(index):
+            return True
+        interval = self.timetable.evaluation_interval(index)
+        interval = min(interval, self.patience or interval)
+        return epoch // interval > epoch_before // interval and self.ranks.from_leader(self.clock.affords_evaluation)
+
+    def _settle(self) -> None:
+        """Do what is owed at this step, whether it was just reached or resumed at."""
+        progress, started = self.progress, time.monotonic()
+        if progress.evaluation_owed:
+            self._evaluate()
+        if not progress.published:
+            if self.recorder:
+                self.recorder.publish(progress)
+            progress.published = True
+            if progress.ending:
+                self._save()
+            self.clock.record_evaluation(time.monotonic() - started)
+
+    def _evaluate(self) -> None:
+        progress = self.progress
+        score, metrics = self.task.evaluate(self.learner.average.model) if self.task.validates else (None, {})
+        progress.last, best = Scored(progress.step, score, metrics), progress.best
+        if score is None or best is None or best.score is None or score > best.score:
+            progress.best = progress.last
+        elif self.patience and progress.step - best.step >= self.patience * progress.plan.epoch_steps:
+            progress.ending = f"stopped early, with no better score for {self.patience} epochs"
+        if progress.step >= progress.plan.total:
+            progress.ending = "finished"
+        progress.evaluation_owed, progress.published, progress.seconds = False, False, self.clock.seconds
+        if self.recorder:
+            self.recorder.evaluation(progress)
+        self._save()
+
+    def _save(self) -> None:
+        self.progress.seconds = started = self.clock.seconds
+        if self.recorder:
+            self.recorder.save(self.progress)
+        self._next_save = started + max(_SAVE_SECONDS, (self.clock.seconds - started) / _MAX_SAVING_SHARE)
+
+    def _request(self, stage: Stage, step: int) -> BatchRequest:
+        """The batch of a step, over all ranks."""
+        seed = self.learner.seed
+        draws = draw_batch(seed, step, self.task.sample_count, self.recipe.batch, stage.views)
+        return BatchRequest(seed, draws, stage.augment, input_size(stage.sizes, self.task.input_size, seed, step))
+
+    def _shard(self, request: BatchRequest) -> BatchRequest:
+        return replace(request, draws=request.draws[self.ranks.rank :: self.ranks.count])
+
+    def _largest_batch(self, stage: Stage) -> B:
+        size = max(size_options(stage.sizes, self.task.input_size), key=lambda size: size[0] * size[1])
+        request = replace(self._shard(self._request(stage, self.progress.step)), size=size)
+        self.task.enter(stage)
+        with closing(self.task.batches(iter([request]))) as batches:
+            return next(batches)
+
+    def _describe(self, stage: Stage, outcome: Outcome) -> Update:
+        step, plan = self.progress.step, self.progress.plan
+        steps_per_second, waiting_share = self.clock.recent()
+        return Update(
+            step=step,
+            total_steps=plan.total,
+            epoch=step / plan.epoch_steps,
+            stage=stage.name,
+            loss=sum(outcome.losses.values()),
+            losses=outcome.losses,
+            rates=outcome.rates,
+            gradient_norm=outcome.gradient_norm,
+            skipped=not outcome.applied,
+            images_per_second=steps_per_second * self.recipe.batch,
+            waiting_share=waiting_share,
+            seconds_left=self.clock.seconds_left(plan.total - step),
+        )

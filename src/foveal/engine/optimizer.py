@@ -1,0 +1,55 @@
+"""An optimizer whose groups follow the parameters' roles and whose state is keyed by their names."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from foveal.engine import recipe
+from foveal.engine.timetable import Timetable
+from foveal.models.detector import Role
+
+
+class RoleOptimizer:
+    def __init__(self, model: nn.Module, roles: Mapping[str, Role], settings: recipe.Optimizer) -> None:
+        self.parameters = dict(model.named_parameters())
+        own_rate = {"backbone": settings.backbone_rate != 1, "offsets": settings.offsets_rate != 1, "head": False}
+        groups: dict[Role, list[nn.Parameter]] = {}
+        for name, parameter in self.parameters.items():
+            role = roles[name]
+            groups.setdefault(role if own_rate[role.part] else Role("head", role.kind), []).append(parameter)
+        self._roles = list(groups)
+        members = [{"params": parameters} for parameters in groups.values()]
+        # The fused SGD kernel fails when parameters join later, as they do when a stage unfreezes them.
+        self.inner = (
+            torch.optim.AdamW(members, fused=True)
+            if settings.kind == "adamw"
+            else torch.optim.SGD(members, momentum=settings.momentum, nesterov=True, foreach=True)
+        )
+
+    def tune(self, timetable: Timetable, step: int) -> dict[str, float]:
+        """Set every group for this step. Returns the rates of those that train, by name."""
+        rates = {}
+        for role, group in zip(self._roles, self.inner.param_groups, strict=True):
+            tuning = timetable.tuning(step, role)
+            group.update(lr=tuning.rate, weight_decay=tuning.weight_decay)
+            group.update({"betas": (tuning.momentum, 0.999)} if "betas" in group else {"momentum": tuning.momentum})
+            if any(parameter.requires_grad for parameter in group["params"]):
+                rates[role.kind if role.part == "head" else f"{role.part}_{role.kind}"] = tuning.rate
+        return rates
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{key}/{name}": value
+            for name, parameter in self.parameters.items()
+            for key, value in self.inner.state.get(parameter, {}).items()
+        }
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self.inner.state.clear()
+        for path, value in state.items():
+            key, _, name = path.partition("/")
+            parameter = self.parameters[name]
+            # Fused kernels walk memory in order, so a moment must be laid out like its parameter.
+            placed = value.to(parameter.device) if key == "step" else torch.empty_like(parameter).copy_(value)
+            self.inner.state[parameter][key] = placed

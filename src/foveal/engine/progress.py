@@ -1,0 +1,38 @@
+"""The few counters that, with the learner's tensors, are all that resuming needs."""
+
+from typing import Any
+
+import msgspec
+
+from foveal.engine.plan import Plan
+
+STATE_FORMAT = 1
+
+
+class Scored(msgspec.Struct, frozen=True):
+    step: int
+    score: float | None
+    """None in a run with no validation."""
+    metrics: dict[str, Any]
+
+
+class Progress(msgspec.Struct, kw_only=True):
+    format: int = STATE_FORMAT
+    settings: dict[str, Any]
+    """The run's `config.yaml` as it was written, to notice edits by."""
+    plan: Plan
+    step: int = 0
+    updates: int = 0
+    skipped: int = 0
+    stage: int = -1
+    """The last stage that was entered."""
+    seconds: float = 0.0
+    evaluation_owed: bool = False
+    last: Scored | None = None
+    best: Scored | None = None
+    ending: str | None = None
+    """Why the run is over, once it is."""
+    published: bool = True
+    """Whether the model files show the last evaluation. The state is saved first, so they can always be made again."""
+    metrics_bytes: int = 0
+    """The length of `metrics.jsonl`. What a killed run wrote beyond it is cut, and written again."""

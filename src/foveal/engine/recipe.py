@@ -1,0 +1,140 @@
+"""A recipe is data: how to optimise, and the stages to go through. The loop never asks which model it has."""
+
+import re
+from typing import Literal
+
+from foveal.core.settings import Amount, Count, Positive, Settings, Share, Side
+from foveal.data.augment.settings import Augment
+
+RECIPE_FORMAT = 1
+
+
+class Optimizer(Settings, frozen=True, kw_only=True):
+    kind: Literal["adamw", "sgd"] = "adamw"
+    rate: Positive = 0.001
+    momentum: Share = 0.9
+    """Nesterov momentum for SGD, the first beta for AdamW."""
+    weight_decay: Amount = 0.05
+    decayed: tuple[Literal["weight", "bias", "norm"], ...] = ("weight",)
+    backbone_rate: Amount = 1.0
+    """A multiple of `rate`, like `offsets_rate`."""
+    offsets_rate: Amount = 1.0
+    finetune_rate: Positive = 1.0
+    """`rate` is multiplied by this, once, for a run that starts from a whole trained detector."""
+    clip: Positive | None = None
+    """The largest L2 norm of all gradients together."""
+    nominal_batch: Count = 64
+    scaled: tuple[Literal["rate", "weight_decay"], ...] = ()
+    """These are multiplied by the images in an update over `nominal_batch`."""
+    accumulate: Count | Literal["nominal"] = 1
+    """Batches to an update. `nominal` takes as many as make up `nominal_batch`, rising from 1 during warm-up."""
+    sum_over_images: bool = False
+    """Multiply the loss by the images in an update, so that a step grows with the batch."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.momentum < 1:
+            raise ValueError("momentum must be above 0 and below 1")
+
+
+class Warmup(Settings, frozen=True):
+    """Rates rise in a line from 0. It lasts `epochs` plus `steps`, but at most a tenth of its schedule."""
+
+    epochs: Amount = 0.0
+    steps: Amount = 0
+    bias_rate: Amount = 0.0
+    """The rate that biases start from."""
+    momentum: Share | None = None
+    """The momentum to start from."""
+
+
+class Schedule(Settings, frozen=True):
+    """How the rate moves from `peak` to `floor`, both multiples of the optimizer's rate."""
+
+    shape: Literal["linear", "cosine", "constant", "hold"] = "cosine"
+    """`hold` stays where the schedule before it ended."""
+    peak: Amount = 1.0
+    floor: Amount = 0.01
+    by_epoch: bool = False
+    """Change only between epochs, if there are at least 50."""
+    warmup: Warmup = Warmup()
+
+
+class Ema(Settings, frozen=True):
+    """The average of the weights that is evaluated and saved. Both fields shrink to fit a short run."""
+
+    decay: Share = 0.9998
+    ramp: Positive = 2000
+    """The decay at update u is `decay` * (1 - exp(-u / ramp))."""
+
+
+class Sizes(Settings, frozen=True):
+    """Input sizes that change during training, alike on every rank."""
+
+    scale: tuple[Positive, Positive] = (1.0, 1.0)
+    """The range of the long side, as multiples of the model's."""
+    choices: tuple[tuple[Side, Side], ...] = ()
+    """Heights and widths to draw from, in place of the range."""
+    base_weight: Count = 1
+    """How many times likelier than any other the model's own size is."""
+    hold: Count = 1
+    """Batches from one draw to the next."""
+
+    def __post_init__(self) -> None:
+        if self.scale[0] > self.scale[1]:
+            raise ValueError("scale must run from low to high")
+
+
+class Stage(Settings, frozen=True, kw_only=True):
+    name: str
+    share: Share | None = None
+    """Its part of the run. Stages without one divide what the others leave."""
+    max_epochs: Amount | None = None
+    """A cap on the share, which holds in long runs."""
+    frozen: tuple[Literal["backbone", "backbone-norms", "norms"], ...] = ()
+    """What stays as it is: the whole backbone, or the running statistics of its norms or of all norms."""
+    augment: Augment = Augment()
+    views: Count | None = None
+    """Draw each image from this many fixed augmentations. A frozen backbone then sees each only once."""
+    sizes: Sizes | None = None
+    losses: dict[str, Amount] = {}  # noqa: RUF012 (msgspec copies it)
+    """Multipliers of loss terms, where they are not the model's."""
+    schedule: Schedule | None = None
+    """A new schedule starts here. Without one, the one before runs on."""
+    start_from: Literal["last", "best"] = "last"
+    """`best` goes back to the weights, average and optimizer state that have scored best."""
+    keep_before: bool = False
+    """Save the model as it is when this stage starts."""
+    evaluate_every: Count = 10
+    """Epochs; fewer in a short run. A stage's end is always evaluated."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w-]{1,40}", self.name):
+            raise ValueError("a stage's name is used in file names: keep to letters, digits and dashes")
+        if self.views and self.sizes:
+            raise ValueError("a stage cannot have both `views`, which are fixed, and changing `sizes`")
+
+
+class Recipe(Settings, frozen=True, kw_only=True):
+    format: int = RECIPE_FORMAT
+    name: str
+    epochs: Count | None = None
+    seconds: Positive | None = None
+    """A time budget, in place of `epochs`."""
+    batch: Count = 16
+    """Images in a step, over all ranks."""
+    size: Side | None = None
+    """The input's long side."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    optimizer: Optimizer = Optimizer()
+    schedule: Schedule = Schedule()
+    ema: Ema | None = Ema()
+    stages: tuple[Stage, ...]
+
+    def __post_init__(self) -> None:
+        names = [stage.name for stage in self.stages]
+        if not names or len(set(names)) < len(names):
+            raise ValueError("a recipe needs at least one stage, and each a name of its own")
+        if self.epochs and self.seconds:
+            raise ValueError("a run's length is either `epochs` or `seconds`, not both")
+        if self.stages[0].share == 0 or sum(stage.share or 0 for stage in self.stages) > 1 + 1e-9:
+            raise ValueError("the stages' shares must add up to 1 at most, and the first cannot be 0")

@@ -1,0 +1,59 @@
+"""Images in, objects out. Training, `eval` and `predict` all come through here, so their results agree."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from foveal.core.arrays import Pixels
+from foveal.core.boxes import box_areas
+from foveal.core.errors import FovealError
+from foveal.core.instances import Instances
+from foveal.models.detector import Detector
+from foveal.models.folding import folded
+
+T = TypeVar("T")
+SCORING_THRESHOLD = 0.001
+"""The least score of the predictions that AP is computed from."""
+_CPU_BATCH_PIXELS = 1 << 19
+_GPU_BATCH_PIXELS = 1 << 23
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+class Predictor:
+    """Runs a copy of a detector, in fp32, with its norms folded."""
+
+    def __init__(self, detector: Detector, device: torch.device) -> None:
+        self.device = device
+        detector = detector.to(device)
+        self.detector = folded(detector, detector.example_input()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        height, width = detector.preparation.size
+        self.batch = max(
+            1, min(32, (_CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS) // (height * width))
+        )
+
+    def stream(self, images: Iterable[Pixels], min_score: float) -> Iterator[Instances]:
+        """The objects of each RGB image in turn, in its own pixels. Only one full-size image is held at a time."""
+        preparation = self.detector.preparation
+        prepared = ((preparation.prepare(image), image.shape[:2]) for image in images)
+        for batch in batched(prepared, self.batch):
+            for _, alike in groupby(batch, key=lambda item: item[0].shape):
+                inputs, sizes = zip(*alike, strict=True)
+                for objects, size in zip(self._run(np.stack(inputs), min_score), sizes, strict=True):
+                    boxes = preparation.restore_boxes(objects.boxes, *size)
+                    yield objects.replace(boxes=boxes)[box_areas(boxes) > 0]
+
+    @torch.inference_mode()
+    def _run(self, pixels: Pixels, min_score: float) -> list[Instances]:
+        images = self.detector.normalise(torch.from_numpy(pixels).to(self.device))
+        try:
+            return self.detector.decode(self.detector(images), min_score)
+        except torch.OutOfMemoryError as error:
+            raise FovealError(f"{self.device} ran out of memory", "Free it, or pass --device cpu.") from error

@@ -1,0 +1,46 @@
+"""Where a network runs, and in which precision."""
+
+import os
+
+import torch
+
+from foveal.core.errors import InputError, first_line
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(name: str | None, local_rank: int = 0) -> torch.device:
+    """The device named, or else the best one here. Each of a machine's ranks takes a GPU of its own."""
+    if name in (None, "auto"):
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    assert name is not None
+    try:
+        device = torch.device(f"cuda:{name}" if name.isdigit() else name)
+        if device.type == "cuda":
+            device = torch.device("cuda", (device.index or 0) + local_rank)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = f"device {name!r} cannot be used ({first_line(error)})"
+        raise InputError(cause, "Use cpu, cuda, cuda:N or mps, or leave --device out.") from error
+    return device
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` is bf16 where the hardware has it, else fp16 on a GPU, else fp32."""
+    if precision != "auto":
+        return _DTYPES[precision]
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    # Without these instructions a CPU emulates bf16, far more slowly than it runs fp32.
+    native = (
+        getattr(torch.cpu, "_is_avx512_bf16_supported", bool)() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
+    return torch.bfloat16 if device.type == "cpu" and native else torch.float32
+
+
+def precision_name(dtype: torch.dtype) -> str:
+    return next(name for name, other in _DTYPES.items() if other == dtype)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
