@@ -1,5 +1,6 @@
 """Putting a file's tensors into a network."""
 
+import re
 from collections.abc import Mapping
 from os import PathLike
 
@@ -26,6 +27,13 @@ def load_exactly(
     in_file = {name: (names or {}).get(name, name) for name in state}
     require_fit({in_file[name]: tensor for name, tensor in state.items()}, tensors, file)
     module.load_state_dict({name: tensors.get(in_file[name], tensor) for name, tensor in state.items()})
+
+
+def renamed(name: str, rules: Mapping[str, str]) -> str:
+    """A tensor's name after each regular expression's replacement, in order."""
+    for pattern, replacement in rules.items():
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def require_fit(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor], file: str | PathLike[str]) -> None:

@@ -68,7 +68,7 @@ def assign(assigner: Assigner, classes: Tensor, boxes: Tensor, grid: Grid, targe
 def rows_at(values: Tensor, indices: Tensor) -> Tensor:
     """The (B, N, C) rows of (B, P, C) values at (B, N) indices."""
     rows = indices + torch.arange(len(values), device=values.device)[:, None] * values.shape[1]
-    return values.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    return values.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, -1)
 
 
 def at_object_classes(values: Tensor, targets: Targets) -> Tensor:

@@ -22,4 +22,4 @@ def _suppress_image(boxes: Tensor, scores: Tensor, min_score: float, max_iou: fl
     scores, pairs = scores.flatten().topk(min(MAX_CANDIDATES, int((scores >= min_score).sum())))
     boxes, classes = boxes[pairs // class_count], pairs % class_count
     kept = batched_nms(boxes, scores, classes, max_iou)[:max_objects]
-    return Instances(*(column[kept].numpy(force=True) for column in (boxes, classes, scores)))
+    return Instances(boxes[kept].numpy(force=True), classes[kept].numpy(force=True), scores[kept].numpy(force=True))

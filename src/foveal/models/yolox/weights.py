@@ -4,6 +4,7 @@ import pickle
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.core.messages import counted, note
 from foveal.models.detector import Detector
-from foveal.models.weights import load_exactly
+from foveal.models.weights import load_exactly, renamed
 from foveal.models.yolox.network import SIZES, YOLOX, Yolox
 
 _STEM, _CLASS_BIAS = "backbone.backbone.stem.conv.conv.weight", "head.cls_preds.0.bias"
@@ -54,7 +55,7 @@ def import_yolox(path: Path) -> tuple[Detector, ModelCard]:
     tensors = _read_tensors(path)
     size, class_count = _size_and_class_count(tensors, path)
     detector = Yolox(class_count, SIZES[size])
-    load_exactly(detector, tensors, path, {name: _name_in_file(name) for name in detector.state_dict()})
+    load_exactly(detector, tensors, path, {name: renamed(name, _RENAMES) for name in detector.state_dict()})
     if class_count == len(COCO_CLASSES):
         classes, licence = COCO_CLASSES, "Apache-2.0"
     else:
@@ -66,12 +67,6 @@ def import_yolox(path: Path) -> tuple[Detector, ModelCard]:
         architecture=architecture, classes=classes, preparation=detector.preparation, origin=detector.origin
     )
     return detector.eval(), card
-
-
-def _name_in_file(name: str) -> str:
-    for pattern, replacement in _RENAMES.items():
-        name = re.sub(pattern, replacement, name)
-    return name
 
 
 def _size_and_class_count(tensors: dict[str, Tensor], path: Path) -> tuple[str, int]:
@@ -98,8 +93,8 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
 
 def _unpickle(path: Path) -> object:
     # The trainer saves its best AP as a NumPy number, which PyTorch's weights-only reader does not know.
-    number = np.float64(0).__reduce__()[0]
-    numbers = [(number, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    scalar = np.float64(0).__reduce__()[0]
+    numbers: list[Any] = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
     try:
         file = path.open("rb")
     except OSError as error:
