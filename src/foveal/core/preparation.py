@@ -5,6 +5,7 @@ from typing import Literal
 import cv2
 import msgspec
 import numpy as np
+from PIL import Image
 
 from foveal.core.arrays import Floats, Pixels
 from foveal.core.boxes import clip_boxes
@@ -19,8 +20,13 @@ class Preparation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
     size: tuple[int, int] = (640, 640)
     """Height and width."""
-    fit: Literal["letterbox", "stretch"] = "letterbox"
-    """A letterbox keeps the aspect ratio, puts the image at the top left and pads with grey."""
+    fit: Literal["letterbox", "stretch", "within"] = "letterbox"
+    """A letterbox keeps the aspect ratio, puts the image at the top left and pads with grey.
+
+    `within` is DETR's: `size` bounds the shorter and the longer side, nothing is padded, and so inputs vary in size.
+    """
+    multiple: int = 1
+    """The sides of a `within` input are rounded down to a multiple of this."""
     channels: Literal["rgb", "bgr"] = "rgb"
     mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """In the order of `channels`, like `std`."""
@@ -30,12 +36,19 @@ class Preparation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         """The height and width that an image takes up in the input."""
         if self.fit == "stretch":
             return self.size
+        if self.fit == "within":
+            ratio = min(min(self.size) / min(height, width), max(self.size) / max(height, width))
+            sides = round(min(height, width) * ratio), int(max(height, width) * ratio + 1e-6)
+            short, long = (max(1, side // self.multiple) * self.multiple for side in sides)
+            return (short, long) if height <= width else (long, short)
         ratio = min(self.size[0] / height, self.size[1] / width)
         return max(1, int(height * ratio + 1e-6)), max(1, int(width * ratio + 1e-6))
 
     def prepare(self, image: Pixels) -> Pixels:
         """The resized and padded image, still 8-bit RGB: normalising happens on the model's device."""
         height, width = self.fitted_size(*image.shape[:2])
+        if self.fit == "within":
+            return np.array(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
         canvas = np.full((*self.size, 3), PADDING, np.uint8)
         canvas[:height, :width] = resize(image, height, width)
         return canvas

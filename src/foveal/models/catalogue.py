@@ -6,6 +6,7 @@ from foveal.models.backbones import build_backbone, short_name
 from foveal.models.detector import Detector
 from foveal.models.dfine.network import DFINE
 from foveal.models.family import Family, read_options
+from foveal.models.hub.detector import HUB
 from foveal.models.quick.network import BACKBONES, QUICK
 from foveal.models.rtmdet.network import RTMDET
 from foveal.models.yolov8.network import YOLOV8
@@ -24,11 +25,15 @@ def family_of(name: str) -> Family:
             return family
     if name == QUICK.name or name.startswith(f"{QUICK.name}-"):
         return QUICK
+    if name == HUB.name:
+        return HUB
     raise InputError(f"there is no model named {name!r}", f"{suggest(name, model_names())} `foveal models` lists them.")
 
 
 def name_architecture(name: str, backbone: str | None = None) -> Architecture:
     """The architecture that `--model` and `--backbone` ask for. A quick model's size is its backbone."""
+    if name == HUB.name:
+        raise InputError("a hub model goes by its source", "Name it as hf:OWNER/NAME, or by its folder.")
     if family_of(name) is not QUICK:
         return Architecture(name, backbone and short_name(backbone))
     size = name.removeprefix(QUICK.name).removeprefix("-") or QUICK.sizes[0]

@@ -60,7 +60,7 @@ def random_oracle(size, **changes):
 @torch.no_grad()
 def randomised(model):
     for name, tensor in model.state_dict().items():
-        if not tensor.is_floating_point() or name.endswith(("reg_scale", ".up", "num_points_scale")):
+        if not tensor.is_floating_point() or name.endswith(("reg_scale", ".up", "points_scale")):
             continue
         if tensor.ndim > 1:
             # Enough gain that the image still matters after the deepest backbone.

@@ -12,7 +12,7 @@ from foveal.core.card import Architecture
 from foveal.core.errors import InputError
 from foveal.models.dfine.network import DFINE, DFine
 from foveal.models.dfine.settings import HEADS, SIZES, Options
-from foveal.models.weights import load_exactly
+from foveal.models.weights import load_exactly, renamed
 
 MODEL_TYPE = "d_fine"
 
@@ -99,31 +99,27 @@ def import_checkpoint(
     config: Mapping[str, Any], tensors: Mapping[str, Tensor], class_count: int, file: Path
 ) -> tuple[DFine, Architecture]:
     """The native network that a `config.json` and the tensors of `file` describe."""
-    tensors = {_renamed(name, _TO_VERSION_4): tensor for name, tensor in tensors.items()}
+    tensors = {renamed(name, _TO_VERSION_4): tensor for name, tensor in tensors.items()}
     size = _size_of(config, tensors, file)
     # The tensor outranks the setting: the conversion of the largest size changed only the tensor.
     spread = abs(float(tensors[_SPREAD] if _SPREAD in tensors else config.get("reg_scale", 4.0)))
     options = Options(
         queries=config.get("num_queries", 300),
-        denoising=config.get("num_denoising", 100) if _NOISE_CLASSES in tensors else 0,
+        denoising=config.get("num_denoising", 100),
         spread=None if spread == SIZES[size].spread else spread,
     )
     architecture = Architecture(f"{DFINE.name}-{size}", options=msgspec.to_builtins(options))
     detector = DFINE.build(architecture, class_count, None)
     assert isinstance(detector, DFine)
-    names = {name: _renamed(name, _NATIVE_TO_VERSION_4) for name in detector.state_dict()}
+    names = {name: renamed(name, _NATIVE_TO_VERSION_4) for name in detector.state_dict()}
     needed = {name: tensor for name, tensor in tensors.items() if not _REDUNDANT.search(name)}
     needed = {f"model.decoder.{name}": tensor for name, tensor in tensors.items() if _HEAD_ALIAS.match(name)} | needed
-    if _NOISE_CLASSES in needed:
+    if not options.denoising:
+        needed[_NOISE_CLASSES] = detector.denoiser.classes.weight
+    elif _NOISE_CLASSES in needed:
         needed[_NOISE_CLASSES] = needed[_NOISE_CLASSES][:-1]  # Less the row for padding.
     load_exactly(detector, needed, file, names)
     return detector, architecture
-
-
-def _renamed(name: str, rules: Mapping[str, str]) -> str:
-    for pattern, replacement in rules.items():
-        name = re.sub(pattern, replacement, name)
-    return name
 
 
 def _size_of(config: Mapping[str, Any], tensors: Mapping[str, Tensor], file: Path) -> str:

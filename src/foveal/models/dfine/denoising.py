@@ -25,9 +25,11 @@ class NoisyQueries(NamedTuple):
     """(B, 2GM). A positive slot is paired with the object that it was made from."""
     groups: int
 
-    def visibility(self, ordinary: int) -> Tensor:
+    def visibility(self, ordinary: int) -> Tensor | None:
         """What each may attend to, with these slots ahead of the ordinary queries: those, and its own group."""
         slots = self.boxes.shape[1]
+        if not slots:
+            return None
         group = torch.arange(slots + ordinary, device=self.boxes.device) // (slots // self.groups)
         return (group[:, None] == group) | (group >= self.groups)
 
@@ -39,9 +41,9 @@ class Denoiser(nn.Module):
         self.copies = copies
 
     def forward(self, targets: Targets, size: tuple[int, int]) -> NoisyQueries:
-        # A batch with no objects still gets a group, of padding, so that the embedding has a gradient.
-        groups = max(1, self.copies // max(targets.counts)) if any(targets.counts) else 1
-        fullest = max(1, *targets.counts)
+        # With no objects there are no slots, but the embedding is still looked up, and so has a gradient.
+        fullest = max(targets.counts) if self.copies else 0
+        groups = max(1, self.copies // fullest) if fullest else 1
         present, classes, boxes = (
             column[:, None, None, :fullest].expand(-1, groups, 2, fullest, *column.shape[2:])
             for column in (targets.present, targets.classes, from_pixels(targets.boxes, size))
@@ -63,5 +65,5 @@ def _jitter(boxes: Tensor) -> Tensor:
 def _pairing(counts: tuple[int, ...], groups: int, fullest: int) -> Ints:
     present = np.arange(2 * fullest) < np.array(counts)[:, None]
     group = np.full(present.shape, UNPAIRED)
-    group[present] = np.arange(sum(counts))
+    group[present] = np.arange(present.sum())
     return np.tile(group, groups)

@@ -48,10 +48,10 @@ class DFine(Detector):
         self.encoder = HybridEncoder(size, front.channels[-levels:], front.strides[-levels:])
         self.projections = nn.ModuleList(memory_projection(size) for _ in range(levels))
         self.proposer = Proposer(size, class_count, options.queries)
-        self.denoiser = Denoiser(class_count, size.decoder_width, options.denoising) if options.denoising else None
+        self.denoiser = Denoiser(class_count, size.decoder_width, options.denoising)
         self.decoder = Decoder(size, class_count)
         self.criterion = Criterion(self.decoder.bins, options.class_loss)
-        self.loss_weights = dict.fromkeys(self.criterion.term_names(self.denoiser is not None), 1.0)
+        self.loss_weights = dict.fromkeys(self.criterion.term_names(options.denoising > 0), 1.0)
         self.max_objects = options.queries
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> DFineOutputs:
@@ -59,19 +59,17 @@ class DFine(Detector):
         maps = [project(level) for project, level in zip(self.projections, encoded, strict=True)]
         proposals = self.proposer(maps, size)
         content, boxes = proposals.content.detach(), proposals.boxes.detach()
-        denoised = None
-        if targets is None or self.denoiser is None:
-            predictions, embeddings = self.decoder(content, boxes, maps, None, every_layer=targets is not None)
-        else:
-            noisy = self.denoiser(targets, size)
-            slots, visible = noisy.boxes.shape[1], noisy.visibility(boxes.shape[1])
-            content, boxes = torch.cat([noisy.content, content], dim=1), torch.cat([noisy.boxes, boxes], dim=1)
-            joint, embeddings = self.decoder(content, boxes, maps, visible, every_layer=True)
-            from_noise, predictions = joint.split(slots)
-            denoised, embeddings = (from_noise, noisy.pairing), embeddings[:, slots:]
-        if targets is not None:
-            predictions = predictions.preceded_by(proposals.logits, proposals.boxes)
-        return DFineOutputs(predictions, embeddings, size, denoised)
+        if targets is None:
+            predictions, embeddings = self.decoder(content, boxes, maps, None, every_layer=False)
+            return DFineOutputs(predictions, embeddings, size)
+        noisy = self.denoiser(targets, size)
+        slots, visible = noisy.boxes.shape[1], noisy.visibility(boxes.shape[1])
+        content, boxes = torch.cat([noisy.content, content], dim=1), torch.cat([noisy.boxes, boxes], dim=1)
+        joint, embeddings = self.decoder(content, boxes, maps, visible, every_layer=True)
+        from_noise, predictions = joint.split(slots)
+        predictions = predictions.preceded_by(proposals.logits, proposals.boxes)
+        denoised = (from_noise, noisy.pairing) if self.denoiser.copies else None
+        return DFineOutputs(predictions, embeddings[:, slots:], size, denoised)
 
     def losses(self, outputs: DFineOutputs, targets: Targets) -> dict[str, Loss]:
         return self.criterion(outputs.predictions, Objects.of(targets, outputs.size), outputs.denoised)
@@ -82,8 +80,7 @@ class DFine(Detector):
 
     def class_tensors(self) -> Iterator[Tensor]:
         for module in (self.proposer.class_head, self.decoder.class_heads, self.denoiser):
-            if module is not None:
-                yield from module.parameters()
+            yield from module.parameters()
 
     def offset_modules(self) -> Iterator[nn.Module]:
         return (module.offsets for module in self.modules() if isinstance(module, DeformableAttention))
