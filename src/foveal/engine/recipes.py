@@ -20,7 +20,7 @@ def _with_final_stage(main: Stage, epochs: int, affine: Affine | None = None, **
     """The main stage, then one without mosaic and mixup that sees images as they will be predicted."""
     augment = replace(main.augment, mosaic=0.0, mixup=None, affine=affine)
     final = replace(main, name="final", share=0.3, max_epochs=epochs, augment=augment, evaluate_every=1)
-    return main, replace(final, keep_before=True, **changes)
+    return main, replace(final, **{"keep_before": True, **changes})
 
 
 def quick(size: str) -> Recipe:
