@@ -41,7 +41,7 @@ class Code(Enum):
     BOX_ROTATED = ("note", "Rotated boxes, read as polygons with an upright box", "")
     MASK_INVALID = ("warning", "Unusable outlines, dropped", "Redraw them if you train on masks.")
     MASK_MISSING = ("note", "Objects with only a box, in a set with masks", "")
-    SHAPE_SKIPPED = ("warning", "Shapes that enclose nothing, left out", "Redraw them as boxes or polygons.")
+    SHAPE_SKIPPED = ("warning", "Shapes that are not objects, left out", "Objects are boxes, outlines or masks.")
     OBJECT_ORPHANED = ("warning", "Objects of images that are not listed, dropped", "")
     CROWDS = ("note", "Crowd or difficult objects, neither trained on nor scored", "")
     MOSTLY_CROWDS = ("warning", "Most objects are marked as crowds", "If they are ordinary, use --crowds-as-objects.")

@@ -45,7 +45,9 @@ class MaskStore:
     def mask(self, index: int, height: int, width: int) -> Polygons | Rle | None:
         first, last = self.ring_spans[index]
         if last > first:
-            return Polygons(tuple(self.points[a:b] for a, b in pairwise(self.ring_offsets[first : last + 1])))
+            offsets = self.ring_offsets[first : last + 1].tolist()
+            # Rounding restores the decimals as written. COCO's fill has ties at tenths, which float32 would tip.
+            return Polygons(tuple(self.points[a:b].astype(np.float64).round(3) for a, b in pairwise(offsets)))
         start, stop = self.run_spans[index]
         return Rle(height, width, self.runs[start:stop].tobytes().decode()) if stop > start else None
 

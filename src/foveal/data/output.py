@@ -19,7 +19,9 @@ from foveal.data.findings import Code, Finding
 from foveal.data.intake.folder import folded, stem_of, suffix_of
 
 _NOT_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[. ]|[. ]$')
-_RESERVED_NAMES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|classes|labels|notes)$|readme|licen[sc]e|requirements")
+_RESERVED_NAMES = re.compile(
+    r"(con|prn|aux|nul|com\d|lpt\d|classes|labels|notes|gt|det)$|readme|licen[sc]e|requirements"
+)
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 

@@ -99,7 +99,7 @@ def write(dataset: Dataset, output: Output) -> None:
 
 def _is_about_the_set(file: str) -> bool:
     name = name_of(file).lower()
-    if name in NAME_LISTS or name.startswith(("readme", "license", "licence", "requirements")):
+    if name in (*NAME_LISTS, "gt.txt", "det.txt") or name.startswith(("readme", "license", "licence", "requirements")):
         return True
     return name.startswith(("train", "val", "test")) and is_image_list(file)
 

@@ -10,7 +10,7 @@ from foveal.core.images import IMAGE_SUFFIXES
 from foveal.data.findings import Code
 from foveal.data.intake.documents import REPAIR, read_json, read_yaml
 from foveal.data.intake.draft import Draft, clean_name
-from foveal.data.intake.folder import by_folder, folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
+from foveal.data.intake.folder import folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
 from foveal.data.intake.text import read_head, read_lines
 
 NAME_LISTS = ("classes.txt", "labels.txt", "_classes.txt", "_darknet.labels")
@@ -72,19 +72,18 @@ class Layout:
             entries = (
                 {"train": entries["train"], "test": entries["test"]} if "test" in entries else {"all": entries["train"]}
             )
-        folders = by_folder(draft.search.files)
         for split, paths in entries.items():
             for path in paths:
                 if not isinstance(path, str):
                     raise InputError(f"{split} is not a path or a list of paths", REPAIR, self._config_file)
-                self._assign_entry(split, path, folders)
+                self._assign_entry(split, path)
         lists = [] if entries else [file for file in draft.folder.files(".txt") if is_image_list(file)]
         for file in lists:
             if "trainval" not in name_of(file).lower() or len(lists) < 3:
                 self._assign_list(split_of_folders([stem_of(file)]) or "train", file)
 
-    def _assign_entry(self, split: str, written: str, folders: dict[str, list[str]]) -> None:
-        draft = self._draft
+    def _assign_entry(self, split: str, written: str) -> None:
+        draft, folders = self._draft, self._draft.search.folders
         names = [name for name in folded(written).replace("\\", "/").split("/") if name not in ("", ".", "..")]
         base = re.split(r"[/\\]", folded(str(self._config.get("path", ""))))
         # The path may be another computer's, or climb out of the set as Roboflow's do: try ever shorter endings.

@@ -79,6 +79,8 @@ def read_yaml(file: str, findings: list[Finding]) -> Any:
         _limit_yaml(text, loader, file)
         return yaml.load(text, loader)
     except yaml.YAMLError as error:
+        if "nesting depth" in str(error):
+            raise _too_deep(file) from error
         mark = getattr(error, "problem_mark", None)
         cause = f"is not valid YAML ({getattr(error, 'problem', None) or first_line(error)})"
         raise InputError(cause, REPAIR, file, f"line {mark.line + 1}" if mark else None) from error

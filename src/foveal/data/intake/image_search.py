@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -34,20 +34,19 @@ class ImageSearch:
     def __init__(self, folder: Folder, images: Folder | None) -> None:
         self.folder = images or folder
         self.files = self.folder.images()
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._by_place: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._folder_names = cache(lambda path: folded(self.folder.relative(path)).split("/"))
         self._label_folder_names = cache(lambda path: folded(folder.relative(path)).split("/"))
         self._places_near = cache(_places_near)
+        self._index()
+
+    def _index(self) -> None:
+        self.folders = by_folder(self.files)
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_place: dict[tuple[str, str], list[str]] = defaultdict(list)
         for file in self.files:
             stem = folded(stem_of(file))
             self._by_stem[stem].append(file)
             self._by_place[folded(parent_of(file)), stem].append(file)
-
-    @cached_property
-    def folders(self) -> dict[str, list[str]]:
-        """The images, by folder."""
-        return by_folder(self.files)
 
     def has_stem(self, stem: str) -> bool:
         return folded(stem) in self._by_stem
@@ -56,9 +55,7 @@ class ImageSearch:
         """For images that are themselves labels."""
         excluded = set(files)
         self.files = [file for file in self.files if file not in excluded]
-        for index in (self._by_stem.values(), self._by_place.values()):
-            for group in index:
-                group[:] = [file for file in group if file not in excluded]
+        self._index()
 
     def find(self, written: str, label_file: str, split: str | None = None) -> Match | None:
         """First where the path points, then anywhere by its base name. A choice that stays open is an error."""

@@ -32,6 +32,7 @@ def report_images(draft: Draft, require_images: bool) -> None:
     for image in draft.images:
         if not image.match:
             tried = f"neither at that path nor, by its base name, anywhere in {root}"
+            tried = tried if image.sequence < 0 else "not among its sequence's frames"
             draft.report(Code.IMAGE_MISSING, image.label_file, f"{image.written!r} is {tried}{fate}")
         elif not image.header:
             draft.report(Code.IMAGE_BROKEN, image.match.path, f"{image.problem}{fate}")
@@ -50,7 +51,7 @@ def report_images(draft: Draft, require_images: bool) -> None:
     if require_images and 2 * len(lost) > len(draft.images):
         first = lost[0]
         example = f"{first.match.path} {first.problem}" if first.match else f"{first.written!r} is nowhere in {root}"
-        cause = f"{len(lost):,} of its {counted(len(draft.images), 'image')} are missing or broken: {example}"
+        cause = f"most images are missing or broken ({len(lost):,} of {len(draft.images):,}): {example}"
         remedy = "Name the images' folder with --images; `foveal check` lists every one."
         raise InputError(cause, remedy, draft.folder.chosen or draft.folder.root)
 

@@ -47,6 +47,9 @@ def read_lines(file: str, findings: list[Finding]) -> list[tuple[int, str]]:
 
 def decode_text(content: bytes, file: str, findings: list[Finding]) -> str:
     encoding = _marked_encoding(content)
+    if (declared := _XML_DECLARATION.match(content)) and not declared[1].lower().startswith(b"utf"):
+        with suppress(LookupError, UnicodeError):
+            return content.decode(declared[1].decode())
     try:
         text = content.decode(encoding or "utf-8")
     except UnicodeDecodeError as error:
@@ -70,9 +73,6 @@ def _marked_encoding(content: bytes) -> str | None:
 
 
 def _decode_legacy(content: bytes, file: str, findings: list[Finding]) -> str:
-    if declared := _XML_DECLARATION.match(content):
-        with suppress(LookupError, UnicodeError):
-            return content.decode(declared[1].decode())
     try:
         text = content.decode("cp1252")
     except UnicodeDecodeError as error:

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from pycocotools import mask as oracle
+
+from foveal.data.intake.run_lengths import checked_rle
+from tests.label_sets import IMAGE, bitmaps, coco, codes, objects, read, refusal
+
+CAT = ("cat", 10, 20, 40, 60)
+RING = [10, 20, 40, 20, 40, 60, 10, 60]
+
+
+def read_one(folder, labels, **options):
+    return read(folder, {"labels.json": labels, "a.jpg": IMAGE}, **options)
+
+
+def two_splits(train, val):
+    return {
+        "train/_annotations.coco.json": train,
+        "valid/_annotations.coco.json": val,
+        "train/a.jpg": IMAGE,
+        "valid/a.jpg": IMAGE,
+    }
+
+
+@pytest.mark.parametrize("ids", [(0, 1), (1, 2), (90, 7)])
+def test_category_ids_are_dense_inside_and_the_users_outside(tmp_path, ids):
+    dataset = read_one(tmp_path, coco(categories=[(ids[0], "dog"), (ids[1], "cat")]))
+    assert dict(zip(dataset.class_map.names, dataset.class_map.ids, strict=True)) == {"dog": ids[0], "cat": ids[1]}
+    assert objects(dataset) == [CAT]
+
+
+def test_ids_that_differ_between_splits_are_matched_by_name(tmp_path):
+    train, val = coco(categories=[(1, "dog"), (2, "cat")]), coco(categories=[(2, "bird"), (1, "cat")])
+    dataset = read(tmp_path, two_splits(train, val))
+    assert (dataset.class_map.names, dataset.class_map.ids) == (("dog", "cat", "bird"), (1, 2, 3))
+    assert objects(dataset, "val") == [CAT] and "class-ids-differ" in codes(dataset)
+
+
+@pytest.mark.parametrize("parent", ["pets", "cat"])
+def test_an_unannotated_parent_is_dropped_even_if_named_like_a_class(tmp_path, parent):
+    dataset = read_one(tmp_path, coco(categories=[(0, parent, "none"), (1, "dog", parent), (2, "cat", parent)]))
+    assert (dataset.class_map.names, dataset.class_map.ids) == (("dog", "cat"), (1, 2))
+
+
+def test_a_parent_that_any_split_uses_stays(tmp_path):
+    categories = [(0, "pets", "none"), (1, "cat", "pets")]
+    dataset = read(tmp_path, two_splits(coco(categories=categories), coco({"category_id": 0}, categories=categories)))
+    assert (dataset.class_map.names, dataset.class_map.ids) == (("pets", "cat"), (0, 1))
+
+
+def test_annotation_ids_do_not_matter_and_defaults_are_computed(tmp_path):
+    labels = coco({"id": 0, "image_id": "x"}, {"id": 0, "image_id": "x", "bbox": [0, 0, 5, 4], "area": 7.5})
+    labels["images"][0]["id"] = "x"
+    split = read_one(tmp_path, labels).splits["all"]
+    assert (split.image_ids, split.areas.tolist(), split.crowd.tolist()) == (["x"], [1200, 7.5], [False, False])
+    assert objects(read_one(tmp_path, coco({"image_id": "1", "category_id": "1", "bbox": ["10", 20, 30, 40]}))) == [CAT]
+
+
+def test_every_kind_of_mask_gives_the_same_pixels_box_and_area(tmp_path):
+    expected = np.zeros((80, 100), bool)
+    expected[20:60, 10:40] = True
+    compressed = oracle.encode(np.asfortranarray(expected, np.uint8))["counts"].decode()
+    plain = [820, *[40, 40] * 29, 40, 4820]
+    for mask in ([RING], RING, {"size": [80, 100], "counts": compressed}, {"size": [80, 100], "counts": plain}):
+        dataset = read_one(tmp_path, coco({"segmentation": mask, "bbox": None}))
+        assert objects(dataset) == [CAT] and dataset.splits["all"].areas == [1200]
+        np.testing.assert_array_equal(bitmaps(dataset.splits["all"], 0), [expected])
+
+
+@pytest.mark.parametrize(
+    "mask", [[[10, 20, 40, 60]], [RING[:-1]], {"size": [80, 100], "counts": "abc1"}, [[0, 0, 9e8, 0, 5, 5]]]
+)
+def test_a_bad_mask_keeps_its_box(tmp_path, mask):
+    dataset = read_one(tmp_path, coco({"segmentation": mask}))
+    assert (objects(dataset), codes(dataset), dataset.splits["all"].has_masks) == ([CAT], ["mask-invalid"], False)
+
+
+def test_compressed_runs_are_checked_as_pycocotools_writes_them():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        bitmap = (rng.random((30, 40)) < rng.random()).repeat(rng.integers(1, 40), axis=0)
+        counts = oracle.encode(np.asfortranarray(bitmap, np.uint8))["counts"].decode()
+        np.testing.assert_array_equal(checked_rle(counts, *bitmap.shape).to_bitmap(), bitmap)
+        assert checked_rle(counts, bitmap.shape[0], 41) is None
+
+
+def test_a_set_of_crowds_is_reported_and_can_be_taken_as_objects(tmp_path):
+    labels = coco({"iscrowd": 1, "segmentation": [RING]})
+    found = {finding.code: finding.message for finding in read_one(tmp_path, labels).findings}
+    assert found["mostly-crowds"] == "all: 1 of 1 object (100%)"
+    assert not read_one(tmp_path, labels, crowds_as_objects=True).splits["all"].crowd.any()
+
+
+def test_captions_and_a_file_for_the_whole_set_are_not_splits(tmp_path):
+    files = {"instances_train.json": coco(), "captions_train.json": coco(), "everything.json": coco(), "a.jpg": IMAGE}
+    dataset = read(tmp_path, files)
+    assert (objects(dataset, "train"), codes(dataset)) == ([CAT], ["labels-unused"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"category_id": 5}, "annotation 1: category 5 is not among"),
+        ({"bbox": [1, 2, 3]}, "annotation 1: a bbox is not"),
+        ({"bbox": ["nan", 2, 3, 4]}, "annotation 1: a coordinate is not a usable number"),
+        ({"image_id": 9}, "no image has the id 9"),
+        (
+            {"segmentation": {"size": [100, 80], "counts": [8000]}},
+            "a mask is 80 x 100, but its image 'a.jpg' is 100 x 80",
+        ),
+    ],
+)
+def test_faults_are_named(tmp_path, changes, cause):
+    assert cause in refusal(tmp_path, {"labels.json": coco(changes), "a.jpg": IMAGE})

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.label_sets import IMAGE, bitmaps, make, names, objects, read, refusal
+
+FOLDERS = {"PNGImages/a.png": IMAGE, "PedMasks/.keep": ""}
+
+
+def two_objects(first, second, dtype=np.uint8):
+    values = np.zeros((80, 100), dtype)
+    values[:10, :20], values[50:, 60:] = first, second
+    return values
+
+
+def palette_image():
+    """Two colours that are the same grey, and Pascal VOC's border."""
+    values = two_objects(1, 2)
+    values[30] = 255
+    image = Image.fromarray(values).convert("P")
+    image.putpalette([0, 0, 0, 255, 0, 0, 0, 130, 0] + [9] * 759)
+    return image
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        Image.fromarray(two_objects(1, 2)),
+        Image.fromarray(two_objects(256, 513, np.uint16)),
+        Image.fromarray(two_objects(255, 255)),
+        palette_image(),
+        Image.fromarray(np.stack([two_objects(0, 255), two_objects(130, 0), two_objects(0, 0)], axis=2)),
+    ],
+    ids=["grey", "16-bit", "black and white", "palette", "colours"],
+)
+def test_each_value_is_an_instance(tmp_path, mask):
+    mask.save(make(tmp_path, FOLDERS) / "PedMasks/a_mask.png")
+    dataset = read(tmp_path, {})
+    assert (dataset.format, names(dataset)) == ("masks", {"all": ["a.png"]})
+    assert objects(dataset) == [("object", 0, 0, 20, 10), ("object", 60, 50, 100, 80)]
+    np.testing.assert_array_equal(bitmaps(dataset.splits["all"], 0), [two_objects(1, 0), two_objects(0, 1)])
+
+
+def test_a_mask_of_another_size_is_refused(tmp_path):
+    Image.fromarray(two_objects(1, 2)[:70]).save(make(tmp_path, FOLDERS) / "PedMasks/a.png")
+    assert "a mask is 100 x 70, but its image 'a' is 100 x 80" in refusal(tmp_path, {})

@@ -1,0 +1,111 @@
+import pytest
+
+from foveal.data.reading import read_dataset
+from tests.label_sets import IMAGE, codes, names, objects, read, refusal
+
+ROW, CAT = "1 0.25 0.5 0.3 0.5\n", ("big cat", 10, 20, 40, 60)
+
+
+def one_image(rows):
+    return {"classes.txt": "dog\nbig cat\n", "labels/a.txt": rows, "images/a.jpg": IMAGE}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "1,0.25,0.5,0.3,0.5",
+        "1, 0.25, 0.5, 0.3, 0.5,,",
+        "1 0,25 0,5 0,3 0,5",
+        "1;0,25;0,5;0,3;0,5",
+        '"1","0,25","0,5","0,3","0,5"',
+        "class x_center y_center width height\n1.0 0.25 0.5 0.3 0.5",
+        "big cat 0.25 0.5 0.3 0.5",
+        "1 25 40 30 40",
+        "1 10 20 40 20 40 60",
+        "1 0.25 0.5 0.3 0.5 0.87",
+    ],
+)
+def test_unusual_rows_are_read_with_a_warning(tmp_path, row):
+    dataset = read(tmp_path, one_image(row))
+    assert objects(dataset) == [CAT] and "rows-reinterpreted" in codes(dataset)
+
+
+def test_boxes_and_polygons_may_be_mixed(tmp_path):
+    dataset = read(tmp_path, one_image(ROW + "0 0.1 0.1 0.5 0.1 0.5 0.6"))
+    assert objects(dataset) == [CAT, ("dog", 10, 8, 50, 48)]
+    box, triangle = dataset.splits["all"].objects(0).masks
+    assert box is None and triangle.rings[0].round(3).tolist() == [[10, 8], [50, 8], [50, 48]]
+    assert dataset.splits["all"].areas.tolist() == pytest.approx([1200, 800]) and "mask-missing" in codes(dataset)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("1,0,25,0,5,0,3,0,5", "commas seem to part both"),
+        ("1 20 25 30 40", "centres and sizes or corners"),
+        ("1 2 2 90 70", "not a centre and size within the image"),
+        ("1 0.2 0.5 7 0.5", "too large for a fraction"),
+        ("1 0.25 0.5 0.3", "followed by 3 numbers"),
+        ("2 0.25 0.5 0.3 0.5", "class 2 has no name"),
+        ("bigcat 0.25 0.5 0.3 0.5", "Did you mean 'big cat'"),
+        ("1 0.25 nan 0.3 0.5", "'nan' is not a usable number"),
+        ("class x1 y1 x2 y2\n" + ROW, "the header has 'x1'"),
+    ],
+)
+def test_ambiguous_rows_stop_with_their_cause_and_line(tmp_path, row, cause):
+    message = refusal(tmp_path, one_image("\n" + row))
+    assert cause in message and "a.txt, line 2" in message
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"data.yaml": "names: [no, big cat]"},
+        {"mine.yml": "names:\n  1: big cat\n  0: no"},
+        {"obj.names": "no\nbig cat\n"},
+        {"labels/classes.txt": "no\nbig cat"},
+        {"notes.json": {"categories": [{"id": 1, "name": "big cat"}, {"id": 0, "name": "no"}]}},
+    ],
+)
+def test_names_come_from_any_source_in_the_order_of_their_keys(tmp_path, source):
+    dataset = read(tmp_path, {"labels/a.txt": ROW, "images/a.jpg": IMAGE, **source})
+    assert (dataset.class_map.names, objects(dataset)) == (("no", "big cat"), [CAT])
+
+
+def test_conflicting_and_missing_names_are_flagged(tmp_path):
+    assert "class-names-missing" in codes(read(tmp_path, {"a.txt": ROW, "a.jpg": IMAGE}))
+    dataset = read(tmp_path, {"data.yaml": "names: [a, b]", "classes.txt": "b\na"})
+    assert dataset.class_map.names == ("a", "b") and "class-names-conflict" in codes(dataset)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"data.yaml": "train: ../one/images\nval: ../two/images\ntest:"},
+        {"data.yaml": "path: C:\\sets\\pets\ntrain: [one\\images]\nval: /content/pets/two/images"},
+        {"data.yaml": "train: x.txt\nval: y.txt", "x.txt": "./one/images/a.jpg", "y.txt": "two/images/b.jpg"},
+        {"train.txt": "data/one/images/a.jpg\n", "valid.txt": "data/two/images/b.jpg\n"},
+    ],
+)
+def test_splits_are_resolved_within_the_set(tmp_path, layout):
+    files = {"one/labels/a.txt": ROW, "one/images/a.jpg": IMAGE, "two/labels/b.txt": ROW, "two/images/b.jpg": IMAGE}
+    assert names(read(tmp_path, files | layout)) == {"train": ["a.jpg"], "val": ["b.jpg"]}
+    if "data.yaml" in layout:
+        assert names(read_dataset(tmp_path / "data.yaml")) == {"train": ["a.jpg"], "val": ["b.jpg"]}
+
+
+def test_val_that_repeats_train_is_no_validation(tmp_path):
+    dataset = read(tmp_path, one_image(ROW) | {"data.yaml": "train: images\nval: images"})
+    assert list(dataset.splits) == ["all"] and "no-validation" in codes(dataset)
+
+
+def test_an_image_with_no_label_file_is_background_unless_its_whole_split_has_none(tmp_path):
+    files = {"labels/train/a.txt": ROW, "data.yaml": "train: images/train\ntest: images/test\nnames: [a, b]"}
+    dataset = read(
+        tmp_path, files | dict.fromkeys(["images/train/a.jpg", "images/train/b.jpg", "images/test/c.jpg"], IMAGE)
+    )
+    assert names(dataset) == {"train": ["a.jpg", "b.jpg"]} and codes(dataset).count("image-unlabelled") == 2
+
+
+def test_fractions_of_a_missing_image_are_not_passed_off_as_pixels(tmp_path):
+    assert "is not in the labels" in refusal(tmp_path, {"labels/a.txt": ROW}, require_images=False)
