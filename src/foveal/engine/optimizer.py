@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.engine import recipe
+from foveal.engine.muon import Muon
 from foveal.engine.timetable import Timetable
 from foveal.models.detector import Role
 
@@ -13,18 +14,20 @@ from foveal.models.detector import Role
 class RoleOptimizer:
     def __init__(self, model: nn.Module, roles: Mapping[str, Role], settings: recipe.Optimizer) -> None:
         self.parameters = dict(model.named_parameters())
-        own_rate = {"backbone": settings.backbone_rate != 1, "offsets": settings.offsets_rate != 1, "head": False}
+        apart = {"backbone": settings.backbone_rate != 1, "offsets": settings.offsets_rate != 1, "head": False}
+        # A pretrained backbone keeps AdamW: orthogonalising its large layers would cost more than their gradients.
+        apart["backbone"] |= settings.kind == "muon"
         groups: dict[Role, list[nn.Parameter]] = {}
         for name, parameter in self.parameters.items():
             role = roles[name]
-            groups.setdefault(role if own_rate[role.part] else Role("head", role.kind), []).append(parameter)
+            groups.setdefault(role if apart[role.part] else Role("head", role.kind), []).append(parameter)
         self._roles = list(groups)
-        members = [{"params": parameters} for parameters in groups.values()]
+        members = [{"params": group, "orthogonal": role == Role("head", "weight")} for role, group in groups.items()]
         # The fused SGD kernel fails when parameters join later, as they do when a stage unfreezes them.
         self.inner = (
-            torch.optim.AdamW(members, fused=True)
-            if settings.kind == "adamw"
-            else torch.optim.SGD(members, momentum=settings.momentum, nesterov=True, foreach=True)
+            torch.optim.SGD(members, momentum=settings.momentum, nesterov=True, foreach=True)
+            if settings.kind == "sgd"
+            else (Muon if settings.kind == "muon" else torch.optim.AdamW)(members, fused=True)
         )
 
     def tune(self, timetable: Timetable, step: int) -> dict[str, float]:

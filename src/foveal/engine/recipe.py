@@ -10,10 +10,11 @@ RECIPE_FORMAT = 1
 
 
 class Optimizer(Settings, frozen=True, kw_only=True):
-    kind: Literal["adamw", "sgd"] = "adamw"
+    kind: Literal["adamw", "sgd", "muon"] = "adamw"
+    """`muon` is AdamW, but with orthogonalised updates for the hidden layers outside the backbone."""
     rate: Positive = 0.001
     momentum: Share = 0.9
-    """Nesterov momentum for SGD, the first beta for AdamW."""
+    """Nesterov momentum for SGD, the first beta for the others."""
     weight_decay: Amount = 0.05
     decayed: tuple[Literal["weight", "bias", "norm"], ...] = ("weight",)
     backbone_rate: Amount = 1.0

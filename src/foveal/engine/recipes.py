@@ -28,8 +28,8 @@ def quick(size: str) -> Recipe:
     restart = Schedule(peak=0.25, warmup=Warmup(steps=50))
     return Recipe(
         name="quick",
-        batch=8,
-        optimizer=Optimizer(rate=0.004, weight_decay=0.05, backbone_rate=0.25, clip=35),
+        batch=4,
+        optimizer=Optimizer(kind="muon", rate=0.004, weight_decay=0.05, backbone_rate=0.25, clip=35),
         schedule=Schedule(warmup=Warmup(steps=100)),
         stages=(
             Stage(name="cached", frozen=("backbone",), views=4, augment=augment),

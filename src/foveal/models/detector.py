@@ -105,8 +105,15 @@ class Detector(nn.Module, ABC):
         pixels = np.random.default_rng(0).integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
         return self.normalise(torch.from_numpy(pixels).to(next(self.parameters()).device))
 
+    def note_class_counts(self, counts: Tensor) -> None:
+        """Told once, before a run's first step, how many training objects each of the (K,) classes has."""
+
+    def fixed_options(self) -> dict[str, Any]:
+        """Settings that follow the number of classes unless given, and so must be kept when it changes."""
+        return {}
+
     def class_tensors(self) -> Iterator[Tensor]:
-        """The parameters whose first `class_count` rows belong to one class each. Fine-tuning remaps those rows."""
+        """The tensors whose first `class_count` rows belong to one class each. Fine-tuning remaps those rows."""
         return iter(())
 
     def offset_modules(self) -> Iterator[nn.Module]:

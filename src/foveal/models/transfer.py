@@ -13,13 +13,11 @@ def transfer_weights(source: Detector, source_classes: ClassMap, target: Detecto
     kept = rows >= 0
     by_class = dict(zip(target.class_tensors(), source.class_tensors(), strict=True))
     for new, old in by_class.items():
-        if new.shape[1:] == old.shape[1:]:
-            new[: len(classes)][kept] = old[rows[kept]]
-            new[len(classes) :] = old[len(source_classes) :]
+        new[: len(classes)][kept] = old[rows[kept]]
+        new[len(classes) :] = old[len(source_classes) :]
     old_state = source.state_dict()
     for name, tensor in target.state_dict(keep_vars=True).items():
-        # A head's width can follow the number of classes; such layers start afresh.
-        if tensor not in by_class and tensor.shape == old_state[name].shape:
+        if tensor not in by_class:
             tensor.copy_(old_state[name])
     target.origin = source.origin
     return [name for name, keep in zip(classes.names, kept.tolist(), strict=True) if keep]

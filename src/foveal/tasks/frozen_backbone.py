@@ -25,7 +25,7 @@ class FrozenBackbone:
         self._network = folded(detector.backbone, example).to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # Kernels, and so rounding, can change with the batch's size. Always the same size keeps a view's values
         # the same whichever others were missing with it.
-        self._chunk = 2 if self._device.type == "cpu" else 8
+        self._chunk = 4 if self._device.type == "cpu" else 8
         self._shapes: list[torch.Size] = []
         self._objects: dict[Draw, Instances] = {}
         self._seconds, self._computed = 0.0, 0

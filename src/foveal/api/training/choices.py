@@ -23,12 +23,15 @@ _SMALL_OBJECT_PIXELS = 12
 _FINE_OBJECT_PIXELS = 32
 _DINOV2_COST = 3.3
 """Its time for a view, in ResNet-18's."""
-_CACHING_SHARE = 0.35
+_CACHING_SHARE = 0.25
+_VIEW_OVERHEAD = 1.4
+"""Decoding, augmenting and storing a view, on top of the backbone's best time."""
 _MOST_VIEWS = 16
 _UNFROZEN_COST = 4.0
 """An image's time in a step that trains the backbone, in the time of a view."""
 _FEWEST_UNFROZEN_EPOCHS = 30
-_QUICK_STEPS = 2000
+_QUICK_SAMPLES = 16_000
+_GPU_BATCH = 16
 
 
 def object_sides(split: Split, long_side: int) -> Floats:
@@ -69,9 +72,14 @@ def quick_model(split: Split, recipe: Recipe, device: torch.device) -> str:
     return "quick-dinov2-small" if views >= 4 else "quick-resnet18"
 
 
+def default_batch(recipe: Recipe, device: torch.device) -> int:
+    """A CPU gains from many small steps, and loses no speed by them; a GPU would idle."""
+    return recipe.batch if device.type == "cpu" else max(recipe.batch, _GPU_BATCH)
+
+
 def default_epochs(recipe: Recipe, split: Split, is_trained: bool) -> int:
     if any(stage.views for stage in recipe.stages):
-        return min(100, max(12, round(_QUICK_STEPS * recipe.batch / len(split))))
+        return min(100, max(12, round(_QUICK_SAMPLES / len(split))))
     return 50 if is_trained else 150
 
 
@@ -90,14 +98,14 @@ def fit_quick_stages(recipe: Recipe, detector: Detector, split: Split, device: t
         views = (recipe.epochs or 0) / 5
         unfrozen_epochs = (unfrozen.share or 0) * (recipe.epochs or 0) / (4 if device.type == "cpu" else 0.5)
     # With too few passes for a cache to pay, every image is drawn afresh.
-    cached = replace(cached, views=min(_MOST_VIEWS, max(1, round(views))) if views >= 0.55 else None)
+    cached = replace(cached, views=min(_MOST_VIEWS, max(1, round(views))) if views >= 0.5 else None)
     if unfrozen_epochs < _FEWEST_UNFROZEN_EPOCHS:
         unfrozen = replace(unfrozen, share=0.0)
     return replace(recipe, stages=(cached, unfrozen))
 
 
 def _affordable_views(view_seconds: float, split: Split, budget: float) -> float:
-    return _CACHING_SHARE * budget / (view_seconds * len(split))
+    return _CACHING_SHARE * budget / (_VIEW_OVERHEAD * view_seconds * len(split))
 
 
 def _view_seconds(detector: Detector, recipe: Recipe, device: torch.device) -> float:

@@ -67,6 +67,8 @@ def resolve(request: Request, data: TrainingData, device: torch.device, custom: 
     fetching_seconds = time.monotonic() - started
     recipe = _fit_recipe(wishes, start, train, device)
     detector = start.detector
+    counts = torch.from_numpy(train.classes[~train.crowd]).bincount(minlength=len(train.class_map))
+    detector.note_class_counts(counts)
     config = RunConfig(
         request=request,
         seed=seed,
@@ -120,6 +122,7 @@ def _fit_recipe(wishes: _Wishes, start: Start, train: Split, device: torch.devic
     recipe = built_in(
         wishes.base or (family.recipe if family else "quick"), family.size_of(start.architecture) if family else ""
     )
+    recipe = replace(recipe, batch=choices.default_batch(recipe, device))
     wished = wishes.applied_to(recipe)
     is_quick = family is not None and family.name == "quick" and not start.is_trained
     size = wished.size or (choices.quick_size(train, device) if is_quick else choices.own_size(detector.preparation))
@@ -129,7 +132,7 @@ def _fit_recipe(wishes: _Wishes, start: Start, train: Split, device: torch.devic
         note(f"The batch is {batch}, as there are no more training images than that.")
     settled = {"size": size, "batch": batch, "seconds": wished.seconds, "epochs": wished.epochs}
     if not wished.epochs and not wished.seconds:
-        settled["epochs"] = choices.default_epochs(replace(wished, batch=batch), train, start.is_trained)
+        settled["epochs"] = choices.default_epochs(wished, train, start.is_trained)
         note(f"Training for {settled['epochs']} epochs; --epochs or --time sets another length.")
     recipe = replace(recipe, precision=wished.precision, **settled)
     if recipe.name == "quick" and not wishes.sets("stages"):

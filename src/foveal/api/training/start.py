@@ -89,6 +89,7 @@ def _from_weights(source: str, named: Architecture | None, options: Mapping[str,
     architecture = replace(architecture, options={**architecture.options, **options})
     if architecture != card.architecture:
         require_fit(build_detector(architecture, len(card.classes)).state_dict(), trained.state_dict(), source)
+    architecture = replace(architecture, options=architecture.options | trained.fixed_options())
     detector = build_detector(architecture, len(classes))
     kept = transfer_weights(trained, card.classes, detector, classes)
     detector.preparation = card.preparation

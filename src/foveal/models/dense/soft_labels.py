@@ -44,10 +44,16 @@ def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targ
     return dynamic_k(cost, ious, allowed, pool=13)
 
 
-def soft_label_losses(logits: Tensor, boxes: Tensor, assignment: Assignment, targets: Targets) -> dict[str, Loss]:
-    count = assignment.quality.sum()
+def soft_label_losses(
+    logits: Tensor, boxes: Tensor, assignment: Assignment, targets: Targets, emphasis: Tensor | None = None
+) -> dict[str, Loss]:
+    """`emphasis` is a (K,) weight for all that concerns each class."""
+    emphasis = logits.new_ones(logits.shape[2]) if emphasis is None else emphasis
+    own_emphasis = emphasis[targets.classes].gather(1, assignment.objects)
     # Every logit is first charged as background, and the one that has a target is then put right.
     own = assignment.own_class(logits, targets)
-    classes = _as_background(logits).sum() + (quality_focal_loss(own, assignment.quality) - _as_background(own)).sum()
-    misfit = assignment.quality * (1 - giou(boxes, assignment.boxes(targets)))
-    return {"class": Loss(classes, count), "box": Loss(2 * misfit.sum(), count)}
+    correction = own_emphasis * (quality_focal_loss(own, assignment.quality) - _as_background(own))
+    classes = (_as_background(logits) @ emphasis).sum() + correction.sum()
+    weights = own_emphasis * assignment.quality
+    misfit = weights * (1 - giou(boxes, assignment.boxes(targets)))
+    return {"class": Loss(classes, weights.sum()), "box": Loss(2 * misfit.sum(), weights.sum())}

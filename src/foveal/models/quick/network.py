@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -13,13 +14,16 @@ from foveal.core.settings import Count, Settings, Share
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS, Adapter, ConvNorm
 from foveal.models.dense.assignment import assign
+from foveal.models.dense.detector import MAX_LOG_CELLS, predictor
 from foveal.models.dense.grid import Grid, boxes_from_distances, flatten_levels, grid_of
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.dense.suppression import suppress
 from foveal.models.detector import Detector, Loss, Targets
 from foveal.models.family import Family, read_options
 
-_MAX_LOG_DISTANCE = 8.0
+_STARTING_REACH = (1.5, 3.0, 3.0)
+"""Cells from a point to its box's edges, by level, before training. It decides which level an object first goes to."""
+_MOST_EMPHASIS = 4.0
 BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
 
 
@@ -48,38 +52,38 @@ class Quick(Detector):
         self.towers = nn.ModuleList(
             nn.Sequential(ConvNorm(width, width, 3), ConvNorm(width, width, 3)) for _ in PYRAMID_STRIDES
         )
-        self.class_layers = nn.ModuleList(_predictor(width, class_count, RARE_CLASS_BIAS) for _ in PYRAMID_STRIDES)
-        self.box_layers = nn.ModuleList(_predictor(width, 4, math.log(2)) for _ in PYRAMID_STRIDES)
+        self.class_layers = nn.ModuleList(predictor(width, class_count, RARE_CLASS_BIAS) for _ in PYRAMID_STRIDES)
+        self.box_layers = nn.ModuleList(predictor(width, 4, math.log(cells)) for cells in _STARTING_REACH)
+        for weight in (*self.class_layers.parameters(), *self.box_layers.parameters()):
+            if weight.ndim > 1:
+                nn.init.normal_(weight, std=0.01)
+        self.emphasis = nn.Buffer(torch.ones(class_count))
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> QuickOutputs:
         fine, middle, coarse = self.adapter([self.dropout(feature) for feature in features])
-        middle = middle + F.interpolate(coarse, scale_factor=2)
-        fine = fine + F.interpolate(middle, scale_factor=2)
-        coarse = coarse + F.avg_pool2d(middle, 2)
+        merged = middle + F.interpolate(coarse, scale_factor=2)
+        fine, middle = fine + F.interpolate(merged, scale_factor=2), merged + F.avg_pool2d(fine, 2)
+        coarse = coarse + F.avg_pool2d(merged, 2)
         maps = [tower(level) for tower, level in zip(self.towers, (fine, middle, coarse), strict=True)]
         grid = grid_of(maps, PYRAMID_STRIDES)
         logits = flatten_levels([layer(level) for layer, level in zip(self.class_layers, maps, strict=True)])
         reach = flatten_levels([layer(level) for layer, level in zip(self.box_layers, maps, strict=True)])
-        distances = reach.clamp(max=_MAX_LOG_DISTANCE).exp() * grid.strides[:, None]
+        distances = reach.clamp(max=MAX_LOG_CELLS).exp() * grid.strides[:, None]
         return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid)
 
     def losses(self, outputs: QuickOutputs, targets: Targets) -> dict[str, Loss]:
         assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
-        return soft_label_losses(outputs.logits, outputs.boxes, assignment, targets)
+        return soft_label_losses(outputs.logits, outputs.boxes, assignment, targets, self.emphasis)
 
     def decode(self, outputs: QuickOutputs, min_score: float) -> list[Instances]:
         return suppress(outputs.boxes, outputs.logits.sigmoid(), min_score, 0.6, self.max_objects)
 
     def class_tensors(self) -> Iterator[Tensor]:
-        return self.class_layers.parameters()
+        return iter([*self.class_layers.parameters(), self.emphasis])
 
-
-def _predictor(inputs: int, outputs: int, bias: float) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, 1)
-    assert layer.bias is not None
-    nn.init.normal_(layer.weight, std=0.01)
-    nn.init.constant_(layer.bias, bias)
-    return layer
+    def note_class_counts(self, counts: Tensor) -> None:
+        """A short run ends before a rare class has had its turn, so it counts for more: the root of its rarity."""
+        self.emphasis.copy_((counts.max() / counts.clamp(min=1)).sqrt().clamp(max=_MOST_EMPHASIS))
 
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Quick:

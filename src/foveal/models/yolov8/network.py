@@ -89,6 +89,7 @@ class Yolov8(DenseDetector):
         self.neck = PathAggregation(widths, partial(C2f, depth=size.depth), _conv, narrowing=False)
         class_width = class_width or max(widths[0], min(class_count, 100))
         box_width = max(size.width, 4 * BINS)
+        self._class_width = class_width
         self.class_towers = nn.ModuleList(_conv.tower(inputs, class_width) for inputs in widths)
         self.box_towers = nn.ModuleList(_conv.tower(inputs, box_width) for inputs in widths)
         self.class_layers = nn.ModuleList(
@@ -109,6 +110,9 @@ class Yolov8(DenseDetector):
 
     def candidates(self, outputs: Yolov8Outputs) -> tuple[Tensor, Tensor]:
         return outputs.boxes(), outputs.logits.sigmoid()
+
+    def fixed_options(self) -> dict[str, int]:
+        return {"class_width": self._class_width}
 
     def class_tensors(self) -> Iterator[Tensor]:
         return self.class_layers.parameters()
