@@ -117,11 +117,11 @@ def cvat_video(*boxes, size=5, start=0, step=1, sides=(100, 80)):
         f'<box frame="{frame}" outside="{out}" keyframe="{key}" xtl="{left}" ytl="0" xbr="{left + 10}" ybr="10"/>\n'
         for frame, left, out, key in boxes
     )
-    task = f"<name>clip</name><size>{size}</size><start_frame>{start}</start_frame><frame_filter>step={step}</frame_filter>"
+    task = f"<name>clip</name><size>{size}</size><start_frame>{start}</start_frame>"
+    task += f"<frame_filter>step={step}</frame_filter>"
     task += f"<original_size><width>{sides[0]}</width><height>{sides[1]}</height></original_size>"
-    return (
-        f'<annotations>\n<meta><task>{task}</task></meta>\n<track id="7" label="cat">\n{shapes}</track></annotations>'
-    )
+    meta = f"<meta><task>{task}</task></meta>"
+    return f'<annotations>\n{meta}\n<track id="7" label="cat">\n{shapes}</track></annotations>'
 
 
 def one_object_in_each_format(name="cat"):

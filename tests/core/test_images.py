@@ -87,6 +87,13 @@ def test_a_truncated_file_is_named(tmp_path, suffix, share):
             attempt()
 
 
+def test_stray_bytes_in_a_jpeg_print_nothing(tmp_path, capfd):
+    whole = read_image(path := picture(tmp_path / "a.jpg"), Decoding())
+    path.write_bytes(path.read_bytes()[:-2] + b"stray" * 20 + b"\xff\xd9")
+    np.testing.assert_array_equal(read_image(path, Decoding()), whole)
+    assert capfd.readouterr().err == ""
+
+
 def test_arrays_become_rgb_or_are_refused():
     for array in (np.full((2, 3), 51, np.uint8), np.full((2, 3, 4), 51 * 257, np.uint16), np.full((2, 3, 1), 0.2)):
         np.testing.assert_array_equal(array_pixels(array, Decoding()), np.full((2, 3, 3), 51))

@@ -5,12 +5,13 @@ import os
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
@@ -174,6 +175,10 @@ def _to_eight_bits(colours: NDArray[Any], decoding: Decoding) -> Pixels:
 
 def _samples(image: Image.Image, path: str | Path) -> NDArray[Any]:
     """Grey or RGB values at the file's own depth."""
+    if image.format == "JPEG" and image.mode in ("RGB", "L"):
+        # Pillow's pixels in a fraction of the time. It refuses any flaw, where OpenCV would print a line on every read.
+        with suppress(ValueError):
+            return np.asarray(simplejpeg.decode_jpeg(Path(path).read_bytes()))
     if image.mode in ("RGB", "RGBA") and _is_deep(image):
         import cv2  # Pillow keeps only the high byte of 16-bit colour.
 
@@ -229,7 +234,7 @@ def _orientation(image: Image.Image) -> int:
     if "exif" not in image.info or image.format == "TIFF":
         return 1
     try:
-        orientation = image.getexif().get(_ORIENTATION)
+        orientation = image.getexif().get(_ORIENTATION, 1)
     except _DECODER_FAILURES:
         return 1
     return int(orientation) if orientation in range(1, 9) else 1

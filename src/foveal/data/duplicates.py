@@ -25,7 +25,7 @@ def thumbnail(pixels: Pixels) -> NDArray[np.uint8]:
 
 def find_duplicates(paths: Sequence[Path], splits: Sequence[str], thumbnails: NDArray[np.uint8]) -> Iterator[Finding]:
     """Each of I images comes with its split's name and its thumbnail."""
-    leaked = set()
+    leaked: set[tuple[int, str]] = set()
     for group in identical_files(paths):
         firsts: dict[str, int] = {}
         for index in group:

@@ -80,5 +80,7 @@ def _nothing_found(draft: Draft, wanted: str | None) -> InputError:
         if suffix_of(folder.chosen) == ".json" and not wanted:
             remedy += " From Label Studio, export as COCO or YOLO."
         return InputError(f"does not hold {kind}", remedy, folder.chosen)
+    if strangers := folder.files(".json", ".xml"):
+        remedy = f"Not recognised, and perhaps damaged: {first_few(map(folder.relative, strangers), 3)}. {remedy}"
     seen = counted(len(folder.images()), "image")
     return InputError(f"holds {seen} but no {kind}, down to {MAX_LEVELS} folders deep", remedy, folder.root)

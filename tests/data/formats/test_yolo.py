@@ -107,5 +107,13 @@ def test_an_image_with_no_label_file_is_background_unless_its_whole_split_has_no
     assert names(dataset) == {"train": ["a.jpg", "b.jpg"]} and codes(dataset).count("image-unlabelled") == 2
 
 
+def test_labels_whose_image_is_missing_do_not_take_another_splits(tmp_path):
+    files = dict.fromkeys(["train/labels/a.txt", "train/labels/b.txt", "val/labels/c.txt"], ROW)
+    dataset = read(
+        tmp_path, files | dict.fromkeys(["train/images/a.jpg", "val/images/b.jpg", "val/images/c.jpg"], IMAGE)
+    )
+    assert names(dataset) == {"train": ["a.jpg"], "val": ["c.jpg", "b.jpg"]} and len(objects(dataset, "val")) == 1
+
+
 def test_fractions_of_a_missing_image_are_not_passed_off_as_pixels(tmp_path):
     assert "is not in the labels" in refusal(tmp_path, {"labels/a.txt": ROW}, require_images=False)

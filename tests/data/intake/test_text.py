@@ -16,6 +16,7 @@ SAVINGS = {
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
     "tabs": lambda text: text.replace("\n  ", "\n\t").replace(" 0.", "\t0.").encode(),
+    "no-break spaces": lambda text: text.replace(" noir", "\xa0noir").encode(),
     "decomposed accents": lambda text: unicodedata.normalize("NFD", text).encode(),
 }
 

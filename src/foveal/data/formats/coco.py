@@ -137,12 +137,15 @@ def _is_coco(draft: Draft, file: str) -> bool:
     if draft.search.has_stem(stem_of(file)) and not draft.folder.chosen and "annotations" not in name_of(file):
         return '"images"' in read_head(file, 1024)
     head = read_head(file).lstrip()
-    if re.search(r'"(images|annotations)"\s*:\s*\[', head) and head.startswith("{") and "_via_" not in head:
+    if re.search(r'"(images|annotations)"\s*:\s*\[', head) and not head.startswith("[") and "_via_" not in head:
         return True
     # A long list of categories may come first. A file that is named like COCO's and damaged must not be passed over.
     named = re.search(r"^instances_|\.coco\.json$|^(train|val|valid|test)\.json$", name_of(file).lower())
+    emptied = not head and split_in_name(stem_of(file))
     long = len(head) > 60_000 and head.startswith("{") and re.search(r'"(categories|licenses)"\s*:', head)
-    return bool(long or (named and '"regions"' not in head and '"shapes"' not in head and not head.startswith("[")))
+    return bool(
+        long or emptied or (named and '"regions"' not in head and '"shapes"' not in head and not head.startswith("["))
+    )
 
 
 def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
@@ -166,14 +169,14 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
                 cause = f"category {annotation.category_id} is not among the file's categories"
                 raise InputError(cause, "Add it to them, or correct the id.", file, f"annotation {row}")
             label = labels[annotation.category_id] = draft.label(names[annotation.category_id], file)
-        box, rings, rle = None, annotation.segmentation or (), None
+        box = None
         if annotation.bbox:
             if len(annotation.bbox) != 4:
                 raise InputError("a bbox is not x, y, width, height", REPAIR, file, f"annotation {row}")
             x, y, width, height = annotation.bbox
             box = x, y, x + width, y + height
-        if isinstance(rings, _Runs):
-            rings, rle = (), _read_runs(draft, image, row, rings)
+        mask = annotation.segmentation or []
+        rings, rle = ([], _read_runs(draft, image, row, mask)) if isinstance(mask, _Runs) else (mask, None)
         score = math.nan if annotation.score is None else annotation.score
         track = -1 if annotation.track_id is None else annotation.track_id
         crowd, area = annotation.iscrowd or False, annotation.area or math.nan

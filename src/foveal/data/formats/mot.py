@@ -111,7 +111,9 @@ def _read_info(draft: Draft, file: str) -> dict[str, str]:
     path = f"{_home(file)}/seqinfo.ini".lower()
     found = [] if _is_loose(file) else [info for info in draft.folder.files(".ini") if info.lower() == path]
     pairs = (text.partition("=") for info in found for _, text in read_lines(info, draft.findings))
-    return {key.strip().lower(): value.strip() for key, _, value in pairs if value.strip()}
+    return {
+        key.strip().lower(): re.split(r"\s[#;]", value)[0].strip(" \t\"'") for key, _, value in pairs if value.strip()
+    }
 
 
 def _frame_files(draft: Draft, file: str, info: dict[str, str]) -> list[str]:
@@ -162,7 +164,7 @@ def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows)
 
 
 def _map_frames(files: list[str], rows: MotRows, length: int) -> dict[int, str]:
-    """By the files' numbers, which a missing file does not shift; by their order where the numbers mean something else."""
+    """By the files' numbers, which a missing file does not shift, or by order where those mean something else."""
     numbered = frame_numbers(files)
     by_number = {key + (0 in numbered): file for key, file in numbered.items()}
     labelled = set(rows.frames.tolist())

@@ -8,9 +8,14 @@ from foveal.data.findings import Code, Finding
 from foveal.data.intake.rows import numbers, read_rows
 from foveal.data.sequences import MotRows
 
-_HEADER = ("frame|frame(id|no|num|number|index|idx)", "id|(track|object|obj|target)(id)?|identity")
-_HEADER += ("left|(bb|bbox)?(left|x|x1|xmin)", "top|(bb|bbox)?(top|y|y1|ymin)", "width|(bb|bbox)?(width|w)")
-_HEADER += ("height|(bb|bbox)?(height|h)",)
+_HEADER = (
+    "frame|frame(id|no|num|number|index|idx)",
+    "id|(track|object|obj|target)(id)?|identity",
+    "left|(bb|bbox)?(left|x|x1|xmin)",
+    "top|(bb|bbox)?(top|y|y1|ymin)",
+    "width|(bb|bbox)?(width|w)",
+    "height|(bb|bbox)?(height|h)",
+)
 _LAYOUT = "Write each row as: frame, id, left, top, width, height, and optionally confidence, class, visibility."
 
 

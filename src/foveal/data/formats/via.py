@@ -54,7 +54,9 @@ def find(draft: Draft) -> list[str]:
     marks = (
         r'"_via_img_metadata"|"_via_settings"|"filename"\s*:[^{]*"regions"|region_shape_attributes|"shape_attributes"'
     )
-    files = [file for file in draft.folder.candidates(".json", ".csv") if re.search(marks, read_head(file, 8192))]
+    files = [
+        file for file in draft.folder.candidates(".json", ".csv") if re.search(marks, read_head(file, 8192).lower())
+    ]
     return [file for file in files if file.lower().endswith(".json")] or files
 
 
@@ -89,6 +91,7 @@ def _read_csv(draft: Draft, file: str) -> list[dict[str, Any]]:
     table = csv.DictReader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     regions: dict[str, list[dict[str, Any]]] = {}
     try:
+        table.fieldnames = [name.strip().lower() for name in table.fieldnames or ()]
         for row in table:
             if any(row.values()):
                 shape, attributes = (msgspec.json.decode(row[f"region_{c}attributes"] or "") for c in ("shape_", ""))

@@ -21,8 +21,13 @@ from foveal.data.outlines import single_ring
 from foveal.data.output import Holds, Output, decimal, one_line
 
 HOLDS = Holds(masks=True, unused_classes=True)
-_HEADER = ("class|class(id|index|name)|cls|label|id", "x|xc|cx|xcent(er|re)|cent(er|re)x")
-_HEADER += ("y|yc|cy|ycent(er|re)|cent(er|re)y", "width|w", "height|h")
+_HEADER = (
+    "class|class(id|index|name)|cls|label|id",
+    "x|xc|cx|xcent(er|re)|cent(er|re)x",
+    "y|yc|cy|ycent(er|re)|cent(er|re)y",
+    "width|w",
+    "height|h",
+)
 _ROW = "Write each row as: class, then centre x, centre y, width and height as fractions from 0 to 1."
 _FILES_SAMPLED = 12
 
@@ -59,6 +64,8 @@ def read(draft: Draft, files: list[str]) -> None:
     for file in files:
         split = draft.folder.split_of(file)
         match = draft.search.find(stem_of(file), file, split)
+        if match and match.in_other_split:
+            match = None
         splits: Sequence[str | None] = [split]
         if match:
             labelled.add(match.path)
@@ -118,7 +125,7 @@ def _add_background(draft: Draft, layout: Layout, labelled: set[str]) -> None:
     folders = {parent_of(path) for path in labelled}
     splits_in_use = {image.split for image in draft.images}
     for path in draft.search.files:
-        splits = layout.splits.get(path) or ([draft.search.folder.split_of(path)] if not layout.splits else [])
+        splits = layout.splits.get(path, []) if layout.splits else [draft.search.folder.split_of(path)]
         if path in labelled or not (parent_of(path) in folders or path in layout.splits):
             continue
         draft.set_aside.add(path)

@@ -32,7 +32,8 @@ class Layout:
         for file, config in configs.items():
             if not isinstance(config, dict):
                 raise InputError("is not a map of keys such as `names` and `train`", REPAIR, file)
-        self._config_file, self._config = next(iter(configs.items()), ("", {}))
+        self._config_file = next(iter(configs), "")
+        self._config: dict[str, Any] = configs.get(self._config_file, {})
         self.has_keypoints = "kpt_shape" in self._config
         self.names_file, self.names = self._choose_names(configs)
         self.splits: dict[str, list[str]] = {}

@@ -32,7 +32,7 @@ _NO_BOX = (0.0, 0.0, 0.0, 0.0)
 
 
 def clean_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip())
+    return unicodedata.normalize("NFC", name.replace("\xa0", " ").strip())
 
 
 class DraftImage(msgspec.Struct, gc=False):

@@ -29,6 +29,10 @@ class Match(NamedTuple):
     rank: tuple[int, ...]
     """How well the path's folders fit. Where two labels claim one image, the better fit has it."""
 
+    @property
+    def in_other_split(self) -> bool:
+        return self.rank[0] < 0
+
 
 class ImageSearch:
     def __init__(self, folder: Folder, images: Folder | None) -> None:

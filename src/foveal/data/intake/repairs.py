@@ -41,7 +41,7 @@ def repair_objects(draft: Draft, owners: Ints, sizes: Ints) -> Repaired:
     with np.errstate(over="ignore"):
         boxes = records["box"].astype(np.float32)
 
-    def report(code: Code, rows: Bools, message: str) -> None:
+    def report(code: Code, rows: Bools | np.bool_, message: str) -> None:
         names, chosen = list(draft.labels), np.flatnonzero(rows & kept)
         for (image, label, row), box in zip(
             records[["image", "label", "row"]][chosen].tolist(), boxes[chosen].tolist(), strict=True
