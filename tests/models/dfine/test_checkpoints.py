@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ FILE = Path("model.safetensors")
 
 
 def imported(oracle, tensors=None, **changes):
-    config = oracle.config.to_dict() | changes
+    config = json.loads(oracle.config.to_json_string(use_diff=False)) | changes
     detector, architecture = import_checkpoint(config, tensors or oracle.state_dict(), oracle.config.num_labels, FILE)
     return detector.eval(), architecture
 
@@ -66,6 +67,10 @@ def test_the_spread_in_the_file_outranks_the_config(nano):
     detector, architecture = imported(nano, tensors)
     assert architecture.options["spread"] == 8
     assert detector.decoder.bins.shifts[31] == pytest.approx(4 / 8)
+
+
+def test_a_checkpoint_trained_without_denoising_has_no_embedding_for_it():
+    assert imported(random_oracle("n", num_denoising=0))[1].options == {"queries": 20, "denoising": 0}
 
 
 def test_heads_stored_only_at_the_top_level_are_found(nano):

@@ -47,7 +47,7 @@ def test_it_reopens_from_its_card_and_tensors_alone(tiny):
     card = msgspec.json.decode(msgspec.json.encode(card), type=ModelCard)
     reopened = build_detector(card.architecture, len(card.classes)).eval()
     load_exactly(reopened, load(save(detector.state_dict())), "model")
-    images = torch.rand(1, 3, 96, 64)
+    images = reopened.example_input()
     torch.testing.assert_close(reopened(images)[:2], detector(images)[:2], atol=0, rtol=0)
     assert reopened.preparation == card.preparation
 

@@ -43,8 +43,8 @@ MODELS = {
     "table": (lambda: _detr(tf.TableTransformerConfig), "Detr"),
     "conditional": (lambda: _detr(tf.ConditionalDetrConfig, auxiliary_loss=True), "ConditionalDetr"),
     "dab": (lambda: _detr(tf.DabDetrConfig), "ConditionalDetr"),
-    "deformable": (lambda: _detr(tf.DeformableDetrConfig), "DeformableDetr"),
-    "refining": (lambda: _detr(tf.DeformableDetrConfig, with_box_refine=True), "DeformableDetr"),
+    "deformable": (lambda: _detr(tf.DeformableDetrConfig, hidden_size=64), "DeformableDetr"),
+    "refining": (lambda: _detr(tf.DeformableDetrConfig, hidden_size=64, with_box_refine=True), "DeformableDetr"),
     "rt_detr": (lambda: _rt_detr(tf.RTDetrConfig), "RTDetr"),
     "rt_detr_v2": (lambda: _rt_detr(tf.RTDetrV2Config), "RTDetr"),
     "yolos": (_yolos, "Yolos"),
@@ -60,7 +60,7 @@ def save_tiny(name, folder, randomise=True):
     model = tf.AutoModelForObjectDetection.from_config(config)
     if name == "refining":
         # The published one has a class head for each layer.
-        model.class_embed[1] = torch.nn.Linear(32, len(LABELS))
+        model.class_embed[1] = torch.nn.Linear(64, len(LABELS))
     if randomise:
         randomised(model)
     if name.startswith("rt_detr"):

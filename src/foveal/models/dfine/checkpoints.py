@@ -126,9 +126,9 @@ def _size_of(config: Mapping[str, Any], tensors: Mapping[str, Tensor], file: Pat
     for setting, value in _FIXED_SETTINGS.items():
         if config.get(setting, value) != value:
             raise InputError(f"is a D-FINE whose {setting} is {config[setting]!r}, not {value!r}", _OTHER_TOOLS, file)
-    found = len(tensors.get(_STEM, ())), config.get("d_model", 256), config.get("decoder_n_points")
+    shape = len(tensors.get(_STEM, ())), config.get("d_model", 256), config.get("encode_proj_layers", [2])
     for name, size in SIZES.items():
-        points = [list(size.points), *([size.points[0]] if len(set(size.points)) == 1 else [])]
-        if found[:2] == (_STEM_WIDTHS[size.backbone], size.decoder_width) and found[2] in points:
+        same_points = config.get("decoder_n_points") == list(size.points)
+        if same_points and shape == (_STEM_WIDTHS[size.backbone], size.decoder_width, [len(size.strides) - 1]):
             return name
     raise InputError("is a D-FINE of an unknown size", _OTHER_TOOLS, file)

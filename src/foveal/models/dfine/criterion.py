@@ -46,7 +46,7 @@ def distillation(predictions: Predictions, pairs: Pairs, quality: Tensor, paired
     confidence = predictions.logits[-1].detach().amax(dim=2).sigmoid()
     confidence = confidence.index_put(pairs.queries, confidence.new_zeros(()))
     paired_count = len(pairs.classes)
-    paired = (divergence[:, *pairs.queries] * quality).sum(dim=1) / max(1, paired_count)
+    paired = (pairs.pick(divergence) * quality).sum(dim=1) / max(1, paired_count)
     others = (divergence * confidence).sum(dim=(1, 2)) / max(1, confidence.numel() - paired_count)
     return paired_share * paired + (1 - paired_share) * others
 
@@ -89,11 +89,11 @@ class Criterion:
         own, shared = Pairs.of(pairings, objects), Pairs.of(pooled, objects)
         own_quality = box_quality(predictions.boxes[own.queries], own.boxes)
         classes = _CLASS_LOSSES[self.class_loss](predictions.logits, own, own_quality)
-        boxes = predictions.boxes[:, *shared.queries]
+        boxes = shared.pick(predictions.boxes)
         l1, giou = box_errors(boxes, shared.boxes)
         quality = box_quality(boxes[-len(predictions.edges) :], shared.boxes)
         below, upper_share = self.bins.targets(predictions.base[shared.queries], shared.boxes)
-        fgl = fine_grained(predictions.edges[:, *shared.queries], below, upper_share, quality)
+        fgl = fine_grained(shared.pick(predictions.edges), below, upper_share, quality)
         ddf = distillation(predictions, shared, quality[:-1], paired_share)
         pair_count, images = l1.new_full((), len(shared.classes)), len(objects.counts)
         return {

@@ -33,7 +33,7 @@ class GlobalContext(nn.Module):
         tokens = level.flatten(2).transpose(1, 2)
         tokens = self.attention(tokens, sine_positions(rows, columns, width, level.device))
         updated: Tensor = self.norm(tokens + self.mlp(tokens))
-        return updated.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+        return updated.reshape(-1, rows, columns, width).permute(0, 3, 1, 2)
 
 
 class RepBlock(nn.Module):

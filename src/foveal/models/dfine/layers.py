@@ -108,8 +108,8 @@ class DeformableAttention(nn.Module):
         # Queries come last, so that sums over points run along whole rows. grid_sample spans -1 to 1.
         grids = torch.addcmul(2 * centres - 1, offsets, self.reach * sides).flatten(0, 1).transpose(1, 2)
         levels = zip(values, grids.split(self.points, dim=1), weights.split(self.points, dim=1), strict=True)
-        read = [
+        read: list[Tensor] = [
             (F.grid_sample(level, grid, align_corners=False) * weight[:, None]).sum(dim=2)
             for level, grid, weight in levels
         ]
-        return sum(read[1:], read[0]).unflatten(0, (-1, HEADS)).flatten(1, 2).transpose(1, 2)
+        return sum(read[1:], read[0]).reshape(-1, queries.shape[2], queries.shape[1]).transpose(1, 2)

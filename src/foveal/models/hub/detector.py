@@ -39,17 +39,17 @@ class HubOutputs(NamedTuple):
 
 
 class HubDetector(Detector):
-    def __init__(self, network: nn.Module, kind: Kind, class_count: int, preparation: Preparation) -> None:
+    def __init__(self, network: Any, kind: Kind, class_count: int, preparation: Preparation) -> None:
         super().__init__(class_count, preparation)
         self.kind = kind
         self.backbone = DetachedBackbone(network, kind)
-        self.network: Any = network
+        self.network = network
         self.network.loss_function = _hand_back_layers
         config = self.network.config
         self.max_objects = config.num_detection_tokens if kind.reads == "tokens" else config.num_queries
         self.loss_weights = dict.fromkeys(TERMS + AUXILIARY_TERMS if config.auxiliary_loss else TERMS, 1.0)
-        self.register_state_dict_post_hook(_drop_aliases)
-        self.register_load_state_dict_pre_hook(_restore_aliases)
+        self.register_state_dict_post_hook(_drop_aliases)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_restore_aliases)  # type: ignore[no-untyped-call]
         self.train()
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> HubOutputs:
@@ -73,7 +73,7 @@ class HubDetector(Detector):
     def losses(self, outputs: HubOutputs, targets: Targets) -> dict[str, Loss]:
         losses = set_losses(outputs.logits, outputs.boxes, Objects.of(targets, outputs.size), self.kind.scoring)
         # Some kinds hold layers that they never run, or skip layers at random; distributed training refuses both.
-        touch = torch.stack([tensor[:0].sum() for tensor in self.parameters()]).sum()
+        touch = torch.stack([tensor[None][:0].sum() for tensor in self.parameters()]).sum()
         losses["class"] = Loss(losses["class"].total + touch, losses["class"].count)
         return {name: losses[name] for name in self.loss_weights}
 

@@ -52,6 +52,11 @@ class Pairs(NamedTuple):
         *queries, chosen = _to_device((*paired, pairing[paired]), objects.boxes.device)
         return cls(tuple(queries), objects.boxes[chosen], objects.classes[chosen])
 
+    def pick(self, stacked: Tensor) -> Tensor:
+        """(S, P, ...) from (S, B, Q, ...), where the pairing is one (B, Q) for all S."""
+        images, queries = self.queries
+        return stacked[:, images, queries]
+
 
 def _to_device(columns: tuple[Ints, ...], device: torch.device) -> tuple[Tensor, ...]:
     return torch.from_numpy(np.stack(columns)).to(device, non_blocking=True).unbind()
