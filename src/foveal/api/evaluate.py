@@ -41,9 +41,7 @@ def evaluate(
     report_class_mismatch(card.classes, chosen, source, "their objects count as missed")
     indices = card.classes.indices_in(chosen.class_map)
     if extra := [name for name, index in zip(card.classes.names, indices, strict=True) if index < 0]:
-        note(
-            f"The data lacks {counted(len(extra), 'class', 'classes')} of the model ({first_few(extra)}), which are not scored."
-        )
+        note(f"The data lacks {len(extra)} of the model's classes ({first_few(extra)}), which are not scored.")
     warn_if_crowded(chosen, loaded.max_objects, scored=True)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     pixels = map(chosen.image, progress_of(range(len(chosen)), "Predicting"))

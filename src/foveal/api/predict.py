@@ -78,9 +78,7 @@ def predict_each(
             lines.append(msgspec.json.encode(FoundImage.of(objects)) + b"\n")
         yield objects
     if full:
-        warn(
-            f"The model reports at most {loaded.max_objects} objects an image, and {counted(full, 'image')} reached that."
-        )
+        warn(f"{counted(full, 'image')} reached the most objects that the model reports, {loaded.max_objects}.")
     if folder is not None and to is not None:
         announce(write_predictions(labelled, loaded.card.classes, folder, to))
         note(f"Wrote {counted(len(labelled), 'image')} with {to} labels to {folder}.")

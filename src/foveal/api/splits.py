@@ -46,15 +46,14 @@ def report_class_mismatch(known: ClassMap, split: Split, source: str | Path, fat
     """Classes are matched by name. Say which labels have a class that is not `known`; refuse if all have."""
     indices = split.class_map.indices_in(known)
     if (indices < 0).all():
-        cause = f"its classes ({first_few(split.class_map.names)}) share no name with the model's ({first_few(known.names)})"
+        own, other = first_few(split.class_map.names), first_few(known.names)
+        cause = f"its classes ({own}) share no name with the model's ({other})"
         raise InputError(cause, "Classes are matched by name: rename them in the labels, or use another model.", source)
     labelled = set(split.classes.tolist())
     if unknown := [
         name for index, name in enumerate(split.class_map.names) if indices[index] < 0 and index in labelled
     ]:
-        warn(
-            f"The model lacks {counted(len(unknown), 'class', 'classes')} of {source} ({first_few(unknown)}): {fate_of_unknown}."
-        )
+        warn(f"The model lacks {len(unknown)} of the classes of {source} ({first_few(unknown)}): {fate_of_unknown}.")
 
 
 def warn_if_crowded(split: Split, max_objects: int | None, scored: bool) -> None:
@@ -63,11 +62,7 @@ def warn_if_crowded(split: Split, max_objects: int | None, scored: bool) -> None
     counts = np.bincount(owners, minlength=1)
     if max_objects is not None and (over := int((counts > max_objects).sum())):
         fullest = f"{split.path(int(counts.argmax())).name} has {counts.max():,}"
-        warn(
-            f"The model reports at most {max_objects} objects an image, too few for {counted(over, 'image')} ({fullest})."
-        )
+        warn(f"The model reports at most {max_objects} objects, too few for {counted(over, 'image')} ({fullest}).")
     groups, sizes = np.unique(owners * len(split.class_map) + classes, return_counts=True)
     if scored and (over := len(np.unique(groups[sizes > MAX_DETECTIONS] // len(split.class_map)))):
-        warn(
-            f"COCO's AP counts at most {MAX_DETECTIONS} objects of a class an image, too few for {counted(over, 'image')}."
-        )
+        warn(f"COCO's AP counts at most {MAX_DETECTIONS} objects of a class, too few for {counted(over, 'image')}.")

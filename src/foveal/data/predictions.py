@@ -72,9 +72,7 @@ def read_predictions(path: Path, split: Split) -> list[Instances]:
         if not images:
             cause = f"none of its images ({first_few(strangers, 3)}) is in the split that is scored"
             raise InputError(cause, "Check the data and --split. Labels with no image ids go by file name.", path)
-        warn(
-            f"{counted(len(strangers), 'image')} in {path.name} are not in the split that is scored ({first_few(strangers, 3)})."
-        )
+        warn(f"Left out {counted(len(strangers), 'image')} that the split lacks ({first_few(strangers, 3)}).")
     if len(set(images.values())) < len(images):
         raise InputError("holds several sets of predictions for one image", "Keep one of each.", path)
     if not is_coco and (absent := len(split) - len(images)):

@@ -13,7 +13,7 @@ from foveal.models.detector import Role
 _MAX_WARMUP_SHARE = 0.1
 _MAX_EMA_SHARE = 0.05
 """The most of a run that the average of the weights may span."""
-_FEWEST_UPDATES = 2000
+FEWEST_UPDATES = 2000
 """Accumulating to a nominal batch stops short of leaving a run fewer updates than this."""
 _FEWEST_EPOCHS_BY_EPOCH = 50
 _FEWEST_EVALUATIONS = 5
@@ -58,7 +58,7 @@ class Timetable:
         optimizer = self.recipe.optimizer
         if optimizer.accumulate != "nominal":
             return optimizer.accumulate
-        return max(1, min(round(optimizer.nominal_batch / self.recipe.batch), self.plan.total // _FEWEST_UPDATES))
+        return max(1, min(round(optimizer.nominal_batch / self.recipe.batch), self.plan.total // FEWEST_UPDATES))
 
     def window(self, step: int) -> int:
         """Batches in the update that starts at `step`. It never reaches into the next stage."""
@@ -81,10 +81,10 @@ class Timetable:
         """The values that were fitted to the run's length."""
         stages = zip(self.recipe.stages, self.plan.lengths, strict=True)
         lengths = ", ".join(f"{stage.name} {length / self.plan.epoch_steps:.1f}" for stage, length in stages)
-        decay, ramp = self._ema()
+        (decay, ramp), warmup = self._ema(), self._warmup_steps(self._span_at(0)[0])
         return (
             f"{counted(self.plan.total, 'step')}; epochs by stage: {lengths}; "
-            f"warm-up {counted(self._warmup_steps(self._span_at(0)[0]), 'step')}; "
+            f"warm-up {counted(warmup, 'step')}, to a rate of {self.tuning(warmup, Role('head', 'weight')).rate:.2g}; "
             f"{counted(self.full_accumulation, 'batch', 'batches')} to an update; "
             + (f"EMA decay {decay:.4f}, ramp {ramp:.0f}" if decay else "no EMA")
         )

@@ -11,7 +11,8 @@ from foveal.core.arrays import Floats
 from foveal.core.boxes import box_areas
 from foveal.core.preparation import Preparation
 from foveal.data.dataset import Split
-from foveal.engine.recipe import Recipe
+from foveal.engine.recipe import Optimizer, Recipe
+from foveal.engine.timetable import FEWEST_UPDATES
 from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_dtype
@@ -31,7 +32,8 @@ _UNFROZEN_COST = 4.0
 """An image's time in a step that trains the backbone, in the time of a view."""
 _FEWEST_UNFROZEN_EPOCHS = 30
 _QUICK_SAMPLES = 16_000
-_GPU_BATCH = 16
+_SMALLEST_CPU_BATCH, _SMALLEST_GPU_BATCH = 4, 16
+_CPU_IMAGES_PER_SECOND, _GPU_IMAGES_PER_SECOND = 15, 150
 
 
 def object_sides(split: Split, long_side: int) -> Floats:
@@ -72,9 +74,27 @@ def quick_model(split: Split, recipe: Recipe, device: torch.device) -> str:
     return "quick-dinov2-small" if views >= 4 else "quick-resnet18"
 
 
-def default_batch(recipe: Recipe, device: torch.device) -> int:
-    """A CPU gains from many small steps, and loses no speed by them; a GPU would idle."""
-    return recipe.batch if device.type == "cpu" else max(recipe.batch, _GPU_BATCH)
+def default_batch(recipe: Recipe, samples: float, device: torch.device) -> int:
+    """Smaller than the recipe's if a run of so many samples would have few updates, as far as the device stays busy."""
+    smallest = _SMALLEST_CPU_BATCH if device.type == "cpu" else _SMALLEST_GPU_BATCH
+    return max(smallest, min(recipe.batch, 2 ** int(math.log2(max(1, samples / FEWEST_UPDATES)))))
+
+
+def expected_samples(recipe: Recipe, split: Split, device: torch.device) -> float:
+    """Roughly how many samples the run will see: enough to tell a short run from a long one."""
+    if recipe.seconds:
+        return recipe.seconds * (_CPU_IMAGES_PER_SECOND if device.type == "cpu" else _GPU_IMAGES_PER_SECOND)
+    return (recipe.epochs or 0) * len(split)
+
+
+def short_run_optimizer(recipe: Recipe, samples: float) -> Optimizer:
+    """Scaling the rate down with the batch assumes many updates. With few, it is scaled down less."""
+    optimizer = recipe.optimizer
+    if "rate" not in optimizer.scaled or optimizer.accumulate != 1:
+        return optimizer
+    # SGD's steps grow with the noise of a small batch, and Adam's do not.
+    least = recipe.batch * (2 if optimizer.kind == "sgd" else 1)
+    return replace(optimizer, nominal_batch=min(optimizer.nominal_batch, max(least, round(samples / FEWEST_UPDATES))))
 
 
 def default_epochs(recipe: Recipe, split: Split, is_trained: bool) -> int:

@@ -1,6 +1,5 @@
 """Rank 0's work before the loop: making a run's folder, or checking one that is to go on."""
 
-import shutil
 from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from foveal.api.training.request import Request
 from foveal.api.training.resolve import resolve
 from foveal.api.training.resuming import freshened, relocated, require_same_data, require_same_request, require_unedited
 from foveal.core.errors import InputError
-from foveal.core.files import writing
+from foveal.core.files import write_atomically
 from foveal.core.messages import note
 from foveal.engine.folder import RunFolder
 from foveal.engine.plan import plan_run
@@ -38,27 +37,25 @@ class Opener:
         if self.request.data is None:
             raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
         self.data = read_training_data(self.request)
-        config = self._resolve(self.request)
+        config, self.detector, self.fetching_seconds = resolve(
+            self.request, self.data, self.device, self.rank_count, self.detector
+        )
         self._require_enough_images(config)
-        self.locks.enter_context(folder.locked())
-        folder.require_unused()
+        self._claim(folder)
+        tensors = {f"model/{name}": tensor for name, tensor in self.detector.state_dict().items()}
+        plan = plan_run(config.recipe, len(self.data.train))
+        folder.save_state(tensors, Progress(settings=config.plain(), plan=plan))
         write_config(folder.config, config)
-        self._save_first_state(folder, config)
 
     def reopen(self, folder: RunFolder) -> None:
         config = read_config(folder.config)
         self.locks.enter_context(folder.locked())
         require_same_request(folder, config, self.request)
-        progress = folder.load_state(tensors=False)[1] if folder.state().exists() else None
-        if progress is not None:
-            require_unedited(folder, config, progress)
-            if progress.ending and progress.published:
-                return
-        self._read_same_data(config)
-        self._require_enough_images(config)
-        if progress is None:
-            self._restart(folder, config)
-        else:
+        progress = folder.load_state(tensors=False)[1]
+        require_unedited(folder, config, progress)
+        if not progress.is_over:
+            self._require_enough_images(config)
+            self.same_data(config)
             note(f"Resuming at step {progress.step:,}.")
 
     def branch(self, source: RunFolder, folder: RunFolder, fresh: Collection[str]) -> None:
@@ -70,45 +67,28 @@ class Opener:
         require_unedited(source, config, progress)
         if progress.ending and "counters" not in fresh:
             raise InputError("has no steps left", "Add --fresh counters to go through its stages again.", source.path)
-        self._read_same_data(config)
         self._require_enough_images(config)
+        self.same_data(config)
         tensors, progress = freshened(tensors, progress, fresh)
-        self.locks.enter_context(folder.locked())
-        with writing(folder.path):
-            for name, file in (("state", source.state("best")), ("model", source.model("best"))):
-                if progress.best and file.exists():
-                    target = folder.state("best") if name == "state" else folder.model("best")
-                    target.parent.mkdir(exist_ok=True)
-                    shutil.copyfile(file, target)
+        self._claim(folder)
         folder.save_state(tensors, progress)
+        for old, new in ((source.state("best"), folder.state("best")), (source.model("best"), folder.model("best"))):
+            if progress.best and old.exists():
+                write_atomically(new, old.read_bytes(), durable=True)
         write_config(folder.config, config)
         note(f"Going on from {source.path} at step {progress.step:,}; fresh: {', '.join(fresh) or 'nothing'}.")
 
-    def _resolve(self, request: Request) -> RunConfig:
-        assert self.data is not None
-        config, self.detector, self.fetching_seconds = resolve(request, self.data, self.device, self.detector)
-        return config
+    def same_data(self, config: RunConfig) -> TrainingData:
+        """The run's data. Every rank checks it, as each machine may have a copy of its own."""
+        if self.data is None:
+            request = relocated(config, self.request)
+            self.data = read_training_data(request)
+            require_same_data(config, self.data, request.data)
+        return self.data
 
-    def _read_same_data(self, config: RunConfig) -> None:
-        request = relocated(config, self.request)
-        self.data = read_training_data(request)
-        require_same_data(config, self.data, request.data)
-
-    def _restart(self, folder: RunFolder, config: RunConfig) -> None:
-        """For a run that was killed between writing its settings and its first state."""
-        if folder.metrics.exists() and folder.metrics.stat().st_size:
-            remedy = "Restore it, or start a new run with --weights and this run's folder."
-            raise InputError("is missing, so the run cannot go on", remedy, folder.state())
-        write_config(folder.config, config := self._resolve(relocated(config, self.request)))
-        self._save_first_state(folder, config)
-
-    def _save_first_state(self, folder: RunFolder, config: RunConfig) -> None:
-        assert self.data is not None
-        assert self.detector is not None
-        tensors = {f"model/{name}": tensor for name, tensor in self.detector.state_dict().items()}
-        folder.save_state(
-            tensors, Progress(settings=config.plain(), plan=plan_run(config.recipe, len(self.data.train)))
-        )
+    def _claim(self, folder: RunFolder) -> None:
+        self.locks.enter_context(folder.locked())
+        folder.require_unused()
 
     def _require_enough_images(self, config: RunConfig) -> None:
         if config.recipe.batch < self.rank_count:

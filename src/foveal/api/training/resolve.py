@@ -21,6 +21,7 @@ from foveal.engine.recipe import Recipe, Stage
 from foveal.engine.recipes import RECIPES, built_in
 from foveal.models.catalogue import family_of
 from foveal.models.detector import Detector
+from foveal.models.quick.network import QUICK
 from foveal.models.storage import CUSTOM
 
 _MODEL_KEY = "model."
@@ -45,11 +46,13 @@ class _Wishes(NamedTuple):
             recipe = edit(recipe, changes, source)
         return recipe
 
-    def sets(self, key: str) -> bool:
-        return any(key in changes for changes, _ in self.edits)
+    def sets(self, *keys: str) -> bool:
+        return any(key in changes for changes, _ in self.edits for key in keys)
 
 
-def resolve(request: Request, data: TrainingData, device: torch.device, custom: Detector | None = None) -> Resolved:
+def resolve(
+    request: Request, data: TrainingData, device: torch.device, rank_count: int, custom: Detector | None
+) -> Resolved:
     request, wishes = _read_wishes(request)
     train, seed = data.train, request.seed or 0
     started = time.monotonic()
@@ -65,7 +68,7 @@ def resolve(request: Request, data: TrainingData, device: torch.device, custom: 
             lambda: choices.quick_model(train, wishes.applied_to(built_in(wishes.base or "quick", "")), device),
         )
     fetching_seconds = time.monotonic() - started
-    recipe = _fit_recipe(wishes, start, train, device)
+    recipe = _fit_recipe(wishes, start, train, device, rank_count)
     detector = start.detector
     counts = torch.from_numpy(train.classes[~train.crowd]).bincount(minlength=len(train.class_map))
     detector.note_class_counts(counts)
@@ -115,35 +118,40 @@ def _model_options(changes: dict[str, Any]) -> dict[str, Any]:
     return {key.removeprefix(_MODEL_KEY): value for key, value in changes.items() if key.startswith(_MODEL_KEY)}
 
 
-def _fit_recipe(wishes: _Wishes, start: Start, train: Split, device: torch.device) -> Recipe:
-    """The recipe with its length, size, batch and stages settled. Also gives the detector its input size."""
+def _fit_recipe(wishes: _Wishes, start: Start, train: Split, device: torch.device, rank_count: int) -> Recipe:
+    """The recipe with its length, size, batch, rate and stages settled. Also gives the detector its input size."""
     detector = start.detector
     family = None if start.architecture.name == CUSTOM else family_of(start.architecture.name)
-    recipe = built_in(
-        wishes.base or (family.recipe if family else "quick"), family.size_of(start.architecture) if family else ""
-    )
-    recipe = replace(recipe, batch=choices.default_batch(recipe, device))
-    wished = wishes.applied_to(recipe)
-    is_quick = family is not None and family.name == "quick" and not start.is_trained
-    size = wished.size or (choices.quick_size(train, device) if is_quick else choices.own_size(detector.preparation))
-    detector.preparation = choices.fit_input(detector.preparation, train, size)
-    batch = min(wished.batch, len(train))
-    if batch < wished.batch:
-        note(f"The batch is {batch}, as there are no more training images than that.")
-    settled = {"size": size, "batch": batch, "seconds": wished.seconds, "epochs": wished.epochs}
-    if not wished.epochs and not wished.seconds:
-        settled["epochs"] = choices.default_epochs(wished, train, start.is_trained)
-        note(f"Training for {settled['epochs']} epochs; --epochs or --time sets another length.")
-    recipe = replace(recipe, precision=wished.precision, **settled)
-    if recipe.name == "quick" and not wishes.sets("stages"):
-        recipe = choices.fit_quick_stages(recipe, detector, train, device)
-    recipe = replace(wishes.applied_to(recipe), **settled)
+    name, model_size = (family.recipe, family.size_of(start.architecture)) if family else ("quick", "")
+    base = built_in(wishes.base or name, model_size)
+    recipe = wishes.applied_to(base)
+    if recipe.size is None:
+        is_new_quick = family is QUICK and not start.is_trained
+        size = choices.quick_size(train, device) if is_new_quick else choices.own_size(detector.preparation)
+        recipe = replace(recipe, size=size)
+    assert recipe.size is not None
+    detector.preparation = choices.fit_input(detector.preparation, train, recipe.size)
+    if not recipe.epochs and not recipe.seconds:
+        recipe = replace(recipe, epochs=choices.default_epochs(recipe, train, start.is_trained))
+        note(f"Training for {recipe.epochs} epochs; --epochs or --time sets another length.")
+    samples = choices.expected_samples(recipe, train, device)
+    batch = recipe.batch if wishes.sets("batch") else max(rank_count, choices.default_batch(recipe, samples, device))
+    if batch > len(train):
+        note(f"The batch is {len(train)}, as there are no more training images than that.")
+    recipe = replace(recipe, batch=min(batch, len(train)))
+    if base.name == "quick" and not wishes.sets("stages"):
+        # What the user set is applied last, so that it wins over what is fitted.
+        fitted = choices.fit_quick_stages(replace(recipe, stages=base.stages), detector, train, device)
+        fitted = wishes.applied_to(fitted)
+        recipe = replace(recipe, stages=fitted.stages, optimizer=fitted.optimizer)
     optimizer = recipe.optimizer
-    if start.is_trained and not wishes.sets("optimizer.rate"):
-        optimizer = replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
-    return replace(
-        recipe, optimizer=optimizer, stages=tuple(_with_known_losses(stage, detector) for stage in recipe.stages)
-    )
+    if not wishes.sets("optimizer.rate", "optimizer.nominal_batch", "optimizer.scaled"):
+        if start.is_trained:
+            optimizer = replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
+        else:
+            optimizer = choices.short_run_optimizer(recipe, samples)
+    stages = tuple(_with_known_losses(stage, detector) for stage in recipe.stages)
+    return replace(recipe, optimizer=optimizer, stages=stages)
 
 
 def _with_known_losses(stage: Stage, detector: Detector) -> Stage:
@@ -162,7 +170,8 @@ def _announce(config: RunConfig, detector: Detector, data: TrainingData) -> None
         "random weights" if origin.source == "random" else f"{origin.source} (licence: {origin.licence or 'unknown'})"
     )
     note(
-        f"Model: {config.architecture.name}, {parameters / 1e6:.1f} M parameters, input {width} x {height}, from {weights}."
+        f"Model: {config.architecture.name}, {parameters / 1e6:.1f} M parameters, "
+        f"input {width} x {height}, from {weights}."
     )
     length = duration(recipe.seconds) if recipe.seconds else counted(recipe.epochs or 0, "epoch")
     stages = ", then ".join(_describe(stage) for stage in recipe.stages if stage.share != 0)

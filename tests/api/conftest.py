@@ -1,0 +1,19 @@
+import pytest
+
+import foveal
+from foveal.data.scenes import write_scenes
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("learnable")
+    write_scenes(folder, {"train": 64, "val": 16}, 96)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """A quick model that has really learnt, from random weights."""
+    out = tmp_path_factory.mktemp("trained")
+    options = {"backbone": "test_resnet", "weights": "none", "size": 96, "epochs": 20, "device": "cpu"}
+    return foveal.train(scenes, out=out, set={"precision": "fp32"}, **options)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+
+import foveal
+from foveal.api.splits import warn_if_crowded
+from foveal.api.training import choices, start
+from foveal.api.training.request import Request
+from foveal.core.card import Origin
+from foveal.core.classes import ClassMap
+from foveal.data.dataset import Split
+from foveal.engine.recipes import built_in
+from foveal.models.backbones import DownloadError
+from tests.tiny import Tiny
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
+CLASSES = ClassMap.numbered(["a"])
+
+
+def split(sizes=((480, 640),) * 100, side=100, objects=1):
+    labelled = foveal.Instances([[0, 0, side, side]] * objects, [0] * objects)
+    return Split.from_instances(CLASSES, [f"{n}.jpg" for n in range(len(sizes))], sizes, [labelled] * len(sizes))
+
+
+@pytest.mark.parametrize(("side", "image", "size"), [(100, 640, 320), (16, 640, 512), (4, 640, 640), (50, 200, 224)])
+def test_the_input_grows_for_small_objects_but_not_past_the_images(side, image, size):
+    assert choices.quick_size(split([(image, image)], side), CPU) == size
+
+
+def test_the_input_is_only_as_square_as_the_images_need():
+    fit = lambda sizes: choices.fit_input(foveal.Preparation(), split(sizes), 320).size  # noqa: E731
+    assert fit([(480, 640)] * 50 + [(640, 480)]) == (256, 320)
+    assert fit([(480, 640)] * 5 + [(640, 480)]) == (320, 320)
+
+
+@pytest.mark.parametrize(("seconds", "views", "unfrozen"), [(5, None, False), (60, 4, False), (3600, 16, True)])
+def test_views_and_unfreezing_follow_the_budget(monkeypatch, seconds, views, unfrozen):
+    monkeypatch.setattr(choices, "_view_seconds", lambda *_: 0.025)
+    detector = Tiny()
+    detector.origin = Origin("pretrained")
+    first, second = choices.fit_quick_stages(
+        replace(built_in("quick", ""), seconds=seconds), detector, split(), CPU
+    ).stages
+    assert (first.views, bool(second.share)) == (views, unfrozen)
+
+
+def test_a_random_backbone_is_never_frozen():
+    (stage,) = choices.fit_quick_stages(replace(built_in("quick", ""), epochs=5), Tiny(), split(), CPU).stages
+    assert stage.frozen == ()
+
+
+def test_a_long_run_keeps_the_published_batch_and_rate():
+    recipe = built_in("rtmdet", "s")
+    assert [choices.default_batch(recipe, samples, CPU) for samples in (3000, 20_000, 1e7)] == [4, 8, 16]
+    assert choices.short_run_optimizer(recipe, 1e7) == recipe.optimizer
+    assert choices.short_run_optimizer(recipe, 3000).nominal_batch == 16
+
+
+def test_on_a_gpu_auto_falls_back_aloud_but_a_named_model_fails(monkeypatch, capsys):
+    def unreachable(source):
+        raise DownloadError(f"the weights of {source} cannot be downloaded")
+
+    monkeypatch.setattr(start, "open_model", unreachable)
+    monkeypatch.setattr(start, "build_detector", lambda *_: Tiny())
+    assert start.choose_start(Request(), {}, CLASSES, GPU, lambda: "quick").architecture.name == "quick-resnet18"
+    assert "dfine-small-coco cannot be downloaded" in capsys.readouterr().err
+    with pytest.raises(DownloadError, match=r"dfine-nano-coco .* --backbone .* --weights none"):
+        start.choose_start(Request(model="dfine-n"), {}, CLASSES, GPU, lambda: "quick")
+
+
+@pytest.mark.parametrize(("objects", "warnings"), [(100, 0), (101, 1), (301, 2)])
+def test_warns_of_more_objects_than_can_be_reported_or_scored(capsys, objects, warnings):
+    warn_if_crowded(split(np.array([(480, 640)]), objects=objects), 300, scored=True)
+    assert capsys.readouterr().err.count("too few for 1 image") == warnings

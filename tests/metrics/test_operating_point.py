@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from foveal import Instances
+from foveal.core.boxes import box_ious
+from foveal.core.classes import ClassMap
+from foveal.metrics.operating_point import operating_point
+from tests.metrics.test_coco import CLASSES, random_case
+
+PETS = ClassMap.numbered(["cat", "dog", "unseen"])
+
+
+def test_a_hand_worked_image():
+    truth = Instances(
+        [[0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10], [60, 0, 70, 10], [0, 50, 100, 100]],
+        [0, 0, 1, 1, 0],
+        crowd=[False, False, False, False, True],
+    )
+    found = [
+        ([0, 0, 10, 8], 0, 0.9),  # a hit, IoU 0.8
+        ([20, 0, 30, 10], 1, 0.8),  # a cat taken for a dog
+        ([5, 60, 15, 70], 0, 0.8),  # in the crowd of cats: ignored
+        ([25, 60, 35, 70], 1, 0.7),  # a dog there is a false alarm
+        ([40, 0, 50, 6], 1, 0.62),  # a hit, IoU 0.6
+        ([80, 0, 90, 10], 0, 0.3),  # a false alarm, which the threshold leaves out
+    ]
+    point = operating_point([truth], [Instances(*zip(*found, strict=True))], PETS)
+    assert point.pop("confusion") == {"classes": ["cat", "dog"], "matrix": [[1, 1, 0], [0, 1, 1], [0, 1, 0]]}
+    per_class = point.pop("per_class")
+    assert point == pytest.approx({"score": 0.6, "precision": 0.5, "recall": 0.5, "f1": 0.5, "iou": 1.4 / 6})
+    assert per_class["cat"] == pytest.approx({"precision": 1, "recall": 0.5, "f1": 2 / 3, "iou": 0.4})
+    assert per_class["dog"] == pytest.approx({"precision": 1 / 3, "recall": 0.5, "f1": 0.4, "iou": 0.15})
+
+
+def plain_f1(truth, found, threshold):
+    hits = boxes = 0
+    for labelled, guessed in zip(truth, found, strict=True):
+        sure = guessed[guessed.scores >= threshold]
+        ious, boxes = box_ious(labelled.boxes, sure.boxes), boxes + len(labelled) + len(sure)
+        while ious.size and ious.max() >= 0.5:
+            row, column = np.unravel_index(ious.argmax(), ious.shape)
+            hits += labelled.classes[row] == sure.classes[column]
+            ious[row], ious[:, column] = 0, 0
+    return 2 * hits / boxes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_equals_plain_greedy_matching_at_the_best_threshold(seed):
+    truth, found = random_case(seed)
+    truth = [objects.without_crowds() for objects in truth]
+    point = operating_point(truth, found, CLASSES)
+    assert point["f1"] == pytest.approx(plain_f1(truth, found, point["score"]))
+    assert point["f1"] == pytest.approx(max(plain_f1(truth, found, round(step / 20, 2)) for step in range(1, 20)))
