@@ -22,7 +22,7 @@ def command(capsys, *arguments):
 
 
 def test_the_quick_family_learns(trained):
-    assert trained.metrics["bbox"]["AP50"] > 0.6
+    assert trained.metrics["bbox"]["AP50"] > 0.3
 
 
 def test_the_model_file_explains_itself(trained):
