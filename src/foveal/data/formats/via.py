@@ -19,7 +19,7 @@ _CLASS_KEYS = ("class", "label", "category", "class_name", "object", "type", "na
 _UNNAMED = "object"
 
 
-class _Shape(msgspec.Struct):
+class _Shape(msgspec.Struct, gc=False):
     name: str = ""
     x: float = math.nan
     y: float = math.nan
@@ -35,12 +35,12 @@ class _Shape(msgspec.Struct):
     all_points_y: list[float] = []
 
 
-class _Region(msgspec.Struct):
+class _Region(msgspec.Struct, gc=False):
     shape_attributes: _Shape
     region_attributes: dict[str, Any] = {}
 
 
-class _Entry(msgspec.Struct):
+class _Entry(msgspec.Struct, gc=False):
     filename: str
     regions: list[_Region | None] | dict[str, _Region | None] = []
 
@@ -74,14 +74,14 @@ def read(draft: Draft, files: list[str]) -> None:
 
 
 def _read_entries(draft: Draft, file: str) -> list[_Entry]:
-    document = _read_csv(draft, file) if file.lower().endswith(".csv") else read_json(file, object, draft.findings)
-    if isinstance(document, dict):
-        document = document.get("_via_img_metadata", document)
     try:
-        return msgspec.convert(
-            list(document.values()) if isinstance(document, dict) else document, list[_Entry], strict=False
-        )
-    except msgspec.ValidationError as error:
+        if file.lower().endswith(".csv"):
+            return msgspec.convert(_read_csv(draft, file), list[_Entry], strict=False)
+        entries = read_json(file, dict[str, msgspec.Raw], draft.findings)
+        if project := entries.get("_via_img_metadata"):
+            entries = msgspec.json.decode(project, type=dict[str, msgspec.Raw])
+        return [msgspec.json.decode(entry, type=_Entry, strict=False) for entry in entries.values()]
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"holds something unexpected ({first_line(error)})", REPAIR, file) from error
 
 
