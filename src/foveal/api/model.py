@@ -36,7 +36,7 @@ class Model:
         return f"<Model: {self.card.architecture.name}, {len(self.card.classes)} classes>"
 
     @overload
-    def predict(self, images: ImageLike, *, score: float | None = None, classes: Sequence[str] = ()) -> Instances: ...
+    def predict(self, images: ImageLike, *, score: float | None = None, classes: Sequence[str] = ()) -> Instances: ...  # type: ignore[overload-overlap]
 
     @overload
     def predict(

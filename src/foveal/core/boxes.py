@@ -12,7 +12,8 @@ def box_sides(boxes: Floats) -> Floats:
 
 def box_areas(boxes: Floats) -> Floats:
     sides = box_sides(boxes).clip(min=0)
-    return sides[:, 0] * sides[:, 1]
+    areas: Floats = sides[:, 0] * sides[:, 1]
+    return areas
 
 
 def xywh_to_xyxy(boxes: Floats) -> Floats:
@@ -44,7 +45,8 @@ def box_ious(first: Floats, second: Floats) -> Floats:
 def warp_points(points: Floats, matrix: Floats) -> Floats:
     """(..., 2) points through a (3, 3) affine or perspective matrix."""
     moved = points @ matrix[:, :2].T + matrix[:, 2]
-    return moved[..., :2] / moved[..., 2:]
+    projected: Floats = moved[..., :2] / moved[..., 2:]
+    return projected
 
 
 def warp_boxes(boxes: Floats, matrix: Floats) -> Floats:

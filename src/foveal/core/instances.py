@@ -66,7 +66,7 @@ class Instances:
         count = len(self.boxes)
         for name, given in self._arrays().items():
             dtype, entry = _FIELDS[name]
-            array = np.asarray(given, dtype)
+            array: NDArray[Any] = np.asarray(given, dtype)
             if name == "boxes" and not array.size:
                 array = array.reshape(0, 4)
             expected = (count, *entry)
@@ -97,9 +97,9 @@ class Instances:
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def __getitem__(self, which: int | slice | Sequence[int] | NDArray[Any]) -> Instances:
+    def __getitem__(self, which: int | slice | Sequence[int] | NDArray[Any] | np.bool_) -> Instances:
         index = [which] if isinstance(which, int | np.integer) else which
-        return self.replace(**{name: array[index] for name, array in self._arrays().items()})  # type: ignore[index]
+        return self.replace(**{name: array[index] for name, array in self._arrays().items()})
 
     def replace(self, **fields: Any) -> Instances:
         """A copy with some fields changed."""

@@ -88,7 +88,8 @@ def read_predictions(path: Path, split: Split) -> list[Instances]:
     found = [Instances.empty()] * len(split)
     for key, index in images.items():
         if known := [(box, classes[kind], score) for kind, box, score in rows[key] if kind in classes]:
-            found[index] = Instances(*map(np.array, zip(*known, strict=True)))
+            boxes, indices, scores = map(np.array, zip(*known, strict=True))
+            found[index] = Instances(boxes, indices, scores)
     return found
 
 

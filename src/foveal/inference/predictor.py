@@ -33,7 +33,7 @@ class Predictor:
     def __init__(self, detector: Detector, device: torch.device) -> None:
         self.device = device
         detector = detector.to(device)
-        self.detector = folded(detector, detector.example_input()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.detector: Detector = folded(detector, detector.example_input()).to(memory_format=torch.channels_last)
         height, width = detector.preparation.size
         self.batch = max(
             1, min(32, (_CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS) // (height * width))

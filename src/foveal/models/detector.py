@@ -25,7 +25,8 @@ class Role(NamedTuple):
     kind: Kind
 
 
-class Loss(NamedTuple):
+@dataclass(frozen=True)
+class Loss:
     """One term, before it is normalised: the engine divides `total` by `count` summed over all ranks, at least 1."""
 
     total: Tensor

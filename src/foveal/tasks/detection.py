@@ -163,7 +163,7 @@ class DetectionTask:
         return {name: contact_sheet(pictures) for name, pictures in sheets.items()}
 
     def evidence(self, requests: Sequence[BatchRequest]) -> tuple[dict[str, Tensor], list[str]]:
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for number, request in enumerate(requests):
             loaded = self._sampler[request]
             if isinstance(loaded, FovealError):

@@ -72,7 +72,8 @@ class FrozenBackbone:
     def _compute(self, loaded: Loaded) -> dict[Draw, tuple[Tensor, Instances]]:
         """Each loaded view's maps as one row of 16-bit numbers, whether or not the cache has room for it."""
         assert self._cache is not None
-        started, fresh = time.monotonic(), {}
+        started = time.monotonic()
+        fresh: dict[Draw, tuple[Tensor, Instances]] = {}
         for start in range(0, len(loaded.objects), self._chunk):
             members = [min(start + offset, len(loaded.objects) - 1) for offset in range(self._chunk)]
             maps = [level.permute(0, 2, 3, 1) for level in self.run(loaded.pixels[members])]

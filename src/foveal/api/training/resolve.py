@@ -89,7 +89,8 @@ def resolve(
 
 def _read_wishes(request: Request) -> tuple[Request, _Wishes]:
     """A recipe file changes the fields that it names. A run's `config.yaml` also supplies its model and seed."""
-    base, edits, model_options = request.recipe, [], {}
+    base, model_options = request.recipe, {}
+    edits: list[tuple[dict[str, Any], str]] = []
     if request.recipe is not None and request.recipe not in RECIPES:
         path = Path(request.recipe)
         if not path.is_file():
@@ -105,7 +106,7 @@ def _read_wishes(request: Request) -> tuple[Request, _Wishes]:
                 request = replace(request, model=name, backbone=built.backbone, weights=asked.weights)
                 model_options = _model_options(asked.set or {})
         base = tree.get("name") if tree.get("name") in tuple(RECIPES) else None
-        edits.append((dict(flatten(tree)), request.recipe))
+        edits.append((dict(flatten(tree)), str(path)))
     flags: dict[str, Any] = {name: value for name in ("size", "batch") if (value := getattr(request, name))}
     if request.epochs or request.time:
         flags |= {"epochs": request.epochs, "seconds": request.time}

@@ -49,6 +49,7 @@ class _Layout:
 
     def picture(self, image: int, as_mosaic: bool) -> list[Placement]:
         height, width = self.preparation.size
+        centre: tuple[float, float]
         if as_mosaic:
             placements, centre = self._mosaic(image), (width, height)
         else:
