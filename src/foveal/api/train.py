@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from foveal.api.training.config import read_config
-from foveal.api.training.data import read_training_data
 from foveal.api.training.opening import Opener
 from foveal.api.training.request import NONE, Request, make_request, parse_changes, parse_time
 from foveal.api.training.resuming import FRESH_PARTS, relocated
@@ -19,8 +18,8 @@ from foveal.core.errors import InputError, suggest
 from foveal.core.messages import logger, note
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Hook
-from foveal.engine.launch import is_launched_rank, joined, launched
-from foveal.engine.loggers import make_loggers
+from foveal.engine.launch import is_launched_rank, joined, launched, require_devices
+from foveal.engine.loggers.relay import Relay
 from foveal.engine.ranks import Ranks, ranks_from_environment, under_torchrun
 from foveal.engine.recipes import RECIPES
 from foveal.models.detector import Detector
@@ -103,15 +102,19 @@ def train(
     folder = RunFolder(Path(out or resume or "").expanduser())
     ranks = ranks_from_environment()
     chosen = choose_device(device, ranks.local_rank)
-    hooks = [*make_loggers(log), *hooks] if ranks.leads else []
+    require_devices(devices, chosen)
+    hooks = [Relay(log), *hooks]
     with ExitStack() as stack:
         stack.enter_context(_only_leader_speaks(ranks))
         stack.enter_context(joined(ranks, chosen))
         opener = Opener(request, chosen, max(devices, ranks.count), custom, stack)
         if not is_launched_rank():
             ranks.from_leader(lambda: _open(opener, folder, resume, fresh))
+        if not ranks.leads and not folder.config.exists():
+            remedy = "Put the run on a file system that all the machines share."
+            raise InputError(f"cannot be seen from the machine of rank {ranks.rank}", remedy, folder.path)
         progress = folder.load_state(tensors=False)[1]
-        if progress.ending and progress.published:
+        if progress.is_over:
             note(f"{folder.path} has {progress.ending}; there is nothing to resume.")
         else:
             config = read_config(folder.config)
@@ -120,7 +123,7 @@ def train(
                 ranks = stack.enter_context(
                     launched(devices, chosen, _rank_arguments(folder, request, device, workers))
                 )
-            training_data = opener.data or read_training_data(request)
+            training_data = opener.same_data(config)
             machine = Machine(ranks, chosen, workers, hooks)
             run_loop(folder, config, training_data, opener.detector, machine, started + opener.fetching_seconds)
         progress = ranks.from_leader(lambda: folder.load_state(tensors=False)[1])

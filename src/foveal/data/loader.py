@@ -1,6 +1,9 @@
 """Turns requests into batches of pixels, in this process or in workers."""
 
+import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 
@@ -8,10 +11,10 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from foveal.core.arrays import Pixels
-from foveal.core.errors import FovealError, InputError
+from foveal.core.errors import FovealError, InputError, first_line
 from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
 from foveal.data.augment.pipeline import Sample, make_sample
@@ -75,7 +78,15 @@ class Sampler(Dataset[Loaded | FovealError]):
         except FovealError as error:
             return error
         pixels = np.array([sample.frames[0] for sample in samples], np.uint8).reshape(-1, *request.size, 3)
-        return Loaded(request, torch.from_numpy(pixels), [sample.objects[0] for sample in samples])
+        tensor = torch.from_numpy(pixels)
+        if get_worker_info() and samples:
+            try:
+                # Left to the worker's queue, a failure here would drop the batch, and the trainer would wait for ever.
+                tensor.share_memory_()
+            except RuntimeError as error:
+                remedy = "Enlarge it (docker run --shm-size), or use fewer --workers."
+                return FovealError(f"has no room for a batch ({first_line(error)})", remedy, "shared memory")
+        return Loaded(request, tensor, [sample.objects[0] for sample in samples])
 
 
 def _start_worker(_: int) -> None:
@@ -83,6 +94,15 @@ def _start_worker(_: int) -> None:
     # A signal to the whole process group is the trainer's to handle: it saves first, then ends its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_end_with_trainer, daemon=True).start()
+
+
+def _end_with_trainer() -> None:
+    """A killed trainer's workers would hold its sockets open, and the other ranks would not learn of its death."""
+    trainer = multiprocessing.parent_process()
+    assert trainer is not None
+    trainer.join()
+    os._exit(0)
 
 
 def load_batches(
@@ -98,7 +118,13 @@ def load_batches(
         worker_init_fn=_start_worker,
         generator=torch.Generator(),
     )
-    for loaded in loader:
-        if isinstance(loaded, FovealError):
-            raise loaded
-        yield loaded
+    batches = iter(loader)
+    try:
+        for loaded in batches:
+            if isinstance(loaded, FovealError):
+                raise loaded
+            yield loaded
+    finally:
+        # A traceback can keep `batches` alive until Python exits, which would then wait for the workers for ever.
+        if workers:
+            batches._shutdown_workers()  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 """The files of a run."""
 
 import os
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from foveal.core.errors import InputError
 from foveal.core.files import PARTIAL_SUFFIX, writing
+from foveal.core.messages import warn
 from foveal.engine.progress import STATE_FORMAT, Progress
 from foveal.models.storage import read_tensors, write_tensors
 
@@ -31,6 +33,14 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 
+    @property
+    def incident(self) -> Path:
+        return self.path / "non-finite"
+
+    @property
+    def resume_command(self) -> str:
+        return f"foveal train --resume {self.path if sys.platform == 'win32' else shlex.quote(str(self.path))}"
+
     def model(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
 
@@ -42,10 +52,13 @@ class RunFolder:
 
     def require_unused(self) -> None:
         if self.config.exists():
-            remedy = f"Name another --out, or go on with it: foveal train --resume {self.path}"
+            remedy = f"Name another --out, or go on with it: {self.resume_command}"
             raise InputError("already holds a run, which Foveal never overwrites", remedy, self.path)
-        files = self.path.iterdir() if self.path.is_dir() else [self.path] if self.path.exists() else []
-        if any(file.name != _LOCK and file.suffix != PARTIAL_SUFFIX for file in files):
+        files = set(self.path.iterdir()) if self.path.is_dir() else {self.path} if self.path.exists() else set()
+        # The settings are written last, so a start that was cut short leaves only these.
+        if self.path / _LOCK in files and not (self.metrics in files and self.metrics.stat().st_size):
+            files -= {self.path / _LOCK, self.metrics, self.state().parent}
+        if any(file.suffix != PARTIAL_SUFFIX for file in files):
             raise InputError("already holds other files", "Name a new or empty folder with --out.", self.path)
 
     @contextmanager
@@ -61,6 +74,8 @@ class RunFolder:
                 raise InputError(
                     "is being trained by another process", "Wait for it, or stop it.", self.path
                 ) from error
+            except OSError as error:
+                warn(f"{self.path} cannot be locked ({error.strerror}), so nothing keeps a second trainer out.")
             for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
             yield
@@ -73,6 +88,8 @@ class RunFolder:
 
     def load_state(self, name: str = "last", *, tensors: bool = True) -> tuple[dict[str, Tensor], Progress]:
         remedy = "Restore it from a copy, or start a new run with --weights and this run's last.safetensors."
+        if not self.state(name).exists():
+            raise InputError("is missing, so the run cannot go on", remedy, self.state(name))
         return read_tensors(self.state(name), "foveal-state", Progress, STATE_FORMAT, remedy, tensors=tensors)
 
     def rewind_metrics(self, length: int) -> None:

@@ -6,19 +6,19 @@ from contextlib import nullcontext, suppress
 from typing import Generic, NamedTuple
 
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from foveal.core.errors import FovealError
 from foveal.core.messages import warn
 from foveal.data.sampling import Stream, generator
-from foveal.engine.average import Average
+from foveal.engine.average import Average, running_statistics
 from foveal.engine.optimizer import RoleOptimizer
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Recipe, Stage
 from foveal.engine.task import B, Task
 from foveal.engine.timetable import Timetable
-from foveal.models.detector import Loss
 
 
 class Outcome(NamedTuple):
@@ -37,12 +37,15 @@ class Outcome(NamedTuple):
 class _TaskLosses(nn.Module, Generic[B]):
     """The module that DDP wraps: the task's whole loss computation."""
 
-    def __init__(self, task: Task[B]) -> None:
+    def __init__(self, task: Task[B], terms: Sequence[str] = ()) -> None:
         super().__init__()
-        self.model, self.losses = task.model, task.losses
+        self.model, self.losses, self.terms = task.model, task.losses, terms
 
-    def forward(self, batch: B) -> dict[str, Loss]:
-        return self.losses(batch)
+    def forward(self, batch: B) -> tuple[Tensor, Tensor]:
+        """The (T,) totals and counts of the terms that are on."""
+        losses = self.losses(batch)
+        totals = torch.stack([losses[term].total.float() for term in self.terms])
+        return totals, torch.stack([losses[term].count.detach().float() for term in self.terms])
 
 
 class Learner(Generic[B]):
@@ -53,7 +56,7 @@ class Learner(Generic[B]):
         self.device = next(task.model.parameters()).device
         self.average = Average(task.model)
         if ranks.count > 1 and self.device.type == "cuda":
-            nn.SyncBatchNorm.convert_sync_batchnorm(task.model)
+            convert_sync_batchnorm(task.model)  # torch's own would drop the activations that timm's norms carry
         self.optimizer = RoleOptimizer(task.model, task.roles(), recipe.optimizer)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self.parts = 1
@@ -62,19 +65,28 @@ class Learner(Generic[B]):
         self._weights: dict[str, float] = {}
         self._buffers: list[Tensor] = []
 
-    def enter(self, stage: Stage, largest_batch: B | None = None) -> None:
-        """Several ranks cannot recover from running out of memory, so they try `largest_batch` first, each alone."""
-        self._network = _TaskLosses(self.task)
+    def enter(self, stage: Stage) -> None:
         self.task.enter(stage)
         self.average.follow_stage()
         weights = {term: stage.losses.get(term, weight) for term, weight in self.task.loss_weights.items()}
         self._weights = {term: weight for term, weight in weights.items() if weight}
-        changing = (module for module in self.task.model.modules() if module.training)
-        self._buffers = [buffer for module in changing for buffer in module.buffers(recurse=False)]
-        if self.ranks.count > 1:
-            if largest_batch is not None:
-                self._fit_in_memory(largest_batch)
-            self._network = DistributedDataParallel(self._network, broadcast_buffers=False)
+        self._buffers = running_statistics(self.task.model)
+        self._network = _TaskLosses(self.task, list(self._weights))
+
+    def distribute(self, largest_batch: B) -> None:
+        """Join the other ranks for the stage that was just entered. The batch is only tried, and changes nothing."""
+        before = [buffer.clone() for buffer in self._buffers]
+        # Ranks that train together cannot recover from running out of memory, so each first tries alone.
+        while None in (trials := self.ranks.gather(self._count_unreached(largest_batch))):
+            self._undo(before)
+            self._split_further(self.recipe.batch // self.ranks.count)
+        self._undo(before)
+        network = self._network = DistributedDataParallel(self._network, find_unused_parameters=any(trials))
+        network.broadcast_buffers = False  # They are averaged instead. The argument's name varies with torch's version.
+        # DDP regroups the gradients after its first pass, and so sums them in another order. Were that pass a real
+        # step, a resumed run would round differently from an unbroken one.
+        self._try_backward([largest_batch], 0)
+        self._undo(before)
 
     def update(self, batches: Sequence[B], timetable: Timetable, step: int, number: int, votes: list[bool]) -> Outcome:
         """Update `number` (from 1), on the batches of `step` and those after it. Votes ride on its one collective."""
@@ -84,7 +96,7 @@ class Learner(Generic[B]):
             self._split_further(len(batches[0]))
         self.scaler.unscale_(self.optimizer.inner)
         parameters = [parameter for parameter in self.task.model.parameters() if parameter.grad is not None]
-        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters], foreach=True)  # type: ignore[misc]
+        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])  # type: ignore[misc]
         # The one moment of an update at which the host waits for the device.
         *figures, gradient_norm = torch.cat([self._agree(losses, votes), norm[None]]).tolist()
         terms = dict(zip(self._weights, figures, strict=False))
@@ -93,7 +105,7 @@ class Learner(Generic[B]):
         rates = self.optimizer.tune(timetable, step)
         if applied:
             if (clip := self.recipe.optimizer.clip) and gradient_norm > clip:
-                nn.utils.clip_grads_with_norm_(parameters, clip, norm, foreach=True)
+                nn.utils.clip_grads_with_norm_(parameters, clip, norm)
             self.optimizer.inner.step()
             self.average.update(timetable.ema_decay(number))
         routine = not applied and finite_losses and self.scaler.is_enabled() and self.scaler.get_scale() > 1
@@ -143,9 +155,7 @@ class Learner(Generic[B]):
                 syncs = offset == len(batches) - 1 and part == self.parts - 1
                 network = self._network
                 with network.no_sync() if isinstance(network, DistributedDataParallel) and not syncs else nullcontext():
-                    losses = network(batch[part :: self.parts])
-                    totals = torch.stack([losses[term].total.float() for term in self._weights])
-                    counts = torch.stack([losses[term].count.detach().float() for term in self._weights])
+                    totals, counts = network(batch[part :: self.parts])
                     # DDP averages gradients over ranks, so each rank's share is scaled up by their number.
                     terms = weights * totals * self.ranks.count / self.ranks.sum_(counts).clamp(min=1)
                     terms = terms / (len(batches) * self.parts)
@@ -175,29 +185,27 @@ class Learner(Generic[B]):
 
     def _split_further(self, images: int) -> None:
         if self.parts >= images:
-            raise FovealError(f"one image does not fit in the memory of {self.device}", "Lower --size or the model's.")
+            remedy = "Free the device, or train with a lower --size or a smaller model."
+            raise FovealError(f"one image does not fit in the memory of {self.device}", remedy)
         self.parts = min(images, 2 * self.parts)
         warn(
             f"A batch does not fit in the memory of {self.device}: it is now split into {self.parts} accumulated parts."
         )
 
-    def _fit_in_memory(self, batch: B) -> None:
-        before = [buffer.clone() for buffer in self._buffers]
+    def _count_unreached(self, batch: B) -> int | None:
+        """How many trainable parameters no loss term reaches, or None if the batch does not fit in memory."""
+        model, unreached = self.task.model, None
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         # In training mode these would wait for ranks that have already run out of memory.
-        synced = [norm for norm in self.task.model.modules() if isinstance(norm, nn.SyncBatchNorm) and norm.training]
+        synced = [norm for norm in model.modules() if isinstance(norm, nn.SyncBatchNorm) and norm.training]
         for norm in synced:
             norm.eval()
-        while True:
-            fits = False
-            with suppress(torch.OutOfMemoryError):
-                # Room for what a real step adds: DDP's buckets and the optimizer's moments.
-                reserve = [torch.empty_like(parameter) for parameter in self.task.model.parameters() for _ in range(3)]
-                torch.stack([loss.total for loss in self._network(batch[:: self.parts]).values()]).sum().backward()
-                del reserve
-                fits = True
-            self._undo(before)
-            if all(self.ranks.gather(fits)):
-                break
-            self._split_further(self.recipe.batch // self.ranks.count)
+        with suppress(torch.OutOfMemoryError):
+            # Room for what a real step adds: DDP's buckets and the optimizer's moments.
+            reserve = [torch.empty_like(parameter) for parameter in trained for _ in range(3)]
+            self._network(batch[:: self.parts])[0].sum().backward()
+            del reserve
+            unreached = sum(parameter.grad is None for parameter in trained)
         for norm in synced:
             norm.train()
+        return unreached

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Generic
@@ -44,7 +44,6 @@ class Loop(Generic[B]):
 
     def __post_init__(self) -> None:
         self.task, self.recipe, self.ranks = self.learner.task, self.learner.recipe, self.learner.ranks
-        self._skipped_in_a_row = 0
         self._next_save = self.clock.seconds + _SAVE_SECONDS
 
     @property
@@ -54,17 +53,21 @@ class Loop(Generic[B]):
     def run(self) -> None:
         progress = self.progress
         with stop_requests() as stop:
-            if self.recorder:
-                self.recorder.start(progress)
             try:
+                if self.recorder:
+                    self.recorder.start(progress)
                 self._settle()
                 if self.clock.budget and self.task.validates and not progress.ending:
                     self.clock.evaluation_cost = self.task.evaluation_seconds(self.learner.average.model)
                 while not progress.ending:
                     self._run_stage(progress.plan.stage_at(progress.step), stop)
+            except FovealError as error:
+                if error.file is not None:  # Once the file is put right, nothing stands in the way.
+                    error.remedy += f" Then go on with: {self.folder.resume_command}"
+                raise
             finally:
                 if self.recorder:
-                    self.recorder.end(progress.ending is not None and progress.published)
+                    self.recorder.end(progress.is_over)
 
     def _run_stage(self, index: int, stop: threading.Event) -> None:
         progress, stage = self.progress, self.recipe.stages[index]
@@ -81,8 +84,8 @@ class Loop(Generic[B]):
                     self.recorder.epoch(epoch, progress)
                 progress.evaluation_owed = self._evaluation_due(index, epoch_before, epoch)
                 if stopping:
-                    self._save()
-                    remedy = f"Go on with: foveal train --resume {self.folder.path}"
+                    self.ranks.from_leader(self._save)
+                    remedy = f"Go on with: {self.folder.resume_command}"
                     raise Interrupted(f"stopped at step {progress.step:,}, with the run's state saved", remedy)
                 if saving and not progress.evaluation_owed:
                     self._save()
@@ -100,19 +103,17 @@ class Loop(Generic[B]):
                 self.ranks.from_leader(lambda: None)  # until rank 0 has written it
                 self.learner.restore(self.folder.load_state("best")[0])
             progress.stage = index
-        self.learner.enter(stage, self._largest_batch(stage) if self.ranks.count > 1 else None)
+        self.learner.enter(stage)
+        if self.ranks.count > 1:
+            self.learner.distribute(self._largest_batch(stage))
         self.clock.enter_stage(progress.step)
 
     def _update(self, stage: Stage, batches: Iterator[B], stop: threading.Event) -> list[bool]:
         """Returns what the ranks have agreed to do next: stop, save, refit the plan."""
         progress, clock, started = self.progress, self.clock, time.monotonic()
         step, length = progress.step, self.timetable.window(progress.step)
-        try:
+        with self._saving_on_error():
             window = [next(batches) for _ in range(length)]
-        except FovealError as error:
-            self._save()
-            error.remedy += f" Then go on with: foveal train --resume {self.folder.path}"
-            raise
         waiting = time.monotonic() - started
         leads = self.ranks.leads
         votes = [stop.is_set(), leads and clock.seconds >= self._next_save, leads and clock.wants_refit(step + length)]
@@ -123,7 +124,7 @@ class Loop(Generic[B]):
         if self.recorder:
             self.recorder.update(self._describe(stage, outcome))
         if outcome.applied:
-            self._skipped_in_a_row = 0
+            progress.skipped_in_a_row = 0
         elif not outcome.routine:
             self._note_skip(stage, outcome, step)
         return outcome.votes
@@ -133,14 +134,13 @@ class Loop(Generic[B]):
         if self.recorder and not progress.skipped:
             self.recorder.incident(outcome, step, [self._request(stage, other) for other in range(step, progress.step)])
         progress.skipped += 1
-        self._skipped_in_a_row += 1
-        if self._skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
-            # Not saved: the weights that give these losses are no state to come back to.
+        progress.skipped_in_a_row += 1
+        if progress.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
             raise FovealError(
-                f"{MAX_SKIPPED_IN_A_ROW} updates in a row were skipped, up to step {progress.step:,}: {diagnose(outcome)}",
-                "The last good state is kept, and non-finite/ holds the first such batch. Look at its labels, or train "
-                "again with a lower rate (--set optimizer.rate=...) or with --set precision=fp32.",
-                self.folder.path,
+                f"{MAX_SKIPPED_IN_A_ROW} updates in a row were skipped, up to step {progress.step:,}: "
+                f"{diagnose(outcome)}",
+                f"The last good state is kept, and {self.folder.incident} holds the first such batch. Look at its "
+                "labels, or train again with a lower rate (--set optimizer.rate=...) or with --set precision=fp32.",
             )
 
     def _refit(self, index: int) -> None:
@@ -174,7 +174,8 @@ class Loop(Generic[B]):
 
     def _evaluate(self) -> None:
         progress = self.progress
-        score, metrics = self.task.evaluate(self.learner.average.model) if self.task.validates else (None, {})
+        with self._saving_on_error():
+            score, metrics = self.task.evaluate(self.learner.average.model) if self.task.validates else (None, {})
         progress.last, best = Scored(progress.step, score, metrics), progress.best
         if score is None or best is None or best.score is None or score > best.score:
             progress.best = progress.last
@@ -193,6 +194,15 @@ class Loop(Generic[B]):
             self.recorder.save(self.progress)
         self._next_save = started + max(_SAVE_SECONDS, (self.clock.seconds - started) / _MAX_SAVING_SHARE)
 
+    @contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """For work that reads the user's images while the state is whole."""
+        try:
+            yield
+        except FovealError:
+            self._save()
+            raise
+
     def _request(self, stage: Stage, step: int) -> BatchRequest:
         """The batch of a step, over all ranks."""
         seed = self.learner.seed
@@ -205,7 +215,6 @@ class Loop(Generic[B]):
     def _largest_batch(self, stage: Stage) -> B:
         size = max(size_options(stage.sizes, self.task.input_size), key=lambda size: size[0] * size[1])
         request = replace(self._shard(self._request(stage, self.progress.step)), size=size)
-        self.task.enter(stage)
         with closing(self.task.batches(iter([request]))) as batches:
             return next(batches)
 

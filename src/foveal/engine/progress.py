@@ -24,6 +24,7 @@ class Progress(msgspec.Struct, kw_only=True):
     step: int = 0
     updates: int = 0
     skipped: int = 0
+    skipped_in_a_row: int = 0
     stage: int = -1
     """The last stage that was entered."""
     seconds: float = 0.0
@@ -36,3 +37,7 @@ class Progress(msgspec.Struct, kw_only=True):
     """Whether the model files show the last evaluation. The state is saved first, so they can always be made again."""
     metrics_bytes: int = 0
     """The length of `metrics.jsonl`. What a killed run wrote beyond it is cut, and written again."""
+
+    @property
+    def is_over(self) -> bool:
+        return self.ending is not None and self.published

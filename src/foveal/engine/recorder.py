@@ -103,7 +103,7 @@ class Recorder(Generic[B]):
         tensors, files = self.task.evidence(requests)
         losses = {term: str(value) for term, value in outcome.losses.items()}
         incident = _Incident(1, step, losses, str(outcome.gradient_norm), files)
-        place = self.folder.path / "non-finite"
+        place = self.folder.incident
         write_tensors(place / "batch.safetensors", tensors, "foveal-incident", incident)
         write_atomically(place / "step.json", msgspec.json.format(msgspec.json.encode(incident)))
         self.task.write_model(place / "weights.safetensors", self.task.model, {})

@@ -34,9 +34,8 @@ def require_same_request(folder: RunFolder, config: RunConfig, request: Request)
     for name, value in asdict(request).items():
         saved = getattr(config.request, name)
         if value is not None and name not in _PLACES and value not in (saved, resolved.get(name)):
-            changed.append(
-                f"--{name.replace('_', '-')} was {resolved.get(name) if saved is None else saved}, not {value}"
-            )
+            before = resolved.get(name) if saved is None else saved
+            changed.append(f"--{name.replace('_', '-')} was {'left out' if before is None else before}, not {value}")
     if changed:
         raise InputError(
             f"was started with other settings: {first_few(changed)}", f"Leave them out. {_NEW_RUN}", folder.path

@@ -9,7 +9,7 @@ import torch
 from foveal.api.splits import warn_if_crowded
 from foveal.api.training.config import RunConfig
 from foveal.api.training.data import TrainingData
-from foveal.core.errors import InputError
+from foveal.core.errors import FovealError, InputError
 from foveal.core.messages import counted, duration, note, warn
 from foveal.engine.clock import Clock
 from foveal.engine.display import Display
@@ -78,14 +78,22 @@ def run_loop(
         if split is not None:
             warn_if_crowded(split, detector.max_objects, scored=split is data.val)
     processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""
-    note(
-        f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {counted(workers, 'loader worker')}."
-    )
+    loaders = counted(workers, "loader worker")
+    note(f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {loaders}.")
     if recipe.epochs:
         note(f"Plan: {Timetable(recipe, progress.plan).describe()}.")
     recorder = Recorder(folder, learner, [Display(), *machine.hooks], request.save_every) if ranks.leads else None
     clock = Clock(recipe.seconds, progress.seconds + time.monotonic() - started)
-    Loop(learner, progress, folder, clock, recorder, request.patience).run()
+    trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+    try:
+        Loop(learner, progress, folder, clock, recorder, request.patience).run()
+    except torch.OutOfMemoryError as error:
+        cause = f"{machine.device} ran out of memory at step {progress.step:,}, where splitting the batch cannot help"
+        raise FovealError(cause, f"Free it, then go on with: {folder.resume_command}") from error
+    finally:
+        # The user's own detector may be passed in again, and what a stage froze must not look frozen by them.
+        for parameter in trainable:
+            parameter.requires_grad_()
     if recipe.seconds:
         note(f"Plan, as fitted to the time: {Timetable(recipe, progress.plan).describe()}.")
     if progress.skipped:
