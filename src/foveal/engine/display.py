@@ -1,6 +1,7 @@
 """Shows a run on standard error: a live bar in a terminal, and a line now and then in a log."""
 
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from foveal.engine.hooks import Hook, Update
 _LIVE_SECONDS = 0.2
 _LOG_SECONDS = 15.0
 _SMOOTHING = 0.9
+_MOST_TERMS = 6
+"""Beyond this many, terms such as `giou` and `giou_aux` are shown as one."""
 
 
 class Display(Hook):
@@ -39,9 +42,12 @@ class Display(Hook):
 
     def on_update(self, update: Update) -> None:
         if not update.skipped:
+            losses: dict[str, float] = defaultdict(float)
+            for term, value in update.losses.items():
+                losses[term.partition("_")[0] if len(update.losses) > _MOST_TERMS else term] += value
             self._losses = {
                 term: _SMOOTHING * self._losses.get(term, value) + (1 - _SMOOTHING) * value
-                for term, value in update.losses.items()
+                for term, value in losses.items()
             }
         if time.monotonic() - self._shown < (_LIVE_SECONDS if self._live else _LOG_SECONDS):
             return
