@@ -13,6 +13,16 @@ def sample_data():
     return SAMPLE_DATA
 
 
+@pytest.fixture(scope="session")
+def tiny_scenes(tmp_path_factory):
+    """A COCO set of 16 training and 8 validation scenes of 64 px, with three classes. Copy it before changing it."""
+    from foveal.data.scenes import write_scenes
+
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(folder, {"train": 16, "val": 8}, 64)
+    return folder
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
