@@ -15,6 +15,7 @@ from foveal.core.files import write_atomically
 from foveal.core.images import Decoding
 from foveal.core.preparation import Preparation
 from foveal.core.settings import Settings
+from foveal.data.intake.documents import read_yaml
 from foveal.engine.editing import flatten
 from foveal.engine.recipe import Recipe
 
@@ -48,18 +49,17 @@ def write_config(path: Path, config: RunConfig) -> None:
     write_atomically(path, text, durable=True)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        return msgspec.yaml.decode(path.read_bytes(), type=dict[str, Any])
-    except (OSError, msgspec.DecodeError, RecursionError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise InputError(f"cannot be read as a YAML mapping ({cause})", "Correct or restore it.", path) from error
+def read_settings(path: Path) -> dict[str, Any]:
+    tree = read_yaml(str(path), [], typed=True)
+    if not isinstance(tree, dict):
+        raise InputError("does not hold settings", "Write them as a YAML mapping, such as `epochs: 20`.", path)
+    return tree
 
 
 def read_config(path: Path) -> RunConfig:
     if not path.is_file():
         raise InputError("holds no run", "Name a folder that `foveal train --out` made.", path.parent)
-    tree = read_yaml(path)
+    tree = read_settings(path)
     if isinstance(tree.get("format"), int) and tree["format"] > RUN_FORMAT:
         raise InputError(f"has format {tree['format']}, which a newer Foveal wrote", "Upgrade Foveal.", path)
     try:

@@ -8,7 +8,7 @@ import torch
 from msgspec.structs import replace
 
 from foveal.api.training import choices
-from foveal.api.training.config import RunConfig, read_config, read_yaml
+from foveal.api.training.config import RunConfig, read_config, read_settings
 from foveal.api.training.data import TrainingData
 from foveal.api.training.request import Request
 from foveal.api.training.start import Start, choose_start, custom_start
@@ -95,7 +95,7 @@ def _read_wishes(request: Request) -> tuple[Request, _Wishes]:
         path = Path(request.recipe)
         if not path.is_file():
             built_in(request.recipe, "")
-        tree = read_yaml(path)
+        tree = read_settings(path)
         if "recipe" in tree:
             earlier = read_config(path)
             tree = earlier.plain()["recipe"]

@@ -69,12 +69,13 @@ def read_xml(file: str, findings: list[Finding]) -> Element:
     return root
 
 
-def read_yaml(file: str, findings: list[Finding]) -> Any:
-    """Every value stays text, so that a class may be called `no` or `007`."""
+def read_yaml(file: str, findings: list[Finding], *, typed: bool = False) -> Any:
+    """Unless `typed`, every value stays text, so that a class may be called `no` or `007`."""
     text = read_text(file, findings)
     # YAML forbids the tabs that some editors indent with.
     text = re.sub(r"(?m)^[ \t]+|(?<=:)\t+|[ \t]+(?=\r?$)", lambda match: match[0].expandtabs(4), text)
-    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    kind = "SafeLoader" if typed else "BaseLoader"
+    loader = getattr(yaml, f"C{kind}", getattr(yaml, kind))
     try:
         _limit_yaml(text, loader, file)
         return yaml.load(text, loader)
