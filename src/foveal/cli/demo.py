@@ -13,9 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from foveal.api.demo import demo
-    from foveal.cli.allocator import keep_freed_memory
+    from foveal.cli.process import tune_for_training
 
-    keep_freed_memory()
+    tune_for_training()
     result = demo(out=options.out, time=options.time, device=options.device)
     if options.json:
         print_json(

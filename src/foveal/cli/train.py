@@ -54,9 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from foveal.api.train import train
-    from foveal.cli.allocator import keep_freed_memory
+    from foveal.cli.process import tune_for_training
 
-    keep_freed_memory()
+    tune_for_training()
     result = train(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})
     if os.environ.get("RANK", "0") != "0":
         return
