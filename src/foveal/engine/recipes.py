@@ -136,6 +136,8 @@ def dfine(size: str) -> Recipe:
         fill=0,
     )
     sizes = Sizes(scale=(0.75, 1.25), base_weight=base_weight) if base_weight else None
+    main = Stage(name="main", frozen=("backbone-norms",) if large else (), augment=augment, sizes=sizes)
+    final = Stage(name="final", frozen=main.frozen, share=0.3, start_from="best", evaluate_every=1)
     return Recipe(
         name="dfine",
         optimizer=Optimizer(
@@ -149,10 +151,7 @@ def dfine(size: str) -> Recipe:
         ),
         schedule=Schedule(shape="constant", warmup=Warmup(steps=500)),
         ema=Ema(decay=0.9999, ramp=1000),
-        stages=(
-            Stage(name="main", augment=augment, sizes=sizes),
-            Stage(name="final", share=0.3, max_epochs=8 if large else 12, start_from="best", evaluate_every=1),
-        ),
+        stages=(main, replace(final, max_epochs=8 if large else 12)),
     )
 
 

@@ -125,6 +125,8 @@ def _fit_recipe(wishes: _Wishes, start: Start, train: Split, device: torch.devic
     family = None if start.architecture.name == CUSTOM else family_of(start.architecture.name)
     name, model_size = (family.recipe, family.size_of(start.architecture)) if family else ("quick", "")
     base = built_in(wishes.base or name, model_size)
+    if detector.origin.source == "random":
+        base = replace(base, stages=tuple(replace(stage, frozen=()) for stage in base.stages))
     recipe = wishes.applied_to(base)
     if recipe.size is None:
         is_new_quick = family is QUICK and not start.is_trained
