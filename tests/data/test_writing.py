@@ -9,7 +9,7 @@ from foveal.core.classes import ClassMap
 from foveal.core.errors import FovealError
 from foveal.core.instances import Frame, Instances
 from foveal.data.formats import WRITERS
-from foveal.data.output import Output
+from foveal.data.output.folder import Output
 from foveal.data.reading import read_dataset
 from foveal.data.writing import write_dataset, write_predictions
 from tests.label_sets import IMAGE, bitmaps, generated, objects, picture, read

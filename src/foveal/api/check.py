@@ -7,9 +7,10 @@ import msgspec
 
 from foveal.core.errors import InputError
 from foveal.core.files import require_unused, writing
-from foveal.data.audit import SplitSummary, audit, summarise_split
+from foveal.data.checks.audit import audit
+from foveal.data.checks.preview import write_previews
+from foveal.data.checks.summary import SplitSummary, summarise_split
 from foveal.data.findings import Finding
-from foveal.data.preview import write_previews
 from foveal.data.reading import read_dataset
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from foveal.core.files import require_unused, writing
-from foveal.data.audit import SplitSummary, summarise_split
+from foveal.data.checks.summary import SplitSummary, summarise_split
 from foveal.data.findings import Finding
 from foveal.data.reading import read_dataset
 from foveal.data.writing import require_writable, write_dataset

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from foveal.core.errors import InputError, first_few, suggest
 from foveal.core.messages import counted
+from foveal.data.checks.labels import check_labels
 from foveal.data.dataset import Dataset
 from foveal.data.findings import Code
 from foveal.data.formats import READERS
@@ -12,7 +13,6 @@ from foveal.data.intake.assembly import assemble
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import MAX_LEVELS, Folder, name_of, suffix_of
 from foveal.data.intake.pairing import ExifRule
-from foveal.data.label_checks import check_labels
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 

@@ -16,7 +16,7 @@ from foveal.core.instances import Instances
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code, Finding
 from foveal.data.formats import WRITERS
-from foveal.data.output import Holds, Output
+from foveal.data.output.folder import Holds, Output
 from foveal.data.reading import require_known_sizes
 
 

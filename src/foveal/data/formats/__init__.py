@@ -5,7 +5,7 @@ from typing import Protocol
 from foveal.data.dataset import Dataset
 from foveal.data.formats import coco, cvat, labelme, masks, mot, via, voc, yolo
 from foveal.data.intake.draft import Draft
-from foveal.data.output import Holds, Output
+from foveal.data.output.folder import Holds, Output
 
 
 class Reader(Protocol):

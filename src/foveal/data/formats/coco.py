@@ -18,7 +18,8 @@ from foveal.data.intake.draft import Draft, clean_name
 from foveal.data.intake.folder import name_of, split_in_name, stem_of
 from foveal.data.intake.run_lengths import checked_rle
 from foveal.data.intake.text import read_head
-from foveal.data.output import Holds, Output, rounded
+from foveal.data.output.folder import Holds, Output
+from foveal.data.output.spelling import rounded
 
 HOLDS = Holds(masks=True, crowds=True, scores=True, tracks=True, class_ids=True, unused_classes=True)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")

@@ -16,8 +16,9 @@ from foveal.data.intake.documents import REPAIR, number, read_xml
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import name_of, split_in_name, suffix_of
 from foveal.data.intake.text import read_head
-from foveal.data.outlines import single_ring
-from foveal.data.output import Holds, Output, text_element
+from foveal.data.output.folder import Holds, Output
+from foveal.data.output.outlines import single_ring
+from foveal.data.output.spelling import text_element
 
 HOLDS = Holds(masks=True, tracks=True, sequences=True, unused_classes=True)
 

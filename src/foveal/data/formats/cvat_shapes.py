@@ -13,8 +13,8 @@ from foveal.data.intake.documents import REPAIR, number
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.run_lengths import placed_rle
 from foveal.data.intake.shapes import box_ring, ellipse_ring
-from foveal.data.outlines import cropped
-from foveal.data.output import decimal
+from foveal.data.output.outlines import cropped
+from foveal.data.output.spelling import decimal
 
 _ATTRIBUTES = {
     "box": ("xtl", "ytl", "xbr", "ybr"),

@@ -25,8 +25,9 @@ from foveal.data.intake.image_search import Match
 from foveal.data.intake.recognition import files_per_image, own_image
 from foveal.data.intake.run_lengths import placed_rle
 from foveal.data.intake.shapes import ellipse_ring
-from foveal.data.outlines import cropped
-from foveal.data.output import Holds, Output, rounded
+from foveal.data.output.folder import Holds, Output
+from foveal.data.output.outlines import cropped
+from foveal.data.output.spelling import rounded
 
 HOLDS = Holds(masks=True, scores=True)
 _OUTLINES = ("polygon", "circle", "mask", "rotation", "oriented_rectangle")

@@ -19,7 +19,8 @@ from foveal.data.intake.frames import MAX_FRAMES, frame_numbers, video_frames
 from foveal.data.intake.image_search import Match
 from foveal.data.intake.rows import is_number, split_fields
 from foveal.data.intake.text import read_head, read_lines
-from foveal.data.output import Holds, Output, decimal, one_line
+from foveal.data.output.folder import Holds, Output
+from foveal.data.output.spelling import decimal, one_line
 from foveal.data.sequences import MotRows, VideoSequence
 
 HOLDS = Holds(crowds=True, scores=True, tracks=True, sequences=True, unused_classes=True)

@@ -12,7 +12,8 @@ from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
 from foveal.data.intake.recognition import files_per_image, own_image
 from foveal.data.intake.text import read_lines
-from foveal.data.output import Holds, Output, decimal, text_element
+from foveal.data.output.folder import Holds, Output
+from foveal.data.output.spelling import decimal, text_element
 
 HOLDS = Holds(crowds=True)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -17,8 +17,9 @@ from foveal.data.intake.folder import by_folder, folded, name_of, parent_of, ste
 from foveal.data.intake.image_search import Match
 from foveal.data.intake.rows import is_number, numbers, read_rows, split_fields
 from foveal.data.intake.text import read_head
-from foveal.data.outlines import single_ring
-from foveal.data.output import Holds, Output, decimal, one_line
+from foveal.data.output.folder import Holds, Output
+from foveal.data.output.outlines import single_ring
+from foveal.data.output.spelling import decimal, one_line
 
 HOLDS = Holds(masks=True, unused_classes=True)
 _HEADER = (

@@ -1,4 +1,4 @@
-"""What every writer shares: safe file names, copies of the images, and a count of what is lost."""
+"""The folder that a writer fills: safe file names, copies of the images, and a count of what is lost."""
 
 import os
 import re
@@ -7,12 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
-import numpy as np
-
-from foveal.core.arrays import Floats
 from foveal.core.images import IMAGE_SUFFIXES
 from foveal.data.dataset import Split
 from foveal.data.findings import Code, Finding
@@ -93,21 +89,3 @@ class Output:
 
 def has_suffix(name: str) -> bool:
     return suffix_of(name) in IMAGE_SUFFIXES
-
-
-def rounded(values: Floats, digits: int = 3) -> Any:
-    """As nested lists of Python floats that print briefly."""
-    return np.asarray(values, np.float64).round(digits).tolist()
-
-
-def decimal(value: float, digits: int = 3) -> str:
-    """'12' or '12.5', never an exponent."""
-    return f"{value:.{digits}f}".rstrip("0").rstrip(".")
-
-
-def one_line(name: str) -> str:
-    return " ".join(name.splitlines())
-
-
-def text_element(parent: ElementTree.Element, tag: str, text: object) -> None:
-    ElementTree.SubElement(parent, tag).text = str(text)

@@ -11,7 +11,7 @@ from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
 from foveal.core.images import encode_image
 from foveal.data.dataset import Dataset, Split
-from foveal.data.output import Output
+from foveal.data.output.folder import Output
 
 _PICTURES_PER_SPLIT = 12
 
