@@ -1,6 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # No test downloads anything.
 
 SAMPLE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

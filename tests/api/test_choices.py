@@ -11,7 +11,7 @@ from foveal.core.card import Origin
 from foveal.core.classes import ClassMap
 from foveal.data.dataset import Split
 from foveal.engine.recipes import built_in
-from foveal.models.backbones import DownloadError
+from foveal.models.download import DownloadError
 from tests.tiny import Tiny
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")

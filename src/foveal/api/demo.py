@@ -12,8 +12,8 @@ from foveal.core.files import require_unused, write_atomically
 from foveal.core.images import encode_image
 from foveal.core.messages import note, warn
 from foveal.data.scenes import write_scenes
-from foveal.models.backbones import DownloadError
 from foveal.models.devices import choose_device
+from foveal.models.download import DownloadError
 
 _SCENES = {"train": 160, "val": 40, "test": 12}
 _SIZE = 192

@@ -1,8 +1,6 @@
 """Pretrained backbones: any timm feature pyramid, and vision transformers such as DINOv2."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import timm
 import torch
@@ -14,6 +12,7 @@ from torch import Tensor, nn
 from foveal.core.card import Origin
 from foveal.core.errors import InputError, first_line, suggest
 from foveal.core.preparation import Preparation
+from foveal.models.download import downloading
 
 PYRAMID_STRIDES = (8, 16, 32)
 _DINOV2 = {f"dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
@@ -26,19 +25,6 @@ _DINOV2_RENAMES = {
     r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
     r"^layernorm": "norm",
 }
-
-
-class DownloadError(InputError):
-    """Pretrained weights could not be fetched."""
-
-
-@contextmanager
-def downloading(source: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    # The hub client raises its HTTP library's errors as well as its own, and timm wraps some in RuntimeError.
-    except Exception as error:
-        raise DownloadError(f"the weights of {source} cannot be downloaded ({first_line(error)})", remedy) from error
 
 
 class Backbone(nn.Module):

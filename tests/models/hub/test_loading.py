@@ -13,9 +13,9 @@ from safetensors.torch import load_file, save_file
 from foveal.core.card import Origin
 from foveal.core.errors import InputError
 from foveal.core.preparation import IMAGENET_MEAN, IMAGENET_STD, Preparation
-from foveal.models.backbones import DownloadError
 from foveal.models.catalogue import build_detector
 from foveal.models.dfine.network import DFINE, DFine
+from foveal.models.download import DownloadError
 from foveal.models.hub import repository
 from foveal.models.hub.loading import import_pretrained
 from tests.models.dfine.oracle import random_oracle

@@ -12,9 +12,9 @@ from foveal.core.card import Architecture, Origin
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import note, warn
-from foveal.models.backbones import DownloadError
 from foveal.models.catalogue import build_detector, family_of, name_architecture
 from foveal.models.detector import Detector
+from foveal.models.download import DownloadError
 from foveal.models.storage import CUSTOM
 from foveal.models.transfer import transfer_weights
 from foveal.models.weights import require_fit

@@ -17,7 +17,7 @@ from foveal.core.card import Origin
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_line
 from foveal.core.messages import warn
-from foveal.models.backbones import downloading
+from foveal.models.download import downloading
 
 T = TypeVar("T")
 HUB_PREFIX = "hf:"
