@@ -1,10 +1,12 @@
 """Turns requests into batches of pixels, in this process or in workers."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Generator, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import cv2
@@ -118,13 +120,17 @@ def load_batches(
         worker_init_fn=_start_worker,
         generator=torch.Generator(),
     )
-    batches = iter(loader)
-    try:
+    with ExitStack() as stack:
+        if workers:
+            # A later collection would write to every object, and so copy the pages that forked workers share.
+            gc.collect()
+            gc.freeze()
+            stack.callback(gc.unfreeze)
+        batches = iter(loader)
+        if workers:
+            # A traceback can keep `batches` alive until Python exits, which would then wait for the workers for ever.
+            stack.callback(batches._shutdown_workers)  # type: ignore[attr-defined]
         for loaded in batches:
             if isinstance(loaded, FovealError):
                 raise loaded
             yield loaded
-    finally:
-        # A traceback can keep `batches` alive until Python exits, which would then wait for the workers for ever.
-        if workers:
-            batches._shutdown_workers()  # type: ignore[attr-defined]
