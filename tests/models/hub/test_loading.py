@@ -72,7 +72,7 @@ def test_a_failed_download_is_told_apart(monkeypatch):
         raise huggingface_hub.errors.LocalEntryNotFoundError("no connection")
 
     monkeypatch.setattr(repository, "snapshot_download", offline)
-    with pytest.raises(DownloadError, match=r"hf:a/b cannot be downloaded \(no connection\)"):
+    with pytest.raises(DownloadError, match=r"hf:a/b cannot be downloaded \(HF_HUB_OFFLINE is set\)"):
         import_pretrained("hf:a/b")
     with pytest.raises(InputError, match="Write it as hf:OWNER/NAME"):
         import_pretrained("hf:https://a/b/c")
