@@ -6,7 +6,10 @@ from msgspec.structs import replace
 import foveal
 from foveal.api.splits import warn_if_crowded
 from foveal.api.training import choices, start
+from foveal.api.training.config import write_config
+from foveal.api.training.data import read_training_data
 from foveal.api.training.request import Request
+from foveal.api.training.resolve import resolve
 from foveal.core.card import Origin
 from foveal.core.classes import ClassMap
 from foveal.data.dataset import Split
@@ -73,3 +76,29 @@ def test_on_a_gpu_auto_falls_back_aloud_but_a_named_model_fails(monkeypatch, cap
 def test_warns_of_more_objects_than_can_be_reported_or_scored(capsys, objects, warnings):
     warn_if_crowded(split(np.array([(480, 640)]), objects=objects), 300, scored=True)
     assert capsys.readouterr().err.count("too few for 1 image") == warnings
+
+
+def resolved(data, **options):
+    request = Request(data=str(data), epochs=2, **{"weights": "none", "size": 64} | options)
+    return resolve(request, read_training_data(request), CPU, 1, None).config
+
+
+def test_setting_the_rate_changes_nothing_else(tiny_scenes):
+    default = resolved(tiny_scenes, model="rtmdet-tiny").recipe.optimizer
+    doubled = resolved(tiny_scenes, model="rtmdet-tiny", set={"optimizer.rate": 0.002}).recipe.optimizer
+    assert doubled == replace(default, rate=0.002)
+
+
+@pytest.mark.parametrize(("change", "plain"), [({"augment.flip": 0}, True), ({"augment.flip_vertical": 0.5}, False)])
+def test_plain_views_never_hide_an_augmentation_that_was_asked_for(tiny_scenes, monkeypatch, change, plain):
+    pretrained = Tiny()
+    pretrained.origin = Origin("pretrained")
+    monkeypatch.setattr(start, "build_detector", lambda *_: pretrained)
+    assert resolved(tiny_scenes, model="quick", set=change).recipe.stages[0].augment.plain_views == plain
+
+
+def test_a_config_supplies_its_model_whatever_the_weights(tiny_scenes, tmp_path):
+    first = resolved(tiny_scenes, model="yolov8-n", backbone="test_resnet")
+    write_config(tmp_path / "config.yaml", first)
+    again = resolved(tiny_scenes, recipe=str(tmp_path / "config.yaml"))
+    assert (again.architecture, again.recipe) == (first.architecture, first.recipe)

@@ -67,6 +67,8 @@ def test_predicts_paths_pillow_images_arrays_and_lists_alike(trained, scenes):
     assert larger.boxes == pytest.approx(4 * found.boxes, abs=0.1)
     assert larger.draw().shape == (384, 384, 3)
     assert set(model.predict(file, score=0.001, classes=["star"]).names) == {"star"}
+    with pytest.raises(foveal.InputError, match="a NoneType is not an image"):
+        model.predict(None)
     with pytest.raises(foveal.InputError, match="Did you mean 'star'"):
         model.predict(file, classes=["stra"])
 
@@ -125,7 +127,27 @@ def test_a_set_with_no_splits_is_scored_on_what_training_held_out(scenes, tmp_pa
     assert "13 images" in capsys.readouterr().err
     assert foveal.evaluate(run, tmp_path / "data") == run.metrics
     assert "Scoring 3 images" in capsys.readouterr().err
+    labels = json.loads((tmp_path / "data" / "labels.json").read_text())
+    labels["annotations"][0]["bbox"][2] -= 1
+    (tmp_path / "data" / "labels.json").write_text(json.dumps(labels))
+    foveal.evaluate(run, tmp_path / "data")
+    assert "Scoring 3 images" in capsys.readouterr().err
     assert yaml.safe_load((run.path / "config.yaml").read_text())["format"] == 1
+
+
+def test_score_tells_splits_apart_whose_images_share_names(trained, scenes, tmp_path, capsys):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    for file in data.glob("images/*/*.jpg"):
+        file.rename(file.with_name(file.name.partition("-")[2]))
+    for file in data.glob("annotations/*.json"):
+        file.write_text(file.read_text().replace(f'"{file.stem}-', '"'))
+    (tmp_path / "found").write_text(
+        command(capsys, "predict", trained.path, data / "images" / "train", "--score", 0.001)
+    )
+    expected = foveal.evaluate(trained, data, split="train")["bbox"]["AP"]
+    assert foveal.score(tmp_path / "found", data)["bbox"]["AP"] == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(foveal.InputError, match="split train, not of val"):
+        foveal.score(tmp_path / "found", data, split="val")
 
 
 def test_models_lists_every_family_at_80_classes(capsys):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from foveal import InputError
@@ -38,6 +39,13 @@ def test_any_field_can_be_set():
     assert (main.augment.colour, main.sizes.choices) == (HsvGain(), ((64, 96),))
 
 
+def test_a_nested_change_merges_and_leaves_off_what_a_stage_has_off():
+    changes = {"optimizer": {"rate": np.float64(0.5)}, "augment": {"mosaic": 0.5, "flip_vertical": 1}}
+    recipe = edit(built_in("yolox", "s"), parse_changes(changes), "--set")
+    assert (recipe.optimizer.kind, recipe.optimizer.rate) == ("sgd", 0.5)
+    assert [(stage.augment.mosaic, stage.augment.flip_vertical) for stage in recipe.stages] == [(0.5, 1), (0, 1)]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -52,6 +60,7 @@ def test_any_field_can_be_set():
         ("stages.main.name=../x", "used in file names"),
         ("views=2", "both `views`"),
         ("format=2", "format 2"),
+        ("stages.main.max_epochs=3", "caps a `share`"),
         ("batch", "KEY=VALUE"),
     ],
 )

@@ -128,3 +128,17 @@ def test_a_recipe_file_changes_what_it_names_and_a_config_repeats_a_run(tiny_sce
     assert (recipe["optimizer"]["rate"], recipe["optimizer"]["clip"], first.steps) == (0.01, 35, 4)
     again = foveal.train(tiny_scenes, out=tmp_path / "b", recipe=first.path / "config.yaml")
     assert same(load_file(first.model), load_file(again.model))
+
+
+def test_summing_over_images_scales_the_gradient_but_not_the_logged_losses(tiny_scenes, tmp_path):
+    mean, summed = (
+        lines(
+            train_tiny(
+                tiny_scenes, tmp_path / str(on), set={"optimizer.sum_over_images": on, "optimizer.accumulate": 2}
+            ),
+            "update",
+        )[0]
+        for on in (False, True)
+    )
+    assert (summed["loss"], summed["losses"]) == (mean["loss"], mean["losses"])
+    assert summed["gradient_norm"] == pytest.approx(8 * mean["gradient_norm"])

@@ -23,7 +23,10 @@ def test_dinov2_gives_the_features_that_transformers_does(tmp_path, monkeypatch)
         assert torch.allclose(ours(images)[-1].flatten(2).transpose(1, 2), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("backbone", ["resnet10t", "convnext_atto", "mobilenetv3_small_050", "vit_tiny_patch16_224"])
+@pytest.mark.parametrize(
+    "backbone",
+    ["resnet10t", "convnext_atto", "mobilenetv3_small_050", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"],
+)
 def test_the_quick_head_sits_on_pyramids_and_transformers(backbone):
     detector = build_detector(name_architecture("quick", backbone), 2)
     targets = Targets.pad([Instances([[8, 8, 40, 40]], [1]), Instances.empty()])
@@ -36,3 +39,8 @@ def test_the_quick_head_sits_on_pyramids_and_transformers(backbone):
 def test_a_misspelt_backbone_gets_a_suggestion():
     with pytest.raises(InputError, match=r"Did you mean 'resnet18\.a1_in1k'"):
         backbones.build_backbone("resnet18.a1_in1", pretrained=True)
+
+
+def test_a_backbone_of_one_fixed_size_is_refused():
+    with pytest.raises(InputError, match="inputs of any size"):
+        backbones.build_backbone("maxvit_pico_rw_256", pretrained=False)

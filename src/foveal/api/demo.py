@@ -1,6 +1,7 @@
 """`foveal.demo`."""
 
 import os
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from foveal.models.download import DownloadError
 
 _SCENES = {"train": 160, "val": 40, "test": 12}
 _SIZE = 192
+_TINY_BACKBONE = "test_resnet"
+"""Narrow enough to learn from nothing in the demo's time."""
 
 
 def demo(*, out: str | os.PathLike[str] | None = None, time: str | float = "45s", device: str | None = None) -> Run:
@@ -29,16 +32,12 @@ def demo(*, out: str | os.PathLike[str] | None = None, time: str | float = "45s"
     note(f"Generating {sum(_SCENES.values())} scenes in {folder / 'data'}.")
     write_scenes(folder / "data", _SCENES, _SIZE)
 
-    def trained(weights: str | None) -> Run:
-        return train(
-            folder / "data", out=folder / "run", model="quick-resnet18", weights=weights, time=seconds, device=device
-        )
-
+    trained = partial(train, folder / "data", out=folder / "run", time=seconds, device=device)
     try:
-        run = trained(None)
+        run = trained(model="quick-resnet18")
     except DownloadError as error:
         warn(f"The demo starts from random weights, because {error.cause}.")
-        run = trained(NONE)
+        run = trained(backbone=_TINY_BACKBONE, weights=NONE, size=128)
     found = predict(run, folder / "data" / "images" / "test", out=folder / "predictions", device=device)
     write_atomically(folder / "predictions.jpg", encode_image(contact_sheet([objects.draw() for objects in found])))
     return run

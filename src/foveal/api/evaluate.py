@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from foveal.api.model import Model, load
-from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, warn_if_crowded
+from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, training_split, warn_if_crowded
+from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import counted, note, progress_of
+from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import announce
 from foveal.data.reading import read_dataset
 from foveal.inference.predictor import SCORING_THRESHOLD
 from foveal.metrics.detection import score_detections
+
+_IMAGES = "image names"
 
 
 def evaluate(
@@ -33,11 +37,9 @@ def evaluate(
     announce(dataset.findings)
     name, chosen = scoring_split(dataset, split, source)
     card = loaded.card
-    if split is None and card.validated_on and card.validated_on != chosen.fingerprint():
-        # The model may have been trained on this very set, and must not be scored on what it has seen.
-        with suppress(InputError):
-            if (held_out := train_and_val(dataset)[1]).fingerprint() == card.validated_on:
-                name, chosen = "val (held out in training)", held_out
+    if split is None:
+        name, chosen = _unseen_part(dataset, name, card)
+    chosen = chosen.with_white_level_of(card.decoding)
     report_class_mismatch(card.classes, chosen, source, "their objects count as missed")
     indices = card.classes.indices_in(chosen.class_map)
     if extra := [name for name, index in zip(card.classes.names, indices, strict=True) if index < 0]:
@@ -52,3 +54,17 @@ def evaluate(
     return score_detections(
         [chosen.objects(index, masks=False) for index in range(len(chosen))], found, chosen.class_map
     )
+
+
+def _unseen_part(dataset: Dataset, name: str, card: ModelCard) -> tuple[str, Split]:
+    """The split of that name, unless the model was trained on it: then the images that its training held out."""
+    split, validated = dataset.splits[name], card.validated_on.get(_IMAGES)
+    if name != training_split(dataset)[0] or split.fingerprint()[_IMAGES] == validated:
+        return name, split
+    with suppress(InputError):
+        if validated and (held_out := train_and_val(dataset)[1]).fingerprint()[_IMAGES] == validated:
+            return "val (held out in training)", held_out
+    note(
+        "This set has no split to spare, so all of it is scored. Images that the model was trained on will flatter it."
+    )
+    return name, split

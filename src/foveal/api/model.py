@@ -50,7 +50,7 @@ class Model:
 
         `score` is the least score to report: by default, the model's own threshold. `classes` keeps only those named.
         """
-        if isinstance(images, str | os.PathLike | Image.Image | np.ndarray):
+        if isinstance(images, str | os.PathLike | Image.Image | np.ndarray) or not isinstance(images, Iterable):
             return next(self.stream([images], score=score, classes=classes))
         return list(self.stream(images, score=score, classes=classes))
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from foveal.api.splits import scoring_split, warn_if_crowded
+from foveal.core.errors import InputError
 from foveal.core.messages import counted, note
 from foveal.data.findings import announce
-from foveal.data.predictions import read_predictions
+from foveal.data.predictions import match_predictions, read_predictions
 from foveal.data.reading import read_dataset
 from foveal.metrics.detection import score_detections
 
@@ -29,7 +30,13 @@ def score(
     )
     announce(dataset.findings)
     name, chosen = scoring_split(dataset, split, source)
-    found = read_predictions(Path(predictions).expanduser(), chosen)
+    read = read_predictions(Path(predictions).expanduser())
+    likeliest = max(dataset.splits, key=lambda other: read.likeness(dataset.splits[other]))
+    if name in dataset.splits and read.likeness(dataset.splits[likeliest]) > read.likeness(chosen):
+        if split is not None:
+            raise InputError(f"names images of split {likeliest}, not of {name}", "Leave --split out.", read.path)
+        name, chosen = likeliest, dataset.splits[likeliest]
+    found = match_predictions(read, chosen)
     warn_if_crowded(chosen, None, scored=True)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     return score_detections(

@@ -9,17 +9,23 @@ from foveal.engine.folder import RunFolder
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
 from foveal.models.hub.loading import import_pretrained
+from foveal.models.hub.repository import CONFIG, HUB_PREFIX
 from foveal.models.storage import CUSTOM, read_model
 from foveal.models.weights import load_exactly
 from foveal.models.yolox.weights import import_yolox
 
-HUB_PREFIX = "hf:"
+
+def is_checkpoint(source: str | os.PathLike[str] | None) -> bool:
+    """Whether it names a model in transformers' layout, on the hub or in a folder."""
+    if source is None:
+        return False
+    return os.fspath(source).startswith(HUB_PREFIX) or (Path(source).expanduser() / CONFIG).is_file()
 
 
 def open_model(source: str | os.PathLike[str], network: Detector | None = None) -> tuple[Detector, ModelCard]:
     """`network` receives the weights of a model of the user's own class."""
     path = Path(source).expanduser()
-    if os.fspath(source).startswith(HUB_PREFIX) or (path / "config.json").is_file():
+    if is_checkpoint(source):
         return import_pretrained(os.fspath(source))
     if path.is_dir():
         path = RunFolder(path).model("best")

@@ -1,6 +1,7 @@
 """The `foveal` command. Modules here import the API only when they run, so that `--help` is instant."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ def _refuse(word: str, command: argparse.ArgumentParser) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Redirected on Windows, it has no code for most names.
     parser = _Parser(prog="foveal", description="Train, score and use object detectors on your own data.")
     parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)

@@ -135,6 +135,10 @@ class Split:
         classes = self.class_map.indices_in(class_map)[self.classes]
         return replace(self, class_map=class_map, classes=classes).keep_objects(classes >= 0)
 
+    def with_white_level_of(self, decoding: Decoding) -> "Split":
+        """Deep images scaled as a model expects. Rotation stays as it is, since the labels were drawn with it."""
+        return replace(self, decoding=msgspec.structs.replace(self.decoding, white_level=decoding.white_level))
+
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell, part by part, whether this is still the same data. Moving the folder changes none."""
         columns = self._columns(("offsets", "frames", "sequence_indices", *_PER_OBJECT), slice(None)).values()

@@ -67,8 +67,7 @@ class Sampler(Dataset[Loaded | FovealError]):
 
     def sample(self, request: BatchRequest, draw: Draw) -> Sample:
         augment = request.augment
-        # With few views each one counts, so the first is the image as it will be predicted, and the second its mirror.
-        if draw.view == 0 or (draw.view == 1 and augment.flip):
+        if augment.plain_views and (draw.view == 0 or (draw.view == 1 and augment.flip)):
             augment = Augment(flip=draw.view, min_box=augment.min_box)
         random = generator(request.seed, draw.stream, *draw.counters)
         return make_sample(self.stills, draw.image, augment, self.preparation, request.size, random)

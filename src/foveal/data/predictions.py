@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -60,13 +60,28 @@ _Row: TypeAlias = tuple[Hashable, _Box, float]
 """A class's name or id, x1, y1, x2, y2, and a score."""
 
 
-def read_predictions(path: Path, split: Split) -> list[Instances]:
-    """The predictions for each image of a split, with its class indices."""
+class Predictions(NamedTuple):
+    path: Path
+    is_coco: bool
+    rows: dict[int | str, list[_Row]]
+    """By image id or file."""
+
+    def likeness(self, split: Split) -> int:
+        """How many trailing parts the best-fitting paths share with the split's. Image ids tell nothing."""
+        return 0 if self.is_coco else max((alike for alike, _, _ in _namesakes(list(self.rows), split)), default=0)
+
+
+def read_predictions(path: Path) -> Predictions:
     if not path.is_file():
         raise InputError("is not a file", "Name a COCO results file, or the output of `foveal predict --json`.", path)
     text = read_text(str(path), [])
     is_coco = text.lstrip().startswith("[")
-    rows = _coco_rows(path, text) if is_coco else _lines_rows(path, text)
+    return Predictions(path, is_coco, _coco_rows(path, text) if is_coco else _lines_rows(path, text))
+
+
+def match_predictions(predictions: Predictions, split: Split) -> list[Instances]:
+    """The predictions for each image of a split, with its class indices."""
+    path, is_coco, rows = predictions
     images = _match_ids(list(rows), split) if is_coco else _match_files(list(rows), split)
     if strangers := [key for key in rows if key not in images]:
         if not images:
@@ -136,8 +151,8 @@ def _match_ids(keys: Sequence[int | str], split: Split) -> dict[int | str, int]:
     return {key: known[str(key)] for key in keys if str(key) in known}
 
 
-def _match_files(keys: Sequence[int | str], split: Split) -> dict[int | str, int]:
-    """By name. Among images or predictions of one name, those pair up whose paths end most alike."""
+def _namesakes(keys: Sequence[int | str], split: Split) -> list[tuple[int, int | str, int]]:
+    """Each file and image index of one name, after the number of trailing parts that their paths share."""
     namesakes: dict[str, list[int]] = defaultdict(list)
     for index in range(len(split)):
         namesakes[split.path(index).name].append(index)
@@ -147,9 +162,14 @@ def _match_files(keys: Sequence[int | str], split: Split) -> dict[int | str, int
         for index in namesakes.get(parts[0], []) if parts else []:
             alike = [ours == theirs for ours, theirs in zip(split.path(index).parts[::-1], parts, strict=False)]
             candidates.append(([*alike, False].index(False), key, index))
+    return candidates
+
+
+def _match_files(keys: Sequence[int | str], split: Split) -> dict[int | str, int]:
+    """By name. Among images or predictions of one name, those pair up whose paths end most alike."""
     matches: dict[int | str, int] = {}
     taken = set()
-    for _, key, index in sorted(candidates, key=lambda candidate: -candidate[0]):
+    for _, key, index in sorted(_namesakes(keys, split), key=lambda candidate: -candidate[0]):
         if key not in matches and index not in taken:
             matches[key] = index
             taken.add(index)

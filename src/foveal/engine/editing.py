@@ -25,7 +25,7 @@ def parse_value(text: str) -> Any:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Nested mappings as dotted keys and their values."""
-    for key, value in tree.items():
+    for key, value in sorted(tree.items(), key=lambda item: item[0] != _KIND):  # The kind decides the other fields.
         if isinstance(value, Mapping) and value:
             yield from flatten(value, f"{prefix}{key}.")
         else:
@@ -41,7 +41,7 @@ def edit(recipe: Recipe, changes: Mapping[str, Any], source: str) -> Recipe:
     for key, value in changes.items():
         path = key.split(".")
         if path[0] in Stage.__struct_fields__ and path[0] not in Recipe.__struct_fields__:
-            for stage in tree["stages"]:
+            for stage in _stages_using(tree["stages"], path):
                 _put(stage, path, value, key, source)
         else:
             _put(tree, path, value, key, source)
@@ -54,6 +54,17 @@ def edit(recipe: Recipe, changes: Mapping[str, Any], source: str) -> Recipe:
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at ")
         raise InputError(cause, "docs/recipes.md lists every field.", source, place.strip("`$.") or None) from error
+
+
+def _stages_using(stages: Any, path: list[str]) -> list[Any]:
+    """All of them, but for those that have an augmentation off which others have on."""
+
+    def is_off(stage: Any) -> bool:
+        augment = stage.get("augment") if isinstance(stage, dict) else None
+        return path[0] == "augment" and len(path) > 1 and isinstance(augment, dict) and not augment.get(path[1], True)
+
+    listed = stages if isinstance(stages, list) else []
+    return [stage for stage in listed if not is_off(stage)] or listed
 
 
 def _put(node: Any, path: list[str], value: Any, key: str, source: str) -> None:

@@ -11,7 +11,8 @@ from torch import Tensor
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 5
 _ADAM_UPDATE_SIZE = 0.2
-_FEWEST_ROWS = 16
+_RANKS = range(16, 129)
+"""A narrower layer is taken for an output. Orthogonalising a wider one would cost a CPU more than its gradient."""
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ class Muon(torch.optim.AdamW):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for parameter in group["params"] if group["orthogonal"] else ():
-                if parameter.grad is not None and min(len(parameter), parameter[0].numel()) >= _FEWEST_ROWS:
+                if parameter.grad is not None and min(len(parameter), parameter[0].numel()) in _RANKS:
                     self._update(parameter, parameter.grad, group)
                     parameter.grad = None
         return super().step(closure)

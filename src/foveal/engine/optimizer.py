@@ -15,8 +15,6 @@ class RoleOptimizer:
     def __init__(self, model: nn.Module, roles: Mapping[str, Role], settings: recipe.Optimizer) -> None:
         self.parameters = dict(model.named_parameters())
         apart = {"backbone": settings.backbone_rate != 1, "offsets": settings.offsets_rate != 1, "head": False}
-        # A pretrained backbone keeps AdamW: orthogonalising its large layers would cost more than their gradients.
-        apart["backbone"] |= settings.kind == "muon"
         groups: dict[Role, list[nn.Parameter]] = {}
         for name, parameter in self.parameters.items():
             role = roles[name]

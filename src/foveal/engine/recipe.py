@@ -11,7 +11,7 @@ RECIPE_FORMAT = 1
 
 class Optimizer(Settings, frozen=True, kw_only=True):
     kind: Literal["adamw", "sgd", "muon"] = "adamw"
-    """`muon` is AdamW, but with orthogonalised updates for the hidden layers outside the backbone."""
+    """`muon` is AdamW, but with orthogonalised updates for layers of 16 to 128 channels that train at `rate`."""
     rate: Positive = 0.001
     momentum: Share = 0.9
     """Nesterov momentum for SGD, the first beta for the others."""
@@ -111,6 +111,8 @@ class Stage(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]{1,40}", self.name):
             raise ValueError("a stage's name is used in file names: keep to letters, digits and dashes")
+        if self.max_epochs is not None and self.share is None:
+            raise ValueError("`max_epochs` caps a `share`, which this stage does not have")
         if self.views and self.sizes:
             raise ValueError("a stage cannot have both `views`, which are fixed, and changing `sizes`")
 

@@ -32,7 +32,7 @@ def quick(size: str) -> Recipe:
         optimizer=Optimizer(kind="muon", rate=0.004, weight_decay=0.05, backbone_rate=0.25, clip=35),
         schedule=Schedule(warmup=Warmup(steps=100)),
         stages=(
-            Stage(name="cached", frozen=("backbone",), views=4, augment=augment),
+            Stage(name="cached", frozen=("backbone",), views=4, augment=replace(augment, plain_views=True)),
             Stage(name="unfrozen", share=0.7, frozen=("backbone-norms",), augment=augment, schedule=restart),
         ),
     )

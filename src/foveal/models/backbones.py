@@ -106,10 +106,16 @@ def build_backbone(name: str, pretrained: bool) -> Backbone:
     remedy = "Check the network, or pass --weights none to start from random weights."
     is_transformer = architecture.startswith(("vit_", "deit_", "deit3_"))
     options = {"num_classes": 0, "dynamic_img_size": True} if is_transformer else {"features_only": True}
+    if architecture.startswith("swin_"):
+        options["strict_img_size"] = False
     try:
         network = timm.create_model(model, **options)
+        if not is_transformer:
+            _try_sizes(network)
     except (RuntimeError, TypeError, AssertionError) as error:
-        raise InputError(f"{name} gives no feature maps ({first_line(error)})", "Choose another backbone.") from error
+        raise InputError(
+            f"{name} cannot give feature maps for inputs of any size ({first_line(error)})", "Choose another backbone."
+        ) from error
     if pretrained:
         with downloading(source, remedy):
             if name in _DINOV2:
@@ -122,6 +128,13 @@ def build_backbone(name: str, pretrained: bool) -> Backbone:
     if not set(PYRAMID_STRIDES) <= set(strides):
         raise InputError(f"{name} has maps at strides {strides}, not 8, 16 and 32", "Choose another backbone.")
     return Pyramid(network, origin, [len(strides) - 1 - strides[::-1].index(stride) for stride in PYRAMID_STRIDES])
+
+
+@torch.no_grad()
+def _try_sizes(network: nn.Module) -> None:
+    """Some networks take only the size that they were trained at, and no training here keeps to one."""
+    network.eval()(torch.zeros(1, 3, 64, 96))
+    network.train()
 
 
 def _dinov2_weights(repository: str) -> dict[str, Tensor]:

@@ -21,7 +21,8 @@ from foveal.tasks.frozen_backbone import FrozenBackbone
 _QUICK_SIZES = (320, 416, 512, 640)
 _SMALL_OBJECT_PIXELS = 12
 """The input grows until nine objects in ten are at least this wide."""
-_FINE_OBJECT_PIXELS = 32
+_FINE_OBJECT_PIXELS = 24
+"""A patch and a half of DINOv2's."""
 _DINOV2_COST = 3.3
 """Its time for a view, in ResNet-18's."""
 _CACHING_SHARE = 0.25
@@ -65,13 +66,15 @@ def fit_input(preparation: Preparation, split: Split, long_side: int) -> Prepara
 def quick_model(split: Split, recipe: Recipe, device: torch.device) -> str:
     """DINOv2 knows more but is slower and coarser: it suits large objects when there is time for several views."""
     size = recipe.size or quick_size(split, device)
-    if np.median(object_sides(split, size)) < _FINE_OBJECT_PIXELS or not recipe.seconds:
+    sides, classes = object_sides(split, size), split.classes[~split.crowd]
+    finest = min(float(np.median(sides[classes == index])) for index in np.unique(classes))
+    if finest < _FINE_OBJECT_PIXELS or not recipe.seconds:
         return "quick-resnet18"
     with torch.random.fork_rng(devices=[]):
         probe = build_detector(name_architecture("quick-resnet18"), 1)
     probe.preparation = fit_input(probe.preparation, split, size)
     views = _affordable_views(_DINOV2_COST * _view_seconds(probe, recipe, device), split, recipe.seconds)
-    return "quick-dinov2-small" if views >= 4 else "quick-resnet18"
+    return "quick-dinov2-small" if views >= 2 else "quick-resnet18"
 
 
 def default_batch(recipe: Recipe, samples: float, device: torch.device) -> int:

@@ -31,7 +31,7 @@ def read_training_data(request: Request) -> TrainingData:
     elif request.val != NONE:
         val = scoring_split(_read(request.val, request, None, None), None, request.val)[1]
         report_class_mismatch(train.class_map, val, request.val, "their objects are left out")
-        val = val.with_classes(train.class_map)
+        val = val.with_classes(train.class_map).with_white_level_of(train.decoding)
         if shared := len(set(val.files.tolist()) & set(train.files.tolist())):
             warn(
                 f"{counted(shared, 'validation image')} are training images too, so the scores will flatter the model."

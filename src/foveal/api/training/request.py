@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 
 from foveal.core.errors import InputError
 from foveal.core.settings import Count, Positive, Settings, Side
-from foveal.engine.editing import parse_value
+from foveal.engine.editing import flatten, parse_value
 
 NONE = "none"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -43,6 +44,7 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
 def make_request(**options: Any) -> Request:
     if options["epochs"] is not None and options["time"] is not None:
         raise InputError("--epochs and --time both set the run's length", "Give one of them.")
+    options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
     try:
         return msgspec.convert(options, Request)
     except msgspec.ValidationError as error:
@@ -66,11 +68,18 @@ def parse_changes(changes: Mapping[str, Any] | Sequence[str] | None) -> dict[str
     if not changes:
         return None
     if isinstance(changes, Mapping):
-        return msgspec.json.decode(msgspec.json.encode(dict(changes)), type=dict[str, Any])
+        encoded = msgspec.json.encode(dict(changes), enc_hook=_plain)
+        return dict(flatten(msgspec.json.decode(encoded)))
     parsed = {}
     for change in [changes] if isinstance(changes, str) else changes:
         key, equals, value = change.partition("=")
         if not equals:
             raise InputError(f"--set {change!r} has no value", "Write KEY=VALUE, such as optimizer.rate=0.002.")
         parsed[key.strip()] = parse_value(value)
-    return parsed
+    return dict(flatten(parsed))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise InputError(f"a {type(value).__name__} cannot be a setting", "Use numbers, text, lists and mappings.")

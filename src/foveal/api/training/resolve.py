@@ -1,5 +1,6 @@
 """Turns a request into a run's settings, and says what was chosen."""
 
+import re
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from msgspec.structs import replace
 
+from foveal.api.sources import is_checkpoint
 from foveal.api.training import choices
 from foveal.api.training.config import RunConfig, read_config, read_settings
 from foveal.api.training.data import TrainingData
-from foveal.api.training.request import Request
+from foveal.api.training.request import NONE, Request
 from foveal.api.training.start import Start, choose_start, custom_start
 from foveal.core.boxes import box_sides
 from foveal.core.errors import InputError, first_few
@@ -45,6 +47,12 @@ class _Wishes(NamedTuple):
         for changes, source in self.edits:
             recipe = edit(recipe, changes, source)
         return recipe
+
+    @property
+    def adds_augmentation(self) -> bool:
+        """Whether any change is one that plain views, of which a short run has no others, would hide."""
+        pattern = re.compile(r"(^|\.)augment\.(?!(flip|min_box|fill)$)")
+        return any(value and pattern.search(key) for changes, _ in self.edits for key, value in changes.items())
 
     def sets(self, *keys: str) -> bool:
         return any(key in changes for changes, _ in self.edits for key in keys)
@@ -100,19 +108,27 @@ def _read_wishes(request: Request) -> tuple[Request, _Wishes]:
             earlier = read_config(path)
             tree = earlier.plain()["recipe"]
             request = replace(request, seed=earlier.seed if request.seed is None else request.seed)
-            if not (request.model or request.backbone or request.weights):
-                asked, built = earlier.request, earlier.architecture
-                name = asked.model or (None if asked.weights not in (None, "none") else built.name)
-                request = replace(request, model=name, backbone=built.backbone, weights=asked.weights)
-                model_options = _model_options(asked.set or {})
+            if not request.model and request.weights in (None, NONE):
+                request = _with_model_of(earlier, request)
+                model_options = _model_options(earlier.request.set or {})
         base = tree.get("name") if tree.get("name") in tuple(RECIPES) else None
         edits.append((dict(flatten(tree)), str(path)))
     flags: dict[str, Any] = {name: value for name in ("size", "batch") if (value := getattr(request, name))}
     if request.epochs or request.time:
         flags |= {"epochs": request.epochs, "seconds": request.time}
     changes = request.set or {}
+    if "name" in changes:
+        raise InputError("--set name would only relabel the recipe", "Choose one with --recipe.")
     own = {key: value for key, value in changes.items() if not key.startswith(_MODEL_KEY)}
     return request, _Wishes(base, [*edits, (flags | own, "--set")], model_options | _model_options(changes))
+
+
+def _with_model_of(earlier: RunConfig, request: Request) -> Request:
+    asked, built = earlier.request, earlier.architecture
+    weights = request.weights or asked.weights
+    if weights not in (None, NONE) or is_checkpoint(asked.model):
+        return replace(request, model=asked.model, weights=weights)
+    return replace(request, model=built.name, backbone=request.backbone or built.backbone, weights=weights)
 
 
 def _model_options(changes: dict[str, Any]) -> dict[str, Any]:
@@ -127,6 +143,8 @@ def _fit_recipe(wishes: _Wishes, start: Start, train: Split, device: torch.devic
     base = built_in(wishes.base or name, model_size)
     if detector.origin.source == "random":
         base = replace(base, stages=tuple(replace(stage, frozen=()) for stage in base.stages))
+    if wishes.adds_augmentation:
+        base = edit(base, {"augment.plain_views": False}, "")
     recipe = wishes.applied_to(base)
     if recipe.size is None:
         is_new_quick = family is QUICK and not start.is_trained
@@ -148,11 +166,10 @@ def _fit_recipe(wishes: _Wishes, start: Start, train: Split, device: torch.devic
         fitted = wishes.applied_to(fitted)
         recipe = replace(recipe, stages=fitted.stages, optimizer=fitted.optimizer)
     optimizer = recipe.optimizer
-    if not wishes.sets("optimizer.rate", "optimizer.nominal_batch", "optimizer.scaled"):
-        if start.is_trained:
-            optimizer = replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
-        else:
-            optimizer = choices.short_run_optimizer(recipe, samples)
+    if start.is_trained:
+        optimizer = replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
+    elif not wishes.sets("optimizer.nominal_batch", "optimizer.scaled"):
+        optimizer = choices.short_run_optimizer(recipe, samples)
     stages = tuple(_with_known_losses(stage, detector) for stage in recipe.stages)
     return replace(recipe, optimizer=optimizer, stages=stages)
 
@@ -179,6 +196,8 @@ def _announce(config: RunConfig, detector: Detector, data: TrainingData) -> None
     length = duration(recipe.seconds) if recipe.seconds else counted(recipe.epochs or 0, "epoch")
     stages = ", then ".join(_describe(stage) for stage in recipe.stages if stage.share != 0)
     note(f"Recipe: {recipe.name} for {length}, batch {recipe.batch}: {stages}.")
+    if origin.source == "random" and "backbone" in recipe.stages[0].frozen:
+        warn("The backbone is frozen at random weights. Name a pretrained --backbone, or another --recipe.")
     least = max(stage.augment.min_box for stage in recipe.stages)
     train = data.train
     sides = box_sides(train.boxes).min(axis=1) * max(height, width) / train.sizes.max(axis=1)[train.owners]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from msgspec.structs import replace
 
-from foveal.api.sources import HUB_PREFIX, open_model
+from foveal.api.sources import is_checkpoint, open_model
 from foveal.api.training.request import NONE, Request
 from foveal.core.card import Architecture, Origin
 from foveal.core.classes import ClassMap
@@ -37,7 +37,7 @@ def choose_start(
     choose_quick: Callable[[], str],
 ) -> Start:
     """`options` are the family's own settings; `choose_quick` names the model to take when nothing else decides."""
-    if request.model and request.model.startswith(HUB_PREFIX):
+    if request.model and is_checkpoint(request.model):
         if request.weights or request.backbone:
             raise InputError(f"{request.model} brings its own weights", "Leave out --weights and --backbone.")
         return _from_weights(request.model, None, options, classes)
@@ -70,7 +70,7 @@ def _from_catalogue(
     published = family.published.get(family.size_of(architecture))
     if published and pretrained and not architecture.backbone:
         try:
-            return _from_weights(HUB_PREFIX + published.source.removeprefix(HUB_PREFIX), architecture, options, classes)
+            return _from_weights(published.source, architecture, options, classes)
         except DownloadError as error:
             remedy = (
                 "Pass --weights FOLDER with a copy of them, --backbone resnet18.a1_in1k for a pretrained backbone, "

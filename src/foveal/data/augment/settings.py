@@ -29,6 +29,8 @@ class Augment(Settings, frozen=True):
     colour: HsvGain | HsvShift | Photometric | None = None
     flip: Share = 0.5
     flip_vertical: Share = 0.0
+    plain_views: bool = False
+    """Where a stage has fixed views, make the first the image as it will be predicted, and the second its mirror."""
     min_box: Amount = 1.0
     """Objects with a side under this many input pixels are not trained on."""
     fill: Annotated[int, msgspec.Meta(ge=0, le=255)] = PADDING

@@ -72,14 +72,14 @@ class Criterion:
         paired = int((pooled != UNPAIRED).sum())
         paired_share = math.sqrt(paired) / (math.sqrt(paired) + math.sqrt(pooled.size - paired))
         terms = self._terms(predictions, objects, pairings, pooled, paired_share, len(objects.classes))
-        losses = {name: Loss(totals[-1], count) for name, (totals, count) in terms.items() if name != "ddf"}
-        for name, (totals, count) in terms.items():
-            losses[f"{name}_aux"] = Loss((totals if name == "ddf" else totals[:-1]).sum(), count)
+        losses = {name: Loss(term.total[-1], term.count) for name, term in terms.items() if name != "ddf"}
+        for name, term in terms.items():
+            losses[f"{name}_aux"] = Loss((term.total if name == "ddf" else term.total[:-1]).sum(), term.count)
         if denoised is not None:
             slots, fixed = denoised
             everywhere = np.broadcast_to(fixed, slots.boxes.shape[:3])
             terms = self._terms(slots, objects, everywhere, fixed, paired_share, int((fixed != UNPAIRED).sum()))
-            losses |= {f"{name}_dn": Loss(totals.sum(), count) for name, (totals, count) in terms.items()}
+            losses |= {f"{name}_dn": Loss(term.total.sum(), term.count) for name, term in terms.items()}
         return losses
 
     def _terms(
