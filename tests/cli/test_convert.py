@@ -1,7 +1,9 @@
 import json
 
+import pytest
+
 from foveal.cli.main import main
-from tests.label_sets import IMAGE, coco, make
+from tests.label_sets import IMAGE, coco, make, objects, read
 
 
 def test_convert_writes_the_stated_layout_and_says_what_was_lost(tmp_path, capsys):
@@ -27,3 +29,12 @@ def test_wrong_targets_exit_2_and_write_nothing(tmp_path, capsys):
         assert main(["convert", str(data), str(tmp_path / out), "--to", to]) == 2
         assert cause in capsys.readouterr().err
     assert [file.name for file in tmp_path.rglob("*")] == ["data", "labels", "a.txt"]
+
+
+@pytest.mark.parametrize("to", ["coco", "mot"])
+def test_a_label_file_whose_image_is_gone_is_left_out_and_counted(tmp_path, capsys, to):
+    files = {f"labels/{stem}.txt": "0 .25 .5 .3 .5" for stem in "abc"} | {"images/a.jpg": IMAGE, "images/c.jpg": IMAGE}
+    assert main(["convert", str(make(tmp_path / "data", files)), str(tmp_path / "out"), "--to", to]) == 0
+    shown = capsys.readouterr().err
+    assert "size is not in the labels, left out: 1" in shown and "\n  labels/b.txt: 'b' is " in shown
+    assert objects(read(tmp_path / "out", {})) == [("0", 10, 20, 40, 60)] * 2

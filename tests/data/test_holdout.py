@@ -2,7 +2,7 @@ import pytest
 
 from foveal.core.errors import InputError
 from foveal.data.holdout import hold_out
-from tests.label_sets import IMAGE, coco, read
+from tests.label_sets import IMAGE, coco, picture, read
 
 
 def labelled(folder, files, rare=()):
@@ -43,3 +43,15 @@ def test_video_is_parted_by_time_or_by_sequence(tmp_path, sequences):
 def test_one_photo_cannot_be_parted(tmp_path):
     with pytest.raises(InputError, match="--val none"):
         hold_out(labelled(tmp_path, ["a.jpg", "a copy.jpg"]), 0)
+
+
+def test_copies_of_a_sequence_stay_together(tmp_path):
+    files = {}
+    for video in range(5):
+        frame = picture(tmp_path / f"{video}.jpg").read_bytes()
+        for copy in ("DPM", "SDP", "FRCNN"):
+            files |= {f"{video}-{copy}/gt/gt.txt": "1,1,1,2,3,4", f"{video}-{copy}/img1/1.jpg": frame}
+    split = read(tmp_path / "set", files).splits["all"]
+    for seed in range(5):
+        _, val = hold_out(split, seed)
+        assert len(val) == 3 and len({val.sequences[index].name[0] for index in val.sequence_indices}) == 1

@@ -39,7 +39,13 @@ def convert(
     with writing(folder):
         require_unused(folder)
     source = read_dataset(
-        data, format=format, images=images, exif=exif, crowds_as_objects=crowds_as_objects, require_images=False
+        data,
+        format=format,
+        images=images,
+        exif=exif,
+        crowds_as_objects=crowds_as_objects,
+        require_images=False,
+        require_sizes=False,
     )
     written, losses = write_dataset(source, folder, to)
     splits = {name: summarise_split(split) for name, split in written.splits.items()}

@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> None:
         print_json(msgspec.to_builtins(report))
         return
     paragraphs = [f"Format: {report.format}, with {counted(len(report.classes), 'class', 'classes')}", _table(report)]
-    groups = summarise(report.findings)
+    groups = summarise(report.findings, data=options.data)
     paragraphs += [f"{level}: {text}" for level, text in groups]
     warnings = sum(level == "warning" for level, _ in groups)
     closing = f"{counted(warnings, 'kind')} of warning; --json lists every finding." if warnings else "No warnings."

@@ -21,7 +21,7 @@ def run(options: argparse.Namespace) -> None:
     from foveal.data.findings import announce
 
     result = convert(options.data, options.out, to=options.to, **data_options(options))
-    announce(result.findings, examples=3)
+    announce(result.findings, examples=3, data=options.data)
     if options.json:
         print_json(msgspec.to_builtins(result))
         return

@@ -1,5 +1,7 @@
 """What is repaired, skipped, chosen or suspect in a data set. The codes are stable: programs may match on them."""
 
+import os
+import re
 from collections.abc import Iterable
 from enum import Enum
 from pathlib import Path
@@ -25,7 +27,7 @@ class Code(Enum):
     IMAGE_MISSING = ("warning", "Images not found", "Restore them, or name their folder with --images.")
     IMAGE_BROKEN = ("warning", "Images that cannot be decoded", "Restore or remove them.")
     IMAGE_CUT_SHORT = ("warning", "JPEGs that lack their last bytes, kept", "Copy them again if you can.")
-    IMAGE_RENAMED = ("note", "Images found under another suffix or case", "")
+    IMAGE_RENAMED = ("note", "Images found under a slightly different name", "")
     IMAGE_REPEATED = ("warning", "Images listed twice, merged", "")
     IMAGE_UNLABELLED = ("warning", "Images with no label file", "Give true background an empty label file.")
     IMAGE_EXTRACTED = ("note", "Images unpacked into the cache", "")
@@ -37,6 +39,7 @@ class Code(Enum):
     BOX_SWAPPED = ("warning", "Boxes with swapped corners, put in order", "")
     BOX_EMPTY = ("warning", "Boxes with no area, dropped", "")
     BOX_OUTSIDE = ("warning", "Boxes outside their image, dropped", "Check that the labels belong to these images.")
+    BOXES_MISPLACED = ("warning", "Boxes that seem not to fit their images", "Look at them with `check --preview`.")
     BOX_REPEATED = ("warning", "Repeated objects, dropped", "")
     BOX_ROTATED = ("note", "Rotated boxes, read as polygons with an upright box", "")
     MASK_INVALID = ("warning", "Unusable outlines, dropped", "Redraw them if you train on masks.")
@@ -93,25 +96,29 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
         return self.message if self.file is None else f"{self.file}: {self.message}"
 
 
-def summarise(findings: Iterable[Finding], examples: int = 3) -> list[tuple[Level, str]]:
-    """A paragraph for each code, warnings first: its heading, count, a few examples and advice."""
+def summarise(findings: Iterable[Finding], examples: int = 3, data: str | Path = ".") -> list[tuple[Level, str]]:
+    """A paragraph for each code, warnings first: its heading, count, a few examples and advice.
+
+    Paths in the folder `data`, or in that file's folder, are shown from there.
+    """
+    home = Path(os.path.abspath(Path(data).expanduser()))  # noqa: PTH100 (findings keep the user's links)
+    from_home = re.compile(rf"(?<!\S){re.escape((home if home.is_dir() else home.parent).as_posix())}/")
     groups: dict[str, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(finding.code, []).append(finding)
-    # Paths below the working folder are shown from there.
-    paragraphs, here = [], Path.cwd().as_posix() + "/" if Path.cwd().parent != Path.cwd() else "\0"
+    paragraphs = []
     for code in sorted(Code, key=lambda code: code.level != "warning"):
         if group := groups.get(code.slug):
             count = f" ({len(group):,})" if len(group) > 1 else ""
             shown = group if code is Code.NOT_WRITTEN else group[:examples]
-            lines = [f"{code.heading}{count} [{code.slug}]", *(str(finding).replace(here, "") for finding in shown)]
+            lines = [f"{code.heading}{count} [{code.slug}]", *(from_home.sub("", str(finding)) for finding in shown)]
             if len(group) > len(shown):
                 lines.append(f"and {len(group) - len(shown):,} more")
             paragraphs.append((code.level, "\n  ".join(filter(None, [*lines, code.advice]))))
     return paragraphs
 
 
-def announce(findings: Iterable[Finding], examples: int = 1) -> None:
+def announce(findings: Iterable[Finding], examples: int = 1, data: str | Path = ".") -> None:
     """Show findings on standard error, grouped by code."""
-    for level, paragraph in summarise(findings, examples):
+    for level, paragraph in summarise(findings, examples, data):
         (warn if level == "warning" else note)(paragraph)

@@ -28,8 +28,8 @@ def hold_out(split: Split, seed: int, share: float = 0.2) -> tuple[Split, Split]
     sequences = split.sequence_indices
     if sequences is None:
         held = _choose_groups(split, _photo_groups(split), seed, share)
-    elif len(np.unique(sequences)) * share >= 1:
-        held = _choose_groups(split, sequences, seed, share)
+    elif len(np.unique(videos := _video_groups(split, sequences))) * share >= 1:
+        held = _choose_groups(split, videos, seed, share)
     else:
         held = np.zeros(len(split), bool)
         for sequence in np.unique(sequences):
@@ -80,6 +80,15 @@ def _photo_groups(split: Split) -> Ints:
         for copy in copies:
             parents[root(copy)] = root(first)
     return np.array([root(index) for index in range(len(paths))], np.int64)
+
+
+def _video_groups(split: Split, sequences: Ints) -> Ints:
+    """(I,) a number that copies of one sequence share, told by their middle frames. MOT17 has each three times."""
+    _, firsts, groups, lengths = np.unique(sequences, return_index=True, return_inverse=True, return_counts=True)
+    videos = np.arange(len(firsts))
+    for copies in identical_files([split.path(index) for index in firsts + lengths // 2]):
+        videos[copies] = copies[0]
+    return videos[groups]
 
 
 def _choose_groups(split: Split, groups: Ints, seed: int, share: float) -> Bools:

@@ -1,17 +1,18 @@
 """The one way in for labelled data: detect the format, read it, repair it, and say what was done."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from foveal.core.errors import InputError, first_few, suggest
 from foveal.core.messages import counted
 from foveal.data.checks.labels import check_labels
-from foveal.data.dataset import Dataset
+from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code
 from foveal.data.formats import READERS
 from foveal.data.intake.assembly import assemble
 from foveal.data.intake.draft import Draft
-from foveal.data.intake.folder import MAX_LEVELS, Folder, name_of, suffix_of
+from foveal.data.intake.folder import MAX_LEVELS, Folder, name_of
 from foveal.data.intake.pairing import ExifRule
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
@@ -48,12 +49,12 @@ def read_dataset(
     READERS[format].read(draft, files)
     dataset = assemble(draft, format, exif, crowds_as_objects, require_images)
     if require_sizes and not require_images and draft.records()["fractions"].any():
-        require_known_sizes(dataset)
+        require_known_sizes(dataset.splits.values())
     return replace(dataset, findings=(*dataset.findings, *check_labels(dataset)))
 
 
-def require_known_sizes(dataset: Dataset) -> None:
-    for split in dataset.splits.values():
+def require_known_sizes(splits: Iterable[Split]) -> None:
+    for split in splits:
         if len(unknown := (split.sizes[:, 0] == 0).nonzero()[0]):
             names = first_few((split.path(index).name for index in unknown), 2)
             cause = f"the size of {counted(len(unknown), 'missing or broken image')} is not in the labels: {names}"
@@ -76,11 +77,11 @@ def _nothing_found(draft: Draft, wanted: str | None) -> InputError:
     remedy = "Leave --format out to have it detected." if wanted else f"Foveal reads {', '.join(READERS)}."
     if archives := folder.candidates(*_ARCHIVES):
         remedy = f"Unpack {name_of(archives[0])} first."
+    if folder.candidates(".json") and not wanted:
+        remedy += " From Label Studio or Roboflow, export as COCO or YOLO."
     if folder.chosen:
-        if suffix_of(folder.chosen) == ".json" and not wanted:
-            remedy += " From Label Studio, export as COCO or YOLO."
         return InputError(f"does not hold {kind}", remedy, folder.chosen)
-    if strangers := folder.files(".json", ".xml"):
-        remedy = f"Not recognised, and perhaps damaged: {first_few(map(folder.relative, strangers), 3)}. {remedy}"
-    seen = counted(len(folder.images()), "image")
-    return InputError(f"holds {seen} but no {kind}, down to {MAX_LEVELS} folders deep", remedy, folder.root)
+    if strangers := folder.files(".json", ".xml", ".csv"):
+        remedy = f"In another format, or damaged: {first_few(map(folder.relative, strangers), 3)}. {remedy}"
+    seen = f"{counted(len(folder.images()), 'image')} but " if folder.images() else ""
+    return InputError(f"holds {seen}no {kind}, down to {MAX_LEVELS} folders deep", remedy, folder.root)

@@ -32,10 +32,12 @@ def write_dataset(dataset: Dataset, out: Path, format: str) -> tuple[Dataset, li
     """
     require_writable(format)
     writer = WRITERS[format]
-    if format != "mot":
-        require_known_sizes(dataset)
+    given = sum(map(len, dataset.splits.values()))
+    dataset = _with_known_sizes(dataset, format)
     output = Output(out / PARTIAL_SUFFIX)
     output.losses = _losses(dataset, writer.HOLDS)
+    left_out = given - sum(map(len, dataset.splits.values()))
+    output.losses["missing or broken images whose size is not in the labels, left out: {}"] = left_out
     if not writer.HOLDS.crowds:
         dataset = replace(dataset, splits={name: s.keep_objects(~s.crowd) for name, s in dataset.splits.items()})
     with writing(out):
@@ -59,6 +61,19 @@ def write_predictions(found: Sequence[Instances], class_map: ClassMap, out: Path
     # Boxes with no area would be dropped, with a warning, by whatever reads the labels.
     split = replace(split.keep_objects(box_sides(split.boxes).min(axis=1) > 0.01), decoding=frames[0].decoding)
     return write_dataset(Dataset("predictions", class_map, {"all": split}), out, format)[1]
+
+
+def _with_known_sizes(dataset: Dataset, format: str) -> Dataset:
+    """Still images of unknown size are left out, unless most are such. Video stays whole, and MOT needs no size."""
+    splits = {}
+    for name, split in dataset.splits.items():
+        known = split.sizes[:, 0] > 0
+        if not split.sequences and 2 * known.sum() >= len(split):
+            split = split.take(np.flatnonzero(known))
+        if not (split.sequences and format == "mot"):
+            require_known_sizes([split])
+        splits[name] = split
+    return replace(dataset, splits=splits)
 
 
 def _losses(dataset: Dataset, holds: Holds) -> Counter[str]:

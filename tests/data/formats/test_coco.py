@@ -3,7 +3,7 @@ import pytest
 from pycocotools import mask as oracle
 
 from foveal.data.intake.run_lengths import checked_rle
-from tests.label_sets import IMAGE, bitmaps, coco, codes, objects, read, refusal
+from tests.label_sets import IMAGE, bitmaps, coco, codes, names, objects, read, refusal, voc
 
 CAT = ("cat", 10, 20, 40, 60)
 RING = [10, 20, 40, 20, 40, 60, 10, 60]
@@ -54,6 +54,8 @@ def test_annotation_ids_do_not_matter_and_defaults_are_computed(tmp_path):
     split = read_one(tmp_path, labels).splits["all"]
     assert (split.image_ids, split.areas.tolist(), split.crowd.tolist()) == (["x"], [1200, 7.5], [False, False])
     assert objects(read_one(tmp_path, coco({"image_id": "1", "category_id": "1", "bbox": ["10", 20, 30, 40]}))) == [CAT]
+    flags = coco(*({"iscrowd": flag, "bbox": [x, 0, 5, 5]} for x, flag in enumerate((0.0, 1.0, "0", "1", "false"))))
+    assert read_one(tmp_path, flags).splits["all"].crowd.tolist() == [False, True, False, True, False]
 
 
 def test_every_kind_of_mask_gives_the_same_pixels_box_and_area(tmp_path):
@@ -103,6 +105,7 @@ def test_captions_and_a_file_for_the_whole_set_are_not_splits(tmp_path):
         ({"category_id": 5}, "annotation 1: category 5 is not among"),
         ({"bbox": [1, 2, 3]}, "annotation 1: a bbox is not"),
         ({"bbox": ["nan", 2, 3, 4]}, "annotation 1: a coordinate is not a usable number"),
+        ({"area": float("nan")}, "NaN is not a number"),
         ({"image_id": 9}, "no image has the id 9"),
         (
             {"segmentation": {"size": [100, 80], "counts": [8000]}},
@@ -112,3 +115,39 @@ def test_captions_and_a_file_for_the_whole_set_are_not_splits(tmp_path):
 )
 def test_faults_are_named(tmp_path, changes, cause):
     assert cause in refusal(tmp_path, {"labels.json": coco(changes), "a.jpg": IMAGE})
+
+
+@pytest.mark.parametrize("nothing", [[[]], {}, "", None])
+def test_an_empty_segmentation_is_no_fault(tmp_path, nothing):
+    dataset = read_one(tmp_path, coco({"segmentation": nothing}))
+    assert (objects(dataset), codes(dataset)) == ([CAT], [])
+
+
+@pytest.mark.parametrize("mask", [[RING], [[[10, 20], [40, 20], [40, 60]]]])
+def test_a_placeholder_box_gives_way_to_the_mask(tmp_path, mask):
+    assert objects(read_one(tmp_path, coco({"bbox": [0, 0, 0, 0], "segmentation": mask}))) == [CAT]
+
+
+def test_cvats_rotation_attribute_turns_the_box(tmp_path):
+    labels = coco(*({"bbox": [30, 35, 40, 10], "attributes": {"rotation": turn}} for turn in (90.0, "left")))
+    dataset = read_one(tmp_path, labels)
+    assert objects(dataset) == [("cat", 45, 20, 55, 60), ("cat", 30, 35, 70, 45)] and "box-rotated" in codes(dataset)
+
+
+def test_a_file_in_no_split_is_warned_of_if_it_has_images_of_its_own(tmp_path):
+    files = {"train.json": coco(), "batch2.json": coco(images=["b.jpg", "a.jpg"]), "a.jpg": IMAGE, "more/b.jpg": IMAGE}
+    (finding,) = read(tmp_path, files).findings
+    assert (finding.code, finding.level) == ("outside-splits", "warning") and "1 image" in finding.message
+
+
+@pytest.mark.parametrize(
+    "places", [("train/my-test-project.json", "val/my-test-project.json"), ("test/train.json", "test/val.json")]
+)
+def test_splits_come_from_the_names_or_the_folders_whichever_tell_the_files_apart(tmp_path, places):
+    files = {places[0]: coco(), places[1]: coco(images=["b.jpg"]), "a.jpg": IMAGE, "b.jpg": IMAGE}
+    assert names(read(tmp_path, files)) == {"train": ["a.jpg"], "val": ["b.jpg"]}
+
+
+def test_another_programs_list_of_images_is_not_coco(tmp_path):
+    files = {"gallery.json": {"images": ["a.jpg"]}, "a.xml": voc(CAT), "a.jpg": IMAGE}
+    assert objects(read(tmp_path, files)) == [CAT]

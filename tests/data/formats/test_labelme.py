@@ -30,3 +30,16 @@ def test_an_embedded_image_is_unpacked_outside_the_set(tmp_path, monkeypatch):
     split = read(tmp_path / "set", {"a.json": labels}).splits["all"]
     assert split.path(0).read_bytes() == content and split.path(0).is_relative_to(tmp_path / "cache")
     assert [file.name for file in (tmp_path / "set").iterdir()] == ["a.json"]
+
+
+def test_a_groups_one_rectangle_is_the_box_of_its_outline(tmp_path):
+    shapes = labelme(
+        ("rectangle", [[9, 19], [41, 61]], {"group_id": 1}),
+        ("polygon", [[10, 20], [40, 20], [40, 60]], {"group_id": 1}),
+        ("rectangle", [[1, 2], [3, 4]], {"group_id": 2}),
+        ("rectangle", [[5, 6], [7, 8]], {"group_id": 2, "difficult": True}),
+    )
+    dataset = read(tmp_path, {"a.json": shapes, "a.jpg": IMAGE})
+    assert objects(dataset) == [("cat", 9, 19, 41, 61), ("cat", 1, 2, 3, 4), ("cat", 5, 6, 7, 8)]
+    split = dataset.splits["all"]
+    assert (split.areas.tolist(), split.crowd.tolist()) == ([600, 4, 4], [False, False, True])

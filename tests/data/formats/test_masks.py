@@ -22,16 +22,25 @@ def palette_image():
     return image
 
 
+def soft_edges():
+    values = two_objects(255, 255)
+    values[49, 60:], values[50, 60:] = np.arange(1, 41), np.arange(200, 240)
+    return values
+
+
 @pytest.mark.parametrize(
     "mask",
     [
         Image.fromarray(two_objects(1, 2)),
         Image.fromarray(two_objects(256, 513, np.uint16)),
         Image.fromarray(two_objects(255, 255)),
+        Image.fromarray(two_objects(1, 1)),
+        Image.fromarray(soft_edges()),
+        Image.fromarray(np.asarray(palette_image())),
         palette_image(),
         Image.fromarray(np.stack([two_objects(0, 255), two_objects(130, 0), two_objects(0, 0)], axis=2)),
     ],
-    ids=["grey", "16-bit", "black and white", "palette", "colours"],
+    ids=["grey", "16-bit", "black and white", "0 and 1", "soft edges", "grey with a border", "palette", "colours"],
 )
 def test_each_value_is_an_instance(tmp_path, mask):
     mask.save(make(tmp_path, FOLDERS) / "PedMasks/a_mask.png")
@@ -44,3 +53,10 @@ def test_each_value_is_an_instance(tmp_path, mask):
 def test_a_mask_of_another_size_is_refused(tmp_path):
     Image.fromarray(two_objects(1, 2)[:70]).save(make(tmp_path, FOLDERS) / "PedMasks/a.png")
     assert "a mask is 100 x 70, but its image 'a' is 100 x 80" in refusal(tmp_path, {})
+
+
+def test_one_value_in_two_places_is_one_object_where_other_masks_number_their_instances(tmp_path):
+    make(tmp_path, {"a_img.png": IMAGE, "b_img.png": IMAGE})
+    Image.fromarray(two_objects(1, 1)).save(tmp_path / "a_masks.png")
+    Image.fromarray(two_objects(1, 2)).save(tmp_path / "b_masks.png")
+    assert read(tmp_path, {}).splits["all"].owners.tolist() == [0, 1, 1]

@@ -84,3 +84,13 @@ def test_faults_are_named(tmp_path, rows, cause):
 
 def test_an_id_used_twice_in_a_frame_is_reported(tmp_path):
     assert "track-repeated" in codes(read(tmp_path, {"walk/gt/gt.txt": "1,1,1,2,3,4\n1,1,5,6,7,8", **FRAMES}))
+
+
+def test_classes_counted_from_0_do_not_shift_the_names(tmp_path):
+    files = {"walk/gt/gt.txt": "1,1,1,2,3,4,1,1,1\n1,2,1,2,3,4,1,0,1", "walk/gt/labels.txt": "cat\ndog"}
+    assert "line 2: class 0 is not in labels.txt" in refusal(tmp_path, files | FRAMES)
+
+
+def test_sequences_that_count_frames_differently_are_warned_of(tmp_path):
+    dataset = read(tmp_path, {"a/gt/gt.txt": "0,1,1,2,3,4", "b/gt/gt.txt": "3,1,1,2,3,4"}, require_images=False)
+    assert [f.file for f in dataset.findings if f.code == "rows-reinterpreted"] == [str(tmp_path / "b/gt/gt.txt")]

@@ -37,3 +37,30 @@ def test_lists_give_the_splits_and_what_they_omit_is_reported(tmp_path):
 def test_a_decimal_comma_is_read_unless_it_may_mark_thousands(tmp_path):
     assert objects(read(tmp_path, {"a.xml": voc(("cat", "10,5", 20, 40, "60,25")), "a.jpg": IMAGE})) == [CAT]
     assert "object 1: <xmax> is '1,024'" in refusal(tmp_path, {"a.xml": voc(("cat", 1, 2, "1,024", 4))})
+
+
+def test_cvats_rotation_attribute_turns_the_box(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+    dataset = read(tmp_path, {"a.xml": voc(("cat", 30, 35, 70, 45), extra=turn), "a.jpg": IMAGE})
+    assert (objects(dataset), codes(dataset)) == ([("cat", 45, 20, 55, 60)], ["box-rotated"])
+
+
+def test_a_cloned_repository_is_read_without_what_lies_beside_the_set(tmp_path):
+    files = {f"Cells/Annotations/{n}.xml": voc(CAT) for n in "ab"} | {f"Cells/JPEGImages/{n}.jpg": IMAGE for n in "ab"}
+    files |= {f"Cells/ImageSets/Main/{name}.txt": text for name, text in (("train", "a"), ("val", "b"))}
+    files |= {"README.md": "# Cells", "example.jpg": IMAGE, "dataset/mxnet/test.py": "", ".git/a.xml": voc(CAT)}
+    dataset = read(tmp_path, files | {"test.csv": "filename,cell_type,xmin,xmax,ymin,ymax\na.jpg,cat,10,40,20,60\n"})
+    assert (names(dataset), codes(dataset)) == ({"train": ["a.jpg"], "val": ["b.jpg"]}, [])
+
+
+def test_lists_tell_files_of_one_name_apart_by_their_folders(tmp_path):
+    files = {f"Annotations/{n}/a.xml": voc((n, 1, 2, 3, 4)) for n in "xy"} | {
+        f"JPEGImages/{n}/a.jpg": IMAGE for n in "xy"
+    }
+    dataset = read(tmp_path, files | {"ImageSets/Main/train.txt": "x/a", "ImageSets/Main/val.txt": "y/a"})
+    assert (objects(dataset, "train"), objects(dataset, "val")) == ([("x", 1, 2, 3, 4)], [("y", 1, 2, 3, 4)])
+
+
+def test_wrapped_objects_are_not_lost(tmp_path):
+    labels = voc(CAT).replace("<object>", "<objects><Object>").replace("</object>", "</Object></objects>")
+    assert objects(read(tmp_path, {"a.xml": labels, "a.jpg": IMAGE})) == [CAT]

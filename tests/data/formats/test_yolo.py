@@ -1,7 +1,7 @@
 import pytest
 
 from foveal.data.reading import read_dataset
-from tests.label_sets import IMAGE, codes, names, objects, read, refusal
+from tests.label_sets import IMAGE, codes, make, names, objects, read, refusal
 
 ROW, CAT = "1 0.25 0.5 0.3 0.5\n", ("big cat", 10, 20, 40, 60)
 
@@ -23,6 +23,7 @@ def one_image(rows):
         "1 25 40 30 40",
         "1 10 20 40 20 40 60",
         "1 0.25 0.5 0.3 0.5 0.87",
+        "1 0.25 0.5 0.3 0.5 12",
     ],
 )
 def test_unusual_rows_are_read_with_a_warning(tmp_path, row):
@@ -84,6 +85,7 @@ def test_conflicting_and_missing_names_are_flagged(tmp_path):
         {"data.yaml": "train: ../one/images\nval: ../two/images\ntest:"},
         {"data.yaml": "path: C:\\sets\\pets\ntrain: [one\\images]\nval: /content/pets/two/images"},
         {"data.yaml": "train: x.txt\nval: y.txt", "x.txt": "./one/images/a.jpg", "y.txt": "two/images/b.jpg"},
+        {"autosplit_train.txt": "./one/images/a.jpg\n", "autosplit_val.txt": "./two/images/b.jpg\n"},
         {"train.txt": "data/one/images/a.jpg\n", "valid.txt": "data/two/images/b.jpg\n"},
     ],
 )
@@ -97,6 +99,8 @@ def test_splits_are_resolved_within_the_set(tmp_path, layout):
 def test_val_that_repeats_train_is_no_validation(tmp_path):
     dataset = read(tmp_path, one_image(ROW) | {"data.yaml": "train: images\nval: images"})
     assert list(dataset.splits) == ["all"] and "no-validation" in codes(dataset)
+    with_orphan = read(tmp_path, {"labels/gone.txt": ROW}, require_images=False, require_sizes=False)
+    assert names(with_orphan) == {"all": ["a.jpg", "gone"]}
 
 
 def test_an_image_with_no_label_file_is_background_unless_its_whole_split_has_none(tmp_path):
@@ -117,3 +121,30 @@ def test_labels_whose_image_is_missing_do_not_take_another_splits(tmp_path):
 
 def test_fractions_of_a_missing_image_are_not_passed_off_as_pixels(tmp_path):
     assert "is not in the labels" in refusal(tmp_path, {"labels/a.txt": ROW}, require_images=False)
+
+
+@pytest.mark.parametrize("stem", ["license_plate_1", "readme-sign", "labels", "a.jpg", "a "])
+def test_a_label_file_belongs_to_the_image_of_its_name_whatever_that_is(tmp_path, stem):
+    files = {"classes.txt": "dog\nbig cat", "LICENSE.txt": "MIT", f"{stem}.txt": ROW, f"{stem}.jpg": IMAGE}
+    dataset = read(tmp_path, files)
+    assert (objects(dataset), codes(dataset)) == ([CAT], ["class-unused"])
+
+
+def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
+    dataset = read(tmp_path, one_image("1 0.25 0.5 0.3 0.5 0.2 0.3 2 0 0 0"))
+    assert objects(dataset) == [CAT] and "keypoints" in dataset.findings[0].message
+
+
+def test_a_trainers_own_yaml_files_do_not_name_the_classes(tmp_path):
+    files = {"sets/pets/labels/a.txt": ROW, "sets/pets/images/a.jpg": IMAGE}
+    files |= {"data/coco.yaml": "names: [person, bicycle]", "data/pets.yaml": "names: [dog, big cat]"}
+    assert "Name the one to use" in refusal(tmp_path, files)
+    dataset = read(tmp_path, {"sets/pets/data.yaml": "names: [dog, big cat]"})
+    assert (objects(dataset), codes(dataset)) == ([CAT], ["class-unused"])
+
+
+def test_a_yaml_file_is_read_as_deep_as_its_folder(tmp_path):
+    files = {"data.yaml": "train: images/train\nnames: [a, b]"}
+    for path in ("train/a", "train/site/day/b"):
+        files |= {f"images/{path}.jpg": IMAGE, f"labels/{path}.txt": ROW}
+    assert names(read_dataset(make(tmp_path, files) / "data.yaml")) == {"train": ["a.jpg", "b.jpg"]}

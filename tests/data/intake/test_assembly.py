@@ -106,3 +106,43 @@ def test_the_cheap_checks_come_with_every_read(tmp_path):
         "class-absent": "val has no 'Cat'",
         "class-names-alike": "'Cat' and 'cat'",
     }
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [
+        (("fruit_train", "fruit_valid"), ["train", "val"]),
+        (("TrainSet", "TestSet"), ["train", "test"]),
+        (("blood_test_1", "blood_test_2"), ["all"]),
+    ],
+)
+def test_folders_that_differ_only_by_a_split_are_splits(tmp_path, folders, splits):
+    one = {"labels/a.xml": voc(("cat", 1, 2, 3, 4)), "photos/a.jpg": IMAGE}
+    assert list(read(tmp_path, {f"{f}/{name}": one[name] for f in folders for name in one}).splits) == splits
+
+
+def test_fractions_are_not_passed_off_as_pixels(tmp_path):
+    for name, labels in (("a.json", coco({"bbox": [0.1, 0.2, 0.3, 0.4]})), ("a.xml", voc(("cat", 0.1, 0.2, 0.5, 1)))):
+        assert "are fractions" in refusal(tmp_path / name, {name: labels, "a.jpg": IMAGE})
+
+
+def test_corners_in_place_of_sizes_are_warned_of(tmp_path):
+    corners = [[10, 10, 20, 20], [60, 20, 70, 30], [20, 50, 30, 60], [70, 60, 90, 75]]
+    dataset = read(tmp_path, {"labels.json": coco(*({"bbox": box} for box in corners)), "a.jpg": IMAGE})
+    assert [f.message[:12] for f in dataset.findings if f.code == "boxes-misplaced"] == ["3 of 4 boxes"]
+
+
+def test_a_missing_frame_has_the_size_of_the_others(tmp_path):
+    files = {"gt/gt.txt": "1,1,1,2,3,4\n2,1,1,2,3,4", "img1/1.jpg": IMAGE}
+    assert read(tmp_path, files, require_images=False).splits["all"].sizes.tolist() == [[80, 100]] * 2
+    picture(tmp_path / "img1/3.jpg", (50, 40))
+    assert read(tmp_path, {}, require_images=False).splits["all"].sizes.tolist() == [[80, 100], [0, 0], [40, 50]]
+
+
+def test_the_images_folders_give_the_splits_where_the_labels_do_not(tmp_path):
+    files = {"labels.json": coco(images=["a.jpg", "b.jpg"]), "images/train/a.jpg": IMAGE, "images/val/b.jpg": IMAGE}
+    assert names(read(tmp_path, files)) == {"train": ["a.jpg"], "val": ["b.jpg"]}
+
+
+def test_an_image_in_a_format_that_is_not_read_is_not_called_missing(tmp_path):
+    assert "a.HEIC: save it as JPEG" in refusal(tmp_path, {"labels.json": coco(images=["a.HEIC"]), "a.HEIC": b"ftyp"})

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.label_sets import IMAGE, coco, codes, make, picture, read, refusal
+from tests.label_sets import IMAGE, coco, codes, make, names, objects, picture, read, refusal
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,17 @@ def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "set/loop").symlink_to(tmp_path)
     (tmp_path / "set/dangling.jpg").symlink_to(tmp_path / "gone")
     assert read(tmp_path / "set", {}).splits["all"].path(0) == tmp_path / "set/images/a.jpg"
+
+
+def test_label_studios_upload_prefix_is_passed_over_but_a_date_is_not(tmp_path):
+    files = {f"labels/{stem}.txt": "0 0.5 0.5 0.2 0.2" for stem in ("00aadbd7-a", "20240131-b")}
+    dataset = read(tmp_path, files | {"photos/a.jpg": IMAGE, "photos/b.jpg": IMAGE})
+    assert (names(dataset), dataset.splits["all"].owners.tolist()) == ({"all": ["a.jpg", "b.jpg"]}, [0])
+    assert {"image-renamed", "image-missing"} < set(codes(dataset))
+
+
+def test_the_labels_of_two_images_are_never_merged_onto_one(tmp_path):
+    labels = coco({}, {"image_id": 2, "bbox": [1, 2, 3, 4]}, images=["a.jpg", "a.png"])
+    assert objects(read(tmp_path, {"labels.json": labels, "a.png": IMAGE})) == [("cat", 1, 2, 4, 6)]
+    message = refusal(tmp_path, {"labels.json": coco(images=["day/a.png", "night/a.png"])})
+    assert "'day/a.png' and 'night/a.png'" in message

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -11,12 +12,15 @@ from foveal.core.boxes import xyxy_to_xywh
 from foveal.core.errors import InputError, first_line
 from foveal.core.images import MAX_PIXELS
 from foveal.core.masks import Polygons, Rle
+from foveal.core.messages import counted
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code
 from foveal.data.intake.documents import REPAIR, read_json
 from foveal.data.intake.draft import Draft, clean_name
 from foveal.data.intake.folder import name_of, split_in_name, stem_of
+from foveal.data.intake.image_search import image_stem
 from foveal.data.intake.run_lengths import checked_rle
+from foveal.data.intake.shapes import turned_box
 from foveal.data.intake.text import read_head
 from foveal.data.output.folder import Holds, Output
 from foveal.data.output.spelling import rounded
@@ -50,13 +54,10 @@ class _Annotation(msgspec.Struct, gc=False):
     bbox: list[float] | None = None
     segmentation: list[list[float]] | _Runs | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     score: float | None = None
     track_id: int | None = None
-
-
-class _FlatAnnotation(_Annotation, gc=False):
-    segmentation: list[float] | None = None  # type: ignore[assignment]
+    attributes: Any = None
 
 
 class _File(msgspec.Struct):
@@ -76,20 +77,15 @@ def find(draft: Draft) -> list[str]:
 
 def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "annotation"
-    splits = {file: split_in_name(stem_of(file)) or draft.folder.split_of(file) for file in files}
-    for file in files:
-        # Beside a file for each split, one for the whole set, or for train and val together, repeats them.
-        combined = "trainval" in name_of(file).lower()
-        if (splits[file] is None or combined) and any(
-            splits[other] == "train" and "trainval" not in name_of(other).lower() for other in splits
-        ):
-            draft.report(Code.LABELS_UNUSED, file, "other files give the splits")
-            del splits[file]
-    categories = {}
+    splits = _file_splits(draft, files)
+    # Beside a file for each split, one for the whole set, or for train and val together, repeats them.
+    combined = [file for file in files if splits[file] is None or "trainval" in name_of(file).lower()]
+    spare = combined if any(splits[file] == "train" and file not in combined for file in files) else []
     # Training's ids come first, and are the ones kept.
-    for file in sorted(splits, key=lambda file: splits[file] != "train"):
-        categories[file] = _read_file(draft, file, splits[file])
-    _declare_categories(draft, categories)
+    used = sorted((file for file in files if file not in spare), key=lambda file: splits[file] != "train")
+    _declare_categories(draft, {file: _read_file(draft, file, splits[file]) for file in used})
+    for file in spare:
+        _report_spare(draft, file)
 
 
 def write(dataset: Dataset, output: Output) -> None:
@@ -138,7 +134,8 @@ def _is_coco(draft: Draft, file: str) -> bool:
     if draft.search.has_stem(stem_of(file)) and not draft.folder.chosen and "annotations" not in name_of(file):
         return '"images"' in read_head(file, 1024)
     head = read_head(file).lstrip()
-    if re.search(r'"(images|annotations)"\s*:\s*\[', head) and not head.startswith("[") and "_via_" not in head:
+    # Other programs list images too, but by their names alone.
+    if re.search(r'"(images|annotations)"\s*:\s*\[(?!\s*")', head) and not head.startswith("[") and "_via_" not in head:
         return True
     # A long list of categories may come first. A file that is named like COCO's and damaged must not be passed over.
     named = re.search(r"^instances_|\.coco\.json$|^(train|val|valid|test)\.json$", name_of(file).lower())
@@ -147,6 +144,23 @@ def _is_coco(draft: Draft, file: str) -> bool:
     return bool(
         long or emptied or (named and '"regions"' not in head and '"shapes"' not in head and not head.startswith("["))
     )
+
+
+def _file_splits(draft: Draft, files: list[str]) -> dict[str, str | None]:
+    """By the files' names, unless their folders tell them apart better: a project may be called `drone test`."""
+    by_name = {file: split_in_name(stem_of(file)) or draft.folder.split_of(file) for file in files}
+    by_folder = {file: draft.folder.split_of(file, by_name=True) for file in files}
+    return max(by_name, by_folder, key=lambda splits: len(set(splits.values())))
+
+
+def _report_spare(draft: Draft, file: str) -> None:
+    own: set[str] = set()
+    with suppress(InputError):
+        own = {image_stem(image.file_name) for image in read_json(file, _File, []).images if image.file_name}
+    if own := own - {image_stem(image.written) for image in draft.images}:
+        draft.report(Code.OUTSIDE_SPLITS, file, f"is left out, with {counted(len(own), 'image')} that no split has")
+    else:
+        draft.report(Code.LABELS_UNUSED, file, "other files give the splits")
 
 
 def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
@@ -161,7 +175,7 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
         try:
             annotation = _decode_annotation(raw)
         except (msgspec.DecodeError, UnicodeError) as error:
-            annotation = _decode_flat(raw, file, row, error)
+            annotation = _decode_loosely(raw, file, row, error)
         if (image := images.get(annotation.image_id)) is None:
             draft.report(Code.OBJECT_ORPHANED, file, f"annotation {row}: no image has the id {annotation.image_id!r}")
             continue
@@ -170,17 +184,21 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
                 cause = f"category {annotation.category_id} is not among the file's categories"
                 raise InputError(cause, "Add it to them, or correct the id.", file, f"annotation {row}")
             label = labels[annotation.category_id] = draft.label(names[annotation.category_id], file)
-        box = None
-        if annotation.bbox:
+        mask = annotation.segmentation or []
+        rings, rle = ([], _read_runs(draft, image, row, mask)) if isinstance(mask, _Runs) else (mask, None)
+        box: Sequence[float] | None = None
+        if annotation.bbox and any(annotation.bbox):
             if len(annotation.bbox) != 4:
                 raise InputError("a bbox is not x, y, width, height", REPAIR, file, f"annotation {row}")
             x, y, width, height = annotation.bbox
             box = x, y, x + width, y + height
-        mask = annotation.segmentation or []
-        rings, rle = ([], _read_runs(draft, image, row, mask)) if isinstance(mask, _Runs) else (mask, None)
+            if isinstance(annotation.attributes, dict) and not mask:
+                turn = annotation.attributes.get("rotation")
+                if isinstance(turn, int | float) and abs(turn) <= 360:
+                    box, rings = turned_box(draft, image, row, box, turn)
         score = math.nan if annotation.score is None else annotation.score
         track = -1 if annotation.track_id is None else annotation.track_id
-        crowd, area = annotation.iscrowd or False, annotation.area or math.nan
+        crowd, area = bool(annotation.iscrowd), annotation.area or math.nan
         draft.add_object(image, label, row, box, rings, rle, crowd, area, score, track)
     return document.categories
 
@@ -204,13 +222,19 @@ def _read_images(draft: Draft, file: str, split: str | None, listed: list[_Image
     return images
 
 
-def _decode_flat(raw: msgspec.Raw, file: str, row: int, error: Exception) -> _Annotation:
-    """Some tools write one ring without the list around it."""
+def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> _Annotation:
+    """Some tools write one ring without the list around it, a ring as pairs, or no mask as `{}` or `""`."""
     try:
-        flat = msgspec.json.decode(raw, type=_FlatAnnotation, strict=False)
+        fields = msgspec.json.decode(raw, type=dict[str, Any])
+        mask = fields.get("segmentation") or []
+        if isinstance(mask, list):
+            rings = mask if all(isinstance(ring, list) for ring in mask) else [mask]
+            mask = [
+                [value for part in ring for value in (part if isinstance(part, list) else [part])] for ring in rings
+            ]
+        return msgspec.convert(fields | {"segmentation": mask}, _Annotation, strict=False)
     except (msgspec.DecodeError, UnicodeError):
         raise InputError(first_line(error).replace("`$.", "`"), REPAIR, file, f"annotation {row}") from error
-    return msgspec.structs.replace(flat, segmentation=[flat.segmentation])
 
 
 def _read_runs(draft: Draft, image: int, row: int, runs: _Runs) -> Rle | None:

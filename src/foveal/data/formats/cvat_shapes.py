@@ -8,11 +8,10 @@ import numpy as np
 
 from foveal.core.errors import InputError
 from foveal.core.masks import Polygons, Rle
-from foveal.data.findings import Code
 from foveal.data.intake.documents import REPAIR, number
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.run_lengths import placed_rle
-from foveal.data.intake.shapes import box_ring, ellipse_ring
+from foveal.data.intake.shapes import ellipse_ring, turned_box
 from foveal.data.output.outlines import cropped
 from foveal.data.output.spelling import decimal
 
@@ -64,11 +63,8 @@ def add_shapes(draft: Draft, image: int, label: int, row: int, shapes: list[Shap
         rings = [ellipse_ring(x, y, radius_x, radius_y, first.degrees)]
     elif first.kind == "mask":
         rle = _read_mask(draft, image, row, first)
-    elif first.degrees % 180:
-        draft.report_object(Code.BOX_ROTATED, image, row, f"turned by {first.degrees:g} degrees")
-        rings = [box_ring(first.values, first.degrees)]
     else:
-        box = first.values
+        box, rings = turned_box(draft, image, row, first.values, first.degrees)
     draft.add_object(image, label, row, box, rings, rle, track_id=track_id)
 
 

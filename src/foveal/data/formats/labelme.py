@@ -40,6 +40,7 @@ class _Shape(msgspec.Struct):
     group_id: int | str | None = None
     mask: bytes | None = None
     score: float | None = None
+    difficult: bool | None = None
 
 
 class _File(msgspec.Struct, rename="camel"):
@@ -104,20 +105,30 @@ def _read_shapes(draft: Draft, image: int, shapes: list[_Shape]) -> None:
         elif not all(abs(value) < 1e15 for point in shape.points for value in point):
             raise InputError("a coordinate is not a usable number", REPAIR, file, f"shape {row}")
         else:
-            joined = kind != "rectangle" and shape.group_id is not None
-            groups.setdefault((shape.label, shape.group_id) if joined else row, []).append((row, shape))
+            groups.setdefault(row if shape.group_id is None else (shape.label, shape.group_id), []).append((row, shape))
     for group in groups.values():
-        row, first = group[0]
-        label, score = draft.label(str(first.label), file), math.nan if first.score is None else first.score
-        if first.shape_type == "rectangle":
-            xs, ys = zip(*first.points, strict=True)
-            draft.add_object(image, label, row, (min(xs), min(ys), max(xs), max(ys)), score=score)
-            continue
-        rings = [_ring(shape) for _, shape in group if shape.shape_type != "mask"]
-        if patches := [shape for _, shape in group if shape.shape_type == "mask"]:
-            draft.add_object(image, label, row, rle=_union(draft, image, row, patches, rings), score=score)
+        rectangles = [entry for entry in group if entry[1].shape_type == "rectangle"]
+        outlines = [entry for entry in group if entry[1].shape_type != "rectangle"]
+        # One rectangle is the box of its group's outlines. Several are objects of their own.
+        for parts in [group] if len(rectangles) < 2 else [*([entry] for entry in rectangles), outlines]:
+            if parts:
+                _add_object(draft, image, parts[0][0], [shape for _, shape in parts])
+
+
+def _add_object(draft: Draft, image: int, row: int, shapes: list[_Shape]) -> None:
+    first, box, rings, patches = shapes[0], None, [], []
+    for shape in shapes:
+        if shape.shape_type == "rectangle":
+            xs, ys = zip(*shape.points, strict=True)
+            box = min(xs), min(ys), max(xs), max(ys)
+        elif shape.shape_type == "mask":
+            patches.append(shape)
         else:
-            draft.add_object(image, label, row, rings=rings, score=score)
+            rings.append(_ring(shape))
+    rle = _union(draft, image, row, patches, rings) if patches else None
+    label = draft.label(str(first.label), draft.images[image].label_file)
+    score = math.nan if first.score is None else first.score
+    draft.add_object(image, label, row, box, [] if rle else rings, rle, crowd=bool(first.difficult), score=score)
 
 
 def _ring(shape: _Shape) -> list[float]:

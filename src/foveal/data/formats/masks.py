@@ -9,7 +9,7 @@ from foveal.core.arrays import Ints
 from foveal.core.errors import InputError
 from foveal.core.images import open_image
 from foveal.core.masks import Rle
-from foveal.data.findings import Code
+from foveal.data.findings import Code, Finding
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import name_of, parent_of, split_in_name, stem_of
 from foveal.data.intake.run_lengths import checked_rle
@@ -18,6 +18,7 @@ _MASK_FOLDER = re.compile(r"masks?$|^masks?[_ -]|^(labels?|instances?|segmentati
 _MASK_ENDING = re.compile(r"[_.-](masks?|labels?|instances?|seg)$", re.IGNORECASE)
 _VOID = 255
 _MAX_COLOURS = 2000
+_LEAST_SHADES = 16
 
 
 def find(draft: Draft) -> list[str]:
@@ -28,16 +29,19 @@ def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "value"
     draft.search.exclude(files)
     label = draft.label("object", files[0])
+    binary = all(_has_one_value(_read_values(file, [])) for file in files)
     for file in files:
-        name = stem_of(file) if draft.search.has_stem(stem_of(file)) else _image_name(file)
-        values = _read_values(draft, file)
+        name = stem_of(file) if draft.search.has_stem(stem_of(file)) else _image_name(draft, file)
+        values = _read_values(file, draft.findings)
+        if binary or (values.max() == _VOID and _has_one_value(values)):
+            values = _regions(draft, file, values)
         image = draft.add_image(file, name, draft.folder.split_of(file), (values.shape[0], values.shape[1]))
         for value, rle in _instances(values):
             draft.add_object(image, label, value, rle=rle)
 
 
 def _is_mask(draft: Draft, file: str) -> bool:
-    if _MASK_ENDING.search(stem_of(file)) and draft.search.has_stem(_image_name(file)):
+    if _MASK_ENDING.search(stem_of(file)) and draft.search.has_stem(_image_name(draft, file)):
         return True
     # The innermost folder decides, unless it only names a split: `masks/train`.
     folders = [name_of(draft.folder.root), *filter(None, draft.folder.relative(parent_of(file)).split("/"))]
@@ -48,11 +52,13 @@ def _only_split(name: str) -> bool:
     return bool(split_in_name(name)) and not _MASK_FOLDER.search(name)
 
 
-def _image_name(file: str) -> str:
-    return _MASK_ENDING.sub("", stem_of(file))
+def _image_name(draft: Draft, file: str) -> str:
+    """`7_masks` belongs to `7`, or to `7_img`."""
+    name = _MASK_ENDING.sub("", stem_of(file))
+    return next(filter(draft.search.has_stem, (name, f"{name}_img", f"{name}_image")), name)
 
 
-def _read_values(draft: Draft, file: str) -> Ints:
+def _read_values(file: str, findings: list[Finding]) -> Ints:
     """(H, W). A palette's indices are the values: as grey, different colours would merge."""
     with open_image(file) as image:
         mode, values = image.mode, np.array(image.getchannel(0) if image.mode in ("LA", "PA") else image)
@@ -63,16 +69,32 @@ def _read_values(draft: Draft, file: str) -> Ints:
             raise InputError("has too many colours to be a mask", "Save masks with one integer for each object.", file)
     if values.dtype.kind == "f" and not np.array_equal(values, values.round()):
         raise InputError("holds fractions, not instances", "Save masks with one integer for each object.", file)
-    if mode == "1" or (mode != "P" and values.max() == _VOID and np.isin(values, (0, _VOID)).all()):
-        import cv2
-
-        count, parts = cv2.connectedComponents((values > 0).astype(np.uint8))
-        draft.report(Code.ROWS_REINTERPRETED, file, f"black and white, so each of its {count - 1} regions is an object")
-        return np.asarray(parts, np.int32)
-    if mode == "P" and (values == _VOID).any() and not (values == _VOID - 1).any():
-        draft.report(Code.SHAPE_SKIPPED, file, "palette index 255, which marks borders and unlabelled areas")
+    values = values.astype(np.int32) * (_VOID if mode == "1" else 1)
+    if values.max() != _VOID or values.min() < 0:
+        return values
+    counts = np.bincount(values.ravel())
+    others = np.flatnonzero(counts[1:_VOID]) + 1
+    numbered = 0 < len(others) < _VOID - 1 and others[-1] == len(others)
+    if mode != "P" and len(others) >= _LEAST_SHADES and not numbered and counts[_VOID] > counts[1:_VOID].sum() / 2:
+        findings.append(Code.ROWS_REINTERPRETED.at(file, "black and white with soft edges, parted at middle grey"))
+        return np.where(values > _VOID / 2, _VOID, 0)
+    if numbered or (mode == "P" and not counts[_VOID - 1]):
+        findings.append(Code.SHAPE_SKIPPED.at(file, "the value 255, which marks borders and unlabelled areas"))
         values[values == _VOID] = 0
-    return values.astype(np.int32)
+    return values
+
+
+def _has_one_value(values: Ints) -> bool:
+    return bool(((values == 0) | (values == values.max())).all())
+
+
+def _regions(draft: Draft, file: str, values: Ints) -> Ints:
+    import cv2
+
+    count, parts = cv2.connectedComponents((values > 0).astype(np.uint8))
+    if count > 2:
+        draft.report(Code.ROWS_REINTERPRETED, file, f"has one value, so each of its {count - 1} regions is an object")
+    return np.asarray(parts, np.int32)
 
 
 def _instances(values: Ints) -> Iterator[tuple[int, Rle | None]]:

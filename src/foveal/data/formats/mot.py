@@ -49,6 +49,7 @@ def read(draft: Draft, files: list[str]) -> None:
         (tables[file].classes != _PEDESTRIAN)[tables[file].classes >= 0].any() for file in files if not benchmarks[file]
     )
     defaults = {} if several else {_PEDESTRIAN: "pedestrian" if any(benchmarks.values()) else "object"}
+    from_zero = next((file for file, rows in tables.items() if rows.counted_from_zero), None)
     if several and not lists:
         draft.report(Code.CLASS_NAMES_MISSING, None, "the classes are named by their numbers")
     for file, rows in tables.items():
@@ -58,11 +59,20 @@ def read(draft: Draft, files: list[str]) -> None:
         classes = {class_id: text for class_id, (_, text) in enumerate(listed, 1)}
         for class_id, text in classes.items():
             draft.label(text, file, class_id)
+        if classes and (unnamed := (rows.classes == 0) | (rows.classes > len(classes))).any():
+            cause = f"class {rows.classes[unnamed][0]} is not in labels.txt, which has 1 to {len(classes)}"
+            remedy = "Add its name, or correct the rows: classes count from 1."
+            raise InputError(cause, remedy, file, f"line {rows.lines[unnamed][0]}")
+        if from_zero and not rows.counted_from_zero:
+            message = f"has no frame 0, so its frames are counted from 1, unlike those of {from_zero}"
+            draft.report(Code.ROWS_REINTERPRETED, file, message)
         images = _add_frames(draft, file, VideoSequence(name, 0, None, rows, benchmarks[file]), rows)
         _add_objects(draft, file, rows, images, classes or defaults, bool(benchmarks[file]))
 
 
 def write(dataset: Dataset, output: Output) -> None:
+    changed = sum(one_line(name) != name for name in dataset.class_map.names)
+    output.losses["class names of several lines, joined: {}"] = changed
     for split_name, split in dataset.splits.items():
         if split.sequence_indices is None:
             output.losses["still images, written as the frames of one sequence and renamed: {}"] += len(split)

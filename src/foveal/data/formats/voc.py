@@ -9,8 +9,10 @@ from foveal.data.dataset import Dataset
 from foveal.data.findings import Code
 from foveal.data.intake.documents import REPAIR, number, read_xml
 from foveal.data.intake.draft import Draft
-from foveal.data.intake.folder import folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
+from foveal.data.intake.folder import folded, name_of, parent_of, split_named, stem_of, suffix_of
 from foveal.data.intake.recognition import files_per_image, own_image
+from foveal.data.intake.rows import is_number
+from foveal.data.intake.shapes import turned_box
 from foveal.data.intake.text import read_lines
 from foveal.data.output.folder import Holds, Output
 from foveal.data.output.spelling import decimal, text_element
@@ -28,8 +30,9 @@ def read(draft: Draft, files: list[str]) -> None:
     unseen = {(root, stem) for root, listed in lists.items() for stem in listed}
     for file in files:
         root = max((root for root in lists if file.startswith(root + "/")), key=len, default=None)
-        key = folded(stem_of(file))
-        entries = lists[root].get(key, []) if root is not None else []
+        listed = {} if root is None else lists[root]
+        key = next((key for key in _keys(file) if key in listed), "")
+        entries = listed.get(key, [])
         unseen.discard((root or "", key))
         annotation = read_xml(file, draft.findings)
         if annotation.tag != "annotation":
@@ -74,21 +77,26 @@ def _read_lists(draft: Draft) -> dict[str, dict[str, list[tuple[str, str, str]]]
     files: dict[str, list[str]] = {}
     for file in draft.folder.files(".txt"):
         place = re.fullmatch(r"(.*)/imagesets(/main)?", parent_of(file), re.IGNORECASE)
-        if split_of_folders([stem_of(file)]) and (place or parent_of(file) == draft.folder.root):
+        if split_named(stem_of(file)) and (place or parent_of(file) == draft.folder.root):
             files.setdefault(place[1] if place else draft.folder.root, []).append(file)
     lists: dict[str, dict[str, list[tuple[str, str, str]]]] = {}
-    stems = {folded(stem_of(file)) for file in draft.folder.files(".xml")}
+    stems = {key for file in draft.folder.files(".xml") for key in _keys(file)}
     for root, group in files.items():
         listed = lists[root] = {}
         # trainval.txt only adds, to train, what no other list has.
         for file in sorted(group, key=lambda file: "trainval" in name_of(file).lower()):
-            split = split_of_folders([stem_of(file)]) or "train"
+            split = split_named(stem_of(file)) or "train"
             for _, line in read_lines(file, draft.findings):
                 name = line if folded(line) in stems else _listed_stem(line)
                 entries = listed.setdefault(folded(name), []) if name else []
                 if not entries or ("trainval" not in name_of(file).lower() and split != entries[-1][0]):
                     entries.append((split, file, name))
     return lists
+
+
+def _keys(file: str) -> tuple[str, str]:
+    """What a list may call an XML file: its path below `Annotations`, or its name, without the suffix."""
+    return folded(file).rpartition("/annotations/")[2].removesuffix(".xml"), folded(stem_of(file))
 
 
 def _listed_stem(line: str) -> str:
@@ -104,13 +112,15 @@ def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | 
         for side in ("height", "width")
     )
     image = draft.add_image(file, name, split, (height, width), match, search=False)
-    for row, element in enumerate(annotation.findall("object"), 1):
+    for row, element in enumerate((element for element in annotation.iter() if element.tag.lower() == "object"), 1):
         place = f"object {row}"
         if not (label := (element.findtext("name") or "").strip()):
             raise InputError("<name> is missing", REPAIR, file, place)
         if (corners := element.find("bndbox")) is None:
             draft.report_object(Code.SHAPE_SKIPPED, image, row, f"{label!r} has no <bndbox>")
             continue
-        box = [number(corners.findtext(corner), f"<{corner}>", file, place) for corner in _CORNERS]
+        upright = [number(corners.findtext(corner), f"<{corner}>", file, place) for corner in _CORNERS]
+        turn = element.findtext("attributes/attribute[name='rotation']/value") or ""
+        box, rings = turned_box(draft, image, row, upright, float(turn) if is_number(turn) else 0)
         difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true", "yes")
-        draft.add_object(image, draft.label(label, file), row, box, crowd=difficult)
+        draft.add_object(image, draft.label(label, file), row, box, rings, crowd=difficult)

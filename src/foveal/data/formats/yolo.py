@@ -39,7 +39,7 @@ def find(draft: Draft) -> list[str]:
     texts = folder.files(".txt") if describes_set else folder.candidates(".txt")
     found = []
     for place, files in by_folder(texts).items():
-        files = [file for file in files if not _is_about_the_set(file)]
+        files = [file for file in files if not _is_about_the_set(draft, file)]
         paired = [file for file in files if draft.search.has_stem(stem_of(file))]
         named = "labels" in folded(f"{name_of(folder.root)}/{folder.relative(place)}").split("/")
         sample = (paired or files)[:: -(-len(paired or files) // _FILES_SAMPLED) or 1]
@@ -50,7 +50,7 @@ def find(draft: Draft) -> list[str]:
             pairs = set(paired)
             found += [file for file in files if file in pairs or _looks_like_rows(read_head(file, 4096), True)]
     if not found and describes_set and find_configs(draft):
-        Layout(draft)
+        Layout(draft, [])
         remedy = "Put it in the folder that holds `images` and `labels`."
         raise InputError(f"there are no label files in {folder.root}", remedy, folder.chosen)
     return found
@@ -58,7 +58,7 @@ def find(draft: Draft) -> list[str]:
 
 def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "line"
-    layout = Layout(draft)
+    layout = Layout(draft, files)
     rows = _RowReader(draft, layout)
     assigned = {split for splits in layout.splits.values() for split in splits}
     labelled = set()
@@ -74,6 +74,8 @@ def read(draft: Draft, files: list[str]) -> None:
             splits = layout.splits.get(match.path) or [None if split in assigned else split]
         elif listing := layout.unfound.pop(folded(stem_of(file)), None):
             splits = [listing[2]]
+        elif split is None and len(assigned) == 1:
+            splits = list(assigned)
         for split in splits:
             rows.read(file, draft.add_image(file, stem_of(file), split, match=match, search=False))
     for list_file, path, split in layout.unfound.values():
@@ -105,11 +107,13 @@ def write(dataset: Dataset, output: Output) -> None:
         output.put("classes.txt", "".join(f"{name}\n" for name in names))
 
 
-def _is_about_the_set(file: str) -> bool:
+def _is_about_the_set(draft: Draft, file: str) -> bool:
     name = name_of(file).lower()
     if name in (*NAME_LISTS, "gt.txt", "det.txt") or name.startswith(("readme", "license", "licence", "requirements")):
-        return True
-    return name.startswith(("train", "val", "test")) and is_image_list(file)
+        # `license_plate_1.txt` holds labels, but not so `labels.txt` beside a chart called `labels.jpg`.
+        head = read_head(file, 4096).strip()
+        return not (draft.search.has_stem(stem_of(file)) and (not head or _looks_like_rows(head, fractions=False)))
+    return is_image_list(file)
 
 
 def _looks_like_rows(head: str, fractions: bool) -> bool:
@@ -119,6 +123,12 @@ def _looks_like_rows(head: str, fractions: bool) -> bool:
         if len(values) >= 4 and (not fractions or (max(map(abs, values)) < 1.1 and len(values) == len(fields) - 1)):
             return True
     return False
+
+
+def _has_keypoints(values: list[float]) -> bool:
+    """A box, then x, y and a visibility of 0, 1 or 2 for each point. No polygon in fractions has a 2."""
+    visibilities = set(values[6::3])
+    return len(values) % 3 == 1 and max(values) == 2 and 2 in visibilities and visibilities <= {0, 1, 2}
 
 
 def _add_background(draft: Draft, layout: Layout, labelled: set[str]) -> None:
@@ -159,10 +169,13 @@ class _RowReader:
                 name = " ".join(fields[:start])
                 forms.add("class names in place of indices")
             values, score = numbers(fields[start:], file, line), math.nan
-            if self._layout.has_keypoints and len(values) > 4:
+            if len(values) > 4 and (self._layout.has_keypoints or _has_keypoints(values)):
                 del values[4:]
                 forms.add("keypoints, which are left out")
-            if len(values) % 2 and len(values) > 4 and 0 <= values[-1] <= 1:
+            if len(values) % 2 and len(values) > 4 and fields[-1].isdigit() and max(values[:-1]) <= 2:
+                values.pop()
+                forms.add("a last column of whole numbers, such as track ids, which is left out")
+            elif len(values) % 2 and len(values) > 4 and 0 <= values[-1] <= 1:
                 score = values.pop()
                 forms.add("a last column, read as a score")
             if len(values) < 4 or len(values) % 2:

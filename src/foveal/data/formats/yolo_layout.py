@@ -10,7 +10,7 @@ from foveal.core.images import IMAGE_SUFFIXES
 from foveal.data.findings import Code
 from foveal.data.intake.documents import REPAIR, read_json, read_yaml
 from foveal.data.intake.draft import Draft, clean_name
-from foveal.data.intake.folder import folded, name_of, parent_of, split_of_folders, stem_of, suffix_of
+from foveal.data.intake.folder import folded, name_of, parent_of, split_named, stem_of, suffix_of
 from foveal.data.intake.text import read_head, read_lines
 
 NAME_LISTS = ("classes.txt", "labels.txt", "_classes.txt", "_darknet.labels")
@@ -26,9 +26,12 @@ class _Notes(msgspec.Struct):
 
 
 class Layout:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        configs = {file: read_yaml(file, draft.findings) for file in find_configs(draft)}
+    def __init__(self, draft: Draft, label_files: list[str]) -> None:
+        self._draft, self._label_files = draft, set(label_files)
+        found = find_configs(draft)
+        # A cloned trainer brings the YAML files of other sets.
+        own = [file for file in found if any(label.startswith(parent_of(file) + "/") for label in label_files)]
+        configs = {file: read_yaml(file, draft.findings) for file in own or found}
         for file, config in configs.items():
             if not isinstance(config, dict):
                 raise InputError("is not a map of keys such as `names` and `train`", REPAIR, file)
@@ -46,6 +49,8 @@ class Layout:
         draft = self._draft
         sources = {file: _config_names(file, config) for file, config in configs.items()}
         for file in sorted(draft.folder.files(".txt", ".names", ".labels", ".json"), key=lambda file: file.count("/")):
+            if file in self._label_files:
+                continue
             if name_of(file).lower() == "notes.json":
                 sources[file] = {entry.id: entry.name for entry in read_json(file, _Notes, draft.findings).categories}
             elif suffix_of(file) == ".names" or name_of(file).lower() in NAME_LISTS:
@@ -57,6 +62,9 @@ class Layout:
         (chosen, names), *others = sources.items()
         for file, other in others:
             if other != names:
+                if file in configs and _precedence(file) == _precedence(chosen):
+                    cause = f"names other classes than {chosen}, and either may describe the labels"
+                    raise InputError(cause, "Name the one to use, or its folder, in place of this folder.", file)
                 message = f"lists {first_few(map(repr, other.values()))}; the names are taken from {chosen}"
                 draft.report(Code.CLASS_NAMES_CONFLICT, file, message)
         if (count := configs.get(chosen, {}).get("nc")) and count != str(len(names)):
@@ -66,7 +74,7 @@ class Layout:
     def _assign_splits(self) -> None:
         draft, entries = self._draft, {}
         for key, value in self._config.items():
-            if (split := split_of_folders([key])) and value not in ("", "null", "~", "None", []):
+            if (split := split_named(key)) and value not in ("", "null", "~", "None", []):
                 entries[split] = value if isinstance(value, list) else [value]
         if "val" in entries and entries["val"] == entries.get("train"):
             draft.report(Code.NO_VALIDATION, self._config_file, "val is the same as train")
@@ -81,7 +89,7 @@ class Layout:
         lists = [] if entries else [file for file in draft.folder.files(".txt") if is_image_list(file)]
         for file in lists:
             if "trainval" not in name_of(file).lower() or len(lists) < 3:
-                self._assign_list(split_of_folders([stem_of(file)]) or "train", file)
+                self._assign_list(split_named(stem_of(file)) or "train", file)
 
     def _assign_entry(self, split: str, written: str) -> None:
         draft, folders = self._draft, self._draft.search.folders
@@ -123,15 +131,20 @@ class Layout:
 def find_configs(draft: Draft) -> list[str]:
     """The YAML files that describe a data set, the likeliest first."""
     files = draft.folder.candidates(".yaml", ".yml") or draft.folder.files(".yaml", ".yml")
-    usual = {file: stem_of(file).lower() in ("data", "dataset") for file in files}
-    configs = [
-        file for file in files if usual[file] or re.search(r"(?:^|[\r\n{,])[\"' ]*names[\"' ]*:", read_head(file))
-    ]
-    return sorted(configs, key=lambda file: (file.count("/"), not usual[file]))
+    names_key = re.compile(r"(?:^|[\r\n{,])[\"' ]*names[\"' ]*:")
+    return sorted((file for file in files if _is_usual(file) or names_key.search(read_head(file))), key=_precedence)
+
+
+def _is_usual(config: str) -> bool:
+    return stem_of(config).lower() in ("data", "dataset")
+
+
+def _precedence(config: str) -> tuple[int, bool]:
+    return config.count("/"), not _is_usual(config)
 
 
 def is_image_list(file: str) -> bool:
-    if not split_of_folders([stem_of(file)]):
+    if not split_named(stem_of(file)):
         return False
     lines = read_head(file, 4096).strip().splitlines()
     return bool(lines) and suffix_of(_unquoted(lines[0].strip())) in IMAGE_SUFFIXES

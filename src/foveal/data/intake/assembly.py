@@ -1,5 +1,6 @@
 """From a reader's draft to a `Dataset`."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,7 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
     if not len(records):
         raise _no_objects(draft, source)
     settle_claims(draft)
+    _split_by_image_folders(draft)
     decoding = choose_decoding(draft, exif)
     report_images(draft, require_images)
     sizes = settle_sizes(draft, decoding)
@@ -68,6 +70,15 @@ def _path(draft: Draft, image: DraftImage) -> str:
     return f"{draft.search.folder.root}/{name if name.strip('.') else 'unnamed'}"
 
 
+def _split_by_image_folders(draft: Draft) -> None:
+    """Where the labels lie together, and only the images are in `train/` and `val/`."""
+    if not any(image.split for image in draft.images):
+        splits = [draft.search.folder.split_of(image.match.path) if image.match else None for image in draft.images]
+        if len(set(splits) - {None}) > 1:
+            for image, split in zip(draft.images, splits, strict=True):
+                image.split = split or "train"
+
+
 def _sort_into_splits(draft: Draft, require_images: bool) -> tuple[dict[str, list[int]], Ints]:
     """Each split's images, and (I,) the image that takes each one's objects: itself, an earlier listing, or -1."""
     named = {image.split for image in draft.images} - {None}
@@ -84,12 +95,21 @@ def _sort_into_splits(draft: Draft, require_images: bool) -> tuple[dict[str, lis
         stand_ins[index] = first = firsts.setdefault((split, image.match.path), index) if image.match else index
         if first == index:
             members.setdefault(split, []).append(index)
-        elif (other := draft.images[first].label_file) == image.label_file:
-            draft.report(Code.IMAGE_REPEATED, image.label_file, repr(image.written))
         else:
-            remedy = "Name the label file to use in place of the folder, or remove the other."
-            raise InputError(f"labels {image.written!r}, and so does {other}", remedy, image.label_file)
+            _report_repeat(draft, draft.images[first], image)
     return members, stand_ins
+
+
+def _report_repeat(draft: Draft, first: DraftImage, again: DraftImage) -> None:
+    """Only two listings of one path, in one label file, are known to mean one image."""
+    if first.label_file != again.label_file:
+        remedy = "Name the label file to use in place of the folder, or remove the other."
+        raise InputError(f"labels {again.written!r}, and so does {first.label_file}", remedy, again.label_file)
+    paths = (re.findall(r"[^/\\]*[^/\\.]", image.written)[::-1] for image in (first, again))
+    if any(ours != theirs for ours, theirs in zip(*paths, strict=False)):
+        cause = f"{first.written!r} and {again.written!r} would both be {_path(draft, again)}"
+        raise InputError(cause, "Put the images back in their folders, or remove one entry.", again.label_file)
+    draft.report(Code.IMAGE_REPEATED, again.label_file, repr(again.written))
 
 
 def _order_classes(draft: Draft) -> tuple[ClassMap, Ints]:

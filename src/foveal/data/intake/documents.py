@@ -40,7 +40,9 @@ def read_json(file: str, shape: type[_T], findings: list[Finding]) -> _T:
     except (msgspec.DecodeError, UnicodeError) as error:
         byte = re.search(r"\(byte (\d+)\)", str(error))
         line = content.count(b"\n", 0, int(byte[1]) if byte else None) + 1
-        raise InputError(f"is not valid JSON ({first_line(error)})", REPAIR, file, f"line {line}") from error
+        unusable = byte and re.match(rb"NaN|-?Infinity", content[int(byte[1]) :][:9])
+        reason = f"{unusable[0].decode()} is not a number" if unusable else first_line(error)
+        raise InputError(f"is not valid JSON ({reason})", REPAIR, file, f"line {line}") from error
 
 
 def read_xml(file: str, findings: list[Finding]) -> Element:

@@ -14,7 +14,7 @@ from foveal.core.images import MAX_PIXELS, ImageHeader, ImageTooLargeError, read
 from foveal.core.masks import Rle
 from foveal.data.findings import Code, Finding
 from foveal.data.intake.documents import REPAIR
-from foveal.data.intake.folder import Folder
+from foveal.data.intake.folder import Folder, name_of, stem_of
 from foveal.data.intake.image_search import ImageSearch, Match
 from foveal.data.mask_store import MaskStoreBuilder
 from foveal.data.sequences import VideoSequence
@@ -50,6 +50,14 @@ class DraftImage(msgspec.Struct, gc=False):
     id: int | str | None = None
     sequence: int = -1
     frame: int = 0
+
+    @property
+    def renamed(self) -> bool:
+        """Whether it was found under another name than the labels give."""
+        if not self.match:
+            return False
+        name, found = name_of(self.written.replace("\\", "/")), name_of(self.match.path)
+        return clean_name(name) not in (clean_name(found), clean_name(stem_of(found)))
 
 
 class Draft:
@@ -169,8 +177,9 @@ class Draft:
     def _without_bad_rings(
         self, image: int, row: int, box: Sequence[float] | None, rings: Sequence[list[float]]
     ) -> tuple[Sequence[float] | None, list[list[float]]]:
-        self.report_object(Code.MASK_INVALID, image, row, "a ring has under three points, or half a point")
         good = [ring for ring in rings if len(ring) >= 6 and not len(ring) % 2]
+        if len(good) < sum(map(bool, rings)):
+            self.report_object(Code.MASK_INVALID, image, row, "a ring has under three points, or half a point")
         xs, ys = ([value for ring in rings for value in ring[axis::2]] for axis in (0, 1))
         if box is None and not good and ys:
             box = min(xs), min(ys), max(xs), max(ys)

@@ -15,11 +15,19 @@ _LEVELS_AROUND_A_FILE = 3
 _LABEL_FOLDERS = ("annotations", "labels", "gt", "det")
 _NOT_DATA = ("node_modules", "site-packages", "__pycache__")
 _SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    word + ending: split
+    for split, words in {
+        "train": ("train", "training", "trainval"),
+        "val": ("val", "valid", "validation", "validate"),
+        "test": ("test", "testing"),
+    }.items()
+    for word in words
+    for ending in ("", "set", "data", "images", "labels")
 }
-_FILLER_WORDS = {"image", "images", "img", "imgs", "label", "labels", "annotations", "masks", "data", "set", "obj"}
+_FILLER_WORDS = {
+    *("image", "images", "img", "imgs", "label", "labels", "annotations", "masks"),
+    *("data", "set", "obj", "autosplit"),
+}
 
 
 class Folder:
@@ -37,7 +45,10 @@ class Folder:
         self.root = root.as_posix().rstrip("/")
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
         self.unreadable: list[str] = []
-        self._list(_LEVELS_AROUND_A_FILE if self.chosen else MAX_LEVELS)
+        self._split_folders: dict[str, str] = {}
+        # Other label files list their images, so one that lies deeper is reported. A YAML file lists only folders.
+        shallow = self.chosen and suffix_of(self.chosen) not in (".yaml", ".yml")
+        self._list(_LEVELS_AROUND_A_FILE if shallow else MAX_LEVELS)
 
     def files(self, *suffixes: str) -> list[str]:
         return sorted(file for suffix in suffixes for file in self._by_suffix.get(suffix, ()))
@@ -55,9 +66,13 @@ class Folder:
         return path.removeprefix(self.root).lstrip("/")
 
     def split_of(self, file: str, *, by_name: bool = False) -> str | None:
-        """The split that a file's folders, or else its name if that may count, put it in."""
-        named = split_in_name(stem_of(file)) if by_name else None
-        return split_of_folders(self.relative(parent_of(file)).split("/")) or named
+        """The split that a file's innermost such folder, or else its name if that may count, puts it in."""
+        folder = parent_of(file)
+        while len(folder) > len(self.root):
+            if split := self._split_folders.get(folder):
+                return split
+            folder = parent_of(folder)
+        return split_in_name(stem_of(file)) if by_name else None
 
     def _list(self, levels: int) -> None:
         waiting = deque([(self.root, 0)])
@@ -72,6 +87,7 @@ class Folder:
                     raise InputError(f"cannot be listed ({error.strerror})", "Allow reading it.", folder) from error
                 self.unreadable.append(folder)
                 continue
+            inner = []
             for entry in entries:
                 path = f"{folder}/{entry.name}"
                 if is_junk(entry.name) or entry.name in _NOT_DATA:
@@ -82,11 +98,13 @@ class Folder:
                         self._by_suffix[suffix_of(path)].append(path)
                     elif level < levels and target not in links and not self._holds(target, folder):
                         links.add(target)
-                        waiting.append((path, level + 1))
+                        inner.append(path)
                 elif entry.is_file():
                     self._by_suffix[suffix_of(path)].append(path)
                 elif entry.is_dir() and level < levels:
-                    waiting.append((path, level + 1))
+                    inner.append(path)
+            waiting.extend((path, level + 1) for path in inner)
+            self._split_folders |= _splits_among(inner)
 
     @staticmethod
     def _holds(target: str, folder: str) -> bool:
@@ -130,10 +148,21 @@ def split_in_name(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def split_of_folders(names: list[str]) -> str | None:
-    """By the innermost folder that names a split and nothing else: `valid` or `obj_train_data`, not `cone_test_1`."""
-    for name in reversed(names):
-        words = [word for word in re.findall("[a-z]+", name.lower()) if word not in _FILLER_WORDS]
-        if len(words) == 1 and words[0] in _SPLIT_WORDS:
-            return _SPLIT_WORDS[words[0]]
-    return None
+def split_named(name: str) -> str | None:
+    """Where a name is a split's and nothing else: `valid` or `obj_train_data`, not `cone_test_1`."""
+    words = [word for word in re.findall("[a-z]+", name.lower()) if word not in _FILLER_WORDS]
+    return _SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
+
+
+def _splits_among(siblings: list[str]) -> dict[str, str]:
+    """The folders that are splits: by their names alone, or as `cone_test` is when `cone_train` lies beside it."""
+    splits, alike = {}, defaultdict[str, dict[str, str]](dict)
+    for folder in siblings:
+        if split := split_named(name := name_of(folder).lower()):
+            splits[folder] = split
+        elif split := split_in_name(name):
+            alike[re.sub("[a-z]+", lambda word: "" if word[0] in _SPLIT_WORDS else word[0], name)][folder] = split
+    for group in alike.values():
+        if len(set(group.values())) > 1:
+            splits |= group
+    return splits

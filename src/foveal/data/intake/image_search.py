@@ -1,5 +1,6 @@
 """From the path that a label file gives to an image in the set's own folders. Nothing outside them is looked at."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -8,20 +9,13 @@ from urllib.parse import unquote
 
 from foveal.core.errors import InputError, first_few
 from foveal.core.images import IMAGE_SUFFIXES
-from foveal.data.intake.folder import (
-    Folder,
-    by_folder,
-    folded,
-    name_of,
-    parent_of,
-    split_of_folders,
-    stem_of,
-    suffix_of,
-)
+from foveal.data.intake.folder import Folder, by_folder, folded, name_of, parent_of, stem_of, suffix_of
 
 _IMAGE_FOLDERS = ("images", "jpegimages", "img", "imgs", "img1")
 _LABEL_FOLDERS = ("labels", "annotations", "masks")
 _EXACT = (1_000,)
+# Label Studio puts eight hexadecimal digits before an uploaded file's name. Cameras put a date there.
+_UPLOAD_PREFIX = re.compile(r"^(?!(19|20)\d\d[01]\d[0-3]\d)[0-9a-f]{8}(-|__)")
 
 
 class Match(NamedTuple):
@@ -63,30 +57,46 @@ class ImageSearch:
 
     def find(self, written: str, label_file: str, split: str | None = None) -> Match | None:
         """First where the path points, then anywhere by its base name. A choice that stays open is an error."""
-        *folders, name = written.strip().replace("\\", "/").split("/")
-        stem = folded(stem_of(name) if suffix_of(name) in IMAGE_SUFFIXES else name)
-        if not (candidates := self._by_stem.get(stem)):
-            return self.find(unquote(written), label_file, split) if "%" in name and unquote(name) != name else None
+        *folders, name = written.replace("\\", "/").split("/")
+        # `a.jpg` is also the stem of `a.jpg.jpg`, which is what renaming leaves where suffixes are hidden.
+        stem = next(filter(self.has_stem, (image_stem(name), name, image_stem(name.strip()))), None)
+        if stem is None:
+            return self._find_respelt(written, name, label_file, split)
+        candidates = self._by_stem[stem := folded(stem)]
         near = parent_of(label_file)
-        folders = [folded(folder) for folder in folders if folder not in ("", ".")]
+        folders = [folded(folder.strip()) for folder in folders if folder not in ("", ".")]
         for place in (*self._places_near(near), folded(self.folder.root)):
             if exact := self._by_place.get((_joined(place, folders), stem)):
                 return Match(_choose_by_name(exact, name, label_file), _EXACT)
-        ranks = [self._rank(parent_of(file), folders, near, split) for file in candidates]
+        ranks = [self._rank(file, folders, near, split) for file in candidates]
         best = max(ranks)
         fitting = [file for file, rank in zip(candidates, ranks, strict=True) if rank == best]
         return Match(_choose_by_name(fitting, name, label_file), best)
 
-    def _rank(self, place: str, written: list[str], near: str, split: str | None) -> tuple[int, ...]:
+    def _find_respelt(self, written: str, name: str, label_file: str, split: str | None) -> Match | None:
+        if unquote(name) != name:
+            return self.find(unquote(written), label_file, split)
+        if _UPLOAD_PREFIX.match(name) and (match := self.find(_UPLOAD_PREFIX.sub("", name), label_file, split)):
+            return match._replace(rank=(min(match.rank[0], 0), -1))
+        return None
+
+    def _rank(self, file: str, written: list[str], near: str, split: str | None) -> tuple[int, ...]:
+        place = parent_of(file)
         names, label_names = self._folder_names(place), self._label_folder_names(near)
         shared_ending = 0
         for ours, theirs in zip(reversed(folded(place).split("/")), reversed(written), strict=False):
             if ours != theirs:
                 break
             shared_ending += 1
-        its_split = split_of_folders(names)
+        its_split = self.folder.split_of(file)
         same_split = 0 if None in (split, its_split) else 1 if its_split == split else -1
         return same_split, shared_ending, len({*names} & {*label_names}), any(n in _IMAGE_FOLDERS for n in names)
+
+
+def image_stem(written: str) -> str:
+    """Of an image's path or name in a label file, which may have no suffix and still hold dots."""
+    name = name_of(written.replace("\\", "/"))
+    return stem_of(name) if suffix_of(name) in IMAGE_SUFFIXES else name
 
 
 def _places_near(near: str) -> list[str]:

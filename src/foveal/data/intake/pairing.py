@@ -1,47 +1,55 @@
 """Settles a draft's images: which are there, how they decode, and how large they are."""
 
+from collections import defaultdict
 from typing import Literal
 
 import numpy as np
 
 from foveal.core.arrays import Ints
 from foveal.core.errors import InputError
-from foveal.core.images import IMAGE_SUFFIXES, Decoding, read_peak
+from foveal.core.images import Decoding, read_peak
 from foveal.core.messages import counted
 from foveal.data.findings import Code
 from foveal.data.intake.draft import Draft, DraftImage
-from foveal.data.intake.folder import name_of, parent_of, suffix_of
+from foveal.data.intake.folder import folded, parent_of, stem_of
 
 ExifRule = Literal["auto", "apply", "ignore"]
 _DEEP_IMAGES_SAMPLED = 16
+_UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif", ".gif", ".jp2", ".dcm", ".dng", ".ppm", ".pgm")
 
 
 def settle_claims(draft: Draft) -> None:
     """Where labels of different images found the same file by its base name, only the best fit keeps it."""
-    best: dict[str, tuple[int, ...]] = {}
-    for image in draft.images:
-        if image.match:
-            best[image.match.path] = max(image.match.rank, best.get(image.match.path, image.match.rank))
-    for image in draft.images:
-        if image.match and image.match.rank < best[image.match.path]:
+    claims = [(image, image.match.path, (image.match.rank, not image.renamed)) for image in draft.images if image.match]
+    best: dict[str, tuple[tuple[int, ...], bool]] = {}
+    for _, path, fit in claims:
+        best[path] = max(fit, best.get(path, fit))
+    for image, path, fit in claims:
+        if fit < best[path]:
             image.match = image.header = image.problem = None
 
 
 def report_images(draft: Draft, require_images: bool) -> None:
-    fate, root = "; skipped" if require_images else "", draft.search.folder.root
+    fate = "; skipped" if require_images else ""
+    unreadable = {folded(stem_of(file)): file for file in draft.search.folder.files(*_UNREADABLE_SUFFIXES)}
+
+    def absence(image: DraftImage) -> str:
+        if file := unreadable and unreadable.get(folded(stem_of(image.written.replace("\\", "/")))):
+            return f"{image.written!r} is only there as {file}: save it as JPEG, PNG or TIFF"
+        if image.sequence >= 0:
+            return f"{image.written!r} is not among its sequence's frames"
+        return f"{image.written!r} is nowhere in {draft.search.folder.root}, by that path or by its base name"
+
     for image in draft.images:
         if not image.match:
-            tried = f"neither at that path nor, by its base name, anywhere in {root}"
-            tried = tried if image.sequence < 0 else "not among its sequence's frames"
-            draft.report(Code.IMAGE_MISSING, image.label_file, f"{image.written!r} is {tried}{fate}")
+            draft.report(Code.IMAGE_MISSING, image.label_file, absence(image) + fate)
         elif not image.header:
             draft.report(Code.IMAGE_BROKEN, image.match.path, f"{image.problem}{fate}")
         else:
             if image.header.cut_short:
                 draft.report(Code.IMAGE_CUT_SHORT, image.match.path, "its last few pixels may be grey")
-            name = name_of(image.written.replace("\\", "/"))
-            if suffix_of(name) in IMAGE_SUFFIXES and name != name_of(image.match.path) and name.isascii():
-                draft.report(Code.IMAGE_RENAMED, image.match.path, f"the labels call it {name!r}")
+            if image.renamed:
+                draft.report(Code.IMAGE_RENAMED, image.match.path, f"the labels call it {image.written!r}")
     used = {image.match.path for image in draft.images if image.match} | draft.set_aside
     folders = {parent_of(path) for path in used}
     for file in () if draft.folder.chosen else draft.search.files:
@@ -50,9 +58,9 @@ def report_images(draft: Draft, require_images: bool) -> None:
     lost = [image for image in draft.images if not image.header]
     if require_images and 2 * len(lost) > len(draft.images):
         first = lost[0]
-        example = f"{first.match.path} {first.problem}" if first.match else f"{first.written!r} is nowhere in {root}"
+        example = f"{first.match.path} {first.problem}" if first.match else absence(first)
         cause = f"most images are missing or broken ({len(lost):,} of {len(draft.images):,}): {example}"
-        remedy = "Name the images' folder with --images; `foveal check` lists every one."
+        remedy = "Name the folder that holds both labels and images, or add --images. `foveal check` lists every one."
         raise InputError(cause, remedy, draft.folder.chosen or draft.folder.root)
 
 
@@ -61,10 +69,11 @@ def choose_decoding(draft: Draft, exif: ExifRule) -> Decoding:
 
 
 def settle_sizes(draft: Draft, decoding: Decoding) -> Ints:
-    """(I, 2) heights and widths: the image's own, else the declared ones, else 0."""
+    """(I, 2) heights and widths: the image's own, else the declared ones, else its sequence's, else 0."""
+    frames = _frame_sizes(draft, decoding)
     sizes = []
     for index, image in enumerate(draft.images):
-        size = image.header.size(decoding.apply_exif) if image.header else image.declared
+        size = image.header.size(decoding.apply_exif) if image.header else image.declared or frames.get(image.sequence)
         mask_size = draft.mask_sizes.get(index)
         if size and mask_size not in (None, size):
             raise draft.wrong_mask_size(index, mask_size or size, size)
@@ -74,6 +83,15 @@ def settle_sizes(draft: Draft, decoding: Decoding) -> Ints:
             draft.report(Code.SIZE_MISMATCH, image.label_file, message)
         sizes.append(size or mask_size or (0, 0))
     return np.array(sizes, np.int64).reshape(-1, 2)
+
+
+def _frame_sizes(draft: Draft, decoding: Decoding) -> dict[int, tuple[int, int]]:
+    """By sequence, where all its frames that are there have one size."""
+    seen = defaultdict(set)
+    for image in draft.images:
+        if image.header and image.sequence >= 0:
+            seen[image.sequence].add(image.header.size(decoding.apply_exif))
+    return {sequence: sizes.pop() for sequence, sizes in seen.items() if len(sizes) == 1}
 
 
 def _choose_exif(draft: Draft, exif: ExifRule) -> bool:

@@ -57,6 +57,8 @@ def repair_objects(draft: Draft, owners: Ints, sizes: Ints) -> Repaired:
     boxes = np.where(records["has_box"][:, None], boxes, hulls)
     _require_finite(draft, np.concatenate([boxes, hulls], axis=1))
 
+    _refuse_fractions(draft, boxes[~records["fractions"]])
+
     report(Code.BOX_SWAPPED, (box_sides(boxes) < 0).any(axis=1), "has a negative width or height")
     boxes = np.concatenate([np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])], axis=1)
     empty = (box_sides(boxes) == 0).any(axis=1)
@@ -65,6 +67,8 @@ def repair_objects(draft: Draft, owners: Ints, sizes: Ints) -> Repaired:
 
     limits = np.tile(np.where(sides > 0, sides, np.inf), 2)
     clipped = boxes.clip(0, limits)
+    if not draft.sequences:
+        _report_misplaced(draft, box_areas(clipped[kept]) / box_areas(boxes[kept].astype(np.float64)))
     outside = (box_sides(clipped) == 0).any(axis=1)
     report(Code.BOX_OUTSIDE, outside, "is outside the image")
     kept &= ~outside
@@ -88,6 +92,19 @@ def _require_finite(draft: Draft, coordinates: Floats) -> None:
         record = draft.records()[wrong[0]]
         file, place = draft.images[record["image"]].label_file, f"{draft.row_noun} {record['row']}"
         raise InputError("a coordinate is not a usable number", REPAIR, file, place)
+
+
+def _refuse_fractions(draft: Draft, boxes: Floats) -> None:
+    if len(boxes) and np.abs(boxes).max() < 2 and (boxes % 1).any():
+        cause = "the boxes are fractions of the image, where this format has pixels"
+        raise InputError(cause, "Export them in pixels, or as YOLO.", draft.folder.chosen or draft.folder.root)
+
+
+def _report_misplaced(draft: Draft, shares_inside: Floats) -> None:
+    """One by one such boxes are only clipped. In video they are usual: trackers' labels cover what is out of view."""
+    if (count := int((shares_inside < 0.9).sum())) > max(2, len(shares_inside) / 4):
+        message = f"{count:,} of {len(shares_inside):,} boxes lie a tenth or more outside their image"
+        draft.report(Code.BOXES_MISPLACED, None, f"{message}: they may be corners where the format has sizes")
 
 
 def _ring_blocks(masks: MaskStore) -> Iterator[tuple[slice, Floats, Ints]]:

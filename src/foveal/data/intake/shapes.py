@@ -3,6 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from foveal.data.findings import Code
+from foveal.data.intake.draft import Draft
+
 _ELLIPSE_POINTS = 48
 
 
@@ -11,10 +14,16 @@ def ellipse_ring(x: float, y: float, radius_x: float, radius_y: float, degrees: 
     return _placed(((radius_x * math.cos(angle), radius_y * math.sin(angle)) for angle in angles), x, y, degrees)
 
 
-def box_ring(box: Sequence[float], degrees: float = 0) -> list[float]:
+def turned_box(
+    draft: Draft, image: int, row: int, box: Sequence[float], degrees: float
+) -> tuple[Sequence[float] | None, list[list[float]]]:
+    """An object's box and rings: a box that CVAT turns about its centre becomes a ring."""
+    if not degrees % 180:
+        return box, []
+    draft.report_object(Code.BOX_ROTATED, image, row, f"turned by {degrees:g} degrees")
     left, top, right, bottom = box
     x, y = (right - left) / 2, (bottom - top) / 2
-    return _placed([(-x, -y), (x, -y), (x, y), (-x, y)], left + x, top + y, degrees)
+    return None, [_placed([(-x, -y), (x, -y), (x, y), (-x, y)], left + x, top + y, degrees)]
 
 
 def _placed(points: Iterable[tuple[float, float]], x: float, y: float, degrees: float) -> list[float]:

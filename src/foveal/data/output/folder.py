@@ -15,9 +15,7 @@ from foveal.data.findings import Code, Finding
 from foveal.data.intake.folder import folded, stem_of, suffix_of
 
 _NOT_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[. ]|[. ]$')
-_RESERVED_NAMES = re.compile(
-    r"(con|prn|aux|nul|com\d|lpt\d|classes|labels|notes|gt|det)$|readme|licen[sc]e|requirements"
-)
+_RESERVED_NAMES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|classes|labels|notes|gt|det|readme|licen[sc]e)$")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -48,7 +46,7 @@ class Output:
     def put_xml(self, relative: str, root: ElementTree.Element) -> None:
         ElementTree.indent(root)
         text, replaced = _NOT_IN_XML.subn("\ufffd", ElementTree.tostring(root, encoding="unicode"))
-        self.losses["{} control characters in names are replaced"] += replaced
+        self.losses["control characters in names, replaced: {}"] += replaced
         self.put(relative, f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')
 
     def put_image(self, split: Split, index: int, relative: str) -> None:
@@ -60,7 +58,8 @@ class Output:
         """Copies each image under a name whose stem is unique in `folder`, and yields its index and that name."""
         for index in range(len(split)):
             given = split.path(index).name
-            stem, suffix = (stem_of(given), given[len(stem_of(given)) :]) if has_suffix(given) else (given, "")
+            stem = stem_of(given) if suffix_of(given) in IMAGE_SUFFIXES else given
+            suffix = given[len(stem) :]
             if split.sequence_indices is not None and len(split.sequences) > 1:
                 stem = f"{split.sequences[split.sequence_indices[index]].name}-{stem}"
             name = self.free_name(stem, folder) + suffix
@@ -85,7 +84,3 @@ class Output:
         path = self.folder / relative
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
-
-
-def has_suffix(name: str) -> bool:
-    return suffix_of(name) in IMAGE_SUFFIXES
