@@ -166,10 +166,10 @@ def _fit_recipe(wishes: _Wishes, start: Start, train: Split, device: torch.devic
         fitted = wishes.applied_to(fitted)
         recipe = replace(recipe, stages=fitted.stages, optimizer=fitted.optimizer)
     optimizer = recipe.optimizer
+    if not wishes.sets("optimizer.nominal_batch", "optimizer.scaled"):
+        optimizer = choices.short_run_optimizer(recipe, samples)
     if start.is_trained:
         optimizer = replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
-    elif not wishes.sets("optimizer.nominal_batch", "optimizer.scaled"):
-        optimizer = choices.short_run_optimizer(recipe, samples)
     stages = tuple(_with_known_losses(stage, detector) for stage in recipe.stages)
     return replace(recipe, optimizer=optimizer, stages=stages)
 
