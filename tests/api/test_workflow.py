@@ -116,7 +116,7 @@ def test_fine_tuning_keeps_the_rows_of_classes_with_the_same_name(trained, scene
     old, new = load_file(trained.model), load_file(run.model)
     assert foveal.load(run).card.classes.names == ("star", "crate", "ball")
     assert torch.equal(new["class_layers.0.weight"][[0, 2]], old["class_layers.0.weight"][[2, 0]])
-    assert new["class_layers.0.bias"][1] == pytest.approx(-4.595, abs=1e-3)
+    assert torch.allclose(new["class_layers.0.weight"][1], old["class_layers.0.weight"].mean(dim=0))
     assert run.metrics["bbox"]["per_class"]["star"] == pytest.approx(trained.metrics["bbox"]["per_class"]["star"])
 
 

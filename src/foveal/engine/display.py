@@ -54,7 +54,7 @@ class Display(Hook):
         self._shown = time.monotonic()
         place = f"{update.stage}, epoch {update.epoch:.1f}, step {update.step:,}/{update.total_steps:,}"
         losses = "  ".join(f"{term} {value:.3f}" for term, value in self._losses.items())
-        speed = f"{update.images_per_second:.0f} images/s, {update.waiting_share:.0%} waiting for data"
+        speed = f"{update.images_per_second:.1f} images/s, {update.waiting_share:.0%} waiting for data"
         left = f"{duration(update.seconds_left)} left"
         if self._live is None:
             note(f"{place}  |  {losses}  |  {speed}, {left}")
