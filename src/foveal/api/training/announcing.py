@@ -1,0 +1,40 @@
+"""Tells the user what a new run will do."""
+
+from foveal.api.training.config import RunConfig
+from foveal.api.training.data import TrainingData
+from foveal.core.boxes import box_sides
+from foveal.core.messages import counted, duration, note, warn
+from foveal.engine.recipe import Stage
+from foveal.models.detector import Detector
+
+
+def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> None:
+    recipe, origin, (height, width) = config.recipe, config.origin, config.preparation.size
+    parameters = sum(parameter.numel() for parameter in detector.parameters())
+    weights = (
+        "random weights" if origin.source == "random" else f"{origin.source} (licence: {origin.licence or 'unknown'})"
+    )
+    note(
+        f"Model: {config.architecture.name}, {parameters / 1e6:.1f} M parameters, "
+        f"input {width} x {height}, from {weights}."
+    )
+    length = duration(recipe.seconds) if recipe.seconds else counted(recipe.epochs or 0, "epoch")
+    stages = ", then ".join(_describe(stage) for stage in recipe.stages if stage.share != 0)
+    note(f"Recipe: {recipe.name} for {length}, batch {recipe.batch}: {stages}.")
+    if origin.source == "random" and "backbone" in recipe.stages[0].frozen:
+        warn("The backbone is frozen at random weights. Name a pretrained --backbone, or another --recipe.")
+    least = max(stage.augment.min_box for stage in recipe.stages)
+    train = data.train
+    sides = box_sides(train.boxes).min(axis=1) * max(height, width) / train.sizes.max(axis=1)[train.owners]
+    if (small := float((sides < least).mean())) > 0.05:
+        warn(
+            f"{small:.0%} of the objects have a side under {least:g} px at this input size, and such are not trained "
+            "on. Raise --size, or pass --set augment.min_box=1."
+        )
+
+
+def _describe(stage: Stage) -> str:
+    if "backbone" not in stage.frozen:
+        return stage.name
+    views = f"{counted(stage.views, 'view')} of each image" if stage.views else "too few passes to cache"
+    return f"{stage.name} (backbone frozen, {views})"

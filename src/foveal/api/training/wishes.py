@@ -1,0 +1,79 @@
+"""What a recipe file, `--set` and the other options change in a recipe."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from foveal.api.sources import is_checkpoint
+from foveal.api.training.config import RunConfig, read_config, read_settings
+from foveal.api.training.request import NONE, Request
+from foveal.core.errors import InputError
+from foveal.engine.editing import edit, flatten
+from foveal.engine.recipe import Recipe
+from foveal.engine.recipes import RECIPES, built_in
+
+_MODEL_KEY = "model."
+
+
+class Wishes(NamedTuple):
+    """What the recipe file and the options say, in the order that they are applied."""
+
+    base: str | None
+    edits: list[tuple[dict[str, Any], str]]
+    model_options: dict[str, Any]
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        for changes, source in self.edits:
+            recipe = edit(recipe, changes, source)
+        return recipe
+
+    @property
+    def adds_augmentation(self) -> bool:
+        """Whether any change is one that plain views, of which a short run has no others, would hide."""
+        pattern = re.compile(r"(^|\.)augment\.(?!(flip|min_box|fill)$)")
+        return any(value and pattern.search(key) for changes, _ in self.edits for key, value in changes.items())
+
+    def sets(self, *keys: str) -> bool:
+        return any(key in changes for changes, _ in self.edits for key in keys)
+
+
+def read_wishes(request: Request) -> tuple[Request, Wishes]:
+    """A recipe file changes the fields that it names. A run's `config.yaml` also supplies its model and seed."""
+    base, model_options = request.recipe, {}
+    edits: list[tuple[dict[str, Any], str]] = []
+    if request.recipe is not None and request.recipe not in RECIPES:
+        path = Path(request.recipe)
+        if not path.is_file():
+            built_in(request.recipe, "")
+        tree = read_settings(path)
+        if "recipe" in tree:
+            earlier = read_config(path)
+            tree = earlier.plain()["recipe"]
+            request = replace(request, seed=earlier.seed if request.seed is None else request.seed)
+            if not request.model and request.weights in (None, NONE):
+                request = _with_model_of(earlier, request)
+                model_options = _model_options(earlier.request.set or {})
+        base = tree.get("name") if tree.get("name") in tuple(RECIPES) else None
+        edits.append((dict(flatten(tree)), str(path)))
+    flags: dict[str, Any] = {name: value for name in ("size", "batch") if (value := getattr(request, name))}
+    if request.epochs or request.time:
+        flags |= {"epochs": request.epochs, "seconds": request.time}
+    changes = request.set or {}
+    if "name" in changes:
+        raise InputError("--set name would only relabel the recipe", "Choose one with --recipe.")
+    own = {key: value for key, value in changes.items() if not key.startswith(_MODEL_KEY)}
+    return request, Wishes(base, [*edits, (flags | own, "--set")], model_options | _model_options(changes))
+
+
+def _with_model_of(earlier: RunConfig, request: Request) -> Request:
+    asked, built = earlier.request, earlier.architecture
+    weights = request.weights or asked.weights
+    if weights not in (None, NONE) or is_checkpoint(asked.model):
+        return replace(request, model=asked.model, weights=weights)
+    return replace(request, model=built.name, backbone=request.backbone or built.backbone, weights=weights)
+
+
+def _model_options(changes: dict[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(_MODEL_KEY): value for key, value in changes.items() if key.startswith(_MODEL_KEY)}
