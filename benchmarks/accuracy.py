@@ -25,6 +25,8 @@ with tempfile.TemporaryDirectory() as scratch:
         trained = foveal("train", options.data, "--out", run, "--seed", seed, "--json", *train_options)
         boxes = trained.json["metrics"]["bbox"]
         row = {"AP": boxes["AP"], "AP50": boxes["AP50"], "steps": trained.json["steps"]}
+        if masks := trained.json["metrics"].get("segm"):
+            row |= {"mask AP": masks["AP"], "mask AP50": masks["AP50"]}
         row["skipped"] = sum(json.loads(line).get("skipped", 0) for line in (run / "metrics.jsonl").open())
         if options.test:
             row["test AP"] = foveal("eval", run, options.data, "--split", "test", "--json").json["bbox"]["AP"]

@@ -1,4 +1,4 @@
-"""Compare the AP that `train` and `eval` print with pycocotools' on the output of `predict --score 0.001`.
+"""Compare the box and mask AP that `train` and `eval` print with pycocotools' on the output of `predict --score 0.001`.
 
 usage: python benchmarks/coco_agreement.py RUN DATA
 """
@@ -27,13 +27,17 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.Str
         for found in image["objects"]:
             x1, y1, x2, y2 = found["box"]
             ids = {"image_id": image_ids[Path(image["file"]).name], "category_id": category_ids[found["class"]]}
-            results.append(ids | {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": found["score"]})
-    scorer = COCOeval(truth, truth.loadRes(results), "bbox")
-    scorer.evaluate()
-    scorer.accumulate()
-    scorer.summarize()
+            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "segmentation": found.get("mask")}
+            results.append(ids | shape | {"score": found["score"]})
+    evaluated, expected = foveal("eval", run, data, "--json", quiet=True).json, {}
+    for kind in sorted(evaluated.keys() & {"bbox", "segm"}):
+        scorer = COCOeval(truth, truth.loadRes(results), kind)
+        scorer.evaluate()
+        scorer.accumulate()
+        scorer.summarize()
+        expected[kind] = scorer.stats[0]
 
 lines = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())
-print(f"pycocotools {scorer.stats[0]:.6f}")
-print(f"train       {max(line['bbox']['AP'] for line in lines if line['event'] == 'evaluation'):.6f}")
-print(f"eval        {foveal('eval', run, data, '--json', quiet=True).json['bbox']['AP']:.6f}")
+best = max((line for line in lines if line["event"] == "evaluation"), key=lambda line: line[max(expected)]["AP"])
+for kind, value in expected.items():
+    print(f"{kind}: pycocotools {value:.6f}  train {best[kind]['AP']:.6f}  eval {evaluated[kind]['AP']:.6f}")

@@ -9,8 +9,8 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from bisect import bisect
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 

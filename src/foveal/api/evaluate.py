@@ -5,8 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from foveal.api.model import Model, load
+from foveal.api.score import score_split
 from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, training_split, warn_if_crowded
+from foveal.core.arrays import Ints
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import counted, note, progress_of
@@ -14,7 +18,6 @@ from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import announce
 from foveal.data.reading import read_dataset
 from foveal.inference.predictor import SCORING_THRESHOLD
-from foveal.metrics.detection import score_detections
 
 _IMAGES = "image names"
 
@@ -24,6 +27,7 @@ def evaluate(
     data: str | os.PathLike[str],
     *,
     split: str | None = None,
+    class_agnostic: bool = False,
     device: str | None = None,
     format: str | None = None,
     images: str | Path | None = None,
@@ -40,10 +44,7 @@ def evaluate(
     if split is None:
         name, chosen = _unseen_part(dataset, name, card)
     chosen = chosen.with_white_level_of(card.decoding)
-    report_class_mismatch(card.classes, chosen, source, "their objects count as missed")
-    indices = card.classes.indices_in(chosen.class_map)
-    if extra := [name for name, index in zip(card.classes.names, indices, strict=True) if index < 0]:
-        note(f"The data lacks {len(extra)} of the model's classes ({first_few(extra)}), which are not scored.")
+    indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, chosen, source)
     warn_if_crowded(chosen, loaded.max_objects, scored=True)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     pixels = map(chosen.image, progress_of(range(len(chosen)), "Predicting"))
@@ -51,9 +52,16 @@ def evaluate(
         objects.replace(classes=indices[objects.classes], frame=None)[indices[objects.classes] >= 0]
         for objects in loaded.stream(pixels, score=SCORING_THRESHOLD)
     ]
-    return score_detections(
-        [chosen.objects(index, masks=False) for index in range(len(chosen))], found, chosen.class_map
-    )
+    return score_split(chosen, found, class_agnostic)
+
+
+def _class_indices(card: ModelCard, split: Split, source: str) -> Ints:
+    """The split's index of each of the model's classes, or -1."""
+    report_class_mismatch(card.classes, split, source, "their objects count as missed")
+    indices = card.classes.indices_in(split.class_map)
+    if extra := [name for name, index in zip(card.classes.names, indices, strict=True) if index < 0]:
+        note(f"The data lacks {len(extra)} of the model's classes ({first_few(extra)}), which are not scored.")
+    return indices
 
 
 def _unseen_part(dataset: Dataset, name: str, card: ModelCard) -> tuple[str, Split]:

@@ -23,7 +23,8 @@ def list_models() -> list[dict[str, Any]]:
             entries.append(
                 {
                     "name": architecture.name,
-                    "task": "detect",
+                    "task": architecture.task,
+                    "tasks": list(family.tasks),
                     "parameters": sum(parameter.numel() for parameter in detector.parameters()),
                     "weights": origin and origin.source,
                     "licence": (origin or Origin(licence="apache-2.0")).licence,

@@ -1,16 +1,19 @@
 """`foveal.score`."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from foveal.api.splits import scoring_split, warn_if_crowded
 from foveal.core.errors import InputError
+from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
+from foveal.data.dataset import Split
 from foveal.data.findings import announce
 from foveal.data.predictions import match_predictions, read_predictions
-from foveal.data.reading import read_dataset
-from foveal.metrics.detection import score_detections
+from foveal.data.reading import read_dataset, require_known_sizes
+from foveal.metrics.detection import Metrics, has_masks, score_detections
 
 
 def score(
@@ -18,6 +21,7 @@ def score(
     data: str | os.PathLike[str],
     *,
     split: str | None = None,
+    class_agnostic: bool = False,
     format: str | None = None,
     images: str | Path | None = None,
     exif: Literal["auto", "apply", "ignore"] = "auto",
@@ -36,9 +40,19 @@ def score(
         if split is not None:
             raise InputError(f"names images of split {likeliest}, not of {name}", "Leave --split out.", read.path)
         name, chosen = likeliest, dataset.splits[likeliest]
-    found = match_predictions(read, chosen)
+    found = match_predictions(read, chosen, class_agnostic)
     warn_if_crowded(chosen, None, scored=True)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
-    return score_detections(
-        [chosen.objects(index, masks=False) for index in range(len(chosen))], found, chosen.class_map
-    )
+    return score_split(chosen, found, class_agnostic)
+
+
+def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) -> Metrics:
+    """Masks are scored where the labels and the predictions both have them."""
+    masks = has_masks(found) and split.has_masks
+    if masks:
+        require_known_sizes([split])
+        assert split.masks is not None
+        if bare := int((~split.masks.present & ~split.crowd).sum()):
+            note(f"Mask AP leaves out {counted(bare, 'object')} with no mask.")
+    truth = split.labels(masks=masks)
+    return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)

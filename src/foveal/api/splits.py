@@ -48,7 +48,8 @@ def report_class_mismatch(known: ClassMap, split: Split, source: str | Path, fat
     if (indices < 0).all():
         own, other = first_few(split.class_map.names), first_few(known.names)
         cause = f"its classes ({own}) share no name with the model's ({other})"
-        raise InputError(cause, "Classes are matched by name: rename them in the labels, or use another model.", source)
+        remedy = "Classes are matched by name: rename them in the labels, or evaluate with --class-agnostic."
+        raise InputError(cause, remedy, source)
     labelled = set(split.classes.tolist())
     if unknown := [
         name for index, name in enumerate(split.class_map.names) if indices[index] < 0 and index in labelled

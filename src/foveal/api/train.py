@@ -73,7 +73,7 @@ def train(
     exif: str = "auto",
     crowds_as_objects: bool = False,
 ) -> Run:
-    """Train a detector. The options are those of `foveal train`; `model` may also be a `Detector` of your own."""
+    """Train a model. The options are those of `foveal train`; `model` may also be a `Detector` of your own."""
     started = clock.monotonic()
     custom = None if isinstance(model, str) else model
     request = make_request(

@@ -17,6 +17,11 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--crowds-as-objects", action="store_true", help="train on and score objects marked as crowds")
 
 
+def add_scoring_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--split", metavar="NAME", help="train, val or test (default: val)")
+    parser.add_argument("--class-agnostic", action="store_true", help="treat all classes as one, and add CorLoc")
+
+
 def data_options(options: argparse.Namespace) -> dict[str, Any]:
     """The same options as keywords of the API."""
     return {name: getattr(options, name) for name in ("format", "images", "exif", "crowds_as_objects")}

@@ -2,14 +2,14 @@
 
 import argparse
 
-from foveal.cli.data_options import add_data_options, data_options
+from foveal.cli.data_options import add_data_options, add_scoring_options, data_options
 from foveal.cli.output import add_device_option, print_json, print_metrics
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder, a model file or hf:OWNER/NAME")
     parser.add_argument("data", metavar="DATA", help="a data set's folder or label file")
-    parser.add_argument("--split", metavar="NAME", help="train, val or test (default: val)")
+    add_scoring_options(parser)
     add_device_option(parser)
     add_data_options(parser)
 
@@ -17,5 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from foveal.api.evaluate import evaluate
 
-    metrics = evaluate(options.model, options.data, split=options.split, device=options.device, **data_options(options))
+    metrics = evaluate(
+        options.model,
+        options.data,
+        split=options.split,
+        class_agnostic=options.class_agnostic,
+        device=options.device,
+        **data_options(options),
+    )
     (print_json if options.json else print_metrics)(metrics)

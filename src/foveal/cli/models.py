@@ -17,10 +17,11 @@ def run(options: argparse.Namespace) -> None:
         print_json(models)
         return
     print_table(
-        ["name", "starts from", "trained on", "licence", "parameters"],
+        ["name", "can", "starts from", "trained on", "licence", "parameters"],
         (
             [
                 model["name"],
+                ", ".join(model["tasks"]),
                 model["weights"] or "random weights",
                 model["trained_on"],
                 model["licence"],
@@ -28,6 +29,6 @@ def run(options: argparse.Namespace) -> None:
             ]
             for model in models
         ),
-        left=4,
+        left=5,
     )
     print("\nAny of them takes a pretrained --backbone from timm, such as resnet18.a1_in1k.")

@@ -43,22 +43,41 @@ def print_table(header: "Sequence[str]", rows: "Iterable[Sequence[object]]", lef
 def print_metrics(metrics: dict[str, Any], confusion: bool = True) -> None:
     boxes, point = metrics["bbox"], metrics["operating_point"]
     scores, rates = ("AP", "AP50", "AP75", "AR100"), ("precision", "recall", "f1", "iou")
-    classes = {name: row for name, row in boxes["per_class"].items() if row["objects"]}
-    rows = [["all", sum(row["objects"] for row in classes.values()), *map(boxes.get, scores), *map(point.get, rates)]]
-    for name, row in classes.items():
-        rows.append([name, row["objects"], *map(row.get, scores), *map(point["per_class"][name].get, rates)])
+    named = _overall_then_classes(boxes)
+    points = [point, *(point["per_class"][name] for name, _ in named[1:])]
+    rows = [
+        [name, row["objects"], *map(row.get, scores), *map(own.get, rates)]
+        for (name, row), own in zip(named, points, strict=True)
+    ]
     print()
-    print_table(["class", "objects", *scores, "precision", "recall", "F1", "IoU"], rows)
+    print_table(
+        ["boxes" if "segm" in metrics else "class", "objects", *scores, "precision", "recall", "F1", "IoU"], rows
+    )
     print(f"\nPrecision, recall, F1 and IoU are at a score of {point['score']:.2f}, where F1 is best.")
-    for kind in ("AP", "AR"):
-        values = {size: boxes[f"{kind}{size[0]}"] for size in ("small", "medium", "large")}
-        print(
-            f"{kind} by size: "
-            + ", ".join(f"{size} {value:.3f}" for size, value in values.items() if value is not None)
-        )
+    _print_sizes(boxes)
+    if boxes.get("CorLoc") is not None:
+        print(f"CorLoc, the share of labelled images whose surest box is on an object: {boxes['CorLoc']:.3f}")
+    if masks := metrics.get("segm"):
+        rows = [[name, row["objects"], *map(row.get, scores)] for name, row in _overall_then_classes(masks)]
+        print()
+        print_table(["masks", "objects", *scores], rows)
+        print()
+        _print_sizes(masks)
     if confusion:
         print()
         _print_confusion([*point["confusion"]["classes"], "(nothing)"], point["confusion"]["matrix"])
+
+
+def _overall_then_classes(scores: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    classes = [(name, row) for name, row in scores["per_class"].items() if row["objects"]]
+    return [("all", scores | {"objects": sum(row["objects"] for _, row in classes)}), *classes]
+
+
+def _print_sizes(scores: dict[str, Any]) -> None:
+    for kind in ("AP", "AR"):
+        values = {size: scores[f"{kind}{size[0]}"] for size in ("small", "medium", "large")}
+        known = ", ".join(f"{size} {value:.3f}" for size, value in values.items() if value is not None)
+        print(f"{kind} by size: {known}")
 
 
 def _print_confusion(names: list[str], matrix: list[list[int]]) -> None:

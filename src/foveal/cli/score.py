@@ -2,19 +2,27 @@
 
 import argparse
 
-from foveal.cli.data_options import add_data_options, data_options
+from foveal.cli.data_options import add_data_options, add_scoring_options, data_options
 from foveal.cli.output import print_json, print_metrics
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("predictions", metavar="PREDICTIONS", help="COCO results, or the output of predict --json")
+    parser.add_argument(
+        "predictions", metavar="PREDICTIONS", help="COCO results or labels, or the output of predict --json"
+    )
     parser.add_argument("data", metavar="DATA", help="a data set's folder or label file")
-    parser.add_argument("--split", metavar="NAME", help="train, val or test (default: val)")
+    add_scoring_options(parser)
     add_data_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     from foveal.api.score import score
 
-    metrics = score(options.predictions, options.data, split=options.split, **data_options(options))
+    metrics = score(
+        options.predictions,
+        options.data,
+        split=options.split,
+        class_agnostic=options.class_agnostic,
+        **data_options(options),
+    )
     (print_json if options.json else print_metrics)(metrics)

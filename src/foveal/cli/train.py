@@ -1,4 +1,4 @@
-"""Train a detector on labelled images."""
+"""Train a detector or segmenter on labelled images."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--val", metavar="DATA|none", help="other data to validate on (default: the set's own)")
 
     model = parser.add_argument_group("model")
-    model.add_argument("--task", choices=("detect",), help="what to learn (default: detect)")
+    model.add_argument("--task", choices=("detect", "segment"), help="(default: segment if the labels have masks)")
     model.add_argument("--model", default="auto", metavar="NAME", help="auto, hf:OWNER/NAME, or one of `foveal models`")
     model.add_argument("--backbone", metavar="NAME", help="a pretrained timm backbone, or dinov2-small")
     model.add_argument("--weights", metavar="SOURCE|none", help="a model to start from, or none for random weights")

@@ -20,6 +20,12 @@ class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
     """A pretrained backbone in place of the family's own."""
     options: dict[str, Any] = {}
     """The family's own settings, where they are not its defaults."""
+    masks: bool = False
+    """Whether it has a mask head."""
+
+    @property
+    def task(self) -> str:
+        return "segment" if self.masks else "detect"
 
 
 class Origin(msgspec.Struct, frozen=True):

@@ -33,3 +33,7 @@ class ClassMap(msgspec.Struct, frozen=True):
             return np.arange(len(self))
         by_name = {name: index for index, name in enumerate(other.names)}
         return np.array([by_name.get(name, -1) for name in self.names], np.int64)
+
+
+ANY_OBJECT = ClassMap(("object",), (1,))
+"""The one class of what is class-agnostic."""

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from foveal.core.arrays import Pixels
 from foveal.core.instances import Instances
+from foveal.core.masks import Patch
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then Paul Tol's light ones.
 _PALETTE = (
@@ -37,8 +38,7 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     if objects.masks is not None:
         for mask, colour in zip(objects.masks, colours, strict=True):
             if mask is not None:
-                inside = mask.to_rle(height, width).to_bitmap()
-                pixels[inside] = 0.6 * pixels[inside] + 0.4 * np.array(colour)
+                _tint(pixels, mask.to_patch(height, width), colour)
     canvas = Image.fromarray(pixels)
     pen = ImageDraw.Draw(canvas)
     font = _font(max(9, max(height, width) // 55))
@@ -55,6 +55,18 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
         pen.rectangle((x, y, x + text_width + 3, y + text_height + 1), fill=colour)
         pen.text((x + 2, y), caption, fill="black", font=font)
     return np.asarray(canvas)
+
+
+def _tint(pixels: Pixels, patch: Patch, colour: tuple[int, int, int]) -> None:
+    """Outlined, so that objects of one class which touch can be told apart."""
+    import cv2
+
+    if patch.bitmap.any():
+        region, inside = pixels[patch.region], np.ascontiguousarray(patch.bitmap).view(np.uint8)
+        blend = np.column_stack([0.6 * np.eye(3), 0.4 * np.array(colour)])
+        cv2.copyTo(cv2.transform(region, blend), inside, region)
+        outlines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(region, outlines, -1, colour, max(1, round(max(pixels.shape) / 800)))
 
 
 def contact_sheet(pictures: Sequence[Pixels], columns: int | None = None, gap: int = 4) -> Pixels:

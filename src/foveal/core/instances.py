@@ -51,7 +51,7 @@ class Instances:
     """(N,) indices into the class map."""
     scores: Floats | None = None
     masks: NDArray[np.object_] | None = None
-    """(N,) `Polygons` or `Rle`, and None for an object that has only a box."""
+    """(N,) `Polygons` or `Rle`, and None for an object that has only a box. Predicted masks are `Rle`."""
     track_ids: Ints | None = None
     crowd: Bools | None = None
     """(N,) regions that are neither trained on nor scored."""

@@ -8,7 +8,7 @@ import numpy as np
 from hotcoco import mask as coco_mask
 from numpy.typing import NDArray
 
-from foveal.core.arrays import Bools, Floats
+from foveal.core.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +28,11 @@ class Rle:
     def from_bitmap(cls, bitmap: Bools) -> "Rle":
         return cls.from_coco(coco_mask.encode(np.asfortranarray(bitmap, dtype=np.uint8)))
 
+    @classmethod
+    def from_runs(cls, runs: Iterable[int], height: int, width: int) -> "Rle":
+        """From the lengths of background and object in turn, column by column."""
+        return cls.from_coco(coco_mask.fr_py_objects({"size": [height, width], "counts": list(runs)}, height, width))
+
     def to_coco(self) -> dict[str, Any]:
         return {"size": [self.height, self.width], "counts": self.counts}
 
@@ -39,6 +44,15 @@ class Rle:
     def to_bitmap(self) -> Bools:
         """(height, width)."""
         return np.asarray(coco_mask.decode(self.to_coco()), dtype=bool)
+
+    def to_patch(self, height: int, width: int) -> "Patch":
+        """Tight around the object. Only the columns that hold it are decoded."""
+        left, top, right, bottom = map(int, self.to_rle(height, width).box())
+        runs = expand_runs(self.counts)
+        assert runs is not None
+        within = np.diff(runs.cumsum().clip(left * height, right * height), prepend=left * height)
+        columns = (np.arange(len(runs)) % 2 == 1).repeat(within).reshape(right - left, height)
+        return Patch(left, top, np.ascontiguousarray(columns[:, top:bottom].T))
 
     def area(self) -> int:
         return int(coco_mask.area(self.to_coco()))
@@ -60,6 +74,9 @@ class Polygons:
         parts = coco_mask.fr_py_objects([ring.ravel().tolist() for ring in self.rings], height, width)
         return Rle.from_coco(coco_mask.merge(parts))
 
+    def to_patch(self, height: int, width: int) -> "Patch":
+        return self.to_rle(height, width).to_patch(height, width)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Patch:
@@ -76,10 +93,31 @@ class Patch:
         height, width = self.bitmap.shape
         return slice(self.top, self.top + height), slice(self.left, self.left + width)
 
+    def box(self) -> Floats:
+        """The rectangle's x1, y1, x2, y2."""
+        rows, columns = self.region
+        return np.array([columns.start, rows.start, columns.stop, rows.stop], np.float32)
+
+    def trimmed(self) -> "Patch":
+        """Tight around the object; of no size if there is none."""
+        rows, columns = np.flatnonzero(self.bitmap.any(axis=1)), np.flatnonzero(self.bitmap.any(axis=0))
+        if not len(rows):
+            return Patch(0, 0, self.bitmap[:0, :0])
+        inner = self.bitmap[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return Patch(self.left + int(columns[0]), self.top + int(rows[0]), inner)
+
+    def to_patch(self, height: int, width: int) -> "Patch":
+        return self
+
     def to_rle(self, height: int, width: int) -> Rle:
-        whole = np.zeros((height, width), bool, order="F")
-        whole[self.region] = self.bitmap
-        return Rle.from_bitmap(whole)
+        """The whole image's bitmap is never built."""
+        framed = np.zeros((self.bitmap.shape[0] + 2, self.bitmap.shape[1]), bool)
+        framed[1:-1] = self.bitmap
+        rows, columns = np.divmod(np.flatnonzero(framed[1:] != framed[:-1]), max(1, framed.shape[1]))
+        # A run that ends at the foot of a column and one that starts at the head of the next are one run.
+        edges, times = np.unique((columns + self.left) * height + rows + self.top, return_counts=True)
+        edges = edges[(times == 1) & (edges < height * width)]
+        return Rle.from_runs(np.diff(edges, prepend=0, append=height * width).tolist(), height, width)
 
 
 Mask: TypeAlias = Polygons | Rle | Patch
@@ -88,3 +126,23 @@ Mask: TypeAlias = Polygons | Rle | Patch
 def mask_array(masks: Iterable[Mask | None]) -> NDArray[np.object_]:
     """Masks in the form that `Instances` holds; None stands for an object that has only a box."""
     return np.fromiter(masks, dtype=object)
+
+
+def expand_runs(text: str) -> Ints | None:
+    """The lengths in COCO's compressed text, or None if it is not such text.
+
+    Each character holds five bits, low ones first, and a sixth that says more follow.
+    """
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    if not codes.size or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+        return None
+    ends = np.flatnonzero(codes & 32 == 0)
+    lengths = np.diff(ends, prepend=-1)
+    if lengths.max() > 7:
+        return None
+    starts = ends - lengths + 1
+    runs: Ints = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - starts.repeat(lengths)), starts)
+    runs -= (codes[ends] >> 4 & 1) << 5 * lengths
+    # From the fourth on, a run is stored as its difference from the one two before.
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs

@@ -53,11 +53,14 @@ class Preparation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         canvas[:height, :width] = resize(image, height, width)
         return canvas
 
+    def restoring_scale(self, height: int, width: int) -> Floats:
+        """(4,) the factors that take a box from the input's pixels to those of the original image."""
+        fitted_height, fitted_width = self.fitted_size(height, width)
+        return np.array([width / fitted_width, height / fitted_height] * 2, np.float32)
+
     def restore_boxes(self, boxes: Floats, height: int, width: int) -> Floats:
         """(N, 4) boxes in the input's pixels, moved to those of the original image and clipped to it."""
-        fitted_height, fitted_width = self.fitted_size(height, width)
-        scale = np.array([width / fitted_width, height / fitted_height] * 2, boxes.dtype)
-        return clip_boxes(boxes * scale, (0, 0, width, height))
+        return clip_boxes(boxes * self.restoring_scale(height, width), (0, 0, width, height))
 
 
 def shrink_for_sampling(image: Pixels, scale: float) -> Pixels:

@@ -117,6 +117,10 @@ class Split:
             columns["masks"] = mask_array(self.masks.mask(row, height, width) for row in range(start, stop))
         return Instances(**columns, class_map=self.class_map)
 
+    def labels(self, *, masks: bool = True) -> list[Instances]:
+        """The objects of every image."""
+        return [self.objects(index, masks=masks) for index in range(len(self))]
+
     def take(self, indices: Sequence[int] | Ints) -> "Split":
         """These images, in this order."""
         images = np.asarray(indices, np.int64)

@@ -69,8 +69,9 @@ class Sampler(Dataset[Loaded | FovealError]):
         augment = request.augment
         if augment.plain_views and (draw.view == 0 or (draw.view == 1 and augment.flip)):
             augment = Augment(flip=draw.view, min_box=augment.min_box)
+        stills = Stills(self.stills.split, masks=True) if augment.copy_paste else self.stills
         random = generator(request.seed, draw.stream, *draw.counters)
-        return make_sample(self.stills, draw.image, augment, self.preparation, request.size, random)
+        return make_sample(stills, draw.image, augment, self.preparation, request.size, random)
 
     def __getitem__(self, request: BatchRequest) -> Loaded | FovealError:
         try:

@@ -1,28 +1,41 @@
-"""Predictions as files: Foveal's JSON Lines, both ways, and COCO results."""
+"""Predictions as files: Foveal's JSON Lines, both ways, and COCO results or labels."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
 
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.core.instances import Instances
+from foveal.core.masks import Polygons, Rle, mask_array
 from foveal.core.messages import counted, warn
 from foveal.data.dataset import Split
+from foveal.data.intake.run_lengths import checked_rle
 from foveal.data.intake.text import read_text
 
+T = TypeVar("T")
 _Number: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
 _Box: TypeAlias = tuple[_Number, _Number, _Number, _Number]
 
 
-class FoundObject(msgspec.Struct, rename={"name": "class"}, gc=False):
+class _CocoRle(msgspec.Struct, gc=False):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+_Segmentation: TypeAlias = _CocoRle | list[list[_Number]] | None
+
+
+class FoundObject(msgspec.Struct, rename={"name": "class"}, gc=False, omit_defaults=True):
     name: str
     class_id: int
     score: _Number
     box: _Box
+    mask: _CocoRle | None = None
 
 
 class FoundImage(msgspec.Struct):
@@ -41,9 +54,11 @@ class FoundImage(msgspec.Struct):
         assert classes is not None
         assert objects.scores is not None
         boxes, scores = objects.boxes.astype(float).round(3).tolist(), objects.scores.astype(float).round(7).tolist()
+        masks = [None] * len(objects) if objects.masks is None else objects.masks
+        coded = [mask and _CocoRle((mask.height, mask.width), mask.counts) for mask in masks]
         found = [
-            FoundObject(classes.names[index], classes.ids[index], score, tuple(box))
-            for index, score, box in zip(objects.classes.tolist(), scores, boxes, strict=True)
+            FoundObject(classes.names[index], classes.ids[index], score, tuple(box), mask)
+            for index, score, box, mask in zip(objects.classes.tolist(), scores, boxes, coded, strict=True)
         ]
         name = str(frame.source).encode(errors="backslashreplace").decode()
         return cls(name, None, frame.width, frame.height, found)
@@ -52,12 +67,48 @@ class FoundImage(msgspec.Struct):
 class _CocoResult(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int
-    bbox: _Box
     score: _Number
+    bbox: _Box | None = None
+    segmentation: _Segmentation = None
+
+    def __post_init__(self) -> None:
+        if self.bbox is None and not self.segmentation:
+            raise ValueError("an entry has neither `bbox` nor `segmentation`")
+
+    def row(self, kind: Hashable) -> "_Row":
+        if self.bbox is None:
+            return _Row(kind, None, self.score, self.segmentation)
+        x, y, width, height = self.bbox
+        return _Row(kind, (x, y, x + width, y + height), self.score, self.segmentation)
 
 
-_Row: TypeAlias = tuple[Hashable, _Box, float]
-"""A class's name or id, x1, y1, x2, y2, and a score."""
+class _CocoAnnotation(_CocoResult, gc=False):
+    score: _Number = 1.0
+
+
+class _CocoImage(msgspec.Struct):
+    id: int | str
+    file_name: str
+
+
+class _CocoCategory(msgspec.Struct):
+    id: int
+    name: str
+
+
+class _CocoLabels(msgspec.Struct):
+    images: list[_CocoImage]
+    annotations: list[_CocoAnnotation]
+    categories: list[_CocoCategory]
+
+
+class _Row(NamedTuple):
+    kind: Hashable
+    """A class's name or id."""
+    box: _Box | None
+    """x1, y1, x2, y2."""
+    score: float
+    mask: _Segmentation
 
 
 class Predictions(NamedTuple):
@@ -75,12 +126,14 @@ def read_predictions(path: Path) -> Predictions:
     if not path.is_file():
         raise InputError("is not a file", "Name a COCO results file, or the output of `foveal predict --json`.", path)
     text = read_text(str(path), [])
-    is_coco = text.lstrip().startswith("[")
-    return Predictions(path, is_coco, _coco_rows(path, text) if is_coco else _lines_rows(path, text))
+    if text.lstrip().startswith("["):
+        return Predictions(path, True, _coco_rows(path, text))
+    is_labels = re.search(r'(?<!\\)"annotations"\s*:', text)
+    return Predictions(path, False, _labels_rows(path, text) if is_labels else _lines_rows(path, text))
 
 
-def match_predictions(predictions: Predictions, split: Split) -> list[Instances]:
-    """The predictions for each image of a split, with its class indices."""
+def match_predictions(predictions: Predictions, split: Split, class_agnostic: bool = False) -> list[Instances]:
+    """The predictions for each image of a split, with its class indices, or all with its first if `class_agnostic`."""
     path, is_coco, rows = predictions
     images = _match_ids(list(rows), split) if is_coco else _match_files(list(rows), split)
     if strangers := [key for key in rows if key not in images]:
@@ -93,32 +146,67 @@ def match_predictions(predictions: Predictions, split: Split) -> list[Instances]
     if not is_coco and (absent := len(split) - len(images)):
         warn(f"{path.name} has no line for {counted(absent, 'image')}, whose objects count as missed.")
     keys: Sequence[Hashable] = split.class_map.ids if is_coco else split.class_map.names
-    classes = {key: index for index, key in enumerate(keys)}
-    used = {row[0] for key in images for row in rows[key]}
+    used = {row.kind for key in images for row in rows[key]}
+    classes = dict.fromkeys(used, 0) if class_agnostic else {key: index for index, key in enumerate(keys)}
     if unknown := sorted(used - classes.keys(), key=str):
         if not used & classes.keys():
             cause = f"none of its classes ({first_few(unknown)}) is among the data's ({first_few(keys)})"
-            raise InputError(cause, "Use the labels' own class ids or names.", path)
+            raise InputError(cause, "Use the labels' own class ids or names, or pass --class-agnostic.", path)
         warn(f"Predictions of classes that the data lacks are left out: {first_few(unknown)}.")
     found = [Instances.empty()] * len(split)
+    with_masks = any(row.mask for key in images for row in rows[key])
     for key, index in images.items():
-        if known := [(box, classes[kind], score) for kind, box, score in rows[key] if kind in classes]:
-            boxes, indices, scores = map(np.array, zip(*known, strict=True))
-            found[index] = Instances(boxes, indices, scores)
+        if known := [row for row in rows[key] if row.kind in classes]:
+            masks = [_mask(row, split.sizes[index].tolist(), path, key) for row in known]
+            boxes = [mask.box() if mask and not row.box else row.box for row, mask in zip(known, masks, strict=True)]
+            indices, scores = [classes[row.kind] for row in known], [row.score for row in known]
+            columns = np.array(boxes), np.array(indices), np.array(scores)
+            found[index] = Instances(*columns, masks=mask_array(masks) if with_masks else None)
     return found
 
 
+def _mask(row: _Row, size: list[int], path: Path, image: int | str) -> Rle | None:
+    """`size` is the image's height and width, or zeros where the labels do not say."""
+    if isinstance(row.mask, _CocoRle):
+        fits = not size[0] or list(row.mask.size) == size
+        if fits and min(row.mask.size) > 0 and (mask := checked_rle(row.mask.counts, *row.mask.size)):
+            return mask
+    elif size[0] and row.mask and all(len(ring) >= 6 and len(ring) % 2 == 0 for ring in row.mask):
+        rings = (np.reshape(ring, (-1, 2)).clip(-max(size), 2 * max(size)) for ring in row.mask)
+        return Polygons(tuple(rings)).to_rle(*size)
+    elif row.box and not (row.mask and size[0]):
+        return None
+    cause = f"a mask is damaged, or is not for {size[1]} x {size[0]} pixels"
+    raise InputError(cause, "Write masks at the labelled image's size.", path, f"image {image}")
+
+
 def _coco_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
-    try:
-        results = msgspec.json.decode(text, type=list[_CocoResult], strict=False)
-    except (msgspec.DecodeError, RecursionError) as error:
-        remedy = "Each entry needs image_id, category_id, bbox and score."
-        raise InputError(f"is not a COCO results file ({first_line(error)})", remedy, path) from error
     rows: dict[int | str, list[_Row]] = defaultdict(list)
-    for result in results:
-        x, y, width, height = result.bbox
-        rows[result.image_id].append((result.category_id, (x, y, x + width, y + height), result.score))
+    remedy = "Each entry needs image_id, category_id, score, and bbox or segmentation."
+    for result in _decode(path, text, list[_CocoResult], "a COCO results file", remedy):
+        rows[result.image_id].append(result.row(result.category_id))
     return rows
+
+
+def _labels_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
+    """A label file's ids are its own, so its images go by file and its classes by name."""
+    labels = _decode(path, text, _CocoLabels, "a COCO label file", "`foveal check` says what is wrong with it.")
+    files = {image.id: image.file_name for image in labels.images}
+    names = {category.id: category.name for category in labels.categories}
+    rows: dict[int | str, list[_Row]] = {file: [] for file in files.values()}
+    for found in labels.annotations:
+        if found.image_id not in files or found.category_id not in names:
+            cause = f"an annotation names image {found.image_id} and category {found.category_id}, not both listed"
+            raise InputError(cause, "List them, or remove the annotation.", path)
+        rows[files[found.image_id]].append(found.row(names[found.category_id]))
+    return rows
+
+
+def _decode(path: Path, text: str, schema: type[T], kind: str, remedy: str) -> T:
+    try:
+        return msgspec.json.decode(text, type=schema, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"is not {kind} ({first_line(error)})", remedy, path) from error
 
 
 def _lines_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
@@ -133,7 +221,7 @@ def _lines_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
             raise InputError(cause, "Write the predictions again.", path, f"line {number}") from error
         if image.file in rows:
             raise InputError(f"repeats {image.file}", "Keep one line for each image.", path, f"line {number}")
-        rows[image.file] = [(found.name, found.box, found.score) for found in image.objects]
+        rows[image.file] = [_Row(found.name, found.box, found.score, found.mask) for found in image.objects]
     if not rows:
         raise InputError("is empty", "Write the predictions again.", path)
     return rows

@@ -13,6 +13,7 @@ from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
 from foveal.core.instances import Instances
+from foveal.core.masks import mask_array
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code, Finding
 from foveal.data.formats import WRITERS
@@ -57,10 +58,17 @@ def write_predictions(found: Sequence[Instances], class_map: ClassMap, out: Path
     """As pre-labels. Each `Instances` must come from an image file."""
     frames = [objects.frame for objects in found if objects.frame]
     files = [frame.source for frame in frames if isinstance(frame.source, Path)]
-    split = Split.from_instances(class_map, files, [(frame.height, frame.width) for frame in frames], found)
+    sizes = [(frame.height, frame.width) for frame in frames]
+    split = Split.from_instances(class_map, files, sizes, list(map(_without_empty_masks, found)))
     # Boxes with no area would be dropped, with a warning, by whatever reads the labels.
     split = replace(split.keep_objects(box_sides(split.boxes).min(axis=1) > 0.01), decoding=frames[0].decoding)
     return write_dataset(Dataset("predictions", class_map, {"all": split}), out, format)[1]
+
+
+def _without_empty_masks(objects: Instances) -> Instances:
+    if objects.masks is None:
+        return objects
+    return objects.replace(masks=mask_array(mask if mask.area() else None for mask in objects.masks))
 
 
 def _with_known_sizes(dataset: Dataset, format: str) -> Dataset:

@@ -64,7 +64,12 @@ class Display(Hook):
         self._live.update(Group(bar, Text(f"{losses}  |  {speed}", "dim")), refresh=True)
 
     def on_evaluation(self, metrics: dict[str, Any], step: int, is_best: bool) -> None:
-        scores = "  ".join(f"{name} {metrics['bbox'][name] or 0:.3f}" for name in ("AP", "AP50"))
+        kinds = {"bbox": "box ", "segm": "mask "} if "segm" in metrics else {"bbox": ""}
+        scores = "  ".join(
+            f"{prefix}{name} {metrics[kind][name] or 0:.3f}"
+            for kind, prefix in kinds.items()
+            for name in ("AP", "AP50")
+        )
         note(f"Validation at step {step:,}: {scores}{'  (best so far)' if is_best else ''}")
 
     def on_end(self, finished: bool) -> None:

@@ -11,6 +11,8 @@ from foveal.core.arrays import Pixels
 from foveal.core.boxes import box_areas
 from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
+from foveal.core.masks import mask_array
+from foveal.core.preparation import Preparation
 from foveal.models.detector import Detector
 from foveal.models.folding import folded
 
@@ -25,6 +27,16 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+def _restored(objects: Instances, preparation: Preparation, height: int, width: int) -> Instances:
+    """In the original image's pixels. Each mask is run-length coded before the next is enlarged."""
+    boxes = preparation.restore_boxes(objects.boxes, height, width)
+    objects = objects.replace(boxes=boxes)[box_areas(boxes) > 0]
+    if objects.masks is None:
+        return objects
+    scale = preparation.restoring_scale(height, width)
+    return objects.replace(masks=mask_array(mask.scaled(scale).to_rle(height, width) for mask in objects.masks))
 
 
 class Predictor:
@@ -47,8 +59,7 @@ class Predictor:
             for _, alike in groupby(batch, key=lambda item: item[0].shape):
                 inputs, sizes = zip(*alike, strict=True)
                 for objects, size in zip(self._run(np.stack(inputs), min_score), sizes, strict=True):
-                    boxes = preparation.restore_boxes(objects.boxes, *size)
-                    yield objects.replace(boxes=boxes)[box_areas(boxes) > 0]
+                    yield _restored(objects, preparation, *size)
 
     @torch.inference_mode()
     def _run(self, pixels: Pixels, min_score: float) -> list[Instances]:

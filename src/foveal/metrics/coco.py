@@ -6,10 +6,11 @@ from typing import Any
 import hotcoco
 import numpy as np
 
-from foveal.core.arrays import Floats, Ints
+from foveal.core.arrays import Bools, Floats, Ints
 from foveal.core.boxes import box_areas, xyxy_to_xywh
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
+from foveal.core.masks import Mask, Polygons
 
 MAX_DETECTIONS = 100
 """Of each class in each image; the least sure beyond that are not scored."""
@@ -24,24 +25,73 @@ def owners(images: Sequence[Instances]) -> Ints:
 def coco_scores(truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap) -> dict[str, Any]:
     """Box scores overall, by size and by class. One that no true object falls under is None."""
     true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
-    crowd = np.zeros(len(true), bool) if true.crowd is None else true.crowd
-    labels = hotcoco.COCO.from_arrays(
-        images=[{"id": index, "width": 0, "height": 0} for index in range(len(truth))],
+    labels = _labels(true, owners(truth), np.zeros((len(truth), 2), np.int64), classes)
+    boxes = xyxy_to_xywh(predicted.boxes.astype(np.float64))
+    results = labels.load_res(np.column_stack([owners(found), boxes, _scores(predicted), predicted.classes]))
+    return _summary(hotcoco.COCOeval(labels, results, "bbox"), true, classes)
+
+
+def coco_mask_scores(
+    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap, sizes: Ints
+) -> dict[str, Any]:
+    """The same for the masks in images of those (I, 2) heights and widths.
+
+    A true object with only a box is a crowd region of that box: it is neither missed nor found falsely.
+    A prediction with only a box counts as that box, as in pycocotools.
+    """
+    true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
+    true_owners, predicted_owners = owners(truth), owners(found)
+    unmasked = np.array([mask is None for mask in _masks(true)], bool)
+    true = true.replace(crowd=_crowd(true) | unmasked)
+    labels = _labels(true, true_owners, sizes, classes, _run_lengths(true, sizes[true_owners]))
+    columns = predicted_owners.tolist(), predicted.classes.tolist(), _scores(predicted).tolist()
+    results = [
+        {"image_id": image, "category_id": kind, "score": score, "segmentation": mask}
+        for image, kind, score, mask in zip(*columns, _run_lengths(predicted, sizes[predicted_owners]), strict=True)
+    ]
+    return _summary(hotcoco.COCOeval(labels, labels.load_res(results), "segm"), true, classes)
+
+
+def _crowd(objects: Instances) -> Bools:
+    return np.zeros(len(objects), bool) if objects.crowd is None else objects.crowd
+
+
+def _scores(objects: Instances) -> Floats:
+    return np.ones(len(objects)) if objects.scores is None else objects.scores
+
+
+def _masks(objects: Instances) -> list[Mask | None]:
+    return [None] * len(objects) if objects.masks is None else list(objects.masks)
+
+
+def _run_lengths(objects: Instances, sizes: Ints) -> list[Any]:
+    return [
+        (mask or Polygons((box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2),))).to_rle(*size).to_coco()
+        for mask, box, size in zip(_masks(objects), objects.boxes, sizes.tolist(), strict=True)
+    ]
+
+
+def _labels(
+    true: Instances, images: Ints, sizes: Ints, classes: ClassMap, masks: list[Any] | None = None
+) -> hotcoco.COCO:
+    return hotcoco.COCO.from_arrays(
+        images=[{"id": index, "height": size[0], "width": size[1]} for index, size in enumerate(sizes.tolist())],
         categories=[{"id": index, "name": str(index)} for index in range(len(classes))],
-        image_ids=owners(truth),
+        image_ids=images,
         category_ids=true.classes,
         boxes=xyxy_to_xywh(true.boxes.astype(np.float64)),
         area=box_areas(true.boxes) if true.areas is None else true.areas,
-        iscrowd=crowd,
+        iscrowd=_crowd(true),
+        segmentation=masks,
     )
-    scores = np.ones(len(predicted)) if predicted.scores is None else predicted.scores
-    rows = np.column_stack([owners(found), xyxy_to_xywh(predicted.boxes.astype(np.float64)), scores, predicted.classes])
-    scorer = hotcoco.COCOeval(labels, labels.load_res(rows), "bbox")
+
+
+def _summary(scorer: hotcoco.COCOeval, true: Instances, classes: ClassMap) -> dict[str, Any]:
     scorer.evaluate()
     scorer.accumulate()
     assert scorer.eval is not None
     precision, recall = (np.asarray(scorer.eval[key]) for key in ("precision", "recall"))
-    counts = np.bincount(true.classes[~crowd], minlength=len(classes))
+    counts = np.bincount(true.classes[~_crowd(true)], minlength=len(classes))
     per_class = {
         name: {"objects": int(counts[index]), **_headline(precision[:, :, [index]], recall[:, [index]])}
         for index, name in enumerate(classes.names)

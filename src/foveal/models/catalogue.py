@@ -8,11 +8,12 @@ from foveal.models.dfine.network import DFINE
 from foveal.models.family import Family, read_options
 from foveal.models.hub.detector import HUB
 from foveal.models.quick.network import BACKBONES, QUICK
+from foveal.models.rtmdet.instances import RTMDET_INS
 from foveal.models.rtmdet.network import RTMDET
 from foveal.models.yolov8.network import YOLOV8
 from foveal.models.yolox.network import YOLOX
 
-FAMILIES = (QUICK, YOLOX, YOLOV8, RTMDET, DFINE)
+FAMILIES = (QUICK, YOLOX, YOLOV8, RTMDET, RTMDET_INS, DFINE)
 
 
 def model_names() -> list[str]:
@@ -34,8 +35,8 @@ def name_architecture(name: str, backbone: str | None = None) -> Architecture:
     """The architecture that `--model` and `--backbone` ask for. A quick model's size is its backbone."""
     if name == HUB.name:
         raise InputError("a hub model goes by its source", "Name it as hf:OWNER/NAME, or by its folder.")
-    if family_of(name) is not QUICK:
-        return Architecture(name, backbone and short_name(backbone))
+    if (family := family_of(name)) is not QUICK:
+        return Architecture(name, backbone and short_name(backbone), masks="detect" not in family.tasks)
     size = name.removeprefix(QUICK.name).removeprefix("-") or QUICK.sizes[0]
     backbone = short_name(backbone or size)
     return Architecture(f"{QUICK.name}-{backbone.partition('.')[0]}", BACKBONES.get(backbone, backbone))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from foveal.core.card import Origin
 from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
+from foveal.models.mask_targets import MaskTargets
 
 Part = Literal["backbone", "head", "offsets"]
 Kind = Literal["weight", "bias", "norm"]
@@ -45,16 +46,31 @@ class Targets:
     """(B, M), false for padding."""
     counts: tuple[int, ...]
     """Objects in each image, known without asking the device."""
+    masks: MaskTargets | None = None
+    """Given to a detector that has a mask head."""
+    centres: Tensor | None = None
+    """(B, M, 2) where an assigner takes the objects' centres to be, if not at their boxes'."""
 
     @classmethod
-    def pad(cls, images: Sequence[Instances], device: torch.device | str = "cpu") -> "Targets":
+    def pad(
+        cls, images: Sequence[Instances], device: torch.device | str = "cpu", mask_size: tuple[int, int] | None = None
+    ) -> "Targets":
+        """With masks, given the input's height and width as `mask_size`."""
         counts = tuple(len(objects) for objects in images)
         present = np.arange(max(1, *counts)) < np.array(counts)[:, None]
         boxes, classes = np.zeros((*present.shape, 4), np.float32), np.zeros(present.shape, np.int64)
         boxes[present] = np.concatenate([objects.boxes for objects in images])
         classes[present] = np.concatenate([objects.classes for objects in images])
         moved = [torch.from_numpy(array).to(device, non_blocking=True) for array in (boxes, classes, present)]
-        return cls(moved[0], moved[1], moved[2], counts)
+        masks = mask_size and MaskTargets.of(images, mask_size, torch.device(device))
+        return cls(moved[0], moved[1], moved[2], counts, masks)
+
+    def of_images(self, images: slice) -> "Targets":
+        """For an assigner: no more padding than those images need, and no masks."""
+        counts = self.counts[images]
+        used = (images, slice(max(1, *counts)))
+        centres = None if self.centres is None else self.centres[used]
+        return Targets(self.boxes[used], self.classes[used], self.present[used], counts, centres=centres)
 
 
 class Detector(nn.Module, ABC):
@@ -74,6 +90,8 @@ class Detector(nn.Module, ABC):
         self.origin = Origin()
         self.max_objects = 300
         """The most objects that `decode` reports for one image."""
+        self.mask_head: nn.Module | None = None
+        """All that serves masks alone. With one, targets have masks, and `decode` gives each object a `SoftMask`."""
 
     @abstractmethod
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> Any:

@@ -40,6 +40,8 @@ class Family:
     """The settings that it takes, with their types and defaults."""
     published: Mapping[str, Origin] = field(default_factory=dict)
     """For each size that has one, the checkpoint to fine-tune by default. `import_pretrained` reads its source."""
+    tasks: tuple[str, ...] = ("detect",)
+    """What it can learn; the first unless more is asked of it."""
 
     def size_of(self, architecture: Architecture) -> str:
         return architecture.name.removeprefix(f"{self.name}-")

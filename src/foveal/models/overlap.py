@@ -1,4 +1,4 @@
-"""Overlap of (..., 4) tensors of x1, y1, x2, y2, element by element after broadcasting."""
+"""Overlap of (..., 4) tensors of x1, y1, x2, y2, element by element after broadcasting, and of masks."""
 
 import math
 
@@ -62,3 +62,9 @@ def _squared_length(x: Tensor, y: Tensor) -> Tensor:
 def _slant(width: Tensor, height: Tensor) -> Tensor:
     """The angle of a box's diagonal, in right angles."""
     return torch.atan(width / (height + EPSILON)) * (2 / math.pi)
+
+
+def dice_loss(chances: Tensor, truth: Tensor) -> Tensor:
+    """(...) from (..., H, W) masks, in the squared form of Milletari et al., "V-Net" (2016)."""
+    cells = (-2, -1)
+    return 1 - 2 * (chances * truth).sum(cells) / (chances.square().sum(cells) + truth.square().sum(cells) + 1e-5)

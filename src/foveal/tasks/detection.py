@@ -1,4 +1,4 @@
-"""Training a detector on still images."""
+"""Training a detector or segmenter on still images."""
 
 import time
 from collections import deque
@@ -16,6 +16,8 @@ from foveal.core.card import ModelCard
 from foveal.core.drawing import contact_sheet
 from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
+from foveal.data.augment.geometry import zoom
+from foveal.data.augment.warping import Placement
 from foveal.data.dataset import Split
 from foveal.data.loader import Loaded, Sampler, Stills, load_batches
 from foveal.data.sampling import BatchRequest, Draw
@@ -23,7 +25,7 @@ from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
 from foveal.inference.predictor import SCORING_THRESHOLD, Predictor, batched
-from foveal.metrics.detection import Metrics, score_detections
+from foveal.metrics.detection import Metrics, deciding_score, score_detections
 from foveal.models.detector import Detector, Loss, Role, Targets
 from foveal.models.storage import write_model
 from foveal.tasks.cache import DISK_BYTES, MEMORY_BYTES, TensorCache
@@ -65,7 +67,8 @@ class DetectionTask:
         self.sample_count, self.input_size = len(self.train), self.model.preparation.size
         self.validates = self.val is not None
         self._device = next(self.model.parameters()).device
-        self._sampler = Sampler(Stills(self.train), self.model.preparation)
+        self._segments = self.model.mask_head is not None
+        self._sampler = Sampler(Stills(self.train, self._segments), self.model.preparation)
         self._trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._stage: Stage | None = None
         self._frozen: FrozenBackbone | None = None
@@ -104,7 +107,7 @@ class DetectionTask:
         return self._frozen.one_off_work() if self._frozen else OneOffWork()
 
     def losses(self, batch: ImageBatch) -> dict[str, Loss]:
-        targets = Targets.pad(batch.objects, self._device)
+        targets = Targets.pad(batch.objects, self._device, batch.size if self._segments else None)
         with torch.autocast(self._device.type, self.dtype, enabled=self.dtype != torch.float32):
             if isinstance(batch.inputs, Tensor):
                 outputs = self.model(self.model.normalise(batch.inputs.to(self._device, non_blocking=True)), targets)
@@ -122,9 +125,9 @@ class DetectionTask:
         ordered = [found[index] for index in range(len(val))]
         self._found = ordered[:_PICTURED_VALIDATION_IMAGES]
         metrics = self.ranks.from_leader(
-            lambda: score_detections([val.objects(i, masks=False) for i in range(len(val))], ordered, val.class_map)
+            lambda: score_detections(val.labels(masks=self._segments), ordered, val.class_map, val.sizes)
         )
-        return Evaluation(metrics["bbox"]["AP"] or 0.0, metrics)
+        return Evaluation(deciding_score(metrics), metrics)
 
     def evaluation_seconds(self, model: nn.Module) -> float:
         started = time.monotonic()
@@ -153,13 +156,11 @@ class DetectionTask:
         for index, objects in zip(shown, found, strict=True):
             assert objects.scores is not None
             sure = objects[objects.scores >= metrics["operating_point"]["score"]].replace(class_map=val.class_map)
-            image = val.image(index)
-            scale = [
-                fitted / side
-                for fitted, side in zip(preparation.fitted_size(*image.shape[:2]), image.shape, strict=False)
-            ]
-            for sheet, drawn in zip(sheets.values(), (val.objects(index, masks=False), sure), strict=True):
-                sheet.append(drawn.replace(boxes=drawn.boxes * (scale[::-1] * 2)).draw(preparation.prepare(image)))
+            pixels, (height, width) = preparation.prepare(val.image(index)), val.sizes[index].tolist()
+            fitted_height, fitted_width = preparation.fitted_size(height, width)
+            fitted = Placement(index, zoom(fitted_width / width, fitted_height / height), (0, 0, width, height))
+            for sheet, drawn in zip(sheets.values(), (val.objects(index, masks=self._segments), sure), strict=True):
+                sheet.append(fitted.move(drawn, (height, width), preparation.size).draw(pixels))
         return {name: contact_sheet(pictures) for name, pictures in sheets.items()}
 
     def evidence(self, requests: Sequence[BatchRequest]) -> tuple[dict[str, Tensor], list[str]]:

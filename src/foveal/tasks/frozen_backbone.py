@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from foveal.core.instances import Instances
+from foveal.core.masks import mask_array
 from foveal.data.loader import Loaded
 from foveal.data.sampling import BatchRequest, Draw
 from foveal.engine.task import OneOffWork
@@ -83,7 +84,14 @@ class FrozenBackbone:
             fresh |= {loaded.request.draws[i]: (row, loaded.objects[i]) for i, row in zip(members, rows, strict=True)}
         for draw, (row, objects) in fresh.items():
             if self._cache.offer(draw, row):
-                self._objects[draw] = objects
+                self._objects[draw] = _compact(objects, loaded.request.size)
         if fresh and not self._cache.full:
             self._seconds, self._computed = self._seconds + time.monotonic() - started, self._computed + len(fresh)
         return fresh
+
+
+def _compact(objects: Instances, size: tuple[int, int]) -> Instances:
+    """Labels are kept outside the cache's bound, so their masks go back to run lengths."""
+    if objects.masks is None:
+        return objects
+    return objects.replace(masks=mask_array(mask and mask.to_rle(*size) for mask in objects.masks))

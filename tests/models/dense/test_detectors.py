@@ -26,6 +26,11 @@ PARAMETERS = {
     "rtmdet-m": 24_709_188,
     "rtmdet-l": 52_315_804,
     "rtmdet-x": 94_855_572,
+    "rtmdet-ins-tiny": 5_638_187,
+    "rtmdet-ins-s": 10_183_311,
+    "rtmdet-ins-m": 27_575_111,
+    "rtmdet-ins-l": 57_365_663,
+    "rtmdet-ins-x": 102_703_767,
 }
 each_family = pytest.mark.parametrize("name", ["yolox-nano", "yolov8-n", "rtmdet-tiny"])
 
@@ -74,7 +79,7 @@ def test_boxes_and_losses_stay_in_fp32_under_autocast(name):
         outputs = detector(detector.normalise(pixels))
         candidates = detector.candidates(outputs)
     torch.testing.assert_close(candidates, detector.candidates(outputs), rtol=0, atol=0)
-    losses = [part for loss in detector.losses(outputs, targets).values() for part in loss]
+    losses = [part for loss in detector.losses(outputs, targets).values() for part in (loss.total, loss.count)]
     assert {tensor.dtype for tensor in (*candidates, *losses)} == {torch.float32}
 
 

@@ -38,7 +38,7 @@ class RunConfig(Settings, frozen=True, kw_only=True):
 
     def card(self) -> ModelCard:
         fields = ("architecture", "origin", "classes", "preparation", "decoding")
-        return ModelCard(**{field: getattr(self, field) for field in fields})
+        return ModelCard(task=self.architecture.task, **{field: getattr(self, field) for field in fields})
 
     def plain(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])

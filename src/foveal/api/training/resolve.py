@@ -12,6 +12,7 @@ from foveal.api.training.config import RunConfig
 from foveal.api.training.data import TrainingData
 from foveal.api.training.request import Request
 from foveal.api.training.start import Start, choose_start, custom_start
+from foveal.api.training.task import TaskChoice
 from foveal.api.training.wishes import Wishes, read_wishes
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import note, warn
@@ -37,20 +38,24 @@ def resolve(
 ) -> Resolved:
     request, wishes = read_wishes(request)
     train, seed = data.train, request.seed or 0
+    task = TaskChoice(request.task, train, request.data)
     started = time.monotonic()
     torch.manual_seed(seed)
     if custom is not None:
-        start = custom_start(custom, request, train.class_map)
+        start = custom_start(custom, request, train.class_map, task)
     else:
         start = choose_start(
             request,
             wishes.model_options,
             train.class_map,
+            task,
             device,
             lambda: choices.quick_model(train, wishes.applied_to(built_in(wishes.base or "quick", "")), device),
         )
     fetching_seconds = time.monotonic() - started
     recipe = _fit_recipe(wishes, start, train, device, rank_count)
+    task.require_masks_to_paste(recipe)
+    task.announce(start.architecture)
     detector = start.detector
     counts = torch.from_numpy(train.classes[~train.crowd]).bincount(minlength=len(train.class_map))
     detector.note_class_counts(counts)

@@ -26,7 +26,7 @@ def require_same_request(folder: RunFolder, config: RunConfig, request: Request)
         "model": architecture.name,
         "backbone": architecture.backbone,
         "recipe": recipe.name,
-        "task": "detect",
+        "task": architecture.task,
         "seed": config.seed,
         **{name: getattr(recipe, name) for name in ("epochs", "size", "batch")},
     }

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from foveal.api.sources import is_checkpoint, open_model
 from foveal.api.training.request import NONE, Request
+from foveal.api.training.task import TaskChoice
 from foveal.core.card import Architecture, Origin
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_few
@@ -33,6 +34,7 @@ def choose_start(
     request: Request,
     options: Mapping[str, Any],
     classes: ClassMap,
+    task: TaskChoice,
     device: torch.device,
     choose_quick: Callable[[], str],
 ) -> Start:
@@ -40,37 +42,40 @@ def choose_start(
     if request.model and is_checkpoint(request.model):
         if request.weights or request.backbone:
             raise InputError(f"{request.model} brings its own weights", "Leave out --weights and --backbone.")
-        return _from_weights(request.model, None, options, classes)
+        return _from_weights(request.model, None, options, classes, task)
     named = name_architecture(request.model or "quick", request.backbone) if request.model or request.backbone else None
     if request.weights not in (None, NONE):
         assert request.weights is not None
-        return _from_weights(request.weights, named, options, classes)
+        return _from_weights(request.weights, named, options, classes, task)
     pretrained = request.weights != NONE
     if named is None and pretrained and device.type == "cuda":
         try:
-            return _from_catalogue(name_architecture(_GPU_DEFAULT), options, classes, pretrained)
+            return _from_catalogue(name_architecture(_GPU_DEFAULT), options, classes, task, pretrained)
         except InputError as error:
             warn(f"{_GPU_DEFAULT} cannot be had, so a quick model is trained instead: {error.cause}.")
-    return _from_catalogue(named or name_architecture(choose_quick()), options, classes, pretrained)
+    return _from_catalogue(named or name_architecture(choose_quick()), options, classes, task, pretrained)
 
 
-def custom_start(detector: Detector, request: Request, classes: ClassMap) -> Start:
+def custom_start(detector: Detector, request: Request, classes: ClassMap, task: TaskChoice) -> Start:
     if request.backbone or request.weights:
         raise InputError("a detector of your own is trained as it is", "Leave out backbone and weights.")
     if detector.class_count != len(classes):
         cause = f"the detector has {detector.class_count} classes, but the data has {len(classes)}"
         raise InputError(cause, f"Build it with class_count={len(classes)}.")
-    return Start(detector, Architecture(CUSTOM, options={"class": type(detector).__name__}), is_trained=False)
+    architecture = Architecture(CUSTOM, options={"class": type(detector).__name__})
+    tasks = ("detect" if detector.mask_head is None else "segment",)
+    return Start(detector, task.applied_to(architecture, tasks), is_trained=False)
 
 
 def _from_catalogue(
-    architecture: Architecture, options: Mapping[str, Any], classes: ClassMap, pretrained: bool
+    architecture: Architecture, options: Mapping[str, Any], classes: ClassMap, task: TaskChoice, pretrained: bool
 ) -> Start:
     family = family_of(architecture.name)
+    architecture = task.applied_to(architecture, family.tasks)
     published = family.published.get(family.size_of(architecture))
     if published and pretrained and not architecture.backbone:
         try:
-            return _from_weights(published.source, architecture, options, classes)
+            return _from_weights(published.source, architecture, options, classes, task)
         except DownloadError as error:
             remedy = (
                 "Pass --weights FOLDER with a copy of them, --backbone resnet18.a1_in1k for a pretrained backbone, "
@@ -81,20 +86,24 @@ def _from_catalogue(
     return Start(build_detector(architecture, len(classes), pretrained), architecture, is_trained=False)
 
 
-def _from_weights(source: str, named: Architecture | None, options: Mapping[str, Any], classes: ClassMap) -> Start:
+def _from_weights(
+    source: str, named: Architecture | None, options: Mapping[str, Any], classes: ClassMap, task: TaskChoice
+) -> Start:
     trained, card = open_model(source)
     architecture = card.architecture
     if named and (named.name, named.backbone or architecture.backbone) != (architecture.name, architecture.backbone):
-        architecture = named
+        architecture = replace(named, masks=architecture.masks)
     architecture = replace(architecture, options={**architecture.options, **options})
     if architecture != card.architecture:
         require_fit(build_detector(architecture, len(card.classes)).state_dict(), trained.state_dict(), source)
     architecture = replace(architecture, options=architecture.options | trained.fixed_options())
+    architecture = task.applied_to(architecture, family_of(architecture.name).tasks)
     detector = build_detector(architecture, len(classes))
     kept = transfer_weights(trained, card.classes, detector, classes)
     detector.preparation = card.preparation
     if card.origin == Origin():
         detector.origin = Origin("an earlier Foveal model, trained from random weights")
     known = f"keeps what it knows of {first_few(kept)}" if kept else "starts afresh, as no class name matches"
-    note(f"The class head {known}.")
+    is_new = architecture.masks and not card.architecture.masks
+    note(f"The class head {known}.{' The mask head is new.' if is_new else ''}")
     return Start(detector, architecture, is_trained=True)

@@ -33,7 +33,8 @@ class Wishes(NamedTuple):
     def adds_augmentation(self) -> bool:
         """Whether any change is one that plain views, of which a short run has no others, would hide."""
         pattern = re.compile(r"(^|\.)augment\.(?!(flip|min_box|fill)$)")
-        return any(value and pattern.search(key) for changes, _ in self.edits for key, value in changes.items())
+        switched_on = (key for changes, _ in self.edits for key, value in changes.items() if value or value == {})
+        return any(map(pattern.search, switched_on))
 
     def sets(self, *keys: str) -> bool:
         return any(key in changes for changes, _ in self.edits for key in keys)

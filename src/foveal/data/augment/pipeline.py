@@ -12,10 +12,11 @@ from foveal.core.boxes import box_sides, clip_boxes, warp_boxes
 from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
 from foveal.data.augment.geometry import Window, mirror, shift, zoom
-from foveal.data.augment.settings import Augment
+from foveal.data.augment.pasting import paste, pasteable
+from foveal.data.augment.settings import Augment, CopyPaste
 from foveal.data.augment.warping import Placement
 
-_MOST_SOURCES = 8  # two mosaics
+_MOST_SOURCES = 9  # two mosaics, and an image to paste from
 
 
 class Clips(Protocol):
@@ -67,6 +68,15 @@ class _Layout:
         y, x = self.random.random(2) * self.preparation.size * max(0, scale - 1)
         flip = mirror(self.preparation.size, self.random.random() < self.augment.flip)
         return [placement.then(shift(-x, -y) @ zoom(scale, scale) @ flip)]
+
+    def pasted(self, onto: int, settings: CopyPaste) -> Placement:
+        """Any other image, scaled and perhaps mirrored, wholly inside the input if it fits."""
+        other = (onto + int(self.random.integers(1, len(self.clips)))) % len(self.clips)
+        placement, fitted = self._fitted(other)
+        scale = self.random.uniform(*settings.scale)
+        y, x = self.random.random(2) * (self.preparation.size - scale * np.array(fitted))
+        flip = mirror(fitted, self.random.random() < self.augment.flip)
+        return placement.then(shift(x, y) @ zoom(scale, scale) @ flip)
 
     def _fitted(self, image: int, view: Window | None = None) -> tuple[Placement, tuple[int, int]]:
         """A view of the image (it may reach past the edges) at the input's top left, and its size there."""
@@ -129,12 +139,21 @@ def make_sample(
     for other in others:
         for frame, partner in zip(frames, other, strict=True):
             cv2.addWeighted(frame, weight, partner, 1 - weight, 0, frame)
-    if augment.colour:
-        frames = list(map(augment.colour.draw(random), frames))
     placements = [placement for layer in layers for placement in layer]
     moved = [_move(clips, placement, slot, size) for slot, placement in enumerate(placements)]
-    joined = [Instances.concatenate(parts) for parts in zip(*moved, strict=True)]
-    return Sample(frames, [objects[(box_sides(objects.boxes) >= augment.min_box).all(axis=1)] for objects in joined])
+    objects = [_large_enough(Instances.concatenate(parts), augment) for parts in zip(*moved, strict=True)]
+    if (settings := augment.copy_paste) and len(clips) > 1 and random.random() < settings.probability:
+        source = layout.pasted(image, settings).then(finish)
+        offered = [pasteable(own, augment.min_box) for own in _move(clips, source, len(placements), size)]
+        pasted = paste(frames, objects, _paint(clips, [source], size, augment.fill), offered, settings, random)
+        objects = [_large_enough(own, augment) for own in pasted]
+    if augment.colour:
+        frames = list(map(augment.colour.draw(random), frames))
+    return Sample(frames, objects)
+
+
+def _large_enough(objects: Instances, augment: Augment) -> Instances:
+    return objects[(box_sides(objects.boxes) >= augment.min_box).all(axis=1)]
 
 
 def _paint(clips: Clips, layer: list[Placement], size: tuple[int, int], fill: int) -> list[Pixels]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from foveal.core.preparation import PADDING
-from foveal.core.settings import Amount, Settings, Share
+from foveal.core.settings import Amount, Positive, Settings, Share
 from foveal.data.augment.colour import HsvGain, HsvShift, Photometric
 from foveal.data.augment.geometry import Affine, Crop, ZoomOut
 
@@ -18,14 +18,31 @@ class Mixup(Settings, frozen=True):
     """`beta`: one built like the first, weighted by Beta(32, 32). `jittered`: a plain rescaled one, half and half."""
 
 
+class CopyPaste(Settings, frozen=True):
+    """Pastes objects from another image, cut out by their masks (Ghiasi et al., 2021; Wang et al., 2023)."""
+
+    probability: Share = 1.0
+    random_count: bool = True
+    """Paste any number of the other image's objects, from one to all. Otherwise all."""
+    scale: tuple[Positive, Positive] = (0.3, 1.0)
+    """The range of the other image's size, as a multiple of that at which it fits the input."""
+    max_hidden: Share = 0.5
+    """A paste is refused if, with those before it, it would hide this much of an object."""
+
+    def __post_init__(self) -> None:
+        if self.scale[0] > self.scale[1]:
+            raise ValueError("scale must run from low to high")
+
+
 class Augment(Settings, frozen=True):
-    """In order: a mosaic (or else one image, zoomed out and cropped), affine, mixup, colour, flips."""
+    """In order: a mosaic (or else one image, zoomed out and cropped), affine, flips, mixup, copy-paste, colour."""
 
     mosaic: Share = 0.0
     zoom_out: ZoomOut | None = None
     crop: Crop | None = None
     affine: Affine | None = None
     mixup: Mixup | None = None
+    copy_paste: CopyPaste | None = None
     colour: HsvGain | HsvShift | Photometric | None = None
     flip: Share = 0.5
     flip_vertical: Share = 0.0

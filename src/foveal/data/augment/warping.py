@@ -9,7 +9,7 @@ import numpy as np
 from foveal.core.arrays import Bools, Floats, Pixels
 from foveal.core.boxes import box_sides, clip_boxes, warp_boxes, warp_points
 from foveal.core.instances import Instances
-from foveal.core.masks import Mask, Patch, Polygons, mask_array
+from foveal.core.masks import Mask, Patch, Polygons
 from foveal.core.preparation import shrink_for_sampling
 from foveal.data.augment.geometry import Window, centred_in, shift, zoom
 
@@ -42,7 +42,10 @@ class Placement:
         _warp(shrunk, shift(-left, -top) @ self.matrix @ shift(x1, y1) @ regrow, canvas[top:bottom, left:right], border)
 
     def move(self, objects: Instances, source_size: tuple[int, int], size: tuple[int, int]) -> Instances:
-        """The objects that show in a sample of this height and width, in its pixels."""
+        """The objects that show in a sample of this height and width, in its pixels.
+
+        Where an object was cut or slanted its box's corners say little, and its mask gives the box instead.
+        """
         cut = clip_boxes(objects.boxes, self.window)
         boxes = clip_boxes(warp_boxes(cut, self.matrix), (0, 0, size[1], size[0]))
         shows = (box_sides(cut) > 0).all(axis=1) & (box_sides(boxes) > 0).all(axis=1)
@@ -52,11 +55,15 @@ class Placement:
         if moved.masks is None:
             return moved
         inside = self._footprint(size)
-        masks = (
-            None if mask is None else self._move_mask(mask, source_size, _outwards(box), inside)
-            for mask, box in zip(moved.masks, moved.boxes.tolist(), strict=True)
-        )
-        return moved.replace(masks=mask_array(masks))
+        whole = np.abs(warp_boxes(objects.boxes[shows], self.matrix) - moved.boxes).max(axis=1) < 0.5
+        boxes, masks = moved.boxes.copy(), moved.masks.copy()
+        for index, mask in enumerate(moved.masks):
+            if mask is not None:
+                patch = self._move_mask(mask, source_size, _outwards(boxes[index].tolist()), inside).trimmed()
+                masks[index] = patch if patch.bitmap.size else None
+                if not (whole[index] and (self._upright or masks[index] is None)):
+                    boxes[index] = patch.box()
+        return moved.replace(boxes=boxes, masks=masks)[(box_sides(boxes) > 0).all(axis=1)]
 
     @property
     def _upright(self) -> bool:
@@ -80,9 +87,9 @@ class Placement:
             bitmap = Polygons(rings).to_rle(bottom - top, right - left).to_bitmap()
         else:
             coverage = np.zeros((bottom - top, right - left), np.uint8)
-            source = mask.to_rle(*source_size).to_bitmap().T.view(np.uint8) * np.uint8(255)
-            # Run lengths decode column by column, so the transpose is the array that needs no copy.
-            _warp(source, matrix[:, [1, 0, 2]], coverage, cv2.BORDER_REPLICATE)
+            patch = mask.to_patch(*source_size)
+            source = np.pad(patch.bitmap, 1).view(np.uint8) * np.uint8(255)
+            _warp(source, matrix @ shift(patch.left - 1, patch.top - 1), coverage, cv2.BORDER_REPLICATE)
             bitmap = coverage > 127
         return Patch(left, top, bitmap & inside[top:bottom, left:right])
 

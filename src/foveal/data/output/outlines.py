@@ -17,8 +17,8 @@ def single_ring(mask: Polygons | Rle) -> Floats:
 
 def cropped(mask: Rle) -> tuple[Bools, int, int]:
     """The part of the bitmap that holds the object, at least a pixel, with its left and top."""
-    left, top, right, bottom = map(int, mask.box())
-    return mask.to_bitmap()[top : max(bottom, top + 1), left : max(right, left + 1)], left, top
+    patch = mask.to_patch(mask.height, mask.width)
+    return patch.bitmap if patch.bitmap.size else np.zeros((1, 1), bool), patch.left, patch.top
 
 
 def _trace(mask: Rle) -> list[Floats]:

@@ -58,17 +58,14 @@ def assign(assigner: Assigner, classes: Tensor, boxes: Tensor, grid: Grid, targe
     parts = []
     for start in range(0, len(boxes), group):
         images = slice(start, start + group)
-        counts = targets.counts[images]
-        used = (images, slice(max(1, *counts)))
-        trimmed = Targets(targets.boxes[used], targets.classes[used], targets.present[used], counts)
-        parts.append(assigner(classes[images], boxes[images], grid, trimmed))
+        parts.append(assigner(classes[images], boxes[images], grid, targets.of_images(images)))
     return Assignment(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
 def rows_at(values: Tensor, indices: Tensor) -> Tensor:
     """The (B, N, C) rows of (B, P, C) values at (B, N) indices."""
     rows = indices + torch.arange(len(values), device=values.device)[:, None] * values.shape[1]
-    return values.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, -1)
+    return values.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, values.shape[2])
 
 
 def at_object_classes(values: Tensor, targets: Targets) -> Tensor:
@@ -94,7 +91,8 @@ def points_inside(grid: Grid, targets: Targets) -> Tensor:
 def centre_offsets(grid: Grid, targets: Targets) -> tuple[Tensor, Tensor]:
     """(B, M, P) x and y of each point, measured from each object's centre in cells of the point's level."""
     x, y = grid.points.T
-    centre_x, centre_y = ((targets.boxes[..., :2] + targets.boxes[..., 2:]) / 2)[..., None].unbind(2)
+    centres = (targets.boxes[..., :2] + targets.boxes[..., 2:]) / 2 if targets.centres is None else targets.centres
+    centre_x, centre_y = centres[..., None].unbind(2)
     return (x - centre_x).div_(grid.strides), (y - centre_y).div_(grid.strides)
 
 

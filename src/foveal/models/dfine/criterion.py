@@ -11,6 +11,7 @@ from foveal.core.arrays import Ints
 from foveal.models.detector import Loss
 from foveal.models.dfine.decoder import Predictions
 from foveal.models.dfine.edges import EdgeBins
+from foveal.models.dfine.masks import MASK_TERMS, QueryMasks, TrueMasks
 from foveal.models.dfine.settings import ClassLoss
 from foveal.models.queries.boxes import box_errors
 from foveal.models.queries.class_losses import box_quality, matchability_aware, varifocal
@@ -51,6 +52,18 @@ def distillation(predictions: Predictions, pairs: Pairs, quality: Tensor, paired
     return paired_share * paired + (1 - paired_share) * others
 
 
+def _mask_terms(masks: QueryMasks, truth: TrueMasks, pairings: Ints, fixed: Ints | None) -> dict[str, Loss]:
+    """From the layers' own (L, B, Q) pairings, and the denoising slots' (B, slots)."""
+    noisy, own = masks.split(masks.kernels.shape[2] - pairings.shape[2])
+    parts = {
+        "": (own._replace(kernels=own.kernels[-1:]), pairings[-1:]),
+        "_aux": (own._replace(kernels=own.kernels[:-1]), pairings[:-1]),
+    }
+    if fixed is not None:
+        parts["_dn"] = noisy, np.broadcast_to(fixed, noisy.kernels.shape[:3])
+    return {name + suffix: loss for suffix, part in parts.items() for name, loss in truth.losses(*part).items()}
+
+
 @dataclass(frozen=True)
 class Criterion:
     """Terms are the last layer's, with `_aux` for the sum over earlier predictions and `_dn` for denoising's."""
@@ -58,16 +71,25 @@ class Criterion:
     bins: EdgeBins
     class_loss: ClassLoss
 
-    def term_names(self, denoising: bool) -> list[str]:
-        last = [self.class_loss, "l1", "giou", "fgl"]
+    def term_names(self, denoising: bool, masks: bool = False) -> list[str]:
+        last = [self.class_loss, "l1", "giou", "fgl", *(MASK_TERMS if masks else ())]
         suffixes = ["aux", "dn"] if denoising else ["aux"]
         return last + [f"{name}_{suffix}" for suffix in suffixes for name in (*last, "ddf")]
 
     def __call__(
-        self, predictions: Predictions, objects: Objects, denoised: tuple[Predictions, Ints] | None
+        self,
+        predictions: Predictions,
+        objects: Objects,
+        denoised: tuple[Predictions, Ints] | None,
+        masks: tuple[QueryMasks, TrueMasks] | None = None,
     ) -> dict[str, Loss]:
-        """`denoised` holds the predictions of the denoising slots, and their (B, slots) pairing."""
-        pairings = Matcher().match(predictions.logits.detach().sigmoid(), predictions.boxes, objects)
+        """`denoised` holds the predictions of the denoising slots, and their (B, slots) pairing.
+
+        In `masks` those slots come first.
+        """
+        slot_count = 0 if masks is None else masks[0].kernels.shape[2] - predictions.base.shape[1]
+        mask_costs = masks and masks[1].costs(masks[0].split(slot_count)[1])
+        pairings = Matcher().match(predictions.logits.detach().sigmoid(), predictions.boxes, objects, mask_costs)
         pooled = pool(pairings)
         paired = int((pooled != UNPAIRED).sum())
         paired_share = math.sqrt(paired) / (math.sqrt(paired) + math.sqrt(pooled.size - paired))
@@ -80,6 +102,8 @@ class Criterion:
             everywhere = np.broadcast_to(fixed, slots.boxes.shape[:3])
             terms = self._terms(slots, objects, everywhere, fixed, paired_share, int((fixed != UNPAIRED).sum()))
             losses |= {f"{name}_dn": Loss(term.total.sum(), term.count) for name, term in terms.items()}
+        if masks is not None:
+            losses |= _mask_terms(*masks, pairings[-len(predictions.edges) :], denoised and denoised[1])
         return losses
 
     def _terms(

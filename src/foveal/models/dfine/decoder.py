@@ -119,12 +119,12 @@ class Decoder(nn.Module):
     def forward(
         self, queries: Tensor, boxes: Tensor, maps: Sequence[Tensor], visible: Tensor | None, every_layer: bool
     ) -> tuple[Predictions, Tensor]:
-        """Predictions, and the last layer's (B, Q, D) queries, from the first queries and their centred boxes.
+        """Predictions, and the (L, B, Q, D) queries after each layer, from the first queries and their centred boxes.
 
         With `every_layer`, the predictions are the base boxes and then each layer's; without, the last layer's.
         """
         values = DeformableAttention.split_heads(maps)
-        all_logits, all_boxes, all_edges = [], [], []
+        all_logits, all_boxes, all_edges, all_queries = [], [], [], []
         edges = earlier = boxes.new_zeros(())
         for depth, layer in enumerate(self.layers):
             queries = layer(queries, self.position(boxes).clamp(-10, 10), boxes, values, visible)
@@ -142,8 +142,10 @@ class Decoder(nn.Module):
                 all_logits.append(logits + self.quality_heads[depth](_sharpness(chances)).float())
                 all_boxes.append(refined)
                 all_edges.append(edges)
+                all_queries.append(queries)
             boxes, earlier = refined.detach(), queries.detach()
-        return Predictions(torch.stack(all_logits), torch.stack(all_boxes), torch.stack(all_edges), base), queries
+        predictions = Predictions(torch.stack(all_logits), torch.stack(all_boxes), torch.stack(all_edges), base)
+        return predictions, torch.stack(all_queries)
 
 
 def _sharpness(chances: Tensor) -> Tensor:

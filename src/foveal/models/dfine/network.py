@@ -20,12 +20,13 @@ from foveal.models.dfine.denoising import Denoiser
 from foveal.models.dfine.encoder import HybridEncoder
 from foveal.models.dfine.hgnet import HGNet
 from foveal.models.dfine.layers import DeformableAttention
+from foveal.models.dfine.masks import MaskHead, QueryMasks, TrueMasks
 from foveal.models.dfine.published import COCO_ONLY
 from foveal.models.dfine.settings import SIZES, Options, Size
 from foveal.models.family import Family, read_options
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects
-from foveal.models.queries.selection import select
+from foveal.models.queries.selection import surest
 
 
 class DFineOutputs(NamedTuple):
@@ -36,10 +37,16 @@ class DFineOutputs(NamedTuple):
     size: tuple[int, int]
     denoised: tuple[Predictions, Ints] | None = None
     """The denoising slots' predictions and pairing."""
+    masks: QueryMasks | None = None
+    """Of the denoising slots, then of the queries."""
 
 
 class DFine(Detector):
-    def __init__(self, class_count: int, size: Size, options: Options, backbone: Backbone | None = None) -> None:
+    mask_head: MaskHead | None
+
+    def __init__(
+        self, class_count: int, size: Size, options: Options, backbone: Backbone | None = None, masks: bool = False
+    ) -> None:
         normalisation = Preparation() if backbone is None else backbone.preparation()
         super().__init__(class_count, msgspec.structs.replace(normalisation, fit="stretch"))
         size = replace(size, spread=options.spread or size.spread)
@@ -51,7 +58,9 @@ class DFine(Detector):
         self.denoiser = Denoiser(class_count, size.decoder_width, options.denoising)
         self.decoder = Decoder(size, class_count)
         self.criterion = Criterion(self.decoder.bins, options.class_loss)
-        self.loss_weights = dict.fromkeys(self.criterion.term_names(options.denoising > 0), 1.0)
+        self.loss_weights = dict.fromkeys(self.criterion.term_names(options.denoising > 0, masks), 1.0)
+        if masks:
+            self.mask_head = MaskHead(levels, size.encoder_width, size.decoder_width)
         self.max_objects = options.queries
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> DFineOutputs:
@@ -60,23 +69,35 @@ class DFine(Detector):
         proposals = self.proposer(maps, size)
         content, boxes = proposals.content.detach(), proposals.boxes.detach()
         if targets is None:
-            predictions, embeddings = self.decoder(content, boxes, maps, None, every_layer=False)
-            return DFineOutputs(predictions, embeddings, size)
+            predictions, queries = self.decoder(content, boxes, maps, None, every_layer=False)
+            return DFineOutputs(predictions, queries[-1], size, masks=self._masks(encoded, queries))
         noisy = self.denoiser(targets, size)
         slots, visible = noisy.boxes.shape[1], noisy.visibility(boxes.shape[1])
         content, boxes = torch.cat([noisy.content, content], dim=1), torch.cat([noisy.boxes, boxes], dim=1)
-        joint, embeddings = self.decoder(content, boxes, maps, visible, every_layer=True)
+        joint, queries = self.decoder(content, boxes, maps, visible, every_layer=True)
         from_noise, predictions = joint.split(slots)
         predictions = predictions.preceded_by(proposals.logits, proposals.boxes)
         denoised = (from_noise, noisy.pairing) if self.denoiser.copies else None
-        return DFineOutputs(predictions, embeddings[:, slots:], size, denoised)
+        return DFineOutputs(predictions, queries[-1, :, slots:], size, denoised, self._masks(encoded, queries))
+
+    def _masks(self, encoded: list[Tensor], queries: Tensor) -> QueryMasks | None:
+        return None if self.mask_head is None else self.mask_head(encoded, queries)
 
     def losses(self, outputs: DFineOutputs, targets: Targets) -> dict[str, Loss]:
-        return self.criterion(outputs.predictions, Objects.of(targets, outputs.size), outputs.denoised)
+        masks = outputs.masks and (outputs.masks, TrueMasks.of(targets, outputs.masks))
+        return self.criterion(outputs.predictions, Objects.of(targets, outputs.size), outputs.denoised, masks)
 
     def decode(self, outputs: DFineOutputs, min_score: float) -> list[Instances]:
-        boxes, logits = outputs.predictions.boxes[-1], outputs.predictions.logits[-1]
-        return select(to_pixels(boxes, outputs.size), logits.sigmoid(), min_score, self.max_objects)
+        boxes, logits, masks = outputs.predictions.boxes[-1], outputs.predictions.logits[-1], outputs.masks
+        images = surest(to_pixels(boxes, outputs.size), logits.sigmoid(), min_score, self.max_objects)
+        if masks is None:
+            return [picked.instances() for picked in images]
+        cells = masks.pixels.shape[2:]
+        # The loss never looks outside an object's box, so nothing there can be trusted.
+        return [
+            picked.with_masks(masks.logits(image, -1, picked.sources).unflatten(1, cells), outputs.size, cropped=True)
+            for image, picked in enumerate(images)
+        ]
 
     def class_tensors(self) -> Iterator[Tensor]:
         for module in (self.proposer.class_head, self.decoder.class_heads, self.denoiser):
@@ -87,7 +108,10 @@ class DFine(Detector):
 
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> DFine:
-    return DFine(class_count, SIZES[DFINE.size_of(architecture)], read_options(architecture, Options), backbone)
+    size, options = SIZES[DFINE.size_of(architecture)], read_options(architecture, Options)
+    return DFine(class_count, size, options, backbone, architecture.masks)
 
 
-DFINE = Family("dfine", tuple(SIZES), "dfine", _build, options=Options, published=COCO_ONLY)
+DFINE = Family(
+    "dfine", tuple(SIZES), "dfine", _build, options=Options, published=COCO_ONLY, tasks=("detect", "segment")
+)

@@ -84,10 +84,16 @@ class Matcher:
         chances = scores.transpose(2, 3)[:, objects.images, objects.classes]
         return self.class_weight * self.class_cost(chances) + self.l1_weight * l1 + self.giou_weight * giou
 
-    def match(self, scores: Tensor, boxes: Tensor, objects: Objects) -> Ints:
-        """An (S, B, Q) pairing for (S, B, Q, K) scores and (S, B, Q, 4) boxes. Waits for the device once."""
+    def match(self, scores: Tensor, boxes: Tensor, objects: Objects, further: Tensor | None = None) -> Ints:
+        """An (S, B, Q) pairing for (S, B, Q, K) scores and (S, B, Q, 4) boxes. Waits for the device once.
+
+        `further` are (L, N, Q) costs to add for the last L of the S.
+        """
+        summed = self.costs(scores, boxes, objects)
+        if further is not None:
+            summed[-len(further) :] += further
         # Any pairing will do for outputs that are not finite: their losses will not be, and the step is skipped.
-        costs = self.costs(scores, boxes, objects).nan_to_num(_WORST_COST, _WORST_COST, _WORST_COST).cpu().numpy()
+        costs = summed.nan_to_num(_WORST_COST, _WORST_COST, _WORST_COST).cpu().numpy()
         pairing = np.full(boxes.shape[:3], UNPAIRED)
         first = 0
         for image, count in enumerate(objects.counts):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from foveal.core.instances import Instances
+from foveal.models.picked import Picked
 
 
 def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -15,8 +16,13 @@ def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def select(boxes: Tensor, scores: Tensor, min_score: float, max_objects: int) -> list[Instances]:
     """Each image's surest objects, from (B, Q, 4) boxes in pixels and (B, Q, K) scores."""
+    return [picked.instances() for picked in surest(boxes, scores, min_score, max_objects)]
+
+
+def surest(boxes: Tensor, scores: Tensor, min_score: float, max_objects: int) -> list[Picked]:
+    """The same, with the query that gave each object."""
     best, queries, classes = best_pairs(scores.detach(), max_objects)
     chosen = torch.take_along_dim(boxes.detach(), queries[..., None], dim=1)
     usable = (best >= min_score) & (chosen[..., 2:] > chosen[..., :2]).all(dim=2)
-    columns = [column.cpu().numpy() for column in (chosen, classes, best)]
-    return [Instances(*(column[image, kept] for column in columns)) for image, kept in enumerate(usable.cpu().numpy())]
+    columns = [column.cpu() for column in (chosen, classes, best, queries)]
+    return [Picked(*(column[image, kept] for column in columns)) for image, kept in enumerate(usable.cpu())]

@@ -17,13 +17,16 @@ from foveal.models.dense.assignment import assign
 from foveal.models.dense.detector import MAX_LOG_CELLS, predictor
 from foveal.models.dense.grid import Grid, boxes_from_distances, flatten_levels, grid_of
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
-from foveal.models.dense.suppression import suppress
+from foveal.models.dense.suppression import survivors
 from foveal.models.detector import Detector, Loss, Targets
 from foveal.models.family import Family, read_options
+from foveal.models.picked import Picked
+from foveal.models.quick.masks import BoxMasks, TrainedMasks
 
 _STARTING_REACH = (1.5, 3.0, 3.0)
 """Cells from a point to its box's edges, by level, before training. It decides which level an object first goes to."""
 _MOST_EMPHASIS = 4.0
+_MAX_IOU = 0.6
 BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
 
 
@@ -39,10 +42,15 @@ class QuickOutputs(NamedTuple):
     boxes: Tensor
     """(B, P, 4)."""
     grid: Grid
+    fine: Tensor
+    """(B, C, H, W) the finest map, which masks are read from."""
+    masks: TrainedMasks | None
 
 
 class Quick(Detector):
-    def __init__(self, class_count: int, backbone: Backbone, options: QuickOptions) -> None:
+    mask_head: BoxMasks | None
+
+    def __init__(self, class_count: int, backbone: Backbone, options: QuickOptions, masks: bool = False) -> None:
         super().__init__(class_count, backbone.preparation())
         width = options.width
         self.loss_weights = {"class": 1.0, "box": 1.0}
@@ -58,6 +66,9 @@ class Quick(Detector):
             if weight.ndim > 1:
                 nn.init.normal_(weight, std=0.01)
         self.emphasis = nn.Buffer(torch.ones(class_count))
+        if masks:
+            self.mask_head = BoxMasks(width, PYRAMID_STRIDES[0])
+            self.loss_weights = {**self.loss_weights, "mask": 1.0}
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> QuickOutputs:
         fine, middle, coarse = self.adapter([self.dropout(feature) for feature in features])
@@ -69,14 +80,27 @@ class Quick(Detector):
         logits = flatten_levels([layer(level) for layer, level in zip(self.class_layers, maps, strict=True)])
         reach = flatten_levels([layer(level) for layer, level in zip(self.box_layers, maps, strict=True)])
         distances = reach.clamp(max=MAX_LOG_CELLS).exp() * grid.strides[:, None]
-        return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid)
+        masks = None
+        if self.mask_head is not None and targets is not None and targets.masks is not None:
+            masks = self.mask_head.trained_on(fine, targets.masks)
+        return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid, fine, masks)
 
     def losses(self, outputs: QuickOutputs, targets: Targets) -> dict[str, Loss]:
         assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
-        return soft_label_losses(outputs.logits, outputs.boxes, assignment, targets, self.emphasis)
+        losses = soft_label_losses(outputs.logits, outputs.boxes, assignment, targets, self.emphasis)
+        return losses if outputs.masks is None else losses | {"mask": outputs.masks.loss()}
 
     def decode(self, outputs: QuickOutputs, min_score: float) -> list[Instances]:
-        return suppress(outputs.boxes, outputs.logits.sigmoid(), min_score, 0.6, self.max_objects)
+        return [
+            self._described(survivors(boxes, logits.sigmoid(), min_score, _MAX_IOU, self.max_objects), fine)
+            for boxes, logits, fine in zip(outputs.boxes, outputs.logits, outputs.fine, strict=True)
+        ]
+
+    def _described(self, picked: Picked, fine: Tensor) -> Instances:
+        if self.mask_head is None:
+            return picked.instances()
+        logits = self.mask_head(fine[None], torch.zeros_like(picked.sources), picked.boxes)
+        return picked.with_masks(logits, None, cropped=True)
 
     def class_tensors(self) -> Iterator[Tensor]:
         return iter([*self.class_layers.parameters(), self.emphasis])
@@ -88,7 +112,7 @@ class Quick(Detector):
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Quick:
     assert backbone is not None
-    return Quick(class_count, backbone, read_options(architecture, QuickOptions))
+    return Quick(class_count, backbone, read_options(architecture, QuickOptions), architecture.masks)
 
 
-QUICK = Family("quick", tuple(BACKBONES), "quick", _build, QuickOptions)
+QUICK = Family("quick", tuple(BACKBONES), "quick", _build, QuickOptions, tasks=("detect", "segment"))

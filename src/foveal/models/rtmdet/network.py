@@ -20,6 +20,7 @@ from foveal.models.dense.neck import PathAggregation
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Loss, Targets
 from foveal.models.family import Family
+from foveal.models.rtmdet.masks import DynamicMasks
 
 _conv, _separable = Convs(), Convs(separable=True)
 _PREPARATION = Preparation(channels="bgr", mean=IMAGENET_MEAN[::-1], std=IMAGENET_STD[::-1])
@@ -52,6 +53,7 @@ class RtmdetOutputs(NamedTuple):
     """The cells' top left corners."""
     size: tuple[int, int]
     """The input's height and width."""
+    masks: DynamicMasks | None = None
 
 
 def _csp(inputs: int, outputs: int, depth: int, residual: bool = False, gated: bool = False) -> Csp:
@@ -84,6 +86,12 @@ class SharedConv(nn.Module):
         return [F.silu(level) for level in by_level(self.norms, map(self.conv, maps))]
 
 
+def start_small(*parts: nn.Module) -> None:
+    for layer in (layer for part in parts for layer in part.modules()):
+        if isinstance(layer, nn.Conv2d):
+            nn.init.normal_(layer.weight, std=0.01)
+
+
 class Rtmdet(DenseDetector):
     max_iou = 0.65
 
@@ -100,13 +108,12 @@ class Rtmdet(DenseDetector):
         self.class_layers = nn.ModuleList(predictor(width, class_count, RARE_CLASS_BIAS) for _ in widths)
         # Edges start a cell away. From the published 0, a box can turn inside out, where it gets no gradient.
         self.box_layers = nn.ModuleList(predictor(width, 4, 0.0 if size.log_distances else 1.0) for _ in widths)
-        for part in (self.class_tower, self.box_tower, self.class_layers, self.box_layers):
-            for layer in part.modules():
-                if isinstance(layer, nn.Conv2d):
-                    nn.init.normal_(layer.weight, std=0.01)
+        start_small(self.class_tower, self.box_tower, self.class_layers, self.box_layers)
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> RtmdetOutputs:
-        maps = by_level(self.stems, self.neck(self.adapter(features)))
+        return self.head(by_level(self.stems, self.neck(self.adapter(features))), size)
+
+    def head(self, maps: list[Tensor], size: tuple[int, int]) -> RtmdetOutputs:
         grid = grid_of(maps, PYRAMID_STRIDES, offset=0)
         cells = predict_levels(self.box_layers, self.box_tower(maps))
         if self.log_distances:

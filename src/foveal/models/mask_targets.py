@@ -1,0 +1,85 @@
+"""The true masks of a batch. They stay on the host as small patches until a head asks for them in its own form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from foveal.core.arrays import Ints, Pixels
+from foveal.core.instances import Instances
+from foveal.core.masks import Patch
+
+
+@dataclass(frozen=True)
+class MaskTargets:
+    """The N objects of a batch that have a mask, image after image."""
+
+    patches: Sequence[Patch]
+    images: Ints
+    """(N,) each one's image in the batch."""
+    slots: Ints
+    """(N,) each one's place among its image's objects."""
+    size: tuple[int, int]
+    device: torch.device
+
+    @classmethod
+    def of(cls, images: Sequence[Instances], size: tuple[int, int], device: torch.device) -> "MaskTargets":
+        found = [
+            (patch, image, slot)
+            for image, objects in enumerate(images)
+            for slot, mask in enumerate(() if objects.masks is None else objects.masks)
+            if mask is not None and (patch := mask.to_patch(*size)).bitmap.any()
+        ]
+        places = np.array([place for _, *place in found], np.int64).reshape(-1, 2)
+        return cls([patch for patch, _, _ in found], places[:, 0], places[:, 1], size, device)
+
+    def __len__(self) -> int:
+        return len(self.patches)
+
+    def at_most(self, count: int) -> "MaskTargets":
+        """No more than that many of each image, drawn by torch's generator."""
+        order = np.lexsort((torch.rand(len(self)).numpy(), self.images))
+        kept = np.sort(order[np.arange(len(self)) - np.searchsorted(self.images, self.images) < count])
+        patches = [self.patches[index] for index in kept]
+        return MaskTargets(patches, self.images[kept], self.slots[kept], self.size, self.device)
+
+    def rows(self, shape: Sequence[int]) -> Ints:
+        """(B, M) each object's index here, or N for one with no mask."""
+        rows = np.full(shape, len(self))
+        rows[self.images, self.slots] = np.arange(len(self))
+        return rows
+
+    def on_grid(self, stride: int) -> Tensor:
+        """(N + 1, H / stride, W / stride) how much of each cell a mask covers, in 0 to 255. The last is blank."""
+        grid = np.zeros((len(self) + 1, self.size[0] // stride, self.size[1] // stride), np.uint8)
+        for cells, patch in zip(grid, self.patches, strict=False):
+            aligned = np.pad(patch.bitmap, [(side.start % stride, -side.stop % stride) for side in patch.region])
+            height, width = aligned.shape[0] // stride, aligned.shape[1] // stride
+            cells[patch.top // stride :, patch.left // stride :][:height, :width] = _coverage(aligned, height, width)
+        return self.to_device(grid)
+
+    def stretched(self, side: int) -> tuple[Tensor, Tensor]:
+        """(N, side, side) the same for cells that tile each mask's own rectangle, and those (N, 4) rectangles."""
+        cells = np.array([_coverage(patch.bitmap, side, side) for patch in self.patches], np.uint8)
+        rectangles = np.array([patch.box() for patch in self.patches], np.float32)
+        return self.to_device(cells.reshape(-1, side, side)), self.to_device(rectangles.reshape(-1, 4))
+
+    def centroids(self) -> Tensor:
+        """(N, 2) x and y."""
+        centroids = np.zeros((len(self), 2), np.float32)
+        for centroid, patch in zip(centroids, self.patches, strict=True):
+            moments = cv2.moments(patch.bitmap.astype(np.uint8))
+            centroid[:] = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + patch.box()[:2] + 0.5
+        return self.to_device(centroids)
+
+    def to_device(self, array: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+
+def _coverage(bitmap: NDArray[np.bool_], height: int, width: int) -> Pixels:
+    levels = bitmap.astype(np.uint8) * np.uint8(255)
+    return np.asarray(cv2.resize(levels, (width, height), interpolation=cv2.INTER_AREA), np.uint8)

@@ -1,0 +1,82 @@
+"""RTMDet-Ins, from Lyu et al., "RTMDet" (2022): one tower for classes and boxes, and a dynamic mask head."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from foveal.core.card import Architecture
+from foveal.core.instances import Instances
+from foveal.models.backbones import PYRAMID_STRIDES, Backbone
+from foveal.models.dense.assignment import Assignment, assign
+from foveal.models.dense.grid import boxes_from_distances, grid_of, predict_levels
+from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
+from foveal.models.dense.suppression import survivors
+from foveal.models.detector import Loss, Targets
+from foveal.models.family import Family
+from foveal.models.mask_targets import MaskTargets
+from foveal.models.overlap import dice_loss
+from foveal.models.rtmdet.masks import DynamicMaskHead, DynamicMasks
+from foveal.models.rtmdet.network import SIZES, Rtmdet, RtmdetOutputs, Size, start_small
+
+_POINTS_PER_OBJECT = 13
+_MOST_MASKS = 100
+"""An image with more positive points trains the masks of a random choice of them, which bounds memory."""
+_LOSS_STRIDE = 4
+
+
+class RtmdetIns(Rtmdet):
+    max_iou = 0.6
+    mask_head: DynamicMaskHead
+
+    def __init__(self, class_count: int, size: Size, backbone: Backbone | None = None) -> None:
+        super().__init__(class_count, size._replace(log_distances=False), backbone)
+        del self.box_tower
+        self.loss_weights = {**self.loss_weights, "mask": 1.0}
+        self.mask_head = DynamicMaskHead(4 * size.width)
+        start_small(self.mask_head.kernel_towers, self.mask_head.kernel_layers)
+
+    def head(self, maps: list[Tensor], size: tuple[int, int]) -> RtmdetOutputs:
+        grid, towered = grid_of(maps, PYRAMID_STRIDES, offset=0), self.class_tower(maps)
+        distances = predict_levels(self.box_layers, towered).relu() * grid.strides[:, None]
+        logits, boxes = predict_levels(self.class_layers, towered), boxes_from_distances(grid.points, distances)
+        return RtmdetOutputs(logits, boxes, grid, size, self.mask_head(maps))
+
+    def losses(self, outputs: RtmdetOutputs, targets: Targets) -> dict[str, Loss]:
+        masks = targets.masks
+        assert masks is not None
+        centres = (targets.boxes[..., :2] + targets.boxes[..., 2:]) / 2
+        centres[masks.to_device(masks.images), masks.to_device(masks.slots)] = masks.centroids()
+        centred = replace(targets, centres=centres)
+        assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, centred)
+        losses = soft_label_losses(outputs.logits, outputs.boxes, assignment, targets)
+        return losses | {"mask": _mask_loss(outputs, assignment, targets, masks)}
+
+    def decode(self, outputs: RtmdetOutputs, min_score: float) -> list[Instances]:
+        assert outputs.masks is not None
+        found = []
+        for boxes, scores, kernels, prototypes in zip(*self.candidates(outputs), *outputs.masks, strict=True):
+            picked = survivors(boxes, scores, min_score, self.max_iou, self.max_objects)
+            logits = DynamicMasks(kernels[None], prototypes[None]).logits(outputs.grid, picked.sources[None])
+            found.append(picked.with_masks(logits[0], outputs.size, cropped=False))
+        return found
+
+
+def _mask_loss(outputs: RtmdetOutputs, assignment: Assignment, targets: Targets, masks: MaskTargets) -> Loss:
+    assert outputs.masks is not None
+    rows = masks.to_device(masks.rows(targets.classes.shape)).gather(1, assignment.objects)
+    wanted = (assignment.positive & (rows < len(masks))).float()
+    most = min(_MOST_MASKS, _POINTS_PER_OBJECT * max(1, *targets.counts), wanted.shape[1])
+    points = (wanted + torch.rand_like(wanted) / 2).topk(most, sorted=False).indices
+    logits = F.interpolate(outputs.masks.logits(outputs.grid, points), scale_factor=2, mode="bilinear")
+    truth = masks.on_grid(_LOSS_STRIDE)[rows.gather(1, points)] / 255
+    weights = wanted.gather(1, points)
+    return Loss(2 * (weights * dice_loss(logits.sigmoid(), truth)).sum(), weights.sum())
+
+
+def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> RtmdetIns:
+    return RtmdetIns(class_count, SIZES[RTMDET_INS.size_of(architecture)], backbone)
+
+
+RTMDET_INS = Family("rtmdet-ins", tuple(SIZES), "rtmdet", _build, tasks=("segment",))
