@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from foveal.api.check import check as check
     from foveal.api.convert import convert as convert
     from foveal.api.demo import demo as demo
+    from foveal.api.discover import Discovery as Discovery
+    from foveal.api.discover import discover as discover
     from foveal.api.evaluate import evaluate as evaluate
     from foveal.api.model import Model as Model
     from foveal.api.model import load as load
@@ -35,6 +37,8 @@ _HOMES = {
     "score": "foveal.api.score",
     "predict": "foveal.api.predict",
     "list_models": "foveal.api.models",
+    "discover": "foveal.api.discover",
+    "Discovery": "foveal.api.discover",
     "demo": "foveal.api.demo",
     "Hook": "foveal.engine.hooks",
     "Update": "foveal.engine.hooks",

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe.add_argument("--batch", type=int, metavar="N", help="images in a step, over all devices")
     recipe.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
     recipe.add_argument(
-        "--recipe", metavar="NAME|FILE", help="quick, yolov8, yolox, rtmdet, dfine, detr or a YAML file"
+        "--recipe", metavar="NAME|FILE", help="quick, yolov8, yolox, rtmdet, dfine, detr, cutler or a YAML file"
     )
     recipe.add_argument(
         "--set", action="append", metavar="KEY=VALUE", help="change a field, such as optimizer.rate=0.002"

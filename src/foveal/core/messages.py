@@ -3,10 +3,12 @@
 import logging
 import re
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
+_LOG_SECONDS = 15.0
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -49,10 +51,10 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02d}s" if minutes else f"{rest}s"
 
 
-def progress_of(items: Sequence[T], doing: str) -> Iterable[T]:
-    """The items, with a progress bar on standard error if that is a terminal."""
+def progress_of(items: Sequence[T], doing: str, log: bool = False) -> Iterable[T]:
+    """The items, with a progress bar on standard error if that is a terminal. In a log, `log` asks for lines."""
     if not sys.stderr.isatty():
-        return items
+        return _logged(items, doing) if log else items
     from rich.console import Console
     from rich.progress import Progress
 
@@ -61,3 +63,12 @@ def progress_of(items: Sequence[T], doing: str) -> Iterable[T]:
             yield from bar.track(items, description=doing)
 
     return tracked()
+
+
+def _logged(items: Sequence[T], doing: str) -> Iterable[T]:
+    started = logged = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - logged >= _LOG_SECONDS:
+            logged, left = now, (now - started) / done * (len(items) - done)
+            note(f"{doing}: {done:,} of {len(items):,}, {duration(left)} left")

@@ -99,6 +99,8 @@ class Stage(Settings, frozen=True, kw_only=True):
     sizes: Sizes | None = None
     losses: dict[str, Amount] = {}  # noqa: RUF012 (msgspec copies it)
     """Multipliers of loss terms, where they are not the model's."""
+    drop_loss: Share | None = None
+    """For labels that miss objects: a prediction whose IoU with every label is at most this is not called wrong."""
     schedule: Schedule | None = None
     """A new schedule starts here. Without one, the one before runs on."""
     start_from: Literal["last", "best"] = "last"

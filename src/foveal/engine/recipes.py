@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from foveal.core.errors import InputError, suggest
 from foveal.data.augment.colour import HsvGain, HsvShift, Photometric
 from foveal.data.augment.geometry import Affine, Crop, ZoomOut
-from foveal.data.augment.settings import Augment, Mixup
+from foveal.data.augment.settings import Augment, CopyPaste, Mixup
 from foveal.engine.recipe import Ema, Optimizer, Recipe, Schedule, Sizes, Stage, Warmup
 
 _SMALLEST = ("n", "nano")
@@ -36,6 +36,25 @@ def quick(size: str) -> Recipe:
             Stage(name="unfrozen", share=0.7, frozen=("backbone-norms",), augment=augment, schedule=restart),
         ),
     )
+
+
+def cutler(size: str) -> Recipe:
+    """For labels that miss objects, such as MaskCut's. It is `quick` with CutLER's copy-paste and DropLoss."""
+    return _pasting("cutler", quick(size), CopyPaste(), drop_loss=0.01)
+
+
+def self_training(size: str) -> Recipe:
+    """CutLER's later rounds, which go on from the round before at half its rate."""
+    recipe = _pasting("self-training", quick(size), CopyPaste(scale=(0.5, 1.0)), drop_loss=None)
+    return replace(recipe, optimizer=replace(recipe.optimizer, finetune_rate=0.5))
+
+
+def _pasting(name: str, recipe: Recipe, copy_paste: CopyPaste, drop_loss: float | None) -> Recipe:
+    stages = (
+        replace(stage, augment=replace(stage.augment, copy_paste=copy_paste, plain_views=False), drop_loss=drop_loss)
+        for stage in recipe.stages
+    )
+    return replace(recipe, name=name, stages=tuple(stages))
 
 
 def yolov8(size: str) -> Recipe:
@@ -156,7 +175,7 @@ def dfine(size: str) -> Recipe:
 
 
 RECIPES: dict[str, Callable[[str], Recipe]] = {
-    recipe.__name__: recipe for recipe in (quick, yolov8, yolox, rtmdet, detr, dfine)
+    recipe("").name: recipe for recipe in (quick, yolov8, yolox, rtmdet, detr, dfine, cutler, self_training)
 }
 
 

@@ -15,6 +15,7 @@ from foveal.core.preparation import Preparation
 from foveal.models.download import downloading
 
 PYRAMID_STRIDES = (8, 16, 32)
+_WITHOUT_WEIGHTS = "Check the network, or pass --weights none to start from random weights."
 _DINOV2 = {f"dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
 _DINOV2_RENAMES = {
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
@@ -91,7 +92,7 @@ def published_origin(name: str) -> Origin:
     )
 
 
-def build_backbone(name: str, pretrained: bool) -> Backbone:
+def build_backbone(name: str, pretrained: bool, remedy: str = _WITHOUT_WEIGHTS) -> Backbone:
     """`name` is a timm model such as `resnet18.a1_in1k`, or `dinov2-small`, `-base` or `-large`."""
     name = short_name(name)
     model = _DINOV2.get(name, name)
@@ -103,7 +104,6 @@ def build_backbone(name: str, pretrained: bool) -> Backbone:
         raise InputError(f"there is no backbone named {name!r}", hint)
     origin = published_origin(name) if pretrained else Origin()
     source = origin.source
-    remedy = "Check the network, or pass --weights none to start from random weights."
     is_transformer = architecture.startswith(("vit_", "deit_", "deit3_"))
     options = {"num_classes": 0, "dynamic_img_size": True} if is_transformer else {"features_only": True}
     if architecture.startswith("swin_"):

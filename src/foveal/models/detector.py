@@ -50,6 +50,8 @@ class Targets:
     """Given to a detector that has a mask head."""
     centres: Tensor | None = None
     """(B, M, 2) where an assigner takes the objects' centres to be, if not at their boxes'."""
+    drop_loss: float | None = None
+    """The stage's, for a detector that `takes_drop_loss`."""
 
     @classmethod
     def pad(
@@ -82,6 +84,7 @@ class Detector(nn.Module, ABC):
     backbone: nn.Module
     loss_weights: Mapping[str, float]
     """Every term that `losses` can give, with its multiplier: 1, or 0 for a term that a stage must switch on."""
+    takes_drop_loss = False
 
     def __init__(self, class_count: int, preparation: Preparation) -> None:
         super().__init__()

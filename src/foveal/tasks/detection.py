@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -107,7 +107,9 @@ class DetectionTask:
         return self._frozen.one_off_work() if self._frozen else OneOffWork()
 
     def losses(self, batch: ImageBatch) -> dict[str, Loss]:
+        assert self._stage is not None
         targets = Targets.pad(batch.objects, self._device, batch.size if self._segments else None)
+        targets = replace(targets, drop_loss=self._stage.drop_loss)
         with torch.autocast(self._device.type, self.dtype, enabled=self.dtype != torch.float32):
             if isinstance(batch.inputs, Tensor):
                 outputs = self.model(self.model.normalise(batch.inputs.to(self._device, non_blocking=True)), targets)

@@ -27,7 +27,7 @@ class Blobs:
         return 60 + 20 * index, 140 - 15 * index
 
     def frames(self, index):
-        return [np.full((*self.size(index), 3), 10 + 20 * index, np.uint8)] * self.count
+        return [np.full((*self.size(index), 3), (50 * index, 250 - 15 * index**2, 255), np.uint8)] * self.count
 
     def objects(self, index):
         ring, speck = np.zeros((2, *self.size(index)), bool)

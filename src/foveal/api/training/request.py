@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -11,6 +11,7 @@ from foveal.core.errors import InputError
 from foveal.core.settings import Count, Positive, Settings, Side
 from foveal.engine.editing import flatten, parse_value
 
+S = TypeVar("S", bound=Settings)
 NONE = "none"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TIME_PART = r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(s|m|h|d)(?:ec|in)?\s*"
@@ -44,14 +45,18 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
 def make_request(**options: Any) -> Request:
     if options["epochs"] is not None and options["time"] is not None:
         raise InputError("--epochs and --time both set the run's length", "Give one of them.")
+    return checked_options(options, Request, "train")
+
+
+def checked_options(options: Mapping[str, Any], schema: type[S], command: str) -> S:
     options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
     try:
-        return msgspec.convert(options, Request)
+        return msgspec.convert(options, schema)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at ")
         name = place.strip("`$.")
         cause = f"--{name.replace('_', '-')} cannot be {options.get(name)!r} ({cause.replace('`', '').lower()})"
-        raise InputError(cause, "See `foveal train --help`.") from error
+        raise InputError(cause, f"See `foveal {command} --help`.") from error
 
 
 def parse_time(time: str | float | None) -> float | None:

@@ -99,7 +99,7 @@ def _fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device
     if batch > len(train):
         note(f"The batch is {len(train)}, as there are no more training images than that.")
     recipe = replace(recipe, batch=min(batch, len(train)))
-    if base.name == "quick" and not wishes.sets("stages"):
+    if base.stages[0].views and not wishes.sets("stages"):
         # What the user set is applied last, so that it wins over what is fitted.
         fitted = choices.fit_quick_stages(replace(recipe, stages=base.stages), detector, train, device)
         fitted = wishes.applied_to(fitted)
@@ -117,6 +117,9 @@ def _with_known_losses(stage: Stage, detector: Detector) -> Stage:
     known = detector.loss_weights
     if unknown := [term for term in stage.losses if term not in known]:
         warn(f"Stage {stage.name} leaves out the loss {first_few(unknown)}: this model has only {', '.join(known)}.")
+    if stage.drop_loss is not None and not detector.takes_drop_loss:
+        warn(f"Stage {stage.name} leaves out DropLoss: only quick and RTMDet models have it.")
+        stage = replace(stage, drop_loss=None)
     if not any(stage.losses.get(term, weight) for term, weight in known.items()):
         raise InputError(f"stage {stage.name} has every loss term at 0", "Leave at least one on.")
     return replace(stage, losses={term: weight for term, weight in stage.losses.items() if term in known})

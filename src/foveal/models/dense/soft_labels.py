@@ -53,7 +53,14 @@ def soft_label_losses(
     # Every logit is first charged as background, and the one that has a target is then put right.
     own = assignment.own_class(logits, targets)
     correction = own_emphasis * (quality_focal_loss(own, assignment.quality) - _as_background(own))
-    classes = (_as_background(logits) @ emphasis).sum() + correction.sum()
+    classes = _as_background(logits) @ emphasis + correction
+    if targets.drop_loss is not None:
+        classes = classes * (assignment.positive | _near_labels(boxes.detach(), targets, targets.drop_loss))
     weights = own_emphasis * assignment.quality
     misfit = weights * (1 - giou(boxes, assignment.boxes(targets)))
-    return {"class": Loss(classes, weights.sum()), "box": Loss(2 * misfit.sum(), weights.sum())}
+    return {"class": Loss(classes.sum(), weights.sum()), "box": Loss(2 * misfit.sum(), weights.sum())}
+
+
+def _near_labels(boxes: Tensor, targets: Targets, iou: float) -> Tensor:
+    """(B, P) the boxes that DropLoss (Wang et al., 2023) still charges: all, in an image with no labels."""
+    return (pair_ious(boxes, targets).amax(dim=1) > iou) | ~targets.present[:, :1]

@@ -46,14 +46,15 @@ class BoxMasks(nn.Module):
         self.reduce = nn.Conv2d(inputs, _WIDTH, 1)
         self.place = nn.Parameter(torch.zeros(1, _WIDTH, _CELLS, _CELLS))
         self.tower = nn.Sequential(*map(_block, (1, 2, 1)))
-        self.cells = nn.Sequential(nn.Conv2d(_WIDTH, 4, 3, padding=1), nn.PixelShuffle(2))
+        self.cells = nn.Conv2d(_WIDTH, 4, 3, padding=1)
 
     def forward(self, features: Tensor, images: Tensor, boxes: Tensor) -> Tensor:
         """(N, S, S) logits that tile (N, 4) boxes, each in one of the (N,) images of a (B, C, H, W) map."""
         regions = torch.cat([images[:, None].float(), boxes], dim=1)
         crops = roi_align(self.reduce(features).float(), regions, _CELLS, 1 / self.stride, 1, aligned=True)
-        logits: Tensor = self.cells(self.tower((crops + self.place).contiguous(memory_format=torch.channels_last)))
-        return logits[:, 0]
+        quarters: Tensor = self.cells(self.tower((crops + self.place).contiguous(memory_format=torch.channels_last)))
+        # A pixel shuffle, spelt out because torch's has no gradient for a batch of none.
+        return quarters.unflatten(1, (2, 2)).permute(0, 3, 1, 4, 2).reshape(len(boxes), 2 * _CELLS, 2 * _CELLS)
 
     def trained_on(self, features: Tensor, masks: MaskTargets) -> TrainedMasks:
         masks = masks.at_most(_MOST_PER_IMAGE)

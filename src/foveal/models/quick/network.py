@@ -49,6 +49,7 @@ class QuickOutputs(NamedTuple):
 
 class Quick(Detector):
     mask_head: BoxMasks | None
+    takes_drop_loss = True
 
     def __init__(self, class_count: int, backbone: Backbone, options: QuickOptions, masks: bool = False) -> None:
         super().__init__(class_count, backbone.preparation())

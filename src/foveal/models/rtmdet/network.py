@@ -94,6 +94,7 @@ def start_small(*parts: nn.Module) -> None:
 
 class Rtmdet(DenseDetector):
     max_iou = 0.65
+    takes_drop_loss = True
 
     def __init__(self, class_count: int, size: Size, backbone: Backbone | None = None) -> None:
         widths = [4 * size.width, 8 * size.width, 16 * size.width]

@@ -1,0 +1,1 @@
+"""The parts of `foveal.discover` that keep its files."""

@@ -1,0 +1,121 @@
+"""The work of a discovery: first masks, then rounds of training and labelling again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from foveal.api.discovering.folder import DiscoveryFolder, Plan, write_labels
+from foveal.api.discovering.journal import Entry
+from foveal.api.model import load
+from foveal.api.train import train
+from foveal.api.training.request import NONE
+from foveal.core.arrays import Pixels
+from foveal.core.errors import InputError
+from foveal.core.images import Decoding, read_image
+from foveal.core.instances import Instances
+from foveal.core.messages import counted, note, progress_of, warn
+from foveal.discovery.first_masks import first_masks
+from foveal.discovery.grouping import looks
+from foveal.discovery.merging import merge_labels
+from foveal.discovery.patches import PatchReader
+from foveal.engine.loop import Interrupted
+from foveal.models.storage import read_model, write_model
+
+LEAST_SCORE = 0.5
+"""From which a prediction becomes a label."""
+
+
+@dataclass
+class Rounds:
+    folder: DiscoveryFolder
+    plan: Plan
+    root: Path
+    device: torch.device
+
+    @cached_property
+    def patches(self) -> PatchReader:
+        return PatchReader.load(self.plan.backbone, self.device)
+
+    def first(self, files: Sequence[str]) -> list[Entry]:
+        def label(image: Pixels, _: Entry) -> Instances:
+            patches = self.patches(image)
+            objects = first_masks(image, patches)
+            return objects if self.plan.rounds else objects.replace(embeddings=looks(objects, patches.tokens))
+
+        return self._label_all(0, [Entry(file) for file in files], label)
+
+    def later(self, round: int, previous: Sequence[Entry]) -> list[Entry]:
+        self._train(round, previous)
+        model = load(self.folder.run(round).path, device=str(self.device))
+
+        def label(image: Pixels, earlier: Entry) -> Instances:
+            objects = merge_labels(earlier.objects(), model.predict(image, score=LEAST_SCORE), LEAST_SCORE)
+            if round < self.plan.rounds or not len(objects):
+                return objects
+            return objects.replace(embeddings=looks(objects, self.patches(image).tokens))
+
+        return self._label_all(round, previous, label)
+
+    def publish_model(self) -> None:
+        tensors, card = read_model(self.folder.run(self.plan.rounds).model("best"))
+        write_model(self.folder.model, tensors, replace(card, threshold=LEAST_SCORE))
+
+    def _train(self, round: int, labels: Sequence[Entry]) -> None:
+        plan, run, file = self.plan, self.folder.run(round), self.folder.training_labels(round)
+        try:
+            if run.config.exists():
+                if not run.load_state(tensors=False)[1].is_over:
+                    train(resume=run.path, images=self.root, data=file, device=str(self.device))
+                return
+            note(f"Round {round} of {plan.rounds}:")
+            # An image in which nothing was found is not known to be empty.
+            write_labels(file, [entry for entry in labels if entry.masks])
+            earlier = self.folder.run(round - 1).path if round > 1 else None
+            train(
+                file,
+                out=run.path,
+                images=self.root,
+                exif="apply",
+                task="segment",
+                backbone=None if earlier else plan.backbone,
+                weights=earlier,
+                recipe="self-training" if earlier else "cutler",
+                time=plan.time / plan.rounds,
+                seed=plan.seed + round,
+                val=NONE,
+                device=str(self.device),
+            )
+        except Interrupted as error:
+            raise Interrupted(error.cause, f"Go on with: {self.folder.resume_command}") from error
+
+    def _label_all(
+        self, round: int, images: Sequence[Entry], label: Callable[[Pixels, Entry], Instances]
+    ) -> list[Entry]:
+        """The entries of the images that could be read. Those already in the round's journal are not done again."""
+        journal, doing = self.folder.journal(round), f"Labels of round {round}" if round else "First masks"
+        pending = images[len(journal.entries) :]
+        for earlier in progress_of(pending, doing, log=True):
+            journal.add(self._entry(earlier, label))
+        entries = [entry for entry in journal.entries if entry.failure is None]
+        if not entries:
+            raise InputError("none of its images can be read", "Restore them, then start again.", self.root)
+        objects, empty = sum(len(entry.masks) for entry in entries), sum(not entry.masks for entry in entries)
+        note(
+            f"{doing}: {counted(objects, 'object')} in {counted(len(entries), 'image')}, of which {empty:,} have none."
+        )
+        return entries
+
+    def _entry(self, earlier: Entry, label: Callable[[Pixels, Entry], Instances]) -> Entry:
+        path = self.root / earlier.file
+        try:
+            image = read_image(path, Decoding())
+            if earlier.height and image.shape[:2] != (earlier.height, earlier.width):
+                raise InputError("its size has changed since it was first read")
+        except InputError as error:
+            warn(f"Skipped {path}: {error.cause}.")
+            return Entry(earlier.file, failure=error.cause)
+        return Entry.of(earlier.file, image.shape[0], image.shape[1], label(image, earlier))

@@ -1,0 +1,44 @@
+"""Find objects in images with no labels, and train a segmenter on them."""
+
+import argparse
+
+from foveal.cli.output import add_device_option, print_json
+from foveal.core.messages import counted, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "foveal discover IMAGES --out RUN [options]\n       foveal discover --resume RUN"
+    parser.add_argument("images", nargs="?", metavar="IMAGES", help="a folder or a quoted glob")
+    parser.add_argument("--out", metavar="RUN", help="a new folder for the labels, the model and the pictures")
+    parser.add_argument("--rounds", type=int, metavar="N", help="of training; 0 stops at the first masks (default: 2)")
+    parser.add_argument("--time", metavar="90s|5m|2h", help="for training, over all rounds (default: by the images)")
+    parser.add_argument("--backbone", metavar="NAME", help="a self-supervised ViT (default: dinov2-small)")
+    parser.add_argument("--groups", type=int, metavar="N", help="how many groups to sort the objects into")
+    parser.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
+    parser.add_argument("--resume", metavar="RUN", help="go on with a discovery that was stopped")
+    add_device_option(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from foveal.api.discover import discover
+    from foveal.cli.process import tune_for_training
+
+    tune_for_training()
+    result = discover(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})
+    summary = result.summary
+    if options.json:
+        files = {"run": str(result.path), "labels": str(result.labels), "model": result.model and str(result.model)}
+        print_json(files | summary)
+        return
+    lines = [
+        f"\nFound {counted(summary['objects'], 'object')} in {counted(summary['images'], 'image')}.",
+        f"  {result.path / 'sheet.jpg'}: look at this first",
+        f"  {result.labels}: COCO labels, to correct in a labelling tool",
+    ]
+    if summary["groups"]:
+        lines.append(
+            f"  {result.path / 'groups'}: {counted(summary['groups'], 'group')} by look, to name in its labels.json"
+        )
+    if result.model:
+        lines.append(f"  {result.model}: for `foveal predict`, or to start from with `foveal train --weights`")
+    print(printable("\n".join(lines)))

@@ -1,0 +1,152 @@
+"""No weights are downloaded: a patch's token is its colour, and the ViT that is trained on is random."""
+
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+import yaml
+from PIL import Image
+from pycocotools.coco import COCO
+
+import foveal
+from foveal.api.discovering import rounds
+from foveal.cli.main import main
+from foveal.discovery.patches import Patches, PatchReader
+from foveal.engine.loop import Loop
+from tests.engine.runs import Killed
+
+VIT = "vit_tiny_patch16_224"
+
+
+def colour_tokens(image):
+    colours = torch.from_numpy(cv2.resize(image, (16, 12), interpolation=cv2.INTER_AREA)) / 255 - 0.5
+    return Patches(F.normalize(colours, dim=2)[None], np.ones((12, 16)))
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    create = timm.create_model
+    shallow = {"depth": 3}
+    monkeypatch.setattr(
+        timm,
+        "create_model",
+        lambda name, pretrained=False, **options: create(name, **options, **shallow if name == VIT else {}),
+    )
+
+
+@pytest.fixture
+def by_colour(monkeypatch):
+    monkeypatch.setattr(rounds.Rounds, "patches", staticmethod(colour_tokens))
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A red or a green disc in each of eight, then a blank one and a broken one."""
+    folder, random = tmp_path / "photos", np.random.default_rng(0)
+    (folder / "more").mkdir(parents=True)
+    for number in range(8):
+        image = random.integers(20, 60, (96, 128, 3), np.uint8)
+        cv2.circle(image, (30 + 9 * number, 48), 24, [(230, 20, 20), (20, 230, 20)][number % 2], -1)
+        Image.fromarray(image).save(folder / ("more" if number > 5 else "") / f"{number}.png")
+    Image.new("RGB", (50, 40), "white").save(folder / "blank.png")
+    (folder / "broken.jpg").write_text("not an image")
+    return folder
+
+
+def test_first_masks_become_labels_groups_and_sheets(photos, by_colour, capsys):
+    run = photos / "run"
+    assert main(["discover", str(photos), "--out", str(run), "--rounds", "0", "--groups", "2", "--json"]) == 0
+    printed = capsys.readouterr()
+    result, labels = json.loads(printed.out), COCO(run / "labels.json")
+    assert "broken.jpg: cannot be read as an image" in printed.err
+    assert (result["images"], result["skipped"], result["model"]) == (9, ["broken.jpg"], None)
+    names = {image["file_name"]: number for number, image in labels.imgs.items()}
+    assert labels.getAnnIds(names["blank.png"]) == []
+    disc = labels.loadAnns(labels.getAnnIds(names["more/7.png"]))[0]
+    assert disc["bbox"] == pytest.approx([69, 24, 49, 49], abs=5)
+    assert disc["area"] == labels.annToMask(disc).sum() == pytest.approx(np.pi * 24**2, rel=0.2)
+    grouped = COCO(run / "groups" / "labels.json")
+    surest = [grouped.imgToAnns[number][0]["category_id"] for name, number in names.items() if name != "blank.png"]
+    assert {*surest[::2]} | {*surest[1::2]} == {1, 2}
+    assert len({*surest[::2]}) == len({*surest[1::2]}) == 1
+    assert {path.name for path in run.rglob("*.jpg")} == {"sheet.jpg", "group-01.jpg", "group-02.jpg"}
+
+    (run / "labels.json").write_text("corrected")
+    assert foveal.discover(photos, out=run).summary["objects"] == result["objects"]
+    assert (run / "labels.json").read_text() == "corrected"
+
+
+def test_groups_given_one_name_become_one_class(photos, by_colour, tmp_path):
+    file = foveal.discover(photos, out=tmp_path / "run", rounds=0, groups=2).path / "groups" / "labels.json"
+    file.write_text(file.read_text().replace("group-01", "disc").replace("group-02", "disc"))
+    assert foveal.check(file, images=photos).classes == ["disc"]
+
+
+def test_a_kill_costs_only_the_image_in_hand(photos, by_colour, tmp_path, monkeypatch):
+    whole, run, seen = foveal.discover(photos, out=tmp_path / "whole", rounds=0), tmp_path / "run", []
+
+    def dying(image):
+        seen.append(image)
+        if len(seen) == 4:
+            raise Killed
+        return colour_tokens(image)
+
+    monkeypatch.setattr(rounds.Rounds, "patches", staticmethod(dying))
+    with pytest.raises(Killed):
+        foveal.discover(photos, out=run, rounds=0)
+    with (run / "rounds" / "found-0.jsonl").open("a") as journal:
+        journal.write('{"file": "3.pn')
+    with pytest.raises(foveal.InputError, match="--rounds was 0, not 1"):
+        foveal.discover(photos, out=run, rounds=1)
+    shutil.copy(photos / "0.png", photos / "new.png")
+    with pytest.raises(foveal.InputError, match="does not hold the images"):
+        foveal.discover(resume=run)
+    (photos / "new.png").unlink()
+    assert foveal.discover(resume=run).labels.read_bytes() == whole.labels.read_bytes()
+    assert len(seen) == 10
+
+
+def test_rounds_train_on_the_one_loop_resume_and_leave_a_model(photos, by_colour, tiny_scenes, tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Loop, "_evaluate", lambda self: (_ for _ in ()).throw(Killed))
+        foveal.discover(photos, out=run, rounds=2, time=3, backbone=VIT)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(rounds, "merge_labels", lambda *arguments: 1 / 0)  # A fault is never passed over in silence.
+        foveal.discover(resume=run)
+    result = foveal.discover(resume=run)
+    first, second = (yaml.safe_load((run / "rounds" / name / "config.yaml").read_text())["recipe"] for name in "12")
+    stages = first["stages"][0], second["stages"][0]
+    assert [stage["drop_loss"] for stage in stages] == [0.01, None]
+    assert [stage["augment"]["copy_paste"]["scale"] for stage in stages] == [[0.3, 1], [0.5, 1]]
+    assert "blank.png" not in (run / "rounds" / "train-1.json").read_text()
+    assert len(result.summary["rounds"]) == 3
+    assert foveal.load(result).predict(photos / "0.png", score=0).masks[0].width == 128
+    assert "segm" in foveal.train(tiny_scenes, out=tmp_path / "tuned", weights=result.path, epochs=1, size=64).metrics
+
+
+def test_tokens_keep_the_images_shape():
+    tokens, attention = PatchReader.load(VIT, torch.device("cpu"))(np.zeros((90, 160, 3), np.uint8))
+    assert tokens.shape == (2, 18, 32, 192)
+    assert (attention.shape, attention.sum()) == ((18, 32), pytest.approx(1))
+    assert torch.allclose(tokens.norm(dim=3), torch.ones(()))
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("--rounds -1", "--rounds cannot be -1"),
+        ("--rounds 0 --time 1m", "--rounds 0 has none"),
+        ("--backbone test_resnet", "is not a vision transformer"),
+        ("--resume elsewhere", "Give IMAGES --out RUN, or --resume RUN"),
+    ],
+)
+def test_a_mistake_leaves_no_folder(photos, tmp_path, capsys, options, said):
+    assert main(["discover", str(photos), "--out", str(tmp_path / "run"), *options.split()]) == 2
+    assert said in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
