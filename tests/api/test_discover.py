@@ -84,7 +84,7 @@ def test_first_masks_become_labels_groups_and_sheets(photos, by_colour, capsys):
 def test_groups_given_one_name_become_one_class(photos, by_colour, tmp_path):
     file = foveal.discover(photos, out=tmp_path / "run", rounds=0, groups=2).path / "groups" / "labels.json"
     file.write_text(file.read_text().replace("group-01", "disc").replace("group-02", "disc"))
-    assert foveal.check(file, images=photos).classes == ["disc"]
+    assert foveal.check(file, images=photos).classes == ("disc",)
 
 
 def test_a_kill_costs_only_the_image_in_hand(photos, by_colour, tmp_path, monkeypatch):

@@ -111,13 +111,16 @@ class Patch:
 
     def to_rle(self, height: int, width: int) -> Rle:
         """The whole image's bitmap is never built."""
-        framed = np.zeros((self.bitmap.shape[0] + 2, self.bitmap.shape[1]), bool)
-        framed[1:-1] = self.bitmap
-        rows, columns = np.divmod(np.flatnonzero(framed[1:] != framed[:-1]), max(1, framed.shape[1]))
-        # A run that ends at the foot of a column and one that starts at the head of the next are one run.
-        edges, times = np.unique((columns + self.left) * height + rows + self.top, return_counts=True)
-        edges = edges[(times == 1) & (edges < height * width)]
-        return Rle.from_runs(np.diff(edges, prepend=0, append=height * width).tolist(), height, width)
+        framed = np.zeros((self.bitmap.shape[1], self.bitmap.shape[0] + 2), bool)
+        framed[:, 1:-1] = self.bitmap.T
+        flat = framed.ravel()
+        columns, rows = np.divmod(np.flatnonzero(flat[1:] != flat[:-1]), framed.shape[1])
+        edges = (columns + self.left) * height + rows + self.top
+        if len(self.bitmap) == height:  # A run that ends at a column's foot goes on at the head of the next.
+            edges, times = np.unique(edges, return_counts=True)
+            edges = edges[times == 1]
+        bounds = np.concatenate([[0], edges[edges < height * width], [height * width]])
+        return Rle.from_runs((bounds[1:] - bounds[:-1]).tolist(), height, width)
 
 
 Mask: TypeAlias = Polygons | Rle | Patch

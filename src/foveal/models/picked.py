@@ -9,6 +9,8 @@ from foveal.core.instances import Instances
 from foveal.core.masks import mask_array
 from foveal.core.soft_masks import SoftMask
 
+_MOST_UNSURE, _UNSURE = 100, 0.1
+
 
 class Picked(NamedTuple):
     """N objects, surest first."""
@@ -21,6 +23,11 @@ class Picked(NamedTuple):
 
     def instances(self) -> Instances:
         return Instances(self.boxes.numpy(force=True), self.classes.numpy(force=True), self.scores.numpy(force=True))
+
+    def worth_masks(self) -> "Picked":
+        """A mask costs far more than a box, so past the first hundred, unsure objects are left out."""
+        count = max(_MOST_UNSURE, int((self.scores >= _UNSURE).sum()))
+        return Picked(*(column[:count] for column in self))
 
     def with_masks(self, logits: Tensor, size: tuple[int, int] | None, cropped: bool) -> Instances:
         """(N, h, w) logits tile an input of that height and width or, with no size, each object's own box.

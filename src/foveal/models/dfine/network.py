@@ -24,6 +24,7 @@ from foveal.models.dfine.masks import MaskHead, QueryMasks, TrueMasks
 from foveal.models.dfine.published import COCO_ONLY
 from foveal.models.dfine.settings import SIZES, Options, Size
 from foveal.models.family import Family, read_options
+from foveal.models.picked import Picked
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects
 from foveal.models.queries.selection import surest
@@ -96,7 +97,7 @@ class DFine(Detector):
         # The loss never looks outside an object's box, so nothing there can be trusted.
         return [
             picked.with_masks(masks.logits(image, -1, picked.sources).unflatten(1, cells), outputs.size, cropped=True)
-            for image, picked in enumerate(images)
+            for image, picked in enumerate(map(Picked.worth_masks, images))
         ]
 
     def class_tensors(self) -> Iterator[Tensor]:

@@ -100,6 +100,7 @@ class Quick(Detector):
     def _described(self, picked: Picked, fine: Tensor) -> Instances:
         if self.mask_head is None:
             return picked.instances()
+        picked = picked.worth_masks()
         logits = self.mask_head(fine[None], torch.zeros_like(picked.sources), picked.boxes)
         return picked.with_masks(logits, None, cropped=True)
 

@@ -57,7 +57,7 @@ class RtmdetIns(Rtmdet):
         assert outputs.masks is not None
         found = []
         for boxes, scores, kernels, prototypes in zip(*self.candidates(outputs), *outputs.masks, strict=True):
-            picked = survivors(boxes, scores, min_score, self.max_iou, self.max_objects)
+            picked = survivors(boxes, scores, min_score, self.max_iou, self.max_objects).worth_masks()
             logits = DynamicMasks(kernels[None], prototypes[None]).logits(outputs.grid, picked.sources[None])
             found.append(picked.with_masks(logits[0], outputs.size, cropped=False))
         return found
