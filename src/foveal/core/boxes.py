@@ -39,7 +39,8 @@ def box_intersections(first: Floats, second: Floats) -> Floats:
 def box_ious(first: Floats, second: Floats) -> Floats:
     """(N, M) intersections over unions; 0 where both boxes are empty."""
     shared = box_intersections(first, second)
-    return shared / (box_areas(first)[:, None] + box_areas(second) - shared).clip(min=1e-12)
+    ious: Floats = shared / (box_areas(first)[:, None] + box_areas(second) - shared).clip(min=1e-12)
+    return ious
 
 
 def warp_points(points: Floats, matrix: Floats) -> Floats:

@@ -28,7 +28,7 @@ def cut_vectors(weights: Tensor) -> Tensor:
         basis[:, step] = vector
         vector = images[:, step - 1] = scale * ((scale * vector)[:, None] @ weights)[:, 0]
     # The matrices are tiny, and not every device can decompose them.
-    largest = torch.linalg.eigh((basis[:, 1:] @ images.mT).cpu()).eigenvectors[..., -1].to(weights.device)
+    largest: Tensor = torch.linalg.eigh((basis[:, 1:] @ images.mT).cpu()).eigenvectors[..., -1].to(weights.device)
     return scale * (largest[:, None] @ basis[:, 1:])[:, 0]
 
 

@@ -53,15 +53,15 @@ class Display(Hook):
             return
         self._shown = time.monotonic()
         place = f"{update.stage}, epoch {update.epoch:.1f}, step {update.step:,}/{update.total_steps:,}"
-        losses = "  ".join(f"{term} {value:.3f}" for term, value in self._losses.items())
+        terms = "  ".join(f"{term} {value:.3f}" for term, value in self._losses.items())
         speed = f"{update.images_per_second:.1f} images/s, {update.waiting_share:.0%} waiting for data"
         left = f"{duration(update.seconds_left)} left"
         if self._live is None:
-            note(f"{place}  |  {losses}  |  {speed}, {left}")
+            note(f"{place}  |  {terms}  |  {speed}, {left}")
             return
         bar = Table.grid(padding=(0, 2))
         bar.add_row(ProgressBar(update.total_steps, update.step, width=24), Text(left), Text(place))
-        self._live.update(Group(bar, Text(f"{losses}  |  {speed}", "dim")), refresh=True)
+        self._live.update(Group(bar, Text(f"{terms}  |  {speed}", "dim")), refresh=True)
 
     def on_evaluation(self, metrics: dict[str, Any], step: int, is_best: bool) -> None:
         kinds = {"bbox": "box ", "segm": "mask "} if "segm" in metrics else {"bbox": ""}

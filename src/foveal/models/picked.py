@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor
 
 from foveal.core.instances import Instances
-from foveal.core.masks import mask_array
 from foveal.core.soft_masks import SoftMask
 
 _MOST_UNSURE, _UNSURE = 100, 0.1
@@ -35,6 +34,6 @@ class Picked(NamedTuple):
         `cropped` masks end at their boxes.
         """
         objects = self.instances()
-        extents = objects.boxes if size is None else np.tile(np.float32([0, 0, size[1], size[0]]), (len(objects), 1))
+        extents = objects.boxes if size is None else np.full_like(objects.boxes, [0, 0, size[1], size[0]])
         masks = map(SoftMask, logits.float().numpy(force=True), extents, objects.boxes if cropped else extents)
-        return objects.replace(masks=mask_array(masks))
+        return objects.replace(masks=np.fromiter(masks, object))

@@ -43,7 +43,7 @@ class DynamicMasks(NamedTuple):
         hidden = torch.cat([-by_offset, first[..., 2:]], dim=3).flatten(1, 2) @ inputs
         hidden = (hidden.unflatten(1, (points.shape[1], _CHANNELS)) + first_bias[..., None]).relu()
         hidden = (second @ hidden + second_bias[..., None]).relu()
-        return ((last[:, :, None] @ hidden)[:, :, 0] + last_bias).unflatten(2, (height, width))
+        return torch.unflatten((last[:, :, None] @ hidden)[:, :, 0] + last_bias, 2, (height, width))
 
 
 class DynamicMaskHead(nn.Module):
