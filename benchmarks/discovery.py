@@ -3,7 +3,7 @@
 Scores are class-agnostic. On each image a model gets as many guesses as there are first masks.
 With `--rounds 0`, the first masks of the images that were given are scored and timed.
 
-usage: python benchmarks/discovery.py DATA|scenes [--held-out DATA] [--most N] [--keep DIR] [DISCOVER OPTIONS]
+usage: python benchmarks/discovery.py DATA|scenes [--held-out DATA] [--most N] [OPTIONS] [DISCOVER OPTIONS]
 """
 
 import argparse
@@ -12,12 +12,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import torch
 from commands import foveal
 
 from foveal import load
 from foveal.api.discovering.folder import DiscoveryFolder
 from foveal.data.reading import read_dataset
 from foveal.data.scenes import write_scenes
+from foveal.discovery.first_masks import first_masks
+from foveal.discovery.patches import PatchReader
 from foveal.metrics.detection import score_detections
 
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -25,6 +28,7 @@ parser.add_argument("data")
 parser.add_argument("--held-out", help="the set to score on (default: DATA's val split)")
 parser.add_argument("--most", type=int, default=80, help="images to take from each, evenly spaced")
 parser.add_argument("--keep", help="a folder to keep the runs in; finished ones there are not run again")
+parser.add_argument("--unrefined", action="store_true", help="also score first masks without GrabCut")
 options, discover_options = parser.parse_known_args()
 
 
@@ -71,8 +75,12 @@ with tempfile.TemporaryDirectory() as scratch:
             next(iter(read_dataset(options.held_out).splits.values())) if options.held_out else splits["val"]
         )
         first = Path(discovered(unseen, folder / "unseen", "--rounds", 0).json["run"])
-    masks = [entry.objects().replace(embeddings=None) for entry in DiscoveryFolder(first).journal(0).entries]
+    masks = [entry.objects().replace(embeddings=None) for entry in DiscoveryFolder(first).journal(0).entries.values()]
     report("first masks", unseen, masks)
+    if options.unrefined:
+        patches = PatchReader.load("dinov2-small", torch.device("cpu"))
+        images = map(unseen.image, range(len(unseen)))
+        report("unrefined", unseen, [first_masks(image, patches(image), refined=False) for image in images])
     for number in range(1, trained_rounds + 1):
         model = load(DiscoveryFolder(folder / "train" / "run").run(number).path)
         found = model.stream(map(unseen.path, range(len(unseen))), score=0.001)

@@ -81,6 +81,18 @@ def test_first_masks_become_labels_groups_and_sheets(photos, by_colour, capsys):
     assert (run / "labels.json").read_text() == "corrected"
 
 
+def test_twelve_bit_images_are_not_taken_for_blank_and_other_runs_are_not_photos(by_colour, tmp_path, capsys):
+    (tmp_path / "photos").mkdir()
+    image = np.full((96, 128), 300, np.uint16)
+    image[30:70, 40:90] = 3900
+    Image.fromarray(image).save(tmp_path / "photos" / "deep.png")
+    (tmp_path / "photos" / "phone.heic").write_bytes(b"unreadable")
+    for name in ("first", "second"):
+        summary = foveal.discover(tmp_path / "photos", out=tmp_path / "photos" / name, rounds=0).summary
+        assert (summary["images"], summary["objects"], summary["skipped"]) == (1, 1, ["phone.heic"])
+    assert "Left out 2 pictures" in capsys.readouterr().err
+
+
 def test_groups_given_one_name_become_one_class(photos, by_colour, tmp_path):
     file = foveal.discover(photos, out=tmp_path / "run", rounds=0, groups=2).path / "groups" / "labels.json"
     file.write_text(file.read_text().replace("group-01", "disc").replace("group-02", "disc"))
@@ -103,10 +115,10 @@ def test_a_kill_costs_only_the_image_in_hand(photos, by_colour, tmp_path, monkey
         journal.write('{"file": "3.pn')
     with pytest.raises(foveal.InputError, match="--rounds was 0, not 1"):
         foveal.discover(photos, out=run, rounds=1)
-    shutil.copy(photos / "0.png", photos / "new.png")
+    namesakes = shutil.copytree(photos, tmp_path / "namesakes")
+    shutil.copy(photos / "blank.png", namesakes / "0.png")
     with pytest.raises(foveal.InputError, match="does not hold the images"):
-        foveal.discover(resume=run)
-    (photos / "new.png").unlink()
+        foveal.discover(namesakes, out=run)
     assert foveal.discover(resume=run).labels.read_bytes() == whole.labels.read_bytes()
     assert len(seen) == 10
 
@@ -142,7 +154,7 @@ def test_tokens_keep_the_images_shape():
     [
         ("--rounds -1", "--rounds cannot be -1"),
         ("--rounds 0 --time 1m", "--rounds 0 has none"),
-        ("--backbone test_resnet", "is not a vision transformer"),
+        ("--backbone test_resnet", "is not a plain vision transformer"),
         ("--resume elsewhere", "Give IMAGES --out RUN, or --resume RUN"),
     ],
 )

@@ -105,7 +105,9 @@ def test_objects_with_no_mask_are_counted_and_pastes_are_pictured(tiny_scenes, t
     data = without_masks(tiny_scenes, tmp_path / "data", slice(0, 10))
     pictures = []
     for name, changes in {"plain": {}, "pasted": {"augment.copy_paste": {}}}.items():
-        run = foveal.train(data, out=tmp_path / name, set=changes, **BRIEFLY)
+        run = foveal.train(
+            data, out=tmp_path / name, set=changes | {"augment.colour": None, "augment.plain_views": False}, **BRIEFLY
+        )
         assert "10 objects with no mask will train boxes alone" in capsys.readouterr().err
         assert run.metrics["segm"]["AP"] is not None
         pictures.append(min((run.path / "samples").glob("unfrozen*")).read_bytes())
@@ -127,3 +129,10 @@ def test_what_cannot_be_learnt_is_refused(tiny_scenes, tmp_path, masks, options,
     with pytest.raises(foveal.InputError, match=said):
         foveal.train(data, out=tmp_path / "run", **BRIEFLY, **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_masks_on_crowd_regions_alone_are_no_reason_to_segment(tiny_scenes, tmp_path):
+    data = without_masks(tiny_scenes, tmp_path / "data", slice(1, None))
+    file = data / "annotations" / "train.json"
+    file.write_text(file.read_text().replace('"iscrowd": 0', '"iscrowd": 1', 1))
+    assert foveal.load(foveal.train(data, out=tmp_path / "run", **BRIEFLY)).card.task == "detect"

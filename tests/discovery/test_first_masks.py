@@ -49,13 +49,24 @@ def test_objectness_falls_at_the_rim_and_where_little_attention_is():
 
 
 def test_each_pass_finds_something_new_on_a_grid_that_is_not_square():
-    """The lone patch is cut off first and is too small to propose. It must not be found again and again."""
     kinds = np.zeros((10, 17), np.int64)
-    kinds[2:6, 2:7], kinds[5:9, 10:15], kinds[1, 12] = 1, 2, 3
+    kinds[2:6, 2:7], kinds[5:9, 10:15] = 1, 2
     found = [proposal.patches for proposal in propose(tokens_of(kinds), shares=(0.5,))]
     assert np.sum(found, axis=0).max() == 1
     for kind in (1, 2):
         assert any(np.array_equal(patches, kinds == kind) for patches in found)
+
+
+def test_a_part_too_small_to_propose_leaves_the_graph_too(monkeypatch):
+    degrees = []
+
+    def lone_patch(weights):
+        degrees.append(weights[0, 8].sum().item())
+        return torch.eye(30)[None, 8]
+
+    monkeypatch.setattr("foveal.discovery.maskcut.cut_vectors", lone_patch)
+    assert propose(tokens_of(np.zeros((5, 6), np.int64)), shares=(0.5,)) == []
+    assert degrees[0] > degrees[1] == 0
 
 
 def test_votes_pool_where_proposals_nearly_coincide():

@@ -63,6 +63,8 @@ def test_an_object_with_no_mask_is_neither_missed_nor_a_false_alarm():
     for guesses in (found, found[:1]):
         assert score_detections([truth], [guesses], CLASSES, sizes)["segm"]["AP"] == pytest.approx(1)
     assert score_detections([truth], [found[:0]], CLASSES, sizes)["segm"]["AP"] == 0
+    mostly_boxes = score_detections([truth, truth[1]], [found, found[:0]], CLASSES, sizes.repeat(2, axis=0))
+    assert deciding_score(mostly_boxes) == mostly_boxes["bbox"]["AP"] < mostly_boxes["segm"]["AP"]
     assert "segm" not in score_detections([truth], [found.replace(masks=None)], CLASSES, sizes)
 
 

@@ -14,6 +14,7 @@ from foveal.core.masks import Patch, mask_array
 from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.dense.assignment import centre_offsets
 from foveal.models.dfine.masks import QueryMasks, TrueMasks
+from foveal.models.picked import Picked
 from foveal.models.quick.masks import BoxMasks
 from foveal.models.rtmdet.masks import DynamicMasks
 from foveal.models.transfer import transfer_weights
@@ -92,6 +93,22 @@ def test_objects_with_no_mask_train_boxes_alone_and_every_parameter_is_reached(n
 
 
 @each_head
+def test_mask_losses_stay_in_fp32_under_autocast(name):
+    detector, (pixels, images) = build(name), triangles(2)
+    targets = Targets.pad(images, mask_size=(SIDE, SIDE))
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = detector(detector.normalise(pixels), targets)
+    loss = detector.losses(outputs, targets)["mask"].total
+    assert (loss.dtype, loss.isfinite()) == (torch.float32, True)
+
+
+@pytest.mark.parametrize(("sure", "kept"), [(20, 100), (150, 150)])
+def test_past_a_hundred_only_objects_that_any_threshold_could_report_get_masks(sure, kept):
+    scores = torch.where(torch.arange(300) < sure, 0.05, 0.049)
+    assert len(Picked(torch.zeros(300, 4), torch.zeros(300), scores, torch.zeros(300)).worth_masks().boxes) == kept
+
+
+@each_head
 def test_an_image_with_nothing_sure_has_no_masks(name):
     detector = build(name).eval()
     with torch.no_grad():
@@ -149,7 +166,7 @@ def test_dynamic_masks_are_three_layers_over_offsets_and_prototypes():
 def test_query_mask_losses_look_inside_the_box_and_matching_looks_everywhere():
     """The object fills one of its box's two cells, in a map of four. The chances are 3/4, 1/2, and 1/2 outside."""
     objects = Instances([[0, 0, 8, 4]], [0], masks=mask_array([Patch(0, 0, np.ones((4, 4), bool))]))
-    masks = QueryMasks(torch.ones(1, 1, 1, 1), torch.tensor([[[[math.log(3), 0], [0, 0]]]]))
+    masks = QueryMasks(torch.ones(1, 1, 1, 1), (torch.tensor([[[math.log(3), 0], [0, 0]]]),))
     truth = TrueMasks.of(Targets.pad([objects], mask_size=(8, 8)), masks)
     losses = truth.losses(masks, np.zeros((1, 1, 1), int))
     assert losses["mask"].total.item() == pytest.approx((math.log(4 / 3) + math.log(2)) / 2)

@@ -1,6 +1,5 @@
 """`foveal.discover`."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +8,12 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from foveal.api.discovering.folder import DiscoveryFolder, Plan, Wanted
+from foveal.api.discovering.photos import Photos, find_photos
 from foveal.api.discovering.results import write_results
 from foveal.api.discovering.rounds import Rounds
-from foveal.api.predict import find_images
 from foveal.api.training.request import checked_options, parse_time
 from foveal.core.errors import InputError, first_few
-from foveal.core.messages import counted, duration, note, warn
+from foveal.core.messages import counted, duration, note, printable, warn
 from foveal.engine.folder import RunFolder
 from foveal.engine.loop import Interrupted
 from foveal.models.backbones import short_name
@@ -32,6 +31,8 @@ class Discovery:
 
     path: Path
     labels: Path
+    image_folder: Path
+    """What the labels' file names are relative to."""
     model: Path | None
     """None if nothing was trained."""
     summary: dict[str, Any]
@@ -64,25 +65,24 @@ def discover(
         RunFolder(folder.path).require_unused()
     else:
         _require_same_options(folder, earlier, wanted)
-    source = os.path.abspath(Path(images or (earlier and earlier.images) or "").expanduser())  # noqa: PTH100
-    root, files, fingerprint = _list_images(source, folder)
-    if earlier and earlier.fingerprint != fingerprint:
-        raise InputError(
-            f"does not hold the images that {folder.path} began with", "Restore them, or name a new --out.", source
-        )
-    plan = earlier or _plan(wanted, source, len(files), fingerprint)
+    source = Path(os.path.abspath(Path(images or (earlier and earlier.images) or "").expanduser()))  # noqa: PTH100
+    photos = find_photos(source)
+    if earlier and earlier.fingerprint != photos.fingerprint():
+        cause = f"does not hold the images that {folder.path} began with"
+        raise InputError(cause, "Restore them, or name a new --out.", source)
+    plan = earlier or _plan(wanted, source, photos)
     if plan.summary is None:
-        work = Rounds(folder, plan, root, chosen)
+        work = Rounds(folder, plan, photos.root, chosen)
         work.patches  # noqa: B018 (weights that cannot be had should leave no folder behind)
         with RunFolder(folder.path).locked():
             folder.write_plan(plan)
             training = f"{counted(plan.rounds, 'round')} of training, {duration(plan.time)} in all"
             note(
-                f"{'Resuming' if earlier else 'Discovering'}: {counted(len(files), 'image')}, {plan.backbone}, "
+                f"{'Resuming' if earlier else 'Discovering'}: {counted(len(photos.names), 'image')}, {plan.backbone}, "
                 f"{training if plan.rounds else 'no training'}."
             )
             try:
-                plan = replace(plan, summary=_work_through(work, files))
+                plan = replace(plan, summary=_work_through(work, photos.names))
             except KeyboardInterrupt as error:
                 raise Interrupted(
                     "stopped, with the work so far kept", f"Go on with: {folder.resume_command}"
@@ -91,7 +91,8 @@ def discover(
     else:
         note(f"{folder.path} has finished; there is nothing to resume.")
     assert plan.summary is not None
-    return Discovery(folder.path, folder.labels, folder.model if folder.model.exists() else None, plan.summary)
+    model = folder.model if folder.model.exists() else None
+    return Discovery(folder.path, folder.labels, photos.root, model, plan.summary)
 
 
 def _work_through(work: Rounds, files: list[str]) -> dict[str, Any]:
@@ -105,19 +106,20 @@ def _work_through(work: Rounds, files: list[str]) -> dict[str, Any]:
             counts.append(sum(len(entry.masks) for entry in entries))
         work.publish_model()
     groups = write_results(work.folder, work.plan, work.root, entries)
-    skipped = sorted(set(files) - {entry.file for entry in entries})
+    skipped = sorted(map(printable, set(files) - {entry.file for entry in entries}))
     return {"images": len(entries), "objects": counts[-1], "groups": groups, "rounds": counts, "skipped": skipped}
 
 
-def _plan(wanted: Wanted, source: str, image_count: int, fingerprint: str) -> Plan:
+def _plan(wanted: Wanted, source: Path, photos: Photos) -> Plan:
     rounds = _ROUNDS if wanted.rounds is None else wanted.rounds
     if wanted.time and not rounds:
         raise InputError("--time is for training, and --rounds 0 has none", "Leave one of them out.")
     return Plan(
-        images=source,
-        fingerprint=fingerprint,
+        images=str(source),
+        fingerprint=photos.fingerprint(),
+        decoding=photos.decoding(),
         rounds=rounds,
-        time=wanted.time or rounds * max(_SHORTEST_ROUND, _SECONDS_PER_IMAGE * image_count),
+        time=wanted.time or rounds * max(_SHORTEST_ROUND, _SECONDS_PER_IMAGE * len(photos.names)),
         backbone=wanted.backbone or _BACKBONE,
         groups=wanted.groups,
         seed=wanted.seed or 0,
@@ -129,21 +131,3 @@ def _require_same_options(folder: DiscoveryFolder, plan: Plan, wanted: Wanted) -
     if changed := [f"--{name} was {getattr(plan, name)}, not {value}" for name, value in given.items()]:
         cause = f"holds a discovery with other settings: {first_few(changed)}"
         raise InputError(cause, "Leave them out to go on with it, or name a new --out.", folder.path)
-
-
-def _list_images(source: str, folder: DiscoveryFolder) -> tuple[Path, list[str], str]:
-    """The images' folder, their names below it, and a digest of those. The discovery's own pictures are left out."""
-    own = folder.path.resolve()
-    paths = [path for path in find_images(source) if own not in path.resolve().parents]
-    if not paths:
-        raise InputError("holds the images", "Name a new or empty folder with --out.", folder.path)
-    root = Path(source) if Path(source).is_dir() else Path(os.path.commonpath([path.parent for path in paths]))
-    names = [path.relative_to(root).as_posix() for path in paths]
-    for name in filter(_is_undecodable, names):
-        warn(f"Skipped {root / name}: its name is not valid Unicode, which a label file cannot hold.")
-    names = [name for name in names if not _is_undecodable(name)]
-    return root, names, hashlib.sha256("\0".join(names).encode()).hexdigest()[:16]
-
-
-def _is_undecodable(name: str) -> bool:
-    return name.encode(errors="replace").decode() != name

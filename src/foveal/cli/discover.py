@@ -3,6 +3,7 @@
 import argparse
 
 from foveal.cli.output import add_device_option, print_json
+from foveal.core.errors import first_few
 from foveal.core.messages import counted, printable
 
 
@@ -28,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
     summary = result.summary
     if options.json:
         files = {"run": str(result.path), "labels": str(result.labels), "model": result.model and str(result.model)}
-        print_json(files | summary)
+        print_json(files | {"image_folder": str(result.image_folder)} | summary)
         return
     lines = [
         f"\nFound {counted(summary['objects'], 'object')} in {counted(summary['images'], 'image')}.",
@@ -41,4 +42,7 @@ def run(options: argparse.Namespace) -> None:
         )
     if result.model:
         lines.append(f"  {result.model}: for `foveal predict`, or to start from with `foveal train --weights`")
+    if summary["skipped"]:
+        lines.append(f"Skipped {counted(len(summary['skipped']), 'unreadable file')}: {first_few(summary['skipped'])}.")
+    lines.append(f"To train on either label file, add --images {result.image_folder}")
     print(printable("\n".join(lines)))

@@ -19,7 +19,10 @@ from foveal.core.arrays import Pixels
 from foveal.core.errors import InputError, first_line
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
+UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif", ".gif", ".jp2", ".dcm", ".dng", ".ppm", ".pgm")
 MAX_PIXELS = 500_000_000
+DEEP_IMAGES_SAMPLED = 16
+"""How many images of more than 8 bits are read to choose a white level."""
 
 # Pillow's own limit would refuse ordinary slides and aerial images. Foveal's is checked on every open.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -109,6 +112,11 @@ def read_peak(path: str | Path) -> float:
     with open_image(path) as image:
         samples = np.atleast_3d(_samples(image, path))[..., :3]
     return float(samples[np.isfinite(samples)].max(initial=0))
+
+
+def white_level_for(peak: float) -> float:
+    """The least sensor depth that holds that value, so that 12-bit images are not nearly black."""
+    return next((2.0**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if peak <= 2**bits - 1), peak)
 
 
 def read_header(path: str | Path) -> ImageHeader:

@@ -96,7 +96,13 @@ class Split:
 
     @property
     def has_masks(self) -> bool:
-        return self.masks is not None
+        """Whether any object has one. A crowd region's does not count."""
+        return self.masks is not None and bool((self.masks.present & ~self.crowd).any())
+
+    @property
+    def unmasked_count(self) -> int:
+        """The objects that have only a box."""
+        return int((~self.crowd if self.masks is None else ~self.masks.present & ~self.crowd).sum())
 
     @property
     def owners(self) -> Ints:

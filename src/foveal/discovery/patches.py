@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from timm.models import VisionTransformer
 from torch import Tensor
 
 from foveal.core.arrays import Floats, Pixels
@@ -23,7 +24,7 @@ class Patches(NamedTuple):
     tokens: Tensor
     """(L, H, W, C) unit vectors from the last L layers."""
     attention: Floats
-    """(H, W) what the first token, which sums the image up, attends to in the last layer."""
+    """(H, W) what the class token attends to in the last layer."""
 
 
 class PatchReader:
@@ -36,9 +37,11 @@ class PatchReader:
     @classmethod
     def load(cls, name: str, device: torch.device) -> "PatchReader":
         backbone = build_backbone(name, pretrained=True, remedy="Check the network: discovery needs these weights.")
-        if not isinstance(backbone, Transformer):
+        network: Any = backbone.network
+        if not isinstance(network, VisionTransformer) or not network.has_class_token:
             remedy = "Name one, such as dinov2-small or vit_small_patch8_224.dino."
-            raise InputError(f"{name} is not a vision transformer", remedy)
+            raise InputError(f"{name} is not a plain vision transformer with a class token", remedy)
+        assert isinstance(backbone, Transformer)
         return cls(backbone, device)
 
     @torch.inference_mode()

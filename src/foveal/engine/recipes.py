@@ -156,7 +156,7 @@ def dfine(size: str) -> Recipe:
     )
     sizes = Sizes(scale=(0.75, 1.25), base_weight=base_weight) if base_weight else None
     main = Stage(name="main", frozen=("backbone-norms",) if large else (), augment=augment, sizes=sizes)
-    final = Stage(name="final", frozen=main.frozen, share=0.3, start_from="best", evaluate_every=1)
+    final = Stage(name="final", frozen=main.frozen, share=0.6, start_from="best", evaluate_every=1)
     return Recipe(
         name="dfine",
         optimizer=Optimizer(

@@ -42,9 +42,12 @@ def has_masks(images: Sequence[Instances]) -> bool:
 
 
 def deciding_score(metrics: Metrics) -> float:
-    """The figure by which one model is better than another: mask AP where there is one, or else box AP."""
-    masks = metrics.get("segm", {}).get("AP")
-    return float((metrics["bbox"]["AP"] or 0.0) if masks is None else masks)
+    """The figure by which one model is better than another: mask AP if most objects have masks, or else box AP."""
+
+    def objects(kind: str) -> int:
+        return sum(row["objects"] for row in metrics.get(kind, {}).get("per_class", {}).values())
+
+    return float(metrics["segm" if 2 * objects("segm") >= max(1, objects("bbox")) else "bbox"]["AP"] or 0.0)
 
 
 def correct_localisation(truth: Sequence[Instances], found: Sequence[Instances]) -> float | None:

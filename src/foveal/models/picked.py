@@ -8,7 +8,7 @@ from torch import Tensor
 from foveal.core.instances import Instances
 from foveal.core.soft_masks import SoftMask
 
-_MOST_UNSURE, _UNSURE = 100, 0.1
+_MOST_UNSURE, _UNSURE = 100, 0.05
 
 
 class Picked(NamedTuple):

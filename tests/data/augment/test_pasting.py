@@ -9,7 +9,7 @@ from foveal.core.masks import Patch, Polygons, Rle, mask_array
 from foveal.data.augment.geometry import Affine
 from foveal.data.augment.pasting import paste
 from foveal.data.augment.pipeline import make_sample
-from foveal.data.augment.settings import Augment, CopyPaste
+from foveal.data.augment.settings import Augment, CopyPaste, Mixup
 
 SIZE = (64, 96)
 
@@ -79,6 +79,21 @@ def squares(*boxes):
 def pasted_onto(own, source, seed=0, **settings):
     frames = [np.zeros((20, 20, 3), np.uint8)], [np.ones((20, 20, 3), np.uint8)]
     return paste(frames[0], [own], frames[1], [source], CopyPaste(**settings), np.random.default_rng(seed))[0]
+
+
+def test_pastes_onto_mixed_mosaics_of_another_size_keep_tight_boxes():
+    augment = Augment(mosaic=1, mixup=Mixup(), copy_paste=CopyPaste(max_hidden=1))
+    for seed in range(20):
+        arguments = Preparation(size=(32, 64)), SIZE
+        before, after = (
+            make_sample(Blobs(), seed % 5, own, *arguments, np.random.default_rng(seed))
+            for own in (replace(augment, copy_paste=None), augment)
+        )
+        changed, objects = (before.frames[0] != after.frames[0]).any(axis=2), after.objects[0]
+        assert not (changed & ~bitmaps(objects).any(axis=0)).any()
+        if changed.any():
+            masked = objects[[mask is not None for mask in objects.masks]]
+            assert [mask.to_rle(*SIZE).box().tolist() for mask in masked.masks] == masked.boxes.tolist()
 
 
 def test_half_of_an_object_may_not_be_hidden_even_by_several_pastes_together():

@@ -14,6 +14,7 @@ from foveal.core.boxes import xyxy_to_xywh
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.errors import InputError, first_line
 from foveal.core.files import write_atomically
+from foveal.core.images import Decoding
 from foveal.core.settings import Count, Positive, Settings
 from foveal.engine.folder import RunFolder
 
@@ -37,7 +38,7 @@ class Plan(Settings, frozen=True, kw_only=True):
     images: str
     """The source as the user named it, made absolute."""
     fingerprint: str
-    """Of the images' names."""
+    decoding: Decoding
     rounds: int
     time: float
     """Seconds of training, over all rounds."""

@@ -22,8 +22,6 @@ class Entry(msgspec.Struct, omit_defaults=True):
     masks: list[str] = []
     looks: bytes = b""
     """(N, C) in float16, in the last round."""
-    failure: str | None = None
-    """Why the image was skipped."""
 
     @classmethod
     def of(cls, file: str, height: int, width: int, objects: Instances) -> "Entry":
@@ -43,14 +41,14 @@ class Entry(msgspec.Struct, omit_defaults=True):
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.entries = list(self._read())
+        self.entries = {entry.file: entry for entry in self._read()}
 
     def add(self, entry: Entry) -> None:
         with writing(self.path):
             self.path.parent.mkdir(exist_ok=True)
             with self.path.open("ab") as file:
                 file.write(msgspec.json.encode(entry) + b"\n")
-        self.entries.append(entry)
+        self.entries[entry.file] = entry
 
     def _read(self) -> Iterator[Entry]:
         if not self.path.exists():

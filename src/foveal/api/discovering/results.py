@@ -13,7 +13,7 @@ from foveal.core.classes import ClassMap
 from foveal.core.drawing import contact_sheet
 from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
-from foveal.core.images import Decoding, encode_image, read_image
+from foveal.core.images import encode_image, read_image
 from foveal.core.instances import Instances
 from foveal.core.messages import progress_of
 from foveal.discovery.grouping import group
@@ -29,7 +29,7 @@ def write_results(folder: DiscoveryFolder, plan: Plan, root: Path, entries: Sequ
     pictures = [
         thumbnail(image, found[index])
         for index in _spread(len(entries), _SHOWN_IMAGES)
-        for image in _read(root, entries[index])
+        for image in _read(root, plan, entries[index])
     ]
     _write_sheet(folder.path / "sheet.jpg", pictures, columns=6)
     objects = Instances.concatenate(found)
@@ -46,7 +46,7 @@ def write_results(folder: DiscoveryFolder, plan: Plan, root: Path, entries: Sequ
         classes[members] = index
         shown = members[_spread(len(members), _SHOWN_MEMBERS)].tolist()
         pictures = [
-            close_up(image, objects[member]) for member in shown for image in _read(root, entries[owners[member]])
+            close_up(image, objects[member]) for member in shown for image in _read(root, plan, entries[owners[member]])
         ]
         _write_sheet(folder.path / "groups" / f"{names[index]}.jpg", pictures, columns=8)
     class_map = ClassMap(tuple(names), tuple(range(1, len(names) + 1)))
@@ -58,10 +58,10 @@ def _spread(count: int, most: int) -> Ints:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
-def _read(root: Path, entry: Entry) -> list[Pixels]:
+def _read(root: Path, plan: Plan, entry: Entry) -> list[Pixels]:
     """The image, or nothing if it has gone or changed since: a picture is not worth failing for."""
     with suppress(InputError):
-        if (image := read_image(root / entry.file, Decoding())).shape[:2] == (entry.height, entry.width):
+        if (image := read_image(root / entry.file, plan.decoding)).shape[:2] == (entry.height, entry.width):
             return [image]
     return []
 

@@ -14,15 +14,14 @@ from foveal.api.model import load
 from foveal.api.train import train
 from foveal.api.training.request import NONE
 from foveal.core.arrays import Pixels
-from foveal.core.errors import InputError
-from foveal.core.images import Decoding, read_image
+from foveal.core.errors import FovealError, InputError
+from foveal.core.images import read_image
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.discovery.first_masks import first_masks
 from foveal.discovery.grouping import looks
 from foveal.discovery.merging import merge_labels
 from foveal.discovery.patches import PatchReader
-from foveal.engine.loop import Interrupted
 from foveal.models.storage import read_model, write_model
 
 LEAST_SCORE = 0.5
@@ -58,7 +57,10 @@ class Rounds:
                 return objects
             return objects.replace(embeddings=looks(objects, self.patches(image).tokens))
 
-        return self._label_all(round, previous, label)
+        entries = self._label_all(round, previous, label)
+        if all(new.masks == old.masks for new, old in zip(entries, previous, strict=True)):
+            warn(f"Round {round} changed no label, as its model is sure of nothing. Give it more --time.")
+        return entries
 
     def publish_model(self) -> None:
         tensors, card = read_model(self.folder.run(self.plan.rounds).model("best"))
@@ -89,33 +91,38 @@ class Rounds:
                 val=NONE,
                 device=str(self.device),
             )
-        except Interrupted as error:
-            raise Interrupted(error.cause, f"Go on with: {self.folder.resume_command}") from error
+        except FovealError as error:
+            error.remedy = error.remedy.replace(run.resume_command, self.folder.resume_command)
+            raise
 
     def _label_all(
         self, round: int, images: Sequence[Entry], label: Callable[[Pixels, Entry], Instances]
     ) -> list[Entry]:
-        """The entries of the images that could be read. Those already in the round's journal are not done again."""
+        """The entries of the images that can be read. Those already in the round's journal are not done again."""
         journal, doing = self.folder.journal(round), f"Labels of round {round}" if round else "First masks"
-        pending = images[len(journal.entries) :]
-        for earlier in progress_of(pending, doing, log=True):
-            journal.add(self._entry(earlier, label))
-        entries = [entry for entry in journal.entries if entry.failure is None]
+        for earlier in progress_of([entry for entry in images if entry.file not in journal.entries], doing, log=True):
+            try:
+                image = self._read(earlier)
+            except InputError as error:
+                if round:  # Skipping it now would lose the labels that it has.
+                    error.remedy = f"Restore it. Then go on with: {self.folder.resume_command}"
+                    raise
+                warn(f"Skipped {error.file}: {error.cause}.")
+                continue
+            journal.add(Entry.of(earlier.file, image.shape[0], image.shape[1], label(image, earlier)))
+        entries = [journal.entries[entry.file] for entry in images if entry.file in journal.entries]
         if not entries:
-            raise InputError("none of its images can be read", "Restore them, then start again.", self.root)
+            raise InputError("none of its images can be read", "Use JPEG, PNG, BMP, WebP or TIFF files.", self.root)
         objects, empty = sum(len(entry.masks) for entry in entries), sum(not entry.masks for entry in entries)
-        note(
-            f"{doing}: {counted(objects, 'object')} in {counted(len(entries), 'image')}, of which {empty:,} have none."
-        )
+        without = f", {empty:,} of them with none" if empty else ""
+        note(f"{doing}: {counted(objects, 'object')} in {counted(len(entries), 'image')}{without}.")
         return entries
 
-    def _entry(self, earlier: Entry, label: Callable[[Pixels, Entry], Instances]) -> Entry:
-        path = self.root / earlier.file
-        try:
-            image = read_image(path, Decoding())
-            if earlier.height and image.shape[:2] != (earlier.height, earlier.width):
-                raise InputError("its size has changed since it was first read")
-        except InputError as error:
-            warn(f"Skipped {path}: {error.cause}.")
-            return Entry(earlier.file, failure=error.cause)
-        return Entry.of(earlier.file, image.shape[0], image.shape[1], label(image, earlier))
+    def _read(self, entry: Entry) -> Pixels:
+        path = self.root / entry.file
+        if entry.file.encode(errors="replace").decode() != entry.file:
+            raise InputError("its name is not valid Unicode, which a label file cannot hold", file=path)
+        image = read_image(path, self.plan.decoding)
+        if entry.height and image.shape[:2] != (entry.height, entry.width):
+            raise InputError("its size has changed since it was first read", file=path)
+        return image

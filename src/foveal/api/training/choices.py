@@ -1,7 +1,9 @@
 """What Foveal decides from the data, the budget and the machine when the user does not."""
 
+import copy
 import math
-import time
+import timeit
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -34,7 +36,9 @@ _UNFROZEN_COST = 4.0
 _FEWEST_UNFROZEN_EPOCHS = 30
 _QUICK_SAMPLES = 16_000
 _SMALLEST_CPU_BATCH, _SMALLEST_GPU_BATCH = 4, 16
-_CPU_IMAGES_PER_SECOND, _GPU_IMAGES_PER_SECOND = 15, 150
+_GPU_IMAGES_PER_SECOND = 150
+_STEP_COST = 3.5
+"""An image's time in a training step, in that of its forward pass."""
 
 
 def object_sides(split: Split, long_side: int) -> Floats:
@@ -83,11 +87,16 @@ def default_batch(recipe: Recipe, samples: float, device: torch.device) -> int:
     return max(smallest, min(recipe.batch, 2 ** int(math.log2(max(1, samples / FEWEST_UPDATES)))))
 
 
-def expected_samples(recipe: Recipe, split: Split, device: torch.device) -> float:
+def expected_samples(recipe: Recipe, detector: Detector, split: Split, device: torch.device) -> float:
     """Roughly how many samples the run will see: enough to tell a short run from a long one."""
-    if recipe.seconds:
-        return recipe.seconds * (_CPU_IMAGES_PER_SECOND if device.type == "cpu" else _GPU_IMAGES_PER_SECOND)
-    return (recipe.epochs or 0) * len(split)
+    if not recipe.seconds:
+        return (recipe.epochs or 0) * len(split)
+    if device.type != "cpu":
+        return recipe.seconds * _GPU_IMAGES_PER_SECOND
+    # On a CPU one model is a hundred times as slow as another, so it is timed.
+    network, images = copy.deepcopy(detector).eval(), torch.zeros(2, 3, *detector.preparation.size)
+    with torch.no_grad():
+        return recipe.seconds / (_STEP_COST * _least_seconds(lambda: network(images)) / len(images))
 
 
 def short_run_optimizer(recipe: Recipe, samples: float) -> Optimizer:
@@ -134,12 +143,11 @@ def _affordable_views(view_seconds: float, split: Split, budget: float) -> float
 def _view_seconds(detector: Detector, recipe: Recipe, device: torch.device) -> float:
     frozen = FrozenBackbone(detector.to(device), choose_dtype(recipe.precision, device), None, 0)
     pixels = torch.zeros((2, *detector.preparation.size, 3), dtype=torch.uint8)
-    times = []
-    for _ in range(3):
-        started = time.monotonic()
-        frozen.run(pixels)[-1].cpu()
-        times.append(time.monotonic() - started)
-    return min(times) / len(pixels)
+    return _least_seconds(lambda: frozen.run(pixels)[-1].cpu()) / len(pixels)
+
+
+def _least_seconds(work: Callable[[], object]) -> float:
+    return min(timeit.repeat(work, number=1, repeat=3))
 
 
 def _round_up(side: float) -> int:

@@ -55,7 +55,7 @@ def resolve(
     fetching_seconds = time.monotonic() - started
     recipe = _fit_recipe(wishes, start, train, device, rank_count)
     task.require_masks_to_paste(recipe)
-    task.announce(start.architecture)
+    task.announce(start.architecture, data.val)
     detector = start.detector
     counts = torch.from_numpy(train.classes[~train.crowd]).bincount(minlength=len(train.class_map))
     detector.note_class_counts(counts)
@@ -94,7 +94,7 @@ def _fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device
     if not recipe.epochs and not recipe.seconds:
         recipe = replace(recipe, epochs=choices.default_epochs(recipe, train, start.is_trained))
         note(f"Training for {recipe.epochs} epochs; --epochs or --time sets another length.")
-    samples = choices.expected_samples(recipe, train, device)
+    samples = choices.expected_samples(recipe, detector, train, device)
     batch = recipe.batch if wishes.sets("batch") else max(rank_count, choices.default_batch(recipe, samples, device))
     if batch > len(train):
         note(f"The batch is {len(train)}, as there are no more training images than that.")

@@ -31,18 +31,25 @@ class TaskChoice:
             raise InputError(_NO_MASKS, "Label polygons or masks, or train a detector.", self.source)
         return replace(architecture, masks=task == "segment")
 
-    def announce(self, architecture: Architecture) -> None:
-        if self.train.masks is None or (self.asked and not architecture.masks):
-            return
+    def announce(self, architecture: Architecture, val: Split | None) -> None:
         if not architecture.masks:
-            note(f"The labels have masks, but {architecture.name} learns only boxes. The {_SEGMENTERS} learn both.")
+            if self.train.has_masks and not self.asked:
+                note(f"The labels have masks, but {architecture.name} learns only boxes. The {_SEGMENTERS} learn both.")
             return
-        bare = int((~self.train.masks.present & ~self.train.crowd).sum())
-        rest = f" {counted(bare, 'object')} with no mask will train boxes alone." if bare else ""
-        opt_out = "" if self.asked else "; --task detect would learn boxes alone"
-        note(f"Task: segment, as the labels have masks{opt_out}.{rest}")
+        if not self.asked:
+            note("Task: segment, as the labels have masks; --task detect would learn boxes alone.")
+        if bare := self.train.unmasked_count:
+            note(f"{counted(bare, 'object')} with no mask will train boxes alone.")
+        if val is not None and val.unmasked_count:
+            most = 2 * val.unmasked_count > (~val.crowd).sum()
+            fate = "so the best model is chosen by box AP" if most else "which mask AP leaves out"
+            note(f"Validation has {counted(val.unmasked_count, 'object')} with no mask, {fate}.")
 
     def require_masks_to_paste(self, recipe: Recipe) -> None:
-        if not self.train.has_masks and any(stage.augment.copy_paste for stage in recipe.stages):
+        if not any(stage.augment.copy_paste and stage.augment.copy_paste.probability for stage in recipe.stages):
+            return
+        if len(self.train) < 2:
+            note("Copy-paste is left out: there is no other image to paste from.")
+        if not self.train.has_masks:
             cause = f"{_NO_MASKS}, and copy-paste cuts objects out by their masks"
             raise InputError(cause, "Leave augment.copy_paste out, or label polygons or masks.", self.source)

@@ -70,6 +70,7 @@ def read_wishes(request: Request) -> tuple[Request, Wishes]:
 
 def _with_model_of(earlier: RunConfig, request: Request) -> Request:
     asked, built = earlier.request, earlier.architecture
+    request = replace(request, task=request.task or asked.task)
     weights = request.weights or asked.weights
     if weights not in (None, NONE) or is_checkpoint(asked.model):
         return replace(request, model=asked.model, weights=weights)

@@ -7,15 +7,13 @@ import numpy as np
 
 from foveal.core.arrays import Ints
 from foveal.core.errors import InputError
-from foveal.core.images import Decoding, read_peak
+from foveal.core.images import DEEP_IMAGES_SAMPLED, UNREADABLE_SUFFIXES, Decoding, read_peak, white_level_for
 from foveal.core.messages import counted
 from foveal.data.findings import Code
 from foveal.data.intake.draft import Draft, DraftImage
 from foveal.data.intake.folder import folded, parent_of, stem_of
 
 ExifRule = Literal["auto", "apply", "ignore"]
-_DEEP_IMAGES_SAMPLED = 16
-_UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif", ".gif", ".jp2", ".dcm", ".dng", ".ppm", ".pgm")
 
 
 def settle_claims(draft: Draft) -> None:
@@ -31,7 +29,7 @@ def settle_claims(draft: Draft) -> None:
 
 def report_images(draft: Draft, require_images: bool) -> None:
     fate = "; skipped" if require_images else ""
-    unreadable = {folded(stem_of(file)): file for file in draft.search.folder.files(*_UNREADABLE_SUFFIXES)}
+    unreadable = {folded(stem_of(file)): file for file in draft.search.folder.files(*UNREADABLE_SUFFIXES)}
 
     def absence(image: DraftImage) -> str:
         if file := unreadable and unreadable.get(folded(stem_of(image.written.replace("\\", "/")))):
@@ -117,17 +115,16 @@ def _choose_exif(draft: Draft, exif: ExifRule) -> bool:
 
 
 def _choose_white_level(draft: Draft) -> float | None:
-    """The least sensor depth that holds a sample's values, so that 12-bit images are not nearly black."""
     deep = [image for image in draft.images if image.header and image.header.deep and image.match]
     if not deep:
         return None
     training = [image for image in deep if image.split in ("train", None)] or deep
     peak = 0.0
-    for image in training[:: -(-len(training) // _DEEP_IMAGES_SAMPLED)]:
+    for image in training[:: -(-len(training) // DEEP_IMAGES_SAMPLED)]:
         try:
             peak = max(peak, read_peak(image.match.path if image.match else ""))
         except InputError as error:
             image.header, image.problem = None, error.cause
-    white = next((2.0**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if peak <= 2**bits - 1), peak)
+    white = white_level_for(peak)
     draft.report(Code.DEEP_IMAGES, None, f"{counted(len(deep), 'image')}: values from 0 to {white:g} become 0 to 255")
     return white

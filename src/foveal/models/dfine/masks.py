@@ -25,8 +25,8 @@ _EPSILON = 1e-6
 class QueryMasks(NamedTuple):
     kernels: Tensor
     """(L, B, Q, C)."""
-    pixels: Tensor
-    """(B, C, H, W)."""
+    pixels: tuple[Tensor, ...]
+    """(C, H, W) for each image. As slices of one tensor, each would get a gradient as large as the whole."""
 
     def logits(self, image: int, layers: int | slice | Tensor, queries: slice | Tensor) -> Tensor:
         """(..., H * W) for the chosen kernels of one image."""
@@ -54,7 +54,7 @@ class MaskHead(nn.Module):
         for level in coarser:
             summed = summed + F.interpolate(level, summed.shape[2:], mode="bilinear")
         pixels = self.refine(F.interpolate(self.fuse(summed).relu(), scale_factor=2, mode="bilinear")).relu()
-        return QueryMasks(self.kernel(queries).float() / math.sqrt(_WIDTH), pixels.float())
+        return QueryMasks(self.kernel(queries).float() / math.sqrt(_WIDTH), pixels.float().unbind())
 
 
 class TrueMasks(NamedTuple):
@@ -72,7 +72,7 @@ class TrueMasks(NamedTuple):
     def of(cls, targets: Targets, like: QueryMasks) -> "TrueMasks":
         masks = targets.masks
         assert masks is not None
-        height, width = like.pixels.shape[2:]
+        height, width = like.pixels[0].shape[1:]
         stride = masks.size[0] // height
         images, slots = np.nonzero(np.arange(max(targets.counts)) < np.array(targets.counts)[:, None])
         rows = masks.to_device(masks.rows(targets.classes.shape)[images, slots])

@@ -93,7 +93,7 @@ class DFine(Detector):
         images = surest(to_pixels(boxes, outputs.size), logits.sigmoid(), min_score, self.max_objects)
         if masks is None:
             return [picked.instances() for picked in images]
-        cells = masks.pixels.shape[2:]
+        cells = masks.pixels[0].shape[1:]
         # The loss never looks outside an object's box, so nothing there can be trusted.
         return [
             picked.with_masks(masks.logits(image, -1, picked.sources).unflatten(1, cells), outputs.size, cropped=True)
