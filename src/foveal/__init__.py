@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from foveal.api.models import list_models as list_models
     from foveal.api.predict import predict as predict
     from foveal.api.score import score as score
+    from foveal.api.track import track as track
     from foveal.api.train import Run as Run
     from foveal.api.train import train as train
     from foveal.core.errors import FovealError as FovealError
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from foveal.core.preparation import Preparation as Preparation
     from foveal.engine.hooks import Hook as Hook
     from foveal.engine.hooks import Update as Update
+    from foveal.inference.tracking.bytetrack import ByteTrack as ByteTrack
     from foveal.models.detector import Detector as Detector
     from foveal.models.detector import Loss as Loss
     from foveal.models.detector import Targets as Targets
@@ -34,6 +36,8 @@ _HOMES = {
     "evaluate": "foveal.api.evaluate",
     "score": "foveal.api.score",
     "predict": "foveal.api.predict",
+    "track": "foveal.api.track",
+    "ByteTrack": "foveal.inference.tracking.bytetrack",
     "list_models": "foveal.api.models",
     "demo": "foveal.api.demo",
     "Hook": "foveal.engine.hooks",

@@ -10,12 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from foveal.api.selection import chosen_classes, require_score
 from foveal.api.sources import open_model
 from foveal.core.arrays import Pixels
 from foveal.core.card import ModelCard
-from foveal.core.errors import InputError, suggest
+from foveal.core.errors import InputError
 from foveal.core.images import array_pixels, image_pixels, read_image
 from foveal.core.instances import Frame, Instances
+from foveal.data.footage import Footage, Shot
+from foveal.data.video import is_video_file
 from foveal.inference.predictor import Predictor
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
@@ -56,20 +59,22 @@ class Model:
 
     def stream(
         self,
-        images: Iterable[ImageLike],
+        images: Iterable[ImageLike] | str | os.PathLike[str],
         *,
         score: float | None = None,
         classes: Sequence[str] = (),
         on_error: Callable[[InputError], None] | None = None,
     ) -> Iterator[Instances]:
-        """Like `predict`, one result at a time. With `on_error`, an unreadable image goes to it and is skipped."""
+        """Like `predict`, one result at a time. `images` may also be the path of a video.
+
+        With `on_error`, an unreadable image goes to it and is skipped.
+        """
         class_map = self.card.classes
-        wanted = [classes] if isinstance(classes, str) else classes
-        if unknown := [name for name in wanted if name not in class_map.names]:
-            raise InputError(f"the model has no class named {unknown[0]!r}", suggest(unknown[0], class_map.names))
-        if score is not None and not 0 <= score <= 1:
-            raise InputError(f"a score of {score} is not between 0 and 1", "Give one that is, such as 0.3.")
-        kept = np.array([not wanted or name in wanted for name in class_map.names])
+        kept = chosen_classes(class_map, classes)
+        require_score(score)
+        if isinstance(images, str | os.PathLike):
+            shots = Footage.of_video(Path(images).expanduser()).shots(self.card.decoding, "Predicting")
+            images = (shot.pixels for shot in shots if shot.pixels is not None)
         frames: deque[Frame] = deque()
 
         def pixels() -> Iterator[Pixels]:
@@ -92,6 +97,8 @@ class Model:
     def _open(self, image: ImageLike) -> tuple[Pixels, Frame]:
         decoding = self.card.decoding
         if isinstance(image, str | os.PathLike):
+            if is_video_file(Path(image)):
+                raise InputError("is a video", "Go through its frames with `model.stream(path)`.", image)
             pixels = read_image(Path(image), decoding)
             return pixels, Frame(pixels.shape[1], pixels.shape[0], Path(image), decoding)
         if not isinstance(image, Image.Image | np.ndarray):
@@ -100,6 +107,26 @@ class Model:
             )
         pixels = image_pixels(image, decoding) if isinstance(image, Image.Image) else array_pixels(image, decoding)
         return pixels, Frame(pixels.shape[1], pixels.shape[0], pixels)
+
+
+def found_in_shots(
+    model: Model, shots: Iterable[Shot], score: float | None, classes: Sequence[str]
+) -> Iterator[tuple[Shot, Instances]]:
+    """Each shot with its objects, of which one without pixels has none."""
+    waiting: deque[Shot] = deque()
+    nothing = Instances.empty().replace(scores=np.zeros(0), class_map=model.card.classes)
+
+    def pixels() -> Iterator[Pixels]:
+        for shot in shots:
+            waiting.append(shot)
+            if shot.pixels is not None:
+                yield shot.pixels
+
+    for objects in model.stream(pixels(), score=score, classes=classes):
+        while (shot := waiting.popleft()).pixels is None:
+            yield shot, nothing
+        yield shot, objects
+    yield from ((shot, nothing) for shot in waiting)
 
 
 def load(model: str | os.PathLike[str], *, device: str | None = None, network: Detector | None = None) -> Model:

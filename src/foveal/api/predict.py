@@ -1,21 +1,30 @@
 """`foveal.predict`."""
 
-import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
+from typing import TypeAlias
 
 import msgspec
 
-from foveal.api.model import Model, load
+from foveal.api.model import Model, found_in_shots, load
 from foveal.core.errors import InputError
 from foveal.core.files import require_unused, write_atomically
-from foveal.core.images import encode_image, is_image_file, is_junk
-from foveal.core.instances import Instances
+from foveal.core.images import encode_image
+from foveal.core.instances import Frame, Instances
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.data.findings import announce
+from foveal.data.footage import Footage
+from foveal.data.media import Media, find_media, with_frames
+from foveal.data.output.growing import GrowingText, GrowingVideo
 from foveal.data.predictions import FoundImage
+from foveal.data.video import unpack_frames
 from foveal.data.writing import require_writable, write_predictions
+
+_Found: TypeAlias = tuple[Instances, int | None]
+"""Objects, which know their file, and the number of their frame if they are from footage."""
 
 
 def predict(
@@ -28,8 +37,12 @@ def predict(
     to: str | None = None,
     device: str | None = None,
 ) -> list[Instances]:
-    """The objects in an image, a folder or a glob. The options are those of `foveal predict`."""
-    return list(predict_each(model, source, score=score, classes=classes, out=out, to=to, device=device))
+    """The objects in each image or frame of a file, a folder or a glob. The options are those of `foveal predict`.
+
+    A video's pixels are not kept, so to draw on its frames use `Model.stream`.
+    """
+    found = predict_each(model, source, score=score, classes=classes, out=out, to=to, device=device)
+    return [objects for objects, _ in found]
 
 
 def predict_each(
@@ -41,9 +54,9 @@ def predict_each(
     out: str | os.PathLike[str] | None,
     to: str | None = None,
     device: str | None,
-) -> Iterator[Instances]:
-    """Each image's objects as they are found. `out` gets the drawn pictures and `predictions.jsonl`, or labels `to`."""
-    files = find_images(source)
+) -> Generator[_Found, None, None]:
+    """Each image's objects as they are found. `out` gets drawings and `predictions.jsonl`, or labels `to` a format."""
+    media = with_frames(find_media(source), "Put them in its folder img1.")
     folder = None if out is None else Path(out).expanduser()
     if to is not None:
         require_writable(to)
@@ -52,53 +65,100 @@ def predict_each(
     if folder is not None:
         require_unused(folder)
     loaded = model if isinstance(model, Model) else load(model, device=device)
-    root = Path(os.path.commonpath([file.absolute().parent for file in files]))
-    failures: list[InputError] = []
+    if folder is not None and to is not None:
+        found = _as_labels(loaded, media, score, classes, folder, to)
+    else:
+        found = _as_drawings(loaded, media, score, classes, folder)
+    full = 0
+    with closing(found):
+        for objects, frame in found:
+            full += score is None and len(objects) >= loaded.max_objects
+            yield objects, frame
+    if full:
+        warn(f"{counted(full, 'image')} reached the most objects that the model reports, {loaded.max_objects}.")
+
+
+def _as_labels(
+    model: Model, media: Media, score: float | None, classes: Sequence[str], folder: Path, to: str
+) -> Generator[_Found, None, None]:
+    """Labels need an image file each, so a video is unpacked."""
+    frames = (unpack_frames(one.video) if one.video else one.files.values() for one in media.footage)
+    labelled = []
+    for objects in _in_stills(model, [*media.stills, *chain.from_iterable(frames)], score, classes, alone=True):
+        labelled.append(objects)
+        yield objects, None
+    announce(write_predictions(labelled, model.card.classes, folder, to))
+    note(f"Wrote {counted(len(labelled), 'image')} with {to} labels to {folder}.")
+
+
+def _as_drawings(
+    model: Model, media: Media, score: float | None, classes: Sequence[str], folder: Path | None
+) -> Generator[_Found, None, None]:
+    stills = _in_stills(model, media.stills, score, classes, alone=not media.footage)
+    if folder is None:
+        yield from ((objects, None) for objects in stills)
+        for footage in media.footage:
+            yield from _in_footage(model, footage, score, classes, None)
+        return
+    with closing(GrowingText(folder / "predictions.jsonl")) as lines:
+
+        def recorded(found: Iterable[_Found]) -> Iterator[_Found]:
+            for objects, frame in found:
+                lines.write(msgspec.json.encode(FoundImage.of(objects, frame)) + b"\n")
+                yield objects, frame
+
+        pictures = _Pictures(folder, media.stills)
+        yield from recorded((pictures.draw(objects), None) for objects in stills)
+        for footage in media.footage:
+            with closing(GrowingVideo(folder / f"{footage.name}.mp4", footage.rate)) as video:
+                yield from recorded(_in_footage(model, footage, score, classes, video))
+    counts = {"picture": len(pictures.names), "video": len(media.footage)}
+    drawn = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+    note(f"Wrote {drawn} and predictions.jsonl to {folder}.")
+
+
+def _in_stills(
+    model: Model, files: list[Path], score: float | None, classes: Sequence[str], alone: bool
+) -> Iterator[Instances]:
+    """An unreadable image is skipped, unless these are `alone` and none of them can be read."""
+    failures = 0
 
     def skip(error: InputError) -> None:
-        failures.append(error)
-        if len(failures) == len(files):
+        nonlocal failures
+        failures += 1
+        if alone and failures == len(files):
             raise error
         warn(f"Skipped {error.file}: {error.cause}.")
 
-    labelled: list[Instances] = []
-    lines, pictures, full = [], set(), 0
-    for objects in loaded.stream(progress_of(files, "Predicting"), score=score, classes=classes, on_error=skip):
+    return model.stream(progress_of(files, "Predicting"), score=score, classes=classes, on_error=skip)
+
+
+def _in_footage(
+    model: Model, footage: Footage, score: float | None, classes: Sequence[str], video: GrowingVideo | None
+) -> Iterator[_Found]:
+    shots = footage.shots(model.card.decoding, f"Predicting {footage.name}")
+    for shot, objects in found_in_shots(model, shots, score, classes):
+        if shot.pixels is not None:
+            if video is not None:
+                video.write(objects.draw(), shot.seconds)
+            height, width = shot.pixels.shape[:2]
+            yield objects.replace(frame=Frame(width, height, shot.file, model.card.decoding)), shot.number
+
+
+class _Pictures:
+    """Drawn copies of images, in folders like the originals'."""
+
+    def __init__(self, folder: Path, files: list[Path]) -> None:
+        self._folder = folder
+        self._root = Path(os.path.commonpath([file.absolute().parent for file in files] or ["."]))
+        self.names: set[str] = set()
+
+    def draw(self, objects: Instances) -> Instances:
         assert objects.frame is not None
         assert isinstance(objects.frame.source, Path)
-        full += score is None and len(objects) >= loaded.max_objects
-        if to is not None:
-            labelled.append(objects)
-        elif folder is not None:
-            picture = (folder / objects.frame.source.absolute().relative_to(root)).with_suffix(".jpg")
-            while str(picture).casefold() in pictures:
-                picture = picture.with_stem(f"{picture.stem}_")
-            pictures.add(str(picture).casefold())
-            write_atomically(picture, encode_image(objects.draw()))
-            lines.append(msgspec.json.encode(FoundImage.of(objects)) + b"\n")
-        yield objects
-    if full:
-        warn(f"{counted(full, 'image')} reached the most objects that the model reports, {loaded.max_objects}.")
-    if folder is not None and to is not None:
-        announce(write_predictions(labelled, loaded.card.classes, folder, to))
-        note(f"Wrote {counted(len(labelled), 'image')} with {to} labels to {folder}.")
-    elif folder is not None:
-        write_atomically(folder / "predictions.jsonl", b"".join(lines))
-        note(f"Wrote {counted(len(lines), 'picture')} and predictions.jsonl to {folder}.")
-
-
-def find_images(source: str | os.PathLike[str]) -> list[Path]:
-    """The file itself, or the images below a folder or matching a glob, sorted."""
-    path = Path(source).expanduser()
-    if path.is_file():
-        return [path]
-    if path.is_dir():
-        found = [file for file in path.rglob("*") if not any(map(is_junk, file.relative_to(path).parts))]
-    else:
-        found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207 (it may be absolute)
-    if images := sorted(file for file in found if is_image_file(file) and file.is_file()):
-        return images
-    cause = (
-        "holds no images" if path.is_dir() else "matches no images" if glob.has_magic(str(path)) else "does not exist"
-    )
-    raise InputError(cause, "Name an image, a folder of images or a glob such as 'photos/*.jpg'.", path)
+        picture = (self._folder / objects.frame.source.absolute().relative_to(self._root)).with_suffix(".jpg")
+        while str(picture).casefold() in self.names:
+            picture = picture.with_stem(f"{picture.stem}_")
+        self.names.add(str(picture).casefold())
+        write_atomically(picture, encode_image(objects.draw()))
+        return objects

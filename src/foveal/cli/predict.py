@@ -1,6 +1,7 @@
-"""Find objects in images."""
+"""Find objects in images and video."""
 
 import argparse
+from contextlib import closing
 
 from foveal.cli.output import add_device_option, print_json
 from foveal.core.messages import printable
@@ -8,10 +9,10 @@ from foveal.core.messages import printable
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder, a model file or hf:OWNER/NAME")
-    parser.add_argument("source", metavar="SOURCE", help="an image, a folder or a quoted glob")
+    parser.add_argument("source", metavar="SOURCE", help="an image, a video, a folder, a MOT sequence or a quoted glob")
     parser.add_argument("--score", type=float, metavar="X", help="the least score to report (default: the model's own)")
     parser.add_argument("--classes", action="extend", nargs="+", default=[], metavar="NAME", help="keep only these")
-    parser.add_argument("--out", metavar="DIR", help="a new folder for drawn pictures and predictions.jsonl")
+    parser.add_argument("--out", metavar="DIR", help="a new folder for the drawings and predictions.jsonl")
     parser.add_argument(
         "--to", metavar="FORMAT", help="fill --out with pre-labels instead: coco, yolo, voc, labelme, cvat or mot"
     )
@@ -25,9 +26,11 @@ def run(options: argparse.Namespace) -> None:
     from foveal.data.predictions import FoundImage
 
     choices = {name: getattr(options, name) for name in ("score", "classes", "out", "to", "device")}
-    for objects in predict_each(options.model, options.source, **choices):
-        found = FoundImage.of(objects)
-        if options.json:
-            print_json(msgspec.to_builtins(found))
-        else:
-            print(printable(f"{found.file}: {objects.summary()}"), flush=True)
+    with closing(predict_each(options.model, options.source, **choices)) as results:
+        for objects, frame in results:
+            found = FoundImage.of(objects, frame)
+            if options.json:
+                print_json(msgspec.to_builtins(found))
+            else:
+                place = found.file if frame is None else f"{found.file}, frame {frame}"
+                print(printable(f"{place}: {objects.summary()}"), flush=True)

@@ -1,6 +1,6 @@
 """What video adds to a split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from foveal.core.arrays import Floats, Ints
@@ -37,3 +37,7 @@ class VideoSequence:
     """Where the labels are MOT's: all of them, distractors included."""
     benchmark: Literal["MOT17", "MOT20"] | None = None
     """Whose distractor rules apply to `rows`. MOT16 has MOT17's."""
+    class_names: dict[int, str] = field(default_factory=dict)
+    """By the ids in `rows`, which each sequence may give in its own way. A row with no class has the id 1."""
+    may_be_longer: bool = False
+    """Whether `length` is only the last frame with a label, since neither frames nor a stated length were found."""

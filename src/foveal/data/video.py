@@ -2,8 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,28 +16,53 @@ from foveal.core.images import MAX_PIXELS, ImageTooLargeError, encode_image
 from foveal.core.messages import note
 from foveal.data.cache import cache_folder
 
+if TYPE_CHECKING:
+    import av
+
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 # A playlist under a video's name would make the decoder open other files and addresses.
 _CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf"
+_REMEDY = "Restore it, or export its frames as images."
+_SLACK_SECONDS = 0.25
+
+
+def is_video_file(path: Path) -> bool:
+    """By its name alone."""
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def read_video_header(path: Path) -> tuple[float | None, int | None]:
+    """The mean frame rate and the number of frames, as far as the header tells. It may be wrong."""
+    with _opened(path) as (container, stream):
+        rate = float(stream.average_rate or stream.guessed_rate or 0)
+        return rate or None, stream.frames or round(rate * (container.duration or 0) / 1e6) or None
 
 
 def read_frames(path: Path) -> Iterator[Pixels]:
     """Every decoded frame once, turned upright. The header's frame count and rate are not trusted."""
-    import av
+    with _opened(path) as (container, stream):
+        yield from map(_upright, container.decode(stream))
 
-    try:
-        with path.open("rb") as file, av.open(file, "r", options={"format_whitelist": _CONTAINERS}) as container:
-            if not container.streams.video:
-                raise InputError("has no picture", "Name a video file.", path)
-            stream = container.streams.video[0]
-            if stream.width * stream.height > MAX_PIXELS:
-                raise ImageTooLargeError(path)
-            for frame in container.decode(stream):
-                turned = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                yield np.ascontiguousarray(turned, np.uint8)
-    except (av.FFmpegError, OSError) as error:
-        cause = f"cannot be read as a video ({getattr(error, 'strerror', None) or first_line(error)})"
-        raise InputError(cause, "Restore it, or export its frames as images.", path) from error
+
+def salvage_frames(path: Path, flaws: list[str]) -> Iterator[tuple[Pixels, float | None]]:
+    """Like `read_frames`, with each frame's time in seconds. Damage is passed over, and described in `flaws`."""
+    count, first_damage = 0, None
+    with _opened(path) as (container, stream):
+        ends = [0.0]
+        for frame in _decode_around_damage(container, stream, ends):
+            if frame is None:
+                first_damage = first_damage or count + 1
+            else:
+                count += 1
+                yield _upright(frame), frame.time
+        stated, start = (container.duration or 0) / 1e6, (container.start_time or 0) / 1e6
+        slack = max(_SLACK_SECONDS, 2 / float(stream.average_rate or 30))
+    if not count:
+        raise InputError("has no frame that can be decoded", _REMEDY, path)
+    if 0 < ends[0] < stated - slack:
+        flaws.append(f"it is cut short, at {ends[0] - start:.1f} s of the {stated:.1f} s that its header states")
+    elif first_damage:
+        flaws.append(f"it is damaged or cut short near frame {first_damage:,}")
 
 
 def unpack_frames(path: Path) -> list[Path]:
@@ -53,3 +80,68 @@ def unpack_frames(path: Path) -> list[Path]:
         write_atomically(files[-1], encode_image(pixels))
     write_atomically(receipt, str(len(files)))
     return files
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.VideoStream"]]:
+    import av
+
+    options = {"format_whitelist": _CONTAINERS}
+    try:
+        with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="replace") as container:
+            if not container.streams.video:
+                raise InputError("has no picture", "Name a video file.", path)
+            stream = container.streams.video[0]
+            if stream.codec_context is None:
+                raise InputError("is in a codec that cannot be decoded here", "Convert it to H.264.", path)
+            if stream.width * stream.height > MAX_PIXELS:
+                raise ImageTooLargeError(path)
+            yield container, stream
+    except (av.FFmpegError, OSError) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        if isinstance(error, av.InvalidDataError) and _lacks_index(path):
+            reason = "it was cut short before its index, which an MP4 needs to show any frame"
+        raise InputError(f"cannot be read as a video ({reason})", _REMEDY, path) from error
+
+
+def _lacks_index(path: Path) -> bool:
+    """Whether it is an MP4 or MOV file with no whole `moov` box."""
+    with path.open("rb") as file:
+        if file.read(8)[4:] != b"ftyp":
+            return False
+        start, end = 0, file.seek(0, os.SEEK_END)
+        while start < end:
+            file.seek(start)
+            header = file.read(16)
+            size = int.from_bytes(header[8:] if header[:4] == b"\0\0\0\1" else header[:4])
+            if header[4:8] == b"moov":
+                return start + size > end
+            start += size or end
+    return True
+
+
+def _decode_around_damage(
+    container: "av.container.InputContainer", stream: "av.VideoStream", ends: list[float]
+) -> Iterator["av.VideoFrame | None"]:
+    """None stands for damage. `ends[0]` follows the latest time in any stream, since sound may outlast the picture."""
+    import av
+
+    def decoded(packet: "av.Packet[Any] | None") -> "Sequence[av.VideoFrame | None]":
+        try:
+            return [*stream.decode(packet), None] if packet is not None and packet.is_corrupt else stream.decode(packet)
+        except av.FFmpegError:
+            return [None]
+
+    try:
+        for packet in container.demux():
+            if packet.pts is not None and packet.time_base:
+                ends[0] = max(ends[0], float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if packet.size and packet.stream_index == stream.index:
+                yield from decoded(packet)
+    except av.FFmpegError:
+        yield None
+    yield from decoded(None)
+
+
+def _upright(frame: "av.VideoFrame") -> Pixels:
+    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), np.uint8)

@@ -7,13 +7,14 @@ from typing import Literal
 
 import numpy as np
 
+from foveal.core.arrays import Ints
 from foveal.core.errors import InputError
 from foveal.core.messages import counted
 from foveal.data.dataset import Dataset, Split
-from foveal.data.findings import Code
+from foveal.data.findings import Code, Finding
 from foveal.data.formats.mot_rows import read_mot_rows
 from foveal.data.intake.documents import number
-from foveal.data.intake.draft import Draft
+from foveal.data.intake.draft import Draft, clean_name
 from foveal.data.intake.folder import name_of, parent_of, stem_of, suffix_of
 from foveal.data.intake.frames import MAX_FRAMES, frame_numbers, video_frames
 from foveal.data.intake.image_search import Match
@@ -24,8 +25,11 @@ from foveal.data.output.spelling import decimal, one_line
 from foveal.data.sequences import MotRows, VideoSequence
 
 HOLDS = Holds(crowds=True, scores=True, tracks=True, sequences=True, unused_classes=True)
+FRAME_FOLDERS = ("img1", "images", "img")
+UNNAMED_CLASSES = ("pedestrian", "object")
+"""What the one class of a set with no `labels.txt` is called, in a benchmark and outside one."""
 _TRUTH = re.compile(r"(^|[_-])gt$", re.IGNORECASE)
-_PEDESTRIAN, _LAST_BENCHMARK_CLASS = 1, 13
+PEDESTRIAN, _LAST_BENCHMARK_CLASS = 1, 13
 
 
 def find(draft: Draft) -> list[str]:
@@ -46,9 +50,9 @@ def read(draft: Draft, files: list[str]) -> None:
     lists = {parent_of(file): file for file in draft.folder.files(".txt") if name_of(file).lower() == "labels.txt"}
     benchmarks = {file: None if parent_of(file) in lists else _benchmark(file, tables[file]) for file in files}
     several = any(
-        (tables[file].classes != _PEDESTRIAN)[tables[file].classes >= 0].any() for file in files if not benchmarks[file]
+        (tables[file].classes != PEDESTRIAN)[tables[file].classes >= 0].any() for file in files if not benchmarks[file]
     )
-    defaults = {} if several else {_PEDESTRIAN: "pedestrian" if any(benchmarks.values()) else "object"}
+    defaults = {} if several else {PEDESTRIAN: UNNAMED_CLASSES[not any(benchmarks.values())]}
     from_zero = next((file for file, rows in tables.items() if rows.counted_from_zero), None)
     if several and not lists:
         draft.report(Code.CLASS_NAMES_MISSING, None, "the classes are named by their numbers")
@@ -66,8 +70,9 @@ def read(draft: Draft, files: list[str]) -> None:
         if from_zero and not rows.counted_from_zero:
             message = f"has no frame 0, so its frames are counted from 1, unlike those of {from_zero}"
             draft.report(Code.ROWS_REINTERPRETED, file, message)
-        images = _add_frames(draft, file, VideoSequence(name, 0, None, rows, benchmarks[file]), rows)
-        _add_objects(draft, file, rows, images, classes or defaults, bool(benchmarks[file]))
+        named = {key: str(key) for key in np.unique(class_ids(rows)).tolist()} | (classes or defaults)
+        sequence = VideoSequence(name, 0, None, rows, benchmarks[file], {k: clean_name(v) for k, v in named.items()})
+        _add_objects(draft, file, rows, _add_frames(draft, file, sequence, rows), named, bool(benchmarks[file]))
 
 
 def write(dataset: Dataset, output: Output) -> None:
@@ -80,6 +85,23 @@ def write(dataset: Dataset, output: Output) -> None:
         for index, sequence in enumerate(split.sequences):
             frames = split.take(np.flatnonzero(split.sequence_indices == index))
             _write_sequence(frames, sequence, f"{split_name}/{output.free_name(sequence.name, split_name)}", output)
+
+
+def class_ids(rows: MotRows) -> Ints:
+    return np.where(rows.classes < 0, PEDESTRIAN, rows.classes)
+
+
+def read_sequence_info(file: str, findings: list[Finding]) -> dict[str, str]:
+    """A `seqinfo.ini`, with its keys in lower case."""
+    pairs = (text.partition("=") for _, text in read_lines(file, findings))
+    return {
+        key.strip().lower(): re.split(r"\s[#;]", value)[0].strip(" \t\"'") for key, _, value in pairs if value.strip()
+    }
+
+
+def stated_number(info: dict[str, str], key: str, file: str) -> float:
+    """0 where it is left out."""
+    return number(info.get(key.lower(), "0"), key, file, None)
 
 
 def _is_truth(file: str) -> bool:
@@ -110,7 +132,7 @@ def _looks_like_mot(file: str) -> bool:
 
 def _benchmark(file: str, rows: MotRows) -> Literal["MOT17", "MOT20"] | None:
     """By the sequence's name, or else by the benchmarks' habit of flagging all but pedestrians with 0."""
-    name, others = _sequence_name(file), rows.classes != _PEDESTRIAN
+    name, others = _sequence_name(file), rows.classes != PEDESTRIAN
     if not _is_truth(file) or not ((rows.classes >= 1) & (rows.classes <= _LAST_BENCHMARK_CLASS)).all():
         return None
     if re.match("MOT(16|17|20)", name) or (0 < others.sum() < len(others) and not rows.confidences[others].any()):
@@ -121,14 +143,11 @@ def _benchmark(file: str, rows: MotRows) -> Literal["MOT17", "MOT20"] | None:
 def _read_info(draft: Draft, file: str) -> dict[str, str]:
     path = f"{_home(file)}/seqinfo.ini".lower()
     found = [] if _is_loose(file) else [info for info in draft.folder.files(".ini") if info.lower() == path]
-    pairs = (text.partition("=") for info in found for _, text in read_lines(info, draft.findings))
-    return {
-        key.strip().lower(): re.split(r"\s[#;]", value)[0].strip(" \t\"'") for key, _, value in pairs if value.strip()
-    }
+    return {key: value for info in found for key, value in read_sequence_info(info, draft.findings).items()}
 
 
 def _frame_files(draft: Draft, file: str, info: dict[str, str]) -> list[str]:
-    folders, name, inner = draft.search.folders, _sequence_name(file), (info.get("imdir", "img1"), "images", "img")
+    folders, name, inner = draft.search.folders, _sequence_name(file), (info.get("imdir", "img1"), *FRAME_FOLDERS)
     root = draft.search.folder.root
     homes = [f"{root}/{draft.folder.relative(_home(file))}".rstrip("/")] if not _is_loose(file) else []
     if _is_loose(file) or root != draft.folder.root:
@@ -142,7 +161,7 @@ def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows)
     """Returns each frame's image."""
     info, last = _read_info(draft, file), int(rows.frames.max(initial=0))
     length, height, width, rate = (
-        number(info.get(key.lower(), "0"), key, f"{_home(file)}/seqinfo.ini", None)
+        stated_number(info, key, f"{_home(file)}/seqinfo.ini")
         for key in ("seqLength", "imHeight", "imWidth", "frameRate")
     )
     length, stated_by, files = max(0, int(length)), "seqinfo.ini", _frame_files(draft, file, info)
@@ -156,6 +175,7 @@ def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows)
         cause = f"frame {last - rows.counted_from_zero:,} is past the {counted(length, 'frame')} of {stated_by}"
         raise InputError(cause, "Check that they belong together.", file, f"line {rows.lines[rows.frames.argmax()]}")
     by_frame = _map_frames(files, rows, length)
+    sequence = replace(sequence, may_be_longer=not (length or by_frame))
     length = length or max([last, *by_frame])
     if by_frame or rows.counted_from_zero:
         first = min(by_frame, default=1)
@@ -191,11 +211,11 @@ def _add_objects(
     truth, kept = _is_truth(file), np.ones(len(rows.frames), bool)
     if not truth:
         draft.report(Code.LABELS_ARE_PREDICTIONS, file, "there is no gt.txt, so these detections or results are read")
-    if benchmark and not (kept := (rows.classes == _PEDESTRIAN) & (rows.confidences != 0)).all():
+    if benchmark and not (kept := (rows.classes == PEDESTRIAN) & (rows.confidences != 0)).all():
         message = f"{(~kept).sum():,} of {len(kept):,} rows are other classes or flagged 0; they serve only in scoring"
         draft.report(Code.BENCHMARK_FILTER, file, message)
-    classes = np.where(rows.classes < 0, _PEDESTRIAN, rows.classes)
-    labels = {key: draft.label(names.get(key, str(key)), file, key) for key in np.unique(classes[kept]).tolist()}
+    classes = class_ids(rows)
+    labels = {key: draft.label(names[key], file, key) for key in np.unique(classes[kept]).tolist()}
     scores = np.where(truth | (rows.confidences == -1).all(), np.nan, rows.confidences)
     columns = (rows.frames, classes, rows.lines, rows.boxes, truth & (rows.confidences == 0), scores, rows.track_ids)
     for frame, key, line, box, ignored, score, track in zip(*(c[kept].tolist() for c in columns), strict=True):

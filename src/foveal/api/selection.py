@@ -1,0 +1,22 @@
+"""The options `--score` and `--classes`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foveal.core.arrays import Bools
+from foveal.core.classes import ClassMap
+from foveal.core.errors import InputError, suggest
+
+
+def require_score(score: float | None) -> None:
+    if score is not None and not 0 <= score <= 1:
+        raise InputError(f"a score of {score} is not between 0 and 1", "Give one that is, such as 0.3.")
+
+
+def chosen_classes(known: ClassMap, names: Sequence[str], owner: str = "the model") -> Bools:
+    """For each known class, whether it is among the names. With no names, all are."""
+    wanted = [names] if isinstance(names, str) else names
+    if unknown := [name for name in wanted if name not in known.names]:
+        raise InputError(f"{owner} has no class named {unknown[0]!r}", suggest(unknown[0], known.names))
+    return np.array([not wanted or name in wanted for name in known.names])

@@ -1,0 +1,110 @@
+"""`foveal.track`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from foveal.api.tracking.feeds import Feed, FileFeed, ModelFeed, counts_from_zero
+from foveal.core.errors import InputError, suggest
+from foveal.core.files import require_unused, writing
+from foveal.core.instances import Instances
+from foveal.core.messages import warn
+from foveal.core.trails import Trails
+from foveal.data.footage import Footage, Shot
+from foveal.data.formats.mot_results import result_rows, write_class_names
+from foveal.data.media import find_footage
+from foveal.data.output.growing import GrowingText, GrowingVideo
+from foveal.inference.tracking import gaps
+from foveal.inference.tracking.bytetrack import ByteTrack
+from foveal.inference.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from foveal.api.model import Model
+
+_TRACKERS = ("auto", "bytetrack")
+_TRAIL_SECONDS = 1.5
+
+
+class TrackedSequence(msgspec.Struct, frozen=True):
+    name: str
+    frames: int
+    tracks: int
+    results: str
+    video: str | None
+    complete: bool
+    """False if frames were missing or damaged."""
+
+
+class TrackReport(msgspec.Struct, frozen=True):
+    sequences: tuple[TrackedSequence, ...]
+
+
+def track(
+    model: "str | os.PathLike[str] | Model | None" = None,
+    source: str | os.PathLike[str] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    tracker: str = "auto",
+    detections: str | os.PathLike[str] | None = None,
+    classes: Sequence[str] = (),
+    score: float | None = None,
+    fill_gaps: bool = False,
+    video: bool = True,
+    device: str | None = None,
+) -> TrackReport:
+    """Follow objects through video. The options and the result are those of `foveal track --json`.
+
+    With `detections` there is no model: `track(source, detections=..., out=...)`.
+    """
+    if source is None and isinstance(model, str | os.PathLike):
+        model, source = None, model
+    if source is None or (model is None and detections is None):
+        raise InputError("tracking needs a model and a source", "Name both, or the source and --detections FILE.")
+    if model is not None and detections is not None:
+        raise InputError("both a model and --detections were given", "Leave one of them out.")
+    if tracker not in _TRACKERS:
+        raise InputError(f"there is no tracker {tracker!r}", suggest(tracker, _TRACKERS))
+    folder = Path(out).expanduser()
+    with writing(folder):
+        require_unused(folder)
+    footage = find_footage(source, may_lack_frames=detections is not None)
+    feed: Feed
+    if detections is not None:
+        feed = FileFeed(Path(detections).expanduser(), footage, classes, score)
+    else:
+        assert model is not None
+        feed = ModelFeed(model, device, classes, score)
+    write_class_names(folder, feed.classes)
+    return TrackReport(tuple(_track_one(feed, one, folder, fill_gaps, video and one.has_frames) for one in footage))
+
+
+def _track_one(feed: Feed, footage: Footage, folder: Path, fill_gaps: bool, draws: bool) -> TrackedSequence:
+    footage.announce()
+    frames = _followed(feed, footage, ByteTrack(feed.threshold, footage.rate), draws)
+    if fill_gaps:
+        frames = gaps.fill_gaps(frames, footage.rate)
+    offset, trails = counts_from_zero(footage), Trails(max(2, round(_TRAIL_SECONDS * footage.rate)))
+    last = tracks = 0
+    with (
+        closing(GrowingVideo(folder / f"{footage.name}.mp4", footage.rate)) as video,
+        closing(GrowingText(folder / f"{footage.name}.txt")) as text,
+    ):
+        for shot, objects in frames:
+            assert objects.track_ids is not None
+            text.write(result_rows(shot.number - offset, objects, with_classes=len(feed.classes) > 1))
+            last, tracks = shot.number, int(objects.track_ids.max(initial=tracks))
+            if draws and shot.pixels is not None:
+                video.write(trails.draw(shot.pixels, objects), shot.seconds)
+    if not tracks:
+        warn(f"Nothing in {footage.name} was sure enough to track. If objects are there, try a lower --score.")
+    drawn = str(video.path) if draws else None
+    return TrackedSequence(footage.name, max(last, footage.length or 0), tracks, str(text.path), drawn, not footage.flaws)
+
+
+def _followed(feed: Feed, footage: Footage, tracker: Tracker, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
+    for shot, objects in feed.frames(footage, tracker.least_score, with_pixels):
+        yield shot if with_pixels else shot._replace(pixels=None), tracker.update(objects)

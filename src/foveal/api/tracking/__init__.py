@@ -1,0 +1,1 @@
+"""The parts of `track`, and of scoring tracks."""

@@ -1,0 +1,149 @@
+"""Scores for a tracker's files, and for a model's detections once they are tracked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foveal.api.splits import scoring_split
+from foveal.api.tracking.truth import Truth, has_tracks, truths_of, with_class_named
+from foveal.core.arrays import Ints
+from foveal.core.classes import ClassMap
+from foveal.core.errors import InputError, first_few
+from foveal.core.instances import Instances
+from foveal.core.messages import counted, note, warn
+from foveal.data.dataset import Dataset, Split
+from foveal.data.findings import Finding, announce
+from foveal.data.footage import usable_rate
+from foveal.data.formats.mot_results import ROW_SUFFIXES, file_of_sequence, read_class_names
+from foveal.data.formats.mot_rows import read_mot_rows
+from foveal.data.sequences import MotRows
+from foveal.inference.tracking.bytetrack import ByteTrack
+from foveal.metrics.tracking import score_tracks
+from foveal.metrics.tracks import Tracks
+
+
+def score_results(
+    results: Path, dataset: Dataset, split: str | None, source: str, crowds_as_objects: bool
+) -> dict[str, Any]:
+    """`results` is one sequence's MOT file, or a folder with one for each."""
+    name, chosen = scoring_split(dataset, split, source)
+    if split is None and not _files_by_name(results, chosen):
+        name, chosen = next((item for item in dataset.splits.items() if _files_by_name(results, item[1])), (name, chosen))
+    if not has_tracks(chosen):
+        raise InputError("has no tracks to score a tracker against", "Name MOT or CVAT video labels.", source)
+    files = _files_by_name(results, chosen) or _only_file(results, chosen)
+    findings: list[Finding] = []
+    tables = {sequence: read_mot_rows(str(file), findings) for sequence, file in files.items()}
+    announce(findings)
+    names = read_class_names(next(iter(files.values())).parent)
+    chosen = with_class_named(chosen, list(names.values()))
+    truths = [t for t in truths_of(chosen, crowds_as_objects) if results.is_dir() or t.sequence.name in files]
+    if absent := [truth.sequence.name for truth in truths if truth.sequence.name not in files]:
+        warn(f"{results} has no file for {first_few(absent, 3)}, whose objects count as missed.")
+    note(f"Scoring {counted(len(truths), 'sequence')} of split {name}.")
+    used = {key for rows in tables.values() for key in rows.classes.tolist()}
+    indices, class_names = _class_indices(used, names, chosen.class_map, results), chosen.class_map.names
+    if indices is None:
+        indices = dict.fromkeys(used, 0)
+        if len(class_names) > 1:
+            truths, class_names = [truth.as_one_class() for truth in truths], ("all",)
+    found = {
+        key: _tracks_of(tables[key], truth, indices, files[key]) for truth in truths if (key := truth.sequence.name) in files
+    }
+    return _score(truths, [found.get(truth.sequence.name, Tracks.joined([])) for truth in truths], class_names)
+
+
+def score_tracking(
+    split: Split, found: Sequence[Instances], threshold: float, crowds_as_objects: bool
+) -> dict[str, Any]:
+    """Tracks and scores a model's objects in each image of a split. The result is empty if it has no usable tracks."""
+    if not has_tracks(split):
+        return {}
+    truths = list(truths_of(split, crowds_as_objects))
+    try:
+        return _score(truths, [_tracked(truth, found, threshold) for truth in truths], split.class_map.names)
+    except InputError as error:
+        warn(f"Tracking is not scored: {error}")
+        return {}
+
+
+def _score(truths: Sequence[Truth], found: Sequence[Tracks], class_names: Sequence[str]) -> dict[str, Any]:
+    pairs = {truth.sequence.name: truth.pair(tracks) for truth, tracks in zip(truths, found, strict=True)}
+    for name, (labelled, _) in pairs.items():
+        if (row := labelled.first_repeat()) is not None:
+            raise InputError(f"the labels of {name} use a track id twice in frame {labelled.frames[row]}", "Correct them.")
+    return {"tracking": score_tracks(pairs, class_names)}
+
+
+def _tracked(truth: Truth, found: Sequence[Instances], threshold: float) -> Tracks:
+    tracker = ByteTrack(threshold, usable_rate(truth.sequence.frame_rate))
+    images, parts = dict(zip(truth.frames.tolist(), truth.images.tolist(), strict=True)), []
+    for frame in range(min(images), max(images) + 1):
+        objects = tracker.update(found[images[frame]] if frame in images else Instances.empty())
+        assert objects.track_ids is not None
+        parts.append(Tracks(np.full(len(objects), frame), objects.track_ids, objects.boxes, objects.classes))
+    return Tracks.joined(parts)
+
+
+def _files_by_name(results: Path, split: Split) -> dict[str, Path]:
+    """A file goes by its own name. One that is named outright may also start with the sequence's, or lie in its folder."""
+    names = [sequence.name for sequence in split.sequences]
+    if results.is_dir():
+        return {name: file for name in names if (file := file_of_sequence(results, name))}
+    starts = [name for name in names if results.stem.startswith(name) and not results.stem[len(name) :][:1].isalnum()]
+    fitting = starts or [name for name in names if name == results.absolute().parent.name]
+    return {max(fitting, key=len): results} if fitting else {}
+
+
+def _only_file(results: Path, split: Split) -> dict[str, Path]:
+    """One file and one sequence belong together, whatever their names."""
+    files = [file for file in results.glob("*") if file.suffix in ROW_SUFFIXES] if results.is_dir() else [results]
+    names = [sequence.name for sequence in split.sequences]
+    if len(files) == len(names) == 1:
+        note(f"{files[0]} is taken to be the results for {names[0]}.")
+        return {names[0]: files[0]}
+    cause = "has no file named after a sequence" if results.is_dir() else "is not named after a sequence"
+    raise InputError(f"{cause} of the labels ({first_few(names, 3)})", f"Use a name such as {names[0]}.txt.", results)
+
+
+def _class_indices(used: set[int], names: dict[int, str], known: ClassMap, results: Path) -> dict[int, int] | None:
+    """For each class id of the results, its index in the labels, or -1. None where classes are not to be told apart."""
+    if not used or (len(known) == 1 and len(used) == 1 and len(names) <= 1):
+        return None
+    if used == {-1} and len(names) != 1:
+        if len(known) > 1:
+            note("The results have no classes, so the labels' classes are scored as one.")
+        return None
+    own = {key: names.get(min(names) if key < 0 else key, key) if names else key for key in used}
+    keys: Sequence[int | str] = known.names if names else known.ids
+    indices = {key: keys.index(value) if value in keys else -1 for key, value in own.items()}
+    if unknown := sorted({str(own[key]) for key in used if indices[key] < 0}):
+        if max(indices.values()) < 0:
+            cause = f"none of its classes ({first_few(unknown)}) is among the data's ({first_few(keys)})"
+            raise InputError(cause, "Use the labels' own class names or ids, or track one class with --classes.", results)
+        warn(f"Tracks of classes that the data lacks are left out: {first_few(unknown)}.")
+    return indices
+
+
+def _tracks_of(rows: MotRows, truth: Truth, indices: dict[int, int], file: Path) -> Tracks:
+    """The rows count their frames as the ground truth does."""
+    sequence = truth.sequence
+    offset = int(sequence.rows is not None and sequence.rows.counted_from_zero)
+    frames = rows.frames - rows.counted_from_zero + offset
+
+    def refuse(row: int | np.intp, cause: str, remedy: str) -> InputError:
+        return InputError(cause, remedy, file, f"line {rows.lines[row]}")
+
+    if (untracked := rows.track_ids < 0).any():
+        raise refuse(untracked.argmax(), "the row has no track id", "To link detections, use `foveal track --detections`.")
+    if (outside := (frames < 1) | ((frames > sequence.length) & (not sequence.may_be_longer))).any():
+        own = f"{1 - offset} to {sequence.length - offset:,}"
+        cause = f"frame {frames[outside][0] - offset:,} is not among those of {sequence.name}, {own}"
+        raise refuse(outside.argmax(), cause, "Count the frames as the labels do, and check that they belong together.")
+    if (row := Tracks(frames, rows.track_ids, rows.boxes, rows.classes).first_repeat()) is not None:
+        cause = f"track {rows.track_ids[row]} is in frame {frames[row] - offset} twice"
+        raise refuse(row, cause, "Give each object its own id.")
+    classes: Ints = np.array([indices[key] for key in rows.classes.tolist()], np.int64)
+    return Tracks(frames, rows.track_ids, rows.boxes, classes).only(classes >= 0)

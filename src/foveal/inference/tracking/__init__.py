@@ -1,0 +1,1 @@
+"""Online trackers: one frame's objects in, the same objects with identities out. Nothing here imports torch."""

@@ -1,0 +1,44 @@
+"""Fills in the frames in which a track was lost. It looks ahead, so it is not for a live camera."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from foveal.core.instances import Instances
+
+T = TypeVar("T")
+_LONGEST_SECONDS, _LONGEST_FRAMES = 1.0, 60
+
+
+def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Iterator[tuple[T, Instances]]:
+    """The same frames, with boxes moved in a straight line across each short gap. They come one longest gap late.
+
+    The objects keep only their boxes, classes, scores and track ids. A filled box has the lower score of its two ends.
+    """
+    longest = min(_LONGEST_FRAMES, max(1, round(_LONGEST_SECONDS * frame_rate)))
+    waiting: deque[tuple[T, list[Instances]]] = deque()
+    last_seen: dict[int, tuple[int, Instances, int]] = {}
+    for now, (frame, found) in enumerate(frames):
+        assert found.track_ids is not None
+        objects = Instances(found.boxes, found.classes, found.scores, None, found.track_ids, class_map=found.class_map)
+        for row, track in enumerate(found.track_ids.tolist()):
+            if track in last_seen and (gap := now - last_seen[track][0] - 1):
+                _, earlier, earlier_row = last_seen[track]
+                for back, filled in enumerate(_between(objects[row], earlier[earlier_row], gap), 1):
+                    waiting[-back][1].append(filled)
+            last_seen[track] = now, objects, row
+        last_seen = {track: seen for track, seen in last_seen.items() if now - seen[0] <= longest}
+        waiting.append((frame, [objects]))
+        if len(waiting) > longest:
+            oldest, parts = waiting.popleft()
+            yield oldest, Instances.concatenate(parts)
+    yield from ((frame, Instances.concatenate(parts)) for frame, parts in waiting)
+
+
+def _between(start: Instances, end: Instances, steps: int) -> Iterator[Instances]:
+    assert start.scores is not None
+    assert end.scores is not None
+    for boxes in np.linspace(start.boxes, end.boxes, steps + 2)[1:-1]:
+        yield start.replace(boxes=boxes, scores=np.minimum(start.scores, end.scores))
