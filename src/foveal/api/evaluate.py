@@ -10,6 +10,8 @@ import numpy as np
 from foveal.api.model import Model, load
 from foveal.api.score import score_split
 from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, training_split, warn_if_crowded
+from foveal.api.tracking.scoring import score_tracking
+from foveal.api.tracking.truth import with_class_named
 from foveal.core.arrays import Ints
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, first_few
@@ -44,6 +46,7 @@ def evaluate(
     if split is None:
         name, chosen = _unseen_part(dataset, name, card)
     chosen = chosen.with_white_level_of(card.decoding)
+    chosen = chosen if class_agnostic else with_class_named(chosen, card.classes.names)
     indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, chosen, source)
     warn_if_crowded(chosen, loaded.max_objects, scored=True)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
@@ -52,7 +55,8 @@ def evaluate(
         objects.replace(classes=indices[objects.classes], frame=None)[indices[objects.classes] >= 0]
         for objects in loaded.stream(pixels, score=SCORING_THRESHOLD)
     ]
-    return score_split(chosen, found, class_agnostic)
+    tracking = score_tracking(chosen, found, card.threshold, class_agnostic, crowds_as_objects)
+    return score_split(chosen, found, class_agnostic) | tracking
 
 
 def _class_indices(card: ModelCard, split: Split, source: str) -> Ints:

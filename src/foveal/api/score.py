@@ -11,6 +11,7 @@ from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
 from foveal.data.dataset import Split
 from foveal.data.findings import announce
+from foveal.data.formats.mot_results import is_mot_results
 from foveal.data.predictions import match_predictions, read_predictions
 from foveal.data.reading import read_dataset, require_known_sizes
 from foveal.metrics.detection import Metrics, has_masks, score_detections
@@ -27,14 +28,18 @@ def score(
     exif: Literal["auto", "apply", "ignore"] = "auto",
     crowds_as_objects: bool = False,
 ) -> dict[str, Any]:
-    """Score a file of predictions. The options and the result are those of `foveal score --json`."""
+    """Score predictions or a tracker's results. The options and the result are those of `foveal score --json`."""
     source = os.fspath(data)
     dataset = read_dataset(
         source, format=format, images=images, exif=exif, crowds_as_objects=crowds_as_objects, require_images=False
     )
     announce(dataset.findings)
+    if is_mot_results(path := Path(predictions).expanduser()):
+        from foveal.api.tracking.scoring import score_results  # SciPy takes as long to import as all the rest.
+
+        return score_results(path, dataset, split, source, class_agnostic, crowds_as_objects)
     name, chosen = scoring_split(dataset, split, source)
-    read = read_predictions(Path(predictions).expanduser())
+    read = read_predictions(path)
     likeliest = max(dataset.splits, key=lambda other: read.likeness(dataset.splits[other]))
     if name in dataset.splits and read.likeness(dataset.splits[likeliest]) > read.likeness(chosen):
         if split is not None:

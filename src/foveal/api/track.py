@@ -102,7 +102,9 @@ def _track_one(feed: Feed, footage: Footage, folder: Path, fill_gaps: bool, draw
     if not tracks:
         warn(f"Nothing in {footage.name} was sure enough to track. If objects are there, try a lower --score.")
     drawn = str(video.path) if draws else None
-    return TrackedSequence(footage.name, max(last, footage.length or 0), tracks, str(text.path), drawn, not footage.flaws)
+    return TrackedSequence(
+        footage.name, max(last, footage.length or 0), tracks, str(text.path), drawn, not footage.flaws
+    )
 
 
 def _followed(feed: Feed, footage: Footage, tracker: Tracker, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:

@@ -1,4 +1,4 @@
-"""Score a model on labelled images."""
+"""Score a model on labelled images or video."""
 
 import argparse
 

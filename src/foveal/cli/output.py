@@ -41,6 +41,27 @@ def print_table(header: "Sequence[str]", rows: "Iterable[Sequence[object]]", lef
 
 
 def print_metrics(metrics: dict[str, Any], confusion: bool = True) -> None:
+    if "bbox" in metrics:
+        _print_detection(metrics, confusion)
+    if tracking := metrics.get("tracking"):
+        _print_tracking(tracking)
+
+
+def _print_tracking(scores: dict[str, Any]) -> None:
+    keys = ("objects", "HOTA", "DetA", "AssA", "MOTA", "IDF1", "IDSW", "FP", "FN")
+    header = [{"IDSW": "switches", "FP": "false", "FN": "missed"}.get(key, key) for key in keys]
+    sequences = list(scores["per_sequence"].items())
+    tables = {
+        "sequence": [("all", scores), *sequences] if len(sequences) > 1 else sequences,
+        "class": list(scores["per_class"].items()) if len(scores["per_class"]) > 1 else [],
+    }
+    for title, rows in tables.items():
+        if rows:
+            print()
+            print_table([title, *header], ([name, *map(row.get, keys)] for name, row in rows))
+
+
+def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
     boxes, point = metrics["bbox"], metrics["operating_point"]
     scores, rates = ("AP", "AP50", "AP75", "AR100"), ("precision", "recall", "f1", "iou")
     named = _overall_then_classes(boxes)

@@ -1,4 +1,4 @@
-"""Score a file of predictions against labels."""
+"""Score predictions or a tracker's results against labels."""
 
 import argparse
 
@@ -8,7 +8,9 @@ from foveal.cli.output import print_json, print_metrics
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "predictions", metavar="PREDICTIONS", help="COCO results or labels, or the output of predict --json"
+        "predictions",
+        metavar="PREDICTIONS",
+        help="COCO results or labels, predict's JSON, or MOT results: a file or a folder",
     )
     parser.add_argument("data", metavar="DATA", help="a data set's folder or label file")
     add_scoring_options(parser)

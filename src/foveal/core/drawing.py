@@ -30,10 +30,18 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
+def colour_of(index: int) -> tuple[int, int, int]:
+    return _PALETTE[index % len(_PALETTE)]
+
+
 def draw_instances(image: Pixels, objects: Instances) -> Pixels:
-    """A copy of the image with each object's mask, box, name and score, coloured by class."""
+    """A copy of the image with each object's mask, box, name and score, coloured by class.
+
+    An object on a track has that track's id in place of its score, and its colour.
+    """
     height, width = image.shape[:2]
-    colours = [_PALETTE[index % len(_PALETTE)] for index in objects.classes]
+    tracks = np.full(len(objects), -1) if objects.track_ids is None else objects.track_ids
+    colours = [colour_of(index) for index in np.where(tracks < 0, objects.classes, tracks).tolist()]
     pixels = image.copy()
     if objects.masks is not None:
         for mask, colour in zip(objects.masks, colours, strict=True):
@@ -42,9 +50,11 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     canvas = Image.fromarray(pixels)
     pen = ImageDraw.Draw(canvas)
     font = _font(max(9, max(height, width) // 55))
-    captions = [" ".join(name.split()) for name in objects.names.tolist()]
-    if objects.scores is not None:
-        captions = [f"{name} {score:.2f}" for name, score in zip(captions, objects.scores, strict=True)]
+    scores = [""] * len(objects) if objects.scores is None else [f" {score:.2f}" for score in objects.scores]
+    captions = [
+        " ".join(name.split()) + (score if track < 0 else f" #{track}")
+        for name, score, track in zip(objects.names.tolist(), scores, tracks.tolist(), strict=True)
+    ]
     # Predictions come surest first, and the surest should end up on top.
     for box, caption, colour in reversed(list(zip(objects.boxes.tolist(), captions, colours, strict=True))):
         left, top, right, bottom = box

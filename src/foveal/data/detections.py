@@ -66,7 +66,10 @@ class DetectionFile:
         indices[-1] = indices[min(self.class_names())]
         for rows in read_plain_blocks(str(self.path), []) if self._whole is None else [self._whole]:
             objects = Instances(
-                rows.boxes, np.array([indices[key] for key in rows.classes.tolist()]), rows.confidences, class_map=classes
+                rows.boxes,
+                np.array([indices[key] for key in rows.classes.tolist()]),
+                rows.confidences,
+                class_map=classes,
             )
             frames, starts = np.unique(rows.frames - rows.counted_from_zero, return_index=True)
             bounds = [*starts.tolist(), len(objects)]
@@ -86,4 +89,6 @@ def _survey(blocks: Iterable[MotRows]) -> Survey:
         scores.append(np.quantile(rows.confidences, [0, 0.5, 1]).tolist())
         class_ids |= set(rows.classes.tolist())
     lowest, middle, highest = zip(*scores or [(1.0, 1.0, 1.0)], strict=True)
-    return Survey(min(firsts, default=1), last, min(lowest), float(np.median(middle)), max(highest), frozenset(class_ids))
+    return Survey(
+        min(firsts, default=1), last, min(lowest), float(np.median(middle)), max(highest), frozenset(class_ids)
+    )

@@ -58,7 +58,9 @@ def find_footage(source: str | os.PathLike[str], *, may_lack_frames: bool) -> li
     if path.is_file() and stills:
         raise InputError("is not a video", "Name a video, a folder of frames or a MOT sequence.", path)
     if footage and stills:
-        note(f"Left out {counted(len(stills), 'image')} beside the videos or sequences. Name their folder to track them.")
+        note(
+            f"Left out {counted(len(stills), 'image')} beside the videos or sequences. Name their folder to track them."
+        )
     elif stills:
         by_folder = defaultdict(list)
         for still in stills:

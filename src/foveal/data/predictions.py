@@ -16,6 +16,7 @@ from foveal.core.messages import counted, warn
 from foveal.data.dataset import Split
 from foveal.data.intake.run_lengths import checked_rle
 from foveal.data.intake.text import read_text
+from foveal.data.video import is_video_file
 
 T = TypeVar("T")
 _Number: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
@@ -48,7 +49,7 @@ class FoundImage(msgspec.Struct):
     objects: list[FoundObject]
 
     @classmethod
-    def of(cls, objects: Instances) -> "FoundImage":
+    def of(cls, objects: Instances, frame_number: int | None = None) -> "FoundImage":
         frame, classes = objects.frame, objects.class_map
         assert frame is not None
         assert classes is not None
@@ -61,7 +62,7 @@ class FoundImage(msgspec.Struct):
             for index, score, box, mask in zip(objects.classes.tolist(), scores, boxes, coded, strict=True)
         ]
         name = str(frame.source).encode(errors="backslashreplace").decode()
-        return cls(name, None, frame.width, frame.height, found)
+        return cls(name, frame_number, frame.width, frame.height, found)
 
 
 class _CocoResult(msgspec.Struct, gc=False):
@@ -124,7 +125,7 @@ class Predictions(NamedTuple):
 
 def read_predictions(path: Path) -> Predictions:
     if not path.is_file():
-        raise InputError("is not a file", "Name a COCO results file, or the output of `foveal predict --json`.", path)
+        raise InputError("is not a file", "Name COCO or MOT results, or the output of `foveal predict --json`.", path)
     text = read_text(str(path), [])
     if text.lstrip().startswith("["):
         return Predictions(path, True, _coco_rows(path, text))
@@ -219,12 +220,19 @@ def _lines_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
         except (msgspec.DecodeError, RecursionError) as error:
             cause = f"is neither COCO results nor a line of `foveal predict --json` ({first_line(error)})"
             raise InputError(cause, "Write the predictions again.", path, f"line {number}") from error
-        if image.file in rows:
-            raise InputError(f"repeats {image.file}", "Keep one line for each image.", path, f"line {number}")
-        rows[image.file] = [_Row(found.name, found.box, found.score, found.mask) for found in image.objects]
+        in_video = image.frame is not None and is_video_file(Path(image.file))
+        key = _frame_path(image.file.rpartition(".")[0], image.frame) if in_video else image.file
+        if key in rows:
+            raise InputError(f"repeats {key}", "Keep one line for each image.", path, f"line {number}")
+        rows[key] = [_Row(found.name, found.box, found.score, found.mask) for found in image.objects]
     if not rows:
         raise InputError("is empty", "Write the predictions again.", path)
     return rows
+
+
+def _frame_path(video: str, frame: int | None) -> str:
+    """Lets a video's frames be matched as files are."""
+    return f"{video}/frame {frame}"
 
 
 def _match_ids(keys: Sequence[int | str], split: Split) -> dict[int | str, int]:
@@ -241,14 +249,18 @@ def _match_ids(keys: Sequence[int | str], split: Split) -> dict[int | str, int]:
 
 def _namesakes(keys: Sequence[int | str], split: Split) -> list[tuple[int, int | str, int]]:
     """Each file and image index of one name, after the number of trailing parts that their paths share."""
-    namesakes: dict[str, list[int]] = defaultdict(list)
-    for index in range(len(split)):
-        namesakes[split.path(index).name].append(index)
+    paths = [(split.path(index), index) for index in range(len(split))]
+    if split.sequence_indices is not None and split.frames is not None:
+        places = enumerate(zip(split.sequence_indices.tolist(), split.frames.tolist(), strict=True))
+        paths += [(Path(_frame_path(split.sequences[own].name, frame)), index) for index, (own, frame) in places]
+    namesakes: dict[str, list[tuple[Path, int]]] = defaultdict(list)
+    for path, index in paths:
+        namesakes[path.name].append((path, index))
     candidates = []
     for key in keys:
         parts = PureWindowsPath(str(key)).parts[::-1]
-        for index in namesakes.get(parts[0], []) if parts else []:
-            alike = [ours == theirs for ours, theirs in zip(split.path(index).parts[::-1], parts, strict=False)]
+        for path, index in namesakes.get(parts[0], []) if parts else []:
+            alike = [ours == theirs for ours, theirs in zip(path.parts[::-1], parts, strict=False)]
             candidates.append(([*alike, False].index(False), key, index))
     return candidates
 

@@ -1,6 +1,7 @@
 """The scores of a tracker, equal to TrackEval's.
 
-HOTA is from Luiten et al. (IJCV 2021), MOTA from Bernardin and Stiefelhagen (2008), and IDF1 from Ristani et al. (2016).
+HOTA is from Luiten et al. (IJCV 2021), MOTA from Bernardin and Stiefelhagen (2008), and IDF1 from
+Ristani et al. (2016).
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,7 +34,7 @@ class _Counts(NamedTuple):
 
 
 def score_tracks(sequences: Mapping[str, tuple[Tracks, Tracks]], class_names: Sequence[str]) -> dict[str, Any]:
-    """From each sequence's true and found tracks. Classes are matched apart, and all their boxes then weigh the same."""
+    """From each sequence's true and found tracks. Classes are matched apart, and then pooled."""
     counts = {
         (name, index): _count(truth.only(truth.classes == index), found.only(found.classes == index))
         for name, (truth, found) in sequences.items()

@@ -30,6 +30,15 @@ class Tracks(NamedTuple):
     def only(self, which: Bools | Ints) -> "Tracks":
         return Tracks(*(column[which] for column in self))
 
+    def as_one_class(self) -> "Tracks":
+        """Some files count each class's tracks from the start. Their ids are then made to differ."""
+        merged = self._replace(classes=np.zeros_like(self.classes))
+        if merged.first_repeat() is None:
+            return merged
+        return merged._replace(
+            ids=np.unique(np.stack([self.ids, self.classes]), return_inverse=True, axis=1)[1].ravel()
+        )
+
     def first_repeat(self) -> int | None:
         """The first row with the frame, id and class of an earlier one."""
         keys = np.stack([self.frames, self.ids, self.classes])

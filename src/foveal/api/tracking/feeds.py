@@ -154,6 +154,8 @@ def _shots(footage: Footage, file: DetectionFile, last: int, with_pixels: bool) 
         done = shot.number
         yield shot
     if with_pixels and footage.video and done < last:
-        warn(f"{file.path} goes on to frame {last:,}, but {footage.video} has {done:,}. The rest is tracked, not drawn.")
+        warn(
+            f"{file.path} goes on to frame {last:,}, but {footage.video} has {done:,}. The rest is tracked, not drawn."
+        )
     for number in range(done + 1, max(last, 1) + 1):
         yield Shot(number, (number - 1) / footage.rate, footage.path, None)

@@ -8,8 +8,7 @@ import numpy as np
 
 from foveal.api.splits import scoring_split
 from foveal.api.tracking.truth import Truth, has_tracks, truths_of, with_class_named
-from foveal.core.arrays import Ints
-from foveal.core.classes import ClassMap
+from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.errors import InputError, first_few
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
@@ -25,12 +24,14 @@ from foveal.metrics.tracks import Tracks
 
 
 def score_results(
-    results: Path, dataset: Dataset, split: str | None, source: str, crowds_as_objects: bool
+    results: Path, dataset: Dataset, split: str | None, source: str, class_agnostic: bool, crowds_as_objects: bool
 ) -> dict[str, Any]:
     """`results` is one sequence's MOT file, or a folder with one for each."""
     name, chosen = scoring_split(dataset, split, source)
     if split is None and not _files_by_name(results, chosen):
-        name, chosen = next((item for item in dataset.splits.items() if _files_by_name(results, item[1])), (name, chosen))
+        name, chosen = next(
+            (item for item in dataset.splits.items() if _files_by_name(results, item[1])), (name, chosen)
+        )
     if not has_tracks(chosen):
         raise InputError("has no tracks to score a tracker against", "Name MOT or CVAT video labels.", source)
     files = _files_by_name(results, chosen) or _only_file(results, chosen)
@@ -38,43 +39,44 @@ def score_results(
     tables = {sequence: read_mot_rows(str(file), findings) for sequence, file in files.items()}
     announce(findings)
     names = read_class_names(next(iter(files.values())).parent)
-    chosen = with_class_named(chosen, list(names.values()))
+    chosen = chosen if class_agnostic else with_class_named(chosen, list(names.values()))
     truths = [t for t in truths_of(chosen, crowds_as_objects) if results.is_dir() or t.sequence.name in files]
     if absent := [truth.sequence.name for truth in truths if truth.sequence.name not in files]:
         warn(f"{results} has no file for {first_few(absent, 3)}, whose objects count as missed.")
     note(f"Scoring {counted(len(truths), 'sequence')} of split {name}.")
     used = {key for rows in tables.values() for key in rows.classes.tolist()}
-    indices, class_names = _class_indices(used, names, chosen.class_map, results), chosen.class_map.names
-    if indices is None:
-        indices = dict.fromkeys(used, 0)
-        if len(class_names) > 1:
-            truths, class_names = [truth.as_one_class() for truth in truths], ("all",)
-    found = {
-        key: _tracks_of(tables[key], truth, indices, files[key]) for truth in truths if (key := truth.sequence.name) in files
-    }
-    return _score(truths, [found.get(truth.sequence.name, Tracks.joined([])) for truth in truths], class_names)
+    indices = None if class_agnostic else _class_indices(used, names, chosen.class_map, results)
+    found = [
+        _tracks_of(tables[key], truth, indices, files[key])
+        if (key := truth.sequence.name) in files
+        else Tracks.joined([])
+        for truth in truths
+    ]
+    return _score(truths, found, chosen.class_map, as_one_class=indices is None)
 
 
 def score_tracking(
-    split: Split, found: Sequence[Instances], threshold: float, crowds_as_objects: bool
+    split: Split, found: Sequence[Instances], threshold: float, class_agnostic: bool, crowds_as_objects: bool
 ) -> dict[str, Any]:
     """Tracks and scores a model's objects in each image of a split. The result is empty if it has no usable tracks."""
     if not has_tracks(split):
         return {}
     truths = list(truths_of(split, crowds_as_objects))
     try:
-        return _score(truths, [_tracked(truth, found, threshold) for truth in truths], split.class_map.names)
+        return _score(truths, [_tracked(truth, found, threshold) for truth in truths], split.class_map, class_agnostic)
     except InputError as error:
         warn(f"Tracking is not scored: {error}")
         return {}
 
 
-def _score(truths: Sequence[Truth], found: Sequence[Tracks], class_names: Sequence[str]) -> dict[str, Any]:
-    pairs = {truth.sequence.name: truth.pair(tracks) for truth, tracks in zip(truths, found, strict=True)}
+def _score(truths: Sequence[Truth], found: Sequence[Tracks], classes: ClassMap, as_one_class: bool) -> dict[str, Any]:
+    pairs = {truth.sequence.name: truth.pair(tracks, as_one_class) for truth, tracks in zip(truths, found, strict=True)}
     for name, (labelled, _) in pairs.items():
         if (row := labelled.first_repeat()) is not None:
-            raise InputError(f"the labels of {name} use a track id twice in frame {labelled.frames[row]}", "Correct them.")
-    return {"tracking": score_tracks(pairs, class_names)}
+            raise InputError(
+                f"the labels of {name} use a track id twice in frame {labelled.frames[row]}", "Correct them."
+            )
+    return {"tracking": score_tracks(pairs, (ANY_OBJECT if as_one_class and len(classes) > 1 else classes).names)}
 
 
 def _tracked(truth: Truth, found: Sequence[Instances], threshold: float) -> Tracks:
@@ -88,7 +90,7 @@ def _tracked(truth: Truth, found: Sequence[Instances], threshold: float) -> Trac
 
 
 def _files_by_name(results: Path, split: Split) -> dict[str, Path]:
-    """A file goes by its own name. One that is named outright may also start with the sequence's, or lie in its folder."""
+    """A file given by itself need only start with its sequence's name, or lie in a folder of that name."""
     names = [sequence.name for sequence in split.sequences]
     if results.is_dir():
         return {name: file for name in names if (file := file_of_sequence(results, name))}
@@ -122,12 +124,14 @@ def _class_indices(used: set[int], names: dict[int, str], known: ClassMap, resul
     if unknown := sorted({str(own[key]) for key in used if indices[key] < 0}):
         if max(indices.values()) < 0:
             cause = f"none of its classes ({first_few(unknown)}) is among the data's ({first_few(keys)})"
-            raise InputError(cause, "Use the labels' own class names or ids, or track one class with --classes.", results)
+            raise InputError(
+                cause, "Use the labels' own class names or ids, track one class, or pass --class-agnostic.", results
+            )
         warn(f"Tracks of classes that the data lacks are left out: {first_few(unknown)}.")
     return indices
 
 
-def _tracks_of(rows: MotRows, truth: Truth, indices: dict[int, int], file: Path) -> Tracks:
+def _tracks_of(rows: MotRows, truth: Truth, indices: dict[int, int] | None, file: Path) -> Tracks:
     """The rows count their frames as the ground truth does."""
     sequence = truth.sequence
     offset = int(sequence.rows is not None and sequence.rows.counted_from_zero)
@@ -137,13 +141,18 @@ def _tracks_of(rows: MotRows, truth: Truth, indices: dict[int, int], file: Path)
         return InputError(cause, remedy, file, f"line {rows.lines[row]}")
 
     if (untracked := rows.track_ids < 0).any():
-        raise refuse(untracked.argmax(), "the row has no track id", "To link detections, use `foveal track --detections`.")
+        raise refuse(
+            untracked.argmax(), "the row has no track id", "To link detections, use `foveal track --detections`."
+        )
     if (outside := (frames < 1) | ((frames > sequence.length) & (not sequence.may_be_longer))).any():
         own = f"{1 - offset} to {sequence.length - offset:,}"
         cause = f"frame {frames[outside][0] - offset:,} is not among those of {sequence.name}, {own}"
         raise refuse(outside.argmax(), cause, "Count the frames as the labels do, and check that they belong together.")
-    if (row := Tracks(frames, rows.track_ids, rows.boxes, rows.classes).first_repeat()) is not None:
+    tracks = Tracks(frames, rows.track_ids, rows.boxes, rows.classes)
+    if (row := tracks.first_repeat()) is not None:
         cause = f"track {rows.track_ids[row]} is in frame {frames[row] - offset} twice"
         raise refuse(row, cause, "Give each object its own id.")
-    classes: Ints = np.array([indices[key] for key in rows.classes.tolist()], np.int64)
-    return Tracks(frames, rows.track_ids, rows.boxes, classes).only(classes >= 0)
+    if indices is None:
+        return tracks
+    classes = np.array([indices[key] for key in rows.classes.tolist()], np.int64)
+    return tracks._replace(classes=classes).only(classes >= 0)

@@ -33,18 +33,16 @@ class Truth:
     distracting: Bools
     """(N,) the boxes that excuse a result on them."""
 
-    def pair(self, found: Tracks) -> tuple[Tracks, Tracks]:
+    def pair(self, found: Tracks, as_one_class: bool = False) -> tuple[Tracks, Tracks]:
         """The true and the found tracks that are scored. A split may hold only some frames of a sequence."""
         shown = np.isin(found.frames, self.frames) | (found.frames > self.sequence.length)
         found = found.only(shown)
         excused = on_distractors(found, self.labelled, self.distracting)
-        return self.labelled.only(self.counted & np.isin(self.labelled.frames, self.frames)), found.only(~excused)
-
-    def as_one_class(self) -> "Truth":
-        """A track is told by its class and its id, since some sets count each class's tracks from the start."""
-        labelled = self.labelled
-        ids = labelled.ids * (labelled.classes.max(initial=0) + 2) + labelled.classes
-        return replace(self, labelled=labelled._replace(ids=ids, classes=np.zeros_like(ids)))
+        true, found = (
+            self.labelled.only(self.counted & np.isin(self.labelled.frames, self.frames)),
+            found.only(~excused),
+        )
+        return (true.as_one_class(), found.as_one_class()) if as_one_class else (true, found)
 
 
 def has_tracks(split: Split) -> bool:

@@ -1,0 +1,27 @@
+"""HOTA of a pretrained DETR and ByteTrack on a MOT sequence's frames, and on an MP4 of those frames.
+
+usage: python benchmarks/tracking_detr.py SEQUENCE [OUT]
+"""
+
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from commands import foveal
+
+from foveal.core.images import Decoding
+from foveal.data.media import find_footage
+from foveal.data.output.growing import GrowingVideo
+
+sequence = Path(sys.argv[1])
+with tempfile.TemporaryDirectory() as scratch:
+    out = Path(sys.argv[2] if sys.argv[2:] else scratch)
+    (footage,) = find_footage(sequence, may_lack_frames=False)
+    with closing(GrowingVideo(out / f"{footage.name}.mp4", footage.rate)) as video:
+        for shot in footage.shots(Decoding(), "Encoding"):
+            video.write(shot.pixels, shot.seconds)
+    for kind, source in (("frames", sequence), ("MP4", video.path)):
+        foveal("track", "hf:facebook/detr-resnet-50", source, "--classes", "person", "--out", out / kind)
+        scores = foveal("score", out / kind, sequence, "--json", quiet=True).json["tracking"]
+        print(f"{kind:6}", *(f"{key} {scores[key]:.3f}" for key in ("HOTA", "DetA", "AssA", "MOTA", "IDF1")), flush=True)
