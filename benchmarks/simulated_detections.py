@@ -35,7 +35,7 @@ class Detector(NamedTuple):
     """For each true one."""
 
 
-DETECTORS = {"good": Detector(0.025, 2.6, 3.6, 0.05, 0.05), "poor": Detector(0.06, 4.0, 7.5, 0.3, 0.12)}
+DETECTORS = {"good": Detector(0.022, 2.6, 3.0, 0.05, 0.08), "poor": Detector(0.055, 4.0, 7.0, 0.3, 0.12)}
 
 
 class Case(NamedTuple):
@@ -104,9 +104,9 @@ def simulate(group, truth, detector, rng):
     noise = 0.7 * drift(rng, count, 0.9) + 0.4 * rng.normal(size=count)
     logits = detector.sureness - detector.hiding * hidden**2 - 0.8 * smallness + noise * detector.sureness / 3
     errors = 0.75 * drift(rng, (count, 4), 0.9) + 0.55 * rng.standard_t(5, (count, 4))
-    parts = [(people.frames, moved(people.boxes, errors * detector.jitter * (1 + 1.5 * hidden[:, None])), logits)]
+    parts = [(people.frames, moved(people.boxes, errors * detector.jitter * (1 + hidden + 2 * expit(-logits))[:, None]), logits)]
 
-    again = drift(rng, count, 0.7) > 1.1
+    again = drift(rng, count, 0.7) > 0.8
     seconds = moved(people.boxes, 0.22 * drift(rng, (count, 4), 0.8))
     parts.append((people.frames[again], seconds[again], rng.normal(-1.6, 1.1, again.sum())))
     for _ in range(round(2 * detector.false_objects * count / 8)):

@@ -101,7 +101,9 @@ def test_a_truncated_video_keeps_the_results_so_far(model, tmp_path, capsys, nam
     clip = write_clip(tmp_path / name, SCENES, codec=codec, options=options)
     whole, expected = tracked(model, clip, tmp_path / "whole")
     assert whole.complete and "warning" not in capsys.readouterr().err
-    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size * 2 // 3])
+    with av.open(str(clip)) as container:
+        packet = list(container.demux())[20]
+    clip.write_bytes(clip.read_bytes()[: packet.pos + packet.size // 2])
     report, rows = tracked(model, clip, tmp_path / "out")
     assert not report.complete and 10 < report.frames < 25
     assert "cut short" in capsys.readouterr().err

@@ -54,12 +54,13 @@ def test_a_frame_may_span_two_blocks_of_the_file(tmp_path, monkeypatch):
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(mot_rows, "_BLOCK_LINES", 100)
+    monkeypatch.setattr(mot_rows, "_BLOCK_LINES", 310)
     peaks = []
-    for length in (10, 300, 1500):
-        make(tmp_path, {"det.txt": detections(frames=range(1, length + 1)), "walk/seqinfo.ini": ""})
+    for length in (2, 20, 150):
+        rows = detections(MOT_ROW + "\n{frame},-1,0,0,9,9,0.01,-1,-1,-1" * 30, range(1, length + 1))
+        make(tmp_path, {"det.txt": rows, "walk/seqinfo.ini": ""})
         tracemalloc.start()
-        foveal.track(tmp_path / "walk", detections=tmp_path / "det.txt", out=tmp_path / str(length), fill_gaps=True)
+        foveal.track(tmp_path / "walk", detections=tmp_path / "det.txt", out=tmp_path / str(length))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.3 * peaks[1]

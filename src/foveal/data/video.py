@@ -60,7 +60,7 @@ def salvage_frames(path: Path, flaws: list[str]) -> Iterator[tuple[Pixels, float
     if not count:
         raise InputError("has no frame that can be decoded", _REMEDY, path)
     if 0 < ends[0] < stated - slack:
-        flaws.append(f"it is cut short, at {ends[0] - start:.1f} s of the {stated:.1f} s that its header states")
+        flaws.append(f"it is cut short, and ends after {ends[0] - start:.1f} s")
     elif first_damage:
         flaws.append(f"it is damaged or cut short near frame {first_damage:,}")
 
