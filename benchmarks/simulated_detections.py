@@ -104,7 +104,13 @@ def simulate(group, truth, detector, rng):
     noise = 0.7 * drift(rng, count, 0.9) + 0.4 * rng.normal(size=count)
     logits = detector.sureness - detector.hiding * hidden**2 - 0.8 * smallness + noise * detector.sureness / 3
     errors = 0.75 * drift(rng, (count, 4), 0.9) + 0.55 * rng.standard_t(5, (count, 4))
-    parts = [(people.frames, moved(people.boxes, errors * detector.jitter * (1 + hidden + 2 * expit(-logits))[:, None]), logits)]
+    parts = [
+        (
+            people.frames,
+            moved(people.boxes, errors * detector.jitter * (1 + hidden + 2 * expit(-logits))[:, None]),
+            logits,
+        )
+    ]
 
     again = drift(rng, count, 0.7) > 0.8
     seconds = moved(people.boxes, 0.22 * drift(rng, (count, 4), 0.8))

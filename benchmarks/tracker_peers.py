@@ -1,7 +1,7 @@
 """HOTA and speed of Foveal's ByteTrack beside the `trackers` package's, each with its default settings.
 
 Every tracker gets the same detections, those from a score of 0.1, already in its own type. Speed is the CPU time of the
-updates alone, the best of three passes. Needs `pip install --no-deps trackers`.
+updates alone, the best of five passes in turn. Needs `pip install --no-deps trackers`.
 
 LABELS holds MOT17/, MOT17-yolox-detections/, MOT15-frcnn-detections/ and motmetrics/.
 
@@ -51,14 +51,12 @@ def run(kind, frames, rate):
     """The tracked objects, and the seconds that they took."""
     if kind is not ByteTrack:
         frames = [supervision.Detections(f.boxes, confidence=f.scores, class_id=f.classes) for f in frames]
-    times = []
-    for _ in range(3):
-        tracker, started = kind(frame_rate=rate), time.process_time()
-        tracked = [tracker.update(objects) for objects in frames]
-        times.append(time.process_time() - started)
+    tracker, started = kind(frame_rate=rate), time.process_time()
+    tracked = [tracker.update(objects) for objects in frames]
+    seconds = time.process_time() - started
     if kind is not ByteTrack:
         tracked = [Instances(t.xyxy, np.zeros(len(t)), track_ids=t.tracker_id)[t.tracker_id >= 0] for t in tracked]
-    return tracked, min(times)
+    return tracked, seconds
 
 
 def hota(truth, tracked):
@@ -69,8 +67,9 @@ scores, speeds = {name: [] for name in (*KINDS, "Foveal, gaps filled")}, {name: 
 for labels, detections, rate in SEQUENCES.values():
     truth = truth_of(LABELS / labels)
     frames = read_frames(LABELS / detections, truth.sequence.length)
+    passes = [{name: run(kind, frames, rate) for name, kind in KINDS.items()} for _ in range(5)]
     for name, kind in KINDS.items():
-        tracked, seconds = run(kind, frames, rate)
+        tracked, seconds = min((results[name] for results in passes), key=lambda result: result[1])
         scores[name].append(hota(truth, tracked))
         speeds[name].append((len(frames), seconds))
         if kind is ByteTrack:

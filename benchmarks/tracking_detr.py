@@ -24,4 +24,6 @@ with tempfile.TemporaryDirectory() as scratch:
     for kind, source in (("frames", sequence), ("MP4", video.path)):
         foveal("track", "hf:facebook/detr-resnet-50", source, "--classes", "person", "--out", out / kind)
         scores = foveal("score", out / kind, sequence, "--json", quiet=True).json["tracking"]
-        print(f"{kind:6}", *(f"{key} {scores[key]:.3f}" for key in ("HOTA", "DetA", "AssA", "MOTA", "IDF1")), flush=True)
+        print(
+            f"{kind:6}", *(f"{key} {scores[key]:.3f}" for key in ("HOTA", "DetA", "AssA", "MOTA", "IDF1")), flush=True
+        )

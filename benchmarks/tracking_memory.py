@@ -18,12 +18,7 @@ import psutil
 from commands import FOVEAL
 from watched import running
 
-import foveal
-from foveal.core.card import Architecture, ModelCard
-from foveal.core.classes import ClassMap
 from foveal.data.output.growing import GrowingVideo
-from foveal.models.catalogue import build_detector
-from foveal.models.storage import write_model
 
 FRAMES = int(sys.argv[1]) if sys.argv[1:] else 50_000
 SIZE, SIDE = 64, 12
@@ -48,7 +43,11 @@ def last_frame(results):
 
 
 def measure(name, folder, *arguments):
-    marks, out, log = [FRAMES // 50, *range(FRAMES // 5, FRAMES, FRAMES // 5), FRAMES * 49 // 50], folder / name, folder / "log"
+    marks, out, log = (
+        [FRAMES // 50, *range(FRAMES // 5, FRAMES, FRAMES // 5), FRAMES * 49 // 50],
+        folder / name,
+        folder / "log",
+    )
     with running([FOVEAL, "track", *arguments, "--out", out], log) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):

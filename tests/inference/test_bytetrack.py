@@ -19,19 +19,18 @@ def ids(frames, **options):
 
 def test_the_filter_equals_a_textbook_kalman_filter():
     rng, motion = np.random.default_rng(0), Motion(frame_rate=15)
-    motion.add(np.array([[0.0, 0, 20, 40]]))
-    mean, spread = np.array([10.0, 20, 20, 40, 0, 0, 0, 0]), 800 * np.diag(np.repeat([0.1**2, (2 / 16) ** 2], 4))
+    motion.add(np.array([[0.0, 0, 20, 40]]), np.array([area := 800.0]))
+    mean, spread = np.array([0.0, 0, 20, 40, 0, 0, 0, 0]), area * np.diag(np.repeat([0.1**2, (2 / 16) ** 2], 4))
     step, look = np.eye(8) + np.eye(8, k=4), np.eye(4, 8)
     for frame in range(20):
-        motion.predict(lost=np.array([False]))
-        noise = mean[2] * mean[3] * np.diag(np.repeat([2 / 20**2, 8 / 250**2], 4))
+        noise = area * np.diag(np.repeat([2 / 20**2, 8 / 250**2], 4))
         mean, spread = step @ mean, step @ spread @ step.T + noise
+        np.testing.assert_allclose(motion.predict()[0], mean[:4])
         box = np.array([0, 0, 20, 40]) + 3 * frame + rng.normal(size=4)
-        motion.correct(np.array([0]), box[None])
-        measured = np.array([*(box[:2] + box[2:]) / 2, *(box[2:] - box[:2])])
-        gain = spread @ look.T @ np.linalg.inv(look @ spread @ look.T + np.eye(4) * measured[2:].prod() / 20**2)
-        mean, spread = mean + gain @ (measured - look @ mean), spread - gain @ look @ spread
-        np.testing.assert_allclose(motion.boxes()[0], [*(mean[:2] - mean[2:4] / 2), *(mean[:2] + mean[2:4] / 2)])
+        area = (box[2:] - box[:2]).prod()
+        gain = spread @ look.T @ np.linalg.inv(look @ spread @ look.T + np.eye(4) * area / 20**2)
+        mean, spread = mean + gain @ (box - look @ mean), spread - gain @ look @ spread
+        np.testing.assert_allclose(motion.correct(np.array([0]), box[None], np.array([area]))[0], mean[:4])
 
 
 def test_a_new_object_needs_a_second_sighting_except_in_the_first_frame():

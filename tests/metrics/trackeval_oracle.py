@@ -12,14 +12,19 @@ def trackeval_scores(scratch, sequences, benchmark):
     """`sequences` gives each name's true file, result file and length. The result also has `all`."""
     trackeval = pytest.importorskip("trackeval")
     for name, (truth, results, _) in sequences.items():
-        for source, copy in ((truth, scratch / "gt" / name / "gt" / "gt.txt"), (results, scratch / "t" / f"{name}.txt")):
+        for source, copy in (
+            (truth, scratch / "gt" / name / "gt" / "gt.txt"),
+            (results, scratch / "t" / f"{name}.txt"),
+        ):
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, copy)
     places = {"GT_FOLDER": str(scratch / "gt"), "TRACKERS_FOLDER": str(scratch), "TRACKERS_TO_EVAL": ["t"]}
     layout = {"SKIP_SPLIT_FOL": True, "TRACKER_SUB_FOLDER": "", "BENCHMARK": benchmark, "PRINT_CONFIG": False}
     lengths = {name: length for name, (_, _, length) in sequences.items()}
     reader = trackeval.datasets.MotChallenge2DBox(places | layout | {"SEQ_INFO": lengths})
-    data = {name: reader.get_preprocessed_seq_data(reader.get_raw_seq_data("t", name), "pedestrian") for name in lengths}
+    data = {
+        name: reader.get_preprocessed_seq_data(reader.get_raw_seq_data("t", name), "pedestrian") for name in lengths
+    }
     scores = {name: {} for name in (*sequences, "all")}
     for kind in (trackeval.metrics.HOTA, trackeval.metrics.CLEAR, trackeval.metrics.Identity):
         metric = kind({"PRINT_CONFIG": False})

@@ -80,9 +80,7 @@ class Footage:
             count += shot.pixels is not None
             yield shot
         for flaw in self.flaws:
-            warn(
-                f"{self.video or self.path}: {flaw}. Kept the {counted(count, 'frame')} that could be read."
-            )
+            warn(f"{self.video or self.path}: {flaw}. Kept the {counted(count, 'frame')} that could be read.")
 
     def announce(self) -> None:
         if self.files:

@@ -1,19 +1,23 @@
 """ByteTrack (Zhang et al., ECCV 2022), with the refinements that `benchmarks/tracker_settings.py` bears out."""
 
+import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from foveal.core.arrays import Bools, Floats, Ints
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
-from foveal.inference.tracking.motion import Motion
+from foveal.inference.tracking.motion import MEAN_OF_OPPOSITE_EDGES, Motion
 
 USUAL_THRESHOLD = 0.6
 """The paper's, for a detector whose own is not known."""
 _SURE = 0.5
-_TRACK = np.dtype([("id", np.int64), ("class", np.int64), ("missed", np.int64), ("sureness", np.float64)])
+_CAMERA_WITNESSES = 3
+_TRACK = np.dtype([("id", np.int64), ("class", np.int64), ("seen", np.int64), ("sureness", np.float64)])
 """A track has the id 0 until a second detection confirms it."""
 
 
@@ -39,6 +43,17 @@ class Settings:
     camera_momentum: float = 0.1
 
 
+class _Detections(NamedTuple):
+    """The D objects of a frame that are sure enough to use, and have an area."""
+
+    indices: Ints
+    boxes: Floats
+    heights: Floats
+    areas: Floats
+    classes: Ints
+    sureness: Floats
+
+
 class ByteTrack:
     """Gives identities to the objects of one video or camera, a frame at a time, from any detector.
 
@@ -53,123 +68,146 @@ class ByteTrack:
             raise InputError(f"a threshold of {threshold} is not between 0 and 1", "Give one that is, such as 0.5.")
         if not 0 < frame_rate < np.inf:
             raise InputError(f"{frame_rate} is not a frame rate", "Give the frames in a second, such as 30.")
-        self._threshold = min(max(float(threshold), 1e-9), 1 - 1e-9)
-        self._patience = max(1, self._settings.patience * frame_rate)
+        threshold = min(max(float(threshold), 1e-9), 1 - 1e-9)
+        self._odds = threshold / (1 - threshold)
+        self._patience = max(1, int(self._settings.patience * frame_rate))
         self._motion, self._tracks = Motion(frame_rate), np.zeros(0, _TRACK)
-        self._last_id, self._is_first_frame = 0, True
+        self._frame = self._last_id = 0
 
     @property
     def least_score(self) -> float:
         """The score down to which it has a use for detections."""
-        least, threshold = self._settings.least_sureness, self._threshold
-        return least * threshold / (least * threshold + (1 - least) * (1 - threshold))
+        least = self._settings.least_sureness
+        return least * self._odds / (least * self._odds + 1 - least)
 
     def update(self, objects: Instances) -> Instances:
         """Those of the next frame's objects that are on a track, with `track_ids` and smoothed boxes.
 
         Pass every frame, the empty ones too. After the first frame, a new object is reported from its second sighting.
         """
-        usable, boxes, sureness = self._usable(objects)
-        classes, tracks = objects.classes[usable], self._tracks
-        self._motion.predict(lost=tracks["missed"] > 0)
-        rows, columns = self._associate(boxes, classes, sureness)
-        self._motion.correct(rows, boxes[columns])
-        boxes[columns] = self._motion.boxes(rows)
-        tracks["missed"] += 1
-        tracks["missed"][rows], tracks["sureness"][rows] = 0, sureness[columns]
-        self._confirm(rows[tracks["id"][rows] == 0])
-        ids = np.zeros(len(usable), np.int64)
+        self._frame += 1
+        found, tracks = self._usable(objects), self._tracks
+        rows, columns = self._associate(found)
+        boxes, ids = found.boxes, np.zeros(len(found.indices), np.int64)
+        boxes[columns] = self._motion.correct(rows, boxes.take(columns, axis=0), found.areas[columns])
+        tracks["seen"][rows], tracks["sureness"][rows] = self._frame, found.sureness[columns]
         ids[columns] = tracks["id"][rows]
+        if len(rows) < len(tracks):
+            self._lose_unseen()
+        if len(columns) < len(ids) and len(
+            new := _where((ids == 0) & (found.sureness >= self._settings.starting_sureness))
+        ):
+            ids[new] = self._start(found, new)
+        shown = _where(ids)
+        kept = found.indices[shown]
+        # One record is built, where indexing and replacing would build two: that is a tenth of an update's time.
+        fields = {
+            name: value[kept] if isinstance(value, np.ndarray) else value for name, value in vars(objects).items()
+        }
+        return Instances(**fields | {"boxes": boxes.take(shown, axis=0), "track_ids": ids[shown]})
 
-        if not (kept := tracks["missed"] <= self._patience * (tracks["id"] > 0)).all():
-            self._tracks = tracks[kept]
-            self._motion.keep(kept)
-        if (new := (ids == 0) & (sureness >= self._settings.starting_sureness)).any():
-            ids[new] = self._start(boxes[new], classes[new], sureness[new])
-        self._is_first_frame = False
-        shown = ids.nonzero()[0]
-        return objects[usable[shown]].replace(boxes=boxes[shown], track_ids=ids[shown])
+    def _usable(self, objects: Instances) -> _Detections:
+        scores = np.ones(len(objects)) if objects.scores is None else np.minimum(objects.scores, 1, dtype=float)
+        boxes = objects.boxes.astype(float)
+        usable = scores >= self.least_score
+        if not math.isfinite(np.abs(boxes).sum()):
+            boxes[~np.isfinite(boxes).all(axis=1)] = 0
+        heights = boxes[:, 3] - boxes[:, 1]
+        areas = (boxes[:, 2] - boxes[:, 0]) * heights
+        rows = _where(usable & (np.minimum(heights, areas) > 0))
+        scores = scores[rows]
+        sureness = scores / (self._odds + (1 - self._odds) * scores)
+        return _Detections(rows, boxes.take(rows, axis=0), heights[rows], areas[rows], objects.classes[rows], sureness)
 
-    def _usable(self, objects: Instances) -> tuple[Ints, Floats, Floats]:
-        """The D objects that are sure enough and have an area: their indices, boxes and sureness."""
-        scores = np.ones(len(objects)) if objects.scores is None else objects.scores.astype(float).clip(0, 1)
-        odds, boxes = scores * (1 - self._threshold), objects.boxes.astype(float)
-        sureness = odds / (odds + self._threshold * (1 - scores))
-        has_area = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1]) & np.isfinite(boxes).all(axis=1)
-        usable = (has_area & (sureness >= self._settings.least_sureness)).nonzero()[0]
-        return usable, boxes[usable], sureness[usable]
-
-    def _associate(self, boxes: Floats, classes: Ints, sureness: Floats) -> tuple[Ints, Ints]:
+    def _associate(self, found: _Detections) -> tuple[Ints, Ints]:
         """Pairs of tracks and detections: confirmed with sure, the rest of those with unsure, then unconfirmed."""
-        settings, tracks = self._settings, self._tracks
-        confirmed, sure, alike = tracks["id"] > 0, sureness >= _SURE, tracks["class"][:, None] == classes
-        steadiness = 1 - settings.sureness_weight * np.abs(tracks["sureness"][:, None] - sureness)
-        weights = steadiness * (confirmed[:, None] & sure)
-
-        def attempt(expected: Floats) -> tuple[float, Floats, Ints, Ints]:
-            overlaps = _overlaps(expected, boxes, settings.height_weight) * alike
-            gains = (overlaps * sureness - settings.sure_overlap) * weights
-            rows, columns = _pairs(gains)
-            return gains[rows, columns].sum(), overlaps, rows, columns
-
-        total, overlaps, rows, columns = attempt(expected := self._motion.boxes())
-        steady = tracks["missed"][rows] == 0
-        if (offset := self._camera_offset(boxes[columns[steady]] - expected[rows[steady]])) is not None:
-            shifted = attempt(expected + offset[[0, 1, 0, 1]])
-            if shifted[0] > total:
-                _, overlaps, rows, columns = shifted
-                self._motion.shift(offset, settings.camera_momentum)
-
-        waiting, free = confirmed.copy(), sure.copy()
-        waiting[rows] = free[columns] = False
-        pairs = [(rows, columns)]
-        if waiting.any() and not sure.all():
-            pairs.append(_pairs((overlaps - settings.unsure_overlap) * (waiting[:, None] & ~sure)))
-        if free.any() and not confirmed.all():
-            pairs.append(_pairs((overlaps * sureness - settings.confirming_overlap) * (~confirmed[:, None] & free)))
-        rows, columns = np.concatenate(pairs, axis=1)
+        settings, tracks, expected = self._settings, self._tracks, self._motion.predict()
+        if not (len(tracks) and len(found.indices)):
+            return found.indices[:0], found.indices[:0]
+        confirmed, sure = tracks["id"] > 0, found.sureness >= _SURE
+        overlaps, rows, columns = self._match_sure(expected, found, confirmed[:, None] & sure)
+        pairs, sure_count = [(rows, columns)], np.count_nonzero(sure)
+        if sure_count < len(sure) and len(rows) < np.count_nonzero(confirmed):
+            waiting = confirmed.copy()
+            waiting[rows] = False
+            pairs.append(_pairs((overlaps - settings.unsure_overlap) * (waiting[:, None] & ~sure))[:2])
+        if len(columns) < sure_count and np.count_nonzero(confirmed) < len(tracks):
+            sure[columns] = False
+            gains = (overlaps * found.sureness - settings.confirming_overlap) * (~confirmed[:, None] & sure)
+            pairs.append(_pairs(gains)[:2])
+            self._confirm(pairs[-1][0])
+        if len(pairs) > 1:
+            rows, columns = np.concatenate(pairs, axis=1)
         return rows, columns
 
-    def _camera_offset(self, errors: Floats) -> Floats | None:
-        """(2,) the median of the centres' errors, from the (K, 4) corners'. The fewer they are, the less it counts."""
-        if (count := len(errors)) < 3:
-            return None
-        ordered = np.sort(errors[:, :2] + errors[:, 2:], axis=0)
-        offset: Floats = (ordered[count // 2] + ordered[(count - 1) // 2]) / 4
-        return offset * (self._settings.camera_weight * count / (count + 2))
+    def _match_sure(self, expected: Floats, found: _Detections, allowed: Bools) -> tuple[Floats, Ints, Ints]:
+        """The (N, D) overlaps, and the pairs. If those are better with all tracks shifted alike, the camera has moved."""
+        settings, tracks = self._settings, self._tracks
+        alike = tracks["class"][:, None] == found.classes
+        weights = (1 - settings.sureness_weight * np.abs(tracks["sureness"][:, None] - found.sureness)) * allowed
 
-    def _start(self, boxes: Floats, classes: Ints, sureness: Floats) -> Ints:
+        def attempt(boxes: Floats) -> tuple[Floats, Ints, Ints, float]:
+            overlaps = _overlaps(boxes, found, settings.height_weight) * alike
+            return overlaps, *_pairs((overlaps * found.sureness - settings.sure_overlap) * weights)
+
+        overlaps, rows, columns, total = attempt(expected)
+        steady = _where(tracks["seen"][rows] == self._frame - 1)
+        if (count := len(steady)) >= _CAMERA_WITNESSES:
+            errors = found.boxes.take(columns[steady], axis=0) - expected.take(rows[steady], axis=0)
+            errors = errors.dot(MEAN_OF_OPPOSITE_EDGES)
+            errors.sort(axis=0)
+            trust = settings.camera_weight * count / (count + 2)
+            offset = (errors[count // 2] + errors[(count - 1) // 2]) * (trust / 2)
+            if (shifted := attempt(expected + offset))[3] > total:
+                self._motion.shift(offset, settings.camera_momentum)
+                return shifted[:3]
+        return overlaps, rows, columns
+
+    def _lose_unseen(self) -> None:
+        tracks = self._tracks
+        missed = self._frame - tracks["seen"]
+        if len(just_lost := _where(missed == 1)):
+            self._motion.keep_size(just_lost)
+        if len(kept := _where(missed <= self._patience * (tracks["id"] > 0))) < len(tracks):
+            self._tracks = tracks.take(kept)
+            self._motion.keep(kept)
+
+    def _start(self, found: _Detections, columns: Ints) -> Ints:
         """Returns the new tracks' ids."""
-        added = np.zeros(len(boxes), _TRACK)
-        added["class"], added["sureness"] = classes, sureness
-        rows = len(self._tracks) + np.arange(len(added))
-        self._tracks = np.concatenate([self._tracks, added], dtype=_TRACK)
-        self._motion.add(boxes)
-        if self._is_first_frame:
-            self._confirm(rows)
-        ids: Ints = self._tracks["id"][rows]
+        first, tracks = len(self._tracks), np.zeros(len(self._tracks) + len(columns), _TRACK)
+        tracks[:first], added = self._tracks, tracks[first:]
+        added["class"], added["seen"], added["sureness"] = found.classes[columns], self._frame, found.sureness[columns]
+        self._tracks = tracks
+        self._motion.add(found.boxes[columns], found.areas[columns])
+        if self._frame == 1:
+            self._confirm(np.arange(len(tracks)))
+        ids: Ints = added["id"]
         return ids
 
     def _confirm(self, rows: Ints) -> None:
-        if len(rows):
-            self._tracks["id"][rows] = self._last_id + 1 + np.arange(len(rows))
-            self._last_id += len(rows)
+        self._tracks["id"][rows] = np.arange(self._last_id + 1, self._last_id + 1 + len(rows))
+        self._last_id += len(rows)
 
 
-def _overlaps(tracks: Floats, boxes: Floats, height_weight: float) -> Floats:
-    """(N, D) from boxes that all have an area. Height tells how near an object is, and changes less than its width."""
-    left, top, right, bottom = tracks.T[:, :, None]
-    lefts, tops, rights, bottoms = boxes.T
-    height, heights = bottom - top, bottoms - tops
-    shared_heights = np.maximum(np.minimum(bottom, bottoms) - np.maximum(top, tops), 0)
-    shared = np.maximum(np.minimum(right, rights) - np.maximum(left, lefts), 0) * shared_heights
-    ious = shared / ((right - left) * height + (rights - lefts) * heights - shared)
-    overlaps: Floats = ious * (shared_heights / (height + heights - shared_heights)) ** height_weight
+def _overlaps(expected: Floats, found: _Detections, height_weight: float) -> Floats:
+    """(N, D). Height tells how near an object is, and changes less than its width."""
+    ours, theirs = np.ascontiguousarray(expected.T)[:, :, None], np.ascontiguousarray(found.boxes.T)[:, None]
+    widths, heights = np.maximum(ours[2:] - ours[:2], 0)
+    shared_widths, shared_heights = np.maximum(np.minimum(ours[2:], theirs[2:]) - np.maximum(ours[:2], theirs[:2]), 0)
+    shared = shared_widths * shared_heights
+    ious = shared / (widths * heights + found.areas - shared)
+    overlaps: Floats = ious * (shared_heights / (heights + found.heights - shared_heights)) ** height_weight
     return overlaps
 
 
-def _pairs(gains: Floats) -> tuple[Ints, Ints]:
-    """The pairing with the greatest total gain, in which any row or column may stay alone."""
-    rows, columns = linear_sum_assignment(np.maximum(gains, 0), maximize=True)
-    useful: Bools = gains[rows, columns] > 0
-    return rows[useful], columns[useful]
+def _pairs(gains: Floats) -> tuple[Ints, Ints, float]:
+    """The pairing with the greatest total gain, in which any row or column may stay alone, and that total."""
+    gains = np.maximum(gains, 0)
+    rows, columns = linear_sum_assignment(gains, maximize=True)
+    chosen = gains[rows, columns]
+    useful = _where(chosen)
+    return rows[useful], columns[useful], sum(chosen.tolist())
+
+
+def _where(flags: NDArray[Any]) -> Ints:
+    return flags.nonzero()[0]

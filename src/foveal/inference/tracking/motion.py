@@ -2,72 +2,63 @@
 
 import numpy as np
 
-from foveal.core.arrays import Bools, Floats, Ints
+from foveal.core.arrays import Floats, Ints
 
 _USUAL_RATE = 30
-_SMALLEST_HALF_SIDE = 1e-3
-# Standard deviations, as shares of a box's size, and for one frame at the usual rate.
-_MEASUREMENT, _PLACE, _SPEED, _FIRST_SPEED = 1 / 20, 1 / 20, 1 / 250, 1 / 16
+# Standard deviations, as shares of the root of a box's area, and for one frame at the usual rate.
+_MEASUREMENT_NOISE, _PLACE_NOISE, _SPEED_NOISE, _FIRST_SPEED = 1 / 20, 1 / 20, 1 / 250, 1 / 16
+# The columns of the state.
+_EDGES, _SPEEDS, _VARIANCE, _COVARIANCE, _SPEED_VARIANCE, _AREA, _COLUMNS = slice(0, 4), slice(4, 8), *range(8, 13)
+MEAN_OF_OPPOSITE_EDGES = np.tile(np.eye(2), (2, 2)) / 2
 
 
 class Motion:
-    """N boxes, each as centre x, centre y, width and height.
+    """N boxes, as x1, y1, x2, y2.
 
-    These four move independently and have the same noise, so that one 2 x 2 covariance serves a whole box and no
-    matrix is ever inverted.
+    A box's edges have independent errors of one size, which goes with its area as last seen. So one 2 x 2 covariance
+    serves a whole box, no matrix is ever inverted, and a step of time is one product for all boxes.
     """
 
     def __init__(self, frame_rate: float) -> None:
-        step = _USUAL_RATE / frame_rate
-        self._place_noise, self._speed_noise = _PLACE**2 * step, _SPEED**2 * step**3
-        self._first_spread = np.array([4 * _MEASUREMENT**2, 0, (_FIRST_SPEED * step) ** 2])
-        self._state = np.zeros((0, 11))
-        """(N, 11) the four values, their speeds, and then a value's variance, the covariance and a speed's variance."""
+        frames = _USUAL_RATE / frame_rate
+        self._state = np.zeros((0, _COLUMNS))
+        self._step = step = np.eye(_COLUMNS)
+        step[_SPEEDS, _EDGES] = np.eye(4)
+        step[[_COVARIANCE, _SPEED_VARIANCE, _AREA], _VARIANCE] = 2, 1, _PLACE_NOISE**2 * frames
+        step[_SPEED_VARIANCE, _COVARIANCE], step[_AREA, _SPEED_VARIANCE] = 1, _SPEED_NOISE**2 * frames**3
+        self._start = np.zeros(_COLUMNS)
+        self._start[_VARIANCE:] = 4 * _MEASUREMENT_NOISE**2, 0, (_FIRST_SPEED * frames) ** 2, 1
 
-    def boxes(self, rows: Ints | slice = slice(None)) -> Floats:
-        """(N, 4) x1, y1, x2, y2."""
-        values = self._state[rows, :4]
-        halves = np.maximum(values[:, 2:] / 2, _SMALLEST_HALF_SIDE)
-        return np.concatenate([values[:, :2] - halves, values[:, :2] + halves], axis=1)
-
-    def add(self, boxes: Floats) -> None:
-        values = _centres_and_sides(boxes)
-        added = np.concatenate([values, np.zeros_like(values), _areas(values)[:, None] * self._first_spread], axis=1)
+    def add(self, boxes: Floats, areas: Floats) -> None:
+        added = areas[:, None] * self._start
+        added[:, _EDGES] = boxes
         self._state = np.concatenate([self._state, added])
 
-    def keep(self, kept: Bools) -> None:
-        self._state = self._state[kept]
+    def keep(self, rows: Ints) -> None:
+        self._state = self._state.take(rows, axis=0)
 
-    def predict(self, lost: Bools) -> None:
-        """Move on by one frame. A lost box keeps its size."""
-        state = self._state
-        state[lost, 6:8] = 0
-        areas, (variance, covariance, speed_variance) = _areas(state), state[:, 8:].T
-        state[:, :4] += state[:, 4:8]
-        variance += 2 * covariance + speed_variance + self._place_noise * areas
-        covariance += speed_variance
-        speed_variance += self._speed_noise * areas
+    def keep_size(self, rows: Ints) -> None:
+        """Stop these boxes from growing or shrinking."""
+        self._state[rows, _SPEEDS] = self._state[rows, _SPEEDS].dot(MEAN_OF_OPPOSITE_EDGES)
+
+    def predict(self) -> Floats:
+        """Move on by one frame. Returns the (N, 4) boxes that are expected."""
+        self._state = self._state.dot(self._step)
+        return self._state[:, _EDGES]
 
     def shift(self, offset: Floats, momentum: float) -> None:
-        """Move every box by one (2,) offset, of which the share `momentum` is expected again in each frame."""
-        self._state[:, :2] += offset
-        self._state[:, 4:6] += momentum * offset
+        """Add one (4,) offset to every box, and expect the share `momentum` of it again in each frame."""
+        self._state[:, _EDGES] += offset
+        self._state[:, _SPEEDS] += momentum * offset
 
-    def correct(self, rows: Ints, boxes: Floats) -> None:
-        """Take in where some of the boxes were seen."""
-        state, seen = self._state[rows], _centres_and_sides(boxes)
-        gains = state[:, 8:10] / (state[:, 8] + _MEASUREMENT**2 * _areas(seen))[:, None]
-        errors = seen - state[:, :4]
-        state[:, :4] += gains[:, :1] * errors
-        state[:, 4:8] += gains[:, 1:] * errors
-        state[:, 10] -= gains[:, 1] * state[:, 9]
-        state[:, 8:10] *= 1 - gains[:, :1]
+    def correct(self, rows: Ints, boxes: Floats, areas: Floats) -> Floats:
+        """Take in where K of the boxes were seen. Returns the (K, 4) best guesses of where they are."""
+        state = self._state.take(rows, axis=0)
+        spread = state[:, _VARIANCE:_SPEED_VARIANCE]
+        gains = spread / (spread[:, 0] + _MEASUREMENT_NOISE**2 * areas)[:, None]
+        state[:, :_VARIANCE] += (gains[:, :, None] * (boxes - state[:, _EDGES])[:, None]).reshape(-1, 8)
+        state[:, _SPEED_VARIANCE] -= gains[:, 1] * spread[:, 1]
+        spread -= gains * spread[:, :1]
+        state[:, _AREA] = areas
         self._state[rows] = state
-
-
-def _centres_and_sides(boxes: Floats) -> Floats:
-    return np.concatenate([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], axis=1)
-
-
-def _areas(values: Floats) -> Floats:
-    return np.abs(values[:, 2] * values[:, 3])
+        return state[:, _EDGES]
