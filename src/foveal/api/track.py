@@ -12,7 +12,7 @@ from foveal.api.tracking.feeds import Feed, FileFeed, ModelFeed, counts_from_zer
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import require_unused, writing
 from foveal.core.instances import Instances
-from foveal.core.messages import warn
+from foveal.core.messages import counted, note, warn
 from foveal.core.trails import Trails
 from foveal.data.footage import Footage, Shot
 from foveal.data.formats.mot_results import result_rows, write_class_names
@@ -78,7 +78,6 @@ def track(
     else:
         assert model is not None
         feed = ModelFeed(model, device, classes, score)
-    write_class_names(folder, feed.classes)
     return TrackReport(tuple(_track_one(feed, one, folder, fill_gaps, video and one.has_frames) for one in footage))
 
 
@@ -93,12 +92,19 @@ def _track_one(feed: Feed, footage: Footage, folder: Path, fill_gaps: bool, draw
         closing(GrowingVideo(folder / f"{footage.name}.mp4", footage.rate)) as video,
         closing(GrowingText(folder / f"{footage.name}.txt")) as text,
     ):
-        for shot, objects in frames:
-            assert objects.track_ids is not None
-            text.write(result_rows(shot.number - offset, objects, with_classes=len(feed.classes) > 1))
-            last, tracks = shot.number, int(objects.track_ids.max(initial=tracks))
-            if draws and shot.pixels is not None:
-                video.write(trails.draw(shot.pixels, objects), shot.seconds)
+        try:
+            for shot, objects in frames:
+                assert objects.track_ids is not None
+                if not last:
+                    write_class_names(folder, feed.classes)
+                text.write(result_rows(shot.number - offset, objects, with_classes=len(feed.classes) > 1))
+                last, tracks = shot.number, int(objects.track_ids.max(initial=tracks))
+                if draws and shot.pixels is not None:
+                    video.write(trails.draw(shot.pixels, objects), shot.seconds)
+        except KeyboardInterrupt:
+            if last:
+                note(f"Stopped after {counted(last, 'frame')} of {footage.name}, whose results are kept in {folder}.")
+            raise
     if not tracks:
         warn(f"Nothing in {footage.name} was sure enough to track. If objects are there, try a lower --score.")
     drawn = str(video.path) if draws else None

@@ -54,9 +54,11 @@ def find_footage(source: str | os.PathLike[str], *, may_lack_frames: bool) -> li
     path = Path(source).expanduser()
     if may_lack_frames and path.is_dir() and not any(map(_is_medium, _walk(path))):
         return [Footage(_name_of(path), path)]
+    if path.is_file():
+        if is_image_file(path):
+            raise InputError("is not a video", "Name a video, a folder of frames or a MOT sequence.", path)
+        return [Footage.of_video(path)]
     stills, footage = find_media(source)
-    if path.is_file() and stills:
-        raise InputError("is not a video", "Name a video, a folder of frames or a MOT sequence.", path)
     if footage and stills:
         note(
             f"Left out {counted(len(stills), 'image')} beside the videos or sequences. Name their folder to track them."

@@ -33,7 +33,8 @@ def score_results(
             (item for item in dataset.splits.items() if _files_by_name(results, item[1])), (name, chosen)
         )
     if not has_tracks(chosen):
-        raise InputError("has no tracks to score a tracker against", "Name MOT or CVAT video labels.", source)
+        cause = f"is read as a tracker's results, but {source} has no tracks"
+        raise InputError(cause, "Name MOT or CVAT video labels, or a JSON file of predictions.", results)
     files = _files_by_name(results, chosen) or _only_file(results, chosen)
     findings: list[Finding] = []
     tables = {sequence: read_mot_rows(str(file), findings) for sequence, file in files.items()}

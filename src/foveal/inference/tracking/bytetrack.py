@@ -39,7 +39,7 @@ class Settings:
     sureness_weight: float = 0.5
     """How much a change in sureness counts against a pair: who was half hidden is likely so still (Hybrid-SORT)."""
     camera_weight: float = 1.0
-    """How far all tracks follow the error that most of them share. BoT-SORT (Aharon et al., 2022) has it from pixels."""
+    """How far all tracks follow the error that most of them share. BoT-SORT (Aharon et al., 2022) uses pixels."""
     camera_momentum: float = 0.1
 
 
@@ -94,9 +94,7 @@ class ByteTrack:
         ids[columns] = tracks["id"][rows]
         if len(rows) < len(tracks):
             self._lose_unseen()
-        if len(columns) < len(ids) and len(
-            new := _where((ids == 0) & (found.sureness >= self._settings.starting_sureness))
-        ):
+        if len(new := _where((ids == 0) & (found.sureness >= self._settings.starting_sureness))):
             ids[new] = self._start(found, new)
         shown = _where(ids)
         kept = found.indices[shown]
@@ -141,7 +139,7 @@ class ByteTrack:
         return rows, columns
 
     def _match_sure(self, expected: Floats, found: _Detections, allowed: Bools) -> tuple[Floats, Ints, Ints]:
-        """The (N, D) overlaps, and the pairs. If those are better with all tracks shifted alike, the camera has moved."""
+        """The (N, D) overlaps and the pairs. If these are better with all tracks shifted, the camera has moved."""
         settings, tracks = self._settings, self._tracks
         alike = tracks["class"][:, None] == found.classes
         weights = (1 - settings.sureness_weight * np.abs(tracks["sureness"][:, None] - found.sureness)) * allowed
@@ -156,8 +154,8 @@ class ByteTrack:
             errors = found.boxes.take(columns[steady], axis=0) - expected.take(rows[steady], axis=0)
             errors = errors.dot(MEAN_OF_OPPOSITE_EDGES)
             errors.sort(axis=0)
-            trust = settings.camera_weight * count / (count + 2)
-            offset = (errors[count // 2] + errors[(count - 1) // 2]) * (trust / 2)
+            median = (errors[count // 2] + errors[(count - 1) // 2]) / 2
+            offset = median * (settings.camera_weight * count / (count + 2))  # Few witnesses are trusted less.
             if (shifted := attempt(expected + offset))[3] > total:
                 self._motion.shift(offset, settings.camera_momentum)
                 return shifted[:3]

@@ -15,15 +15,15 @@ _LONGEST_SECONDS, _LONGEST_FRAMES = 1.0, 60
 def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Iterator[tuple[T, Instances]]:
     """The same frames, with boxes moved in a straight line across each short gap. They come one longest gap late.
 
-    The objects keep only their boxes, classes, scores and track ids. A filled box has the lower score of its two ends.
+    A filled box has no mask, and the lower score of its two ends.
     """
     longest = min(_LONGEST_FRAMES, max(1, round(_LONGEST_SECONDS * frame_rate)))
     waiting: deque[tuple[T, list[Instances]]] = deque()
     last_seen: dict[int, tuple[int, Instances, int]] = {}
     for now, (frame, found) in enumerate(frames):
-        assert found.track_ids is not None
-        objects = Instances(found.boxes, found.classes, found.scores, None, found.track_ids, class_map=found.class_map)
-        for row, track in enumerate(found.track_ids.tolist()):
+        objects = found.replace(frame=None)
+        assert objects.track_ids is not None
+        for row, track in enumerate(objects.track_ids.tolist()):
             if track in last_seen and (gap := now - last_seen[track][0] - 1):
                 _, earlier, earlier_row = last_seen[track]
                 for back, filled in enumerate(_between(objects[row], earlier[earlier_row], gap), 1):
@@ -40,5 +40,6 @@ def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Itera
 def _between(start: Instances, end: Instances, steps: int) -> Iterator[Instances]:
     assert start.scores is not None
     assert end.scores is not None
+    scores, masks = np.minimum(start.scores, end.scores), None if start.masks is None else [None]
     for boxes in np.linspace(start.boxes, end.boxes, steps + 2)[1:-1]:
-        yield start.replace(boxes=boxes, scores=np.minimum(start.scores, end.scores))
+        yield start.replace(boxes=boxes, scores=scores, masks=masks)
