@@ -15,7 +15,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from commands import FOVEAL
+from commands import FOVEAL, foveal
+from PIL import Image
 from watched import running
 
 from foveal.data.output.growing import GrowingVideo
@@ -24,15 +25,34 @@ FRAMES = int(sys.argv[1]) if sys.argv[1:] else 50_000
 SIZE, SIDE = 64, 12
 
 
+def scene(frame):
+    """The pixels, and each square's left and top."""
+    pixels = np.zeros((SIZE, SIZE, 3), np.uint8)
+    corners = [((frame + 13 * lane) % (SIZE - SIDE), 2 + 16 * lane) for lane in range(4)]
+    for left, top in corners:
+        pixels[top : top + SIDE, left : left + SIDE] = 255
+    return pixels, corners
+
+
 def write_squares(folder):
     with closing(GrowingVideo(folder / "squares.mp4", 30)) as video, (folder / "det.txt").open("w") as rows:
         for frame in range(FRAMES):
-            pixels = np.zeros((SIZE, SIZE, 3), np.uint8)
-            for lane in range(4):
-                left, top = (frame + 13 * lane) % (SIZE - SIDE), 2 + 16 * lane
-                pixels[top : top + SIDE, left : left + SIDE] = 255
-                rows.write(f"{frame + 1},-1,{left},{top},{SIDE},{SIDE},{0.8 + lane / 100},-1,-1,-1\n")
+            pixels, corners = scene(frame)
+            rows.writelines(f"{frame + 1},-1,{left},{top},{SIDE},{SIDE},0.8,-1,-1,-1\n" for left, top in corners)
             video.write(pixels, frame / 30)
+
+
+def train_on_squares(folder):
+    for name in ("images", "labels"):
+        (folder / "data" / name).mkdir(parents=True)
+    for frame in range(SIZE - SIDE):
+        pixels, corners = scene(frame)
+        Image.fromarray(pixels).save(folder / "data" / "images" / f"{frame}.png")
+        boxes = np.array([(0, left + SIDE / 2, top + SIDE / 2, SIDE, SIDE) for left, top in corners]) / SIZE
+        np.savetxt(folder / "data" / "labels" / f"{frame}.txt", boxes, "%g")
+    options = "--backbone", "test_resnet", "--weights", "none", "--size", SIZE, "--epochs", 20
+    foveal("train", folder / "data", "--out", folder / "run", *options, quiet=True)
+    return folder / "run"
 
 
 def last_frame(results):
@@ -43,11 +63,8 @@ def last_frame(results):
 
 
 def measure(name, folder, *arguments):
-    marks, out, log = (
-        [FRAMES // 50, *range(FRAMES // 5, FRAMES, FRAMES // 5), FRAMES * 49 // 50],
-        folder / name,
-        folder / "log",
-    )
+    marks = [FRAMES // 50, *range(FRAMES // 5, FRAMES, FRAMES // 5), FRAMES * 49 // 50]
+    out, log = folder / name, folder / "log"
     with running([FOVEAL, "track", *arguments, "--out", out], log) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
@@ -64,4 +81,4 @@ with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     write_squares(folder)
     measure("detections", folder, folder / "squares.mp4", "--detections", folder / "det.txt", "--fill-gaps")
-    MODEL
+    measure("model", folder, train_on_squares(folder), folder / "squares.mp4")

@@ -10,6 +10,7 @@ from foveal.api.training.config import write_config
 from foveal.api.training.data import read_training_data
 from foveal.api.training.request import Request
 from foveal.api.training.resolve import resolve
+from foveal.api.training.task import TaskChoice
 from foveal.core.card import Origin
 from foveal.core.classes import ClassMap
 from foveal.data.dataset import Split
@@ -66,16 +67,25 @@ def test_on_a_gpu_auto_falls_back_aloud_but_a_named_model_fails(monkeypatch, cap
 
     monkeypatch.setattr(start, "open_model", unreachable)
     monkeypatch.setattr(start, "build_detector", lambda *_: Tiny())
-    assert start.choose_start(Request(), {}, CLASSES, GPU, lambda: "quick").architecture.name == "quick-resnet18"
+    rest = {}, CLASSES, TaskChoice(None, split(), None), GPU, lambda: "quick"
+    assert start.choose_start(Request(), *rest).architecture.name == "quick-resnet18"
     assert "dfine-small-coco cannot be downloaded" in capsys.readouterr().err
     with pytest.raises(DownloadError, match=r"dfine-nano-coco .* --backbone .* --weights none"):
-        start.choose_start(Request(model="dfine-n"), {}, CLASSES, GPU, lambda: "quick")
+        start.choose_start(Request(model="dfine-n"), *rest)
 
 
 @pytest.mark.parametrize(("objects", "warnings"), [(100, 0), (101, 1), (301, 2)])
 def test_warns_of_more_objects_than_can_be_reported_or_scored(capsys, objects, warnings):
     warn_if_crowded(split(np.array([(480, 640)]), objects=objects), 300, scored=True)
     assert capsys.readouterr().err.count("too few for 1 image") == warnings
+
+
+@pytest.mark.parametrize("class_agnostic", [False, True])
+def test_classes_scored_as_one_share_the_cap(capsys, class_agnostic):
+    labelled = foveal.Instances([[0, 0, 9, 9]] * 120, [0, 1] * 60)
+    crowded = Split.from_instances(ClassMap.numbered(["a", "b"]), ["a.jpg"], [(480, 640)], [labelled])
+    warn_if_crowded(crowded, None, scored=True, class_agnostic=class_agnostic)
+    assert ("too few for 1 image" in capsys.readouterr().err) == class_agnostic
 
 
 def resolved(data, **options):

@@ -48,7 +48,7 @@ def evaluate(
     chosen = chosen.with_white_level_of(card.decoding)
     chosen = chosen if class_agnostic else with_class_named(chosen, card.classes.names)
     indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, chosen, source)
-    warn_if_crowded(chosen, loaded.max_objects, scored=True)
+    warn_if_crowded(chosen, loaded.max_objects, scored=True, class_agnostic=class_agnostic)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     pixels = map(chosen.image, progress_of(range(len(chosen)), "Predicting"))
     found = [

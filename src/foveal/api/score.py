@@ -46,7 +46,7 @@ def score(
             raise InputError(f"names images of split {likeliest}, not of {name}", "Leave --split out.", read.path)
         name, chosen = likeliest, dataset.splits[likeliest]
     found = match_predictions(read, chosen, class_agnostic)
-    warn_if_crowded(chosen, None, scored=True)
+    warn_if_crowded(chosen, None, scored=True, class_agnostic=class_agnostic)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     return score_split(chosen, found, class_agnostic)
 
@@ -59,5 +59,7 @@ def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) 
         assert split.masks is not None
         if bare := int((~split.masks.present & ~split.crowd).sum()):
             note(f"Mask AP leaves out {counted(bare, 'object')} with no mask.")
+    elif has_masks(found):
+        note("The predicted masks are not scored, as the labels have none.")
     truth = split.labels(masks=masks)
     return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)

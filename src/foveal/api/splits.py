@@ -57,13 +57,13 @@ def report_class_mismatch(known: ClassMap, split: Split, source: str | Path, fat
         warn(f"The model lacks {len(unknown)} of the classes of {source} ({first_few(unknown)}): {fate_of_unknown}.")
 
 
-def warn_if_crowded(split: Split, max_objects: int | None, scored: bool) -> None:
+def warn_if_crowded(split: Split, max_objects: int | None, scored: bool, class_agnostic: bool = False) -> None:
     """Say if images hold more objects than a model can report or, in a split that is scored, than COCO's AP counts."""
     owners, classes = split.owners[~split.crowd], split.classes[~split.crowd]
     counts = np.bincount(owners, minlength=1)
     if max_objects is not None and (over := int((counts > max_objects).sum())):
         fullest = f"{split.path(int(counts.argmax())).name} has {counts.max():,}"
         warn(f"The model reports at most {max_objects} objects, too few for {counted(over, 'image')} ({fullest}).")
-    groups, sizes = np.unique(owners * len(split.class_map) + classes, return_counts=True)
+    groups, sizes = np.unique(owners * len(split.class_map) + (0 if class_agnostic else classes), return_counts=True)
     if scored and (over := len(np.unique(groups[sizes > MAX_DETECTIONS] // len(split.class_map)))):
         warn(f"COCO's AP counts at most {MAX_DETECTIONS} objects of a class, too few for {counted(over, 'image')}.")

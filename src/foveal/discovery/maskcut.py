@@ -35,7 +35,7 @@ def propose(tokens: Tensor, shares: Sequence[float] = _SHARES) -> list[Proposal]
     similarities = flat @ flat.mT
     sample = similarities.flatten(1)[:, :: flat.shape[1] // 8 * 2 + 1]
     thresholds = sample.quantile(1 - sample.new_tensor(shares), dim=1)
-    weights = (similarities > thresholds[..., None, None]).flatten(0, 1).float().clamp_(min=_WEAK_EDGE)
+    weights = (similarities >= thresholds[..., None, None]).flatten(0, 1).float().clamp_(min=_WEAK_EDGE)
     free, proposals = np.ones((len(weights), *grid), bool), []
     for number in range(_PASSES):
         vote = _LATER_PASS_WEIGHT**number / len(weights)
