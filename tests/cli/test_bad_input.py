@@ -49,7 +49,7 @@ def no_network(monkeypatch):
     ("command", "said"),
     [
         ("train nowhere --out new", "nowhere: does not exist"),
-        ("train empty --out new", "empty: holds 0 images"),
+        ("train empty --out new", "empty: holds no labels in a known format"),
         ("train broken --out new", "train.json"),
         ("train data", "--out RUN"),
         (f"train data --out run {TINY}", "run: already holds a run"),

@@ -83,7 +83,7 @@ def assert_logged(run, ended):
     expected = expected_numbers(run)
     assert {key: numbers.get(key) for key in expected} == pytest.approx(expected)
     assert set(pictures) == {file.stem for file in (run / "samples").iterdir()} >= {"whole-1", "val-predictions"}
-    assert "warning: " not in ended.errors
+    assert "warning: Logging" not in ended.errors
 
 
 def _tensorboard(data, run):

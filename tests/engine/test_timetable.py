@@ -74,12 +74,13 @@ def test_the_ema_ramp_is_published_in_a_long_run():
 @pytest.mark.parametrize("name", ["yolov8", "yolox", "rtmdet", "detr", "dfine"])
 def test_a_short_run_shrinks_warm_up_average_accumulation_and_final_stage(name):
     table = timetable(name, epochs=10, epoch_steps=20)
-    assert table.plan.lengths == (140, 60)
+    final_epochs = 6 if name == "dfine" else 3
+    assert table.plan.lengths == (200 - 20 * final_epochs, 20 * final_epochs)
     assert table.window(100) == 1
     rates = [table.tuning(step, WEIGHT).rate for step in range(200)]
     assert 10 <= rates.index(max(rates)) <= 20
     assert math.prod(table.ema_decay(update) for update in range(100, 200)) < 0.001
-    assert "final 3.0" in table.describe()
+    assert f"final {final_epochs}.0" in table.describe()
 
 
 def test_a_window_stops_at_the_end_of_its_stage():
