@@ -13,9 +13,9 @@ from scipy.signal import lfilter
 from scipy.special import expit
 
 from foveal import Instances
-from foveal.api.tracking.truth import truths_of
 from foveal.core.boxes import box_areas, box_intersections, box_ious
 from foveal.data.reading import read_dataset
+from foveal.inference.tracking.truth import truths_of
 from foveal.metrics.tracks import Tracks, best_pairs
 
 DANCES = ("0004", "0005", "0007", "0018", "0026", "0043")

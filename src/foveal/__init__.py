@@ -1,4 +1,4 @@
-"""Train, score and use object detectors on your own data."""
+"""Train, score and use object detectors, segmenters and trackers on your own data."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from foveal.api.predict import predict as predict
     from foveal.api.score import score as score
     from foveal.api.track import track as track
+    from foveal.api.tracking.choice import load_tracker as load_tracker
     from foveal.api.train import Run as Run
     from foveal.api.train import train as train
     from foveal.core.errors import FovealError as FovealError
@@ -39,6 +40,7 @@ _HOMES = {
     "score": "foveal.api.score",
     "predict": "foveal.api.predict",
     "track": "foveal.api.track",
+    "load_tracker": "foveal.api.tracking.choice",
     "ByteTrack": "foveal.inference.tracking.bytetrack",
     "list_models": "foveal.api.models",
     "discover": "foveal.api.discover",

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,8 +11,8 @@ import numpy as np
 from foveal.api.model import Model, load
 from foveal.api.score import score_split
 from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, training_split, warn_if_crowded
+from foveal.api.tracking.choice import Trained, maker_for
 from foveal.api.tracking.scoring import score_tracking
-from foveal.api.tracking.truth import with_class_named
 from foveal.core.arrays import Ints
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, first_few
@@ -20,6 +21,8 @@ from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import announce
 from foveal.data.reading import read_dataset
 from foveal.inference.predictor import SCORING_THRESHOLD
+from foveal.inference.tracking.trials import apart_for_tracking
+from foveal.inference.tracking.truth import has_tracks, with_class_named
 
 _IMAGES = "image names"
 
@@ -30,6 +33,7 @@ def evaluate(
     *,
     split: str | None = None,
     class_agnostic: bool = False,
+    tracker: str | os.PathLike[str] = "auto",
     device: str | None = None,
     format: str | None = None,
     images: str | Path | None = None,
@@ -51,12 +55,19 @@ def evaluate(
     warn_if_crowded(chosen, loaded.max_objects, scored=True, class_agnostic=class_agnostic)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     pixels = map(chosen.image, progress_of(range(len(chosen)), "Predicting"))
-    found = [
-        objects.replace(classes=indices[objects.classes], frame=None)[indices[objects.classes] >= 0]
-        for objects in loaded.stream(pixels, score=SCORING_THRESHOLD)
-    ]
-    tracking = score_tracking(chosen, found, card.threshold, class_agnostic, crowds_as_objects)
-    return score_split(chosen, found, class_agnostic) | tracking
+    follows = maker_for(tracker, Trained.of(loaded, device), device) if has_tracks(chosen) else None
+    found, tracked = [], []
+    for objects in loaded.stream(pixels, score=SCORING_THRESHOLD):
+        objects = objects.replace(classes=indices[objects.classes], frame=None)[indices[objects.classes] >= 0]
+        plain, for_tracker = apart_for_tracking(objects)
+        found.append(plain)
+        tracked += [for_tracker] if follows else []
+    metrics = score_split(chosen, found, class_agnostic)
+    if follows is None:
+        return metrics
+    return metrics | score_tracking(
+        chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects
+    )
 
 
 def _class_indices(card: ModelCard, split: Split, source: str) -> Ints:

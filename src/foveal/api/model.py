@@ -22,6 +22,7 @@ from foveal.data.video import is_video_file
 from foveal.inference.predictor import Predictor
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
+from foveal.models.motip.boxes_only import NO_DETECTOR, WITH_A_DETECTOR, BoxesOnly
 
 ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
 
@@ -136,4 +137,6 @@ def load(model: str | os.PathLike[str], *, device: str | None = None, network: D
     """
     chosen = choose_device(device)
     detector, card = open_model(model, network)
+    if isinstance(detector, BoxesOnly):
+        raise InputError(NO_DETECTOR, WITH_A_DETECTOR, model)
     return Model(Predictor(detector, chosen), card)

@@ -10,6 +10,7 @@ from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
 from foveal.models.hub.loading import import_pretrained
 from foveal.models.hub.repository import CONFIG, HUB_PREFIX
+from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM, read_model
 from foveal.models.weights import load_exactly
 from foveal.models.yolox.weights import import_yolox
@@ -41,6 +42,8 @@ def open_model(source: str | os.PathLike[str], network: Detector | None = None) 
         remedy = "Open it in Python, with an instance of that class: foveal.load(path, network=MyDetector(...))."
         raise InputError(f"holds a {card.architecture.options.get('class')}, which is not Foveal's own", remedy, path)
     detector = network or build_detector(card.architecture, len(card.classes))
+    if network is not None and card.architecture.tracker:
+        network.tracker = IdentityDecoder(card.architecture.tracker)
     load_exactly(detector, tensors, path)
     detector.preparation, detector.origin = card.preparation, card.origin
     return detector, card

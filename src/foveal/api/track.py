@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from foveal.api.tracking.choice import Maker, Trained, maker_for
 from foveal.api.tracking.feeds import Feed, FileFeed, ModelFeed, counts_from_zero
-from foveal.core.errors import InputError, suggest
+from foveal.core.errors import InputError
 from foveal.core.files import require_unused, writing
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
@@ -19,13 +20,11 @@ from foveal.data.formats.mot_results import result_rows, write_class_names
 from foveal.data.media import find_footage
 from foveal.data.output.growing import GrowingText, GrowingVideo
 from foveal.inference.tracking import gaps
-from foveal.inference.tracking.bytetrack import ByteTrack
 from foveal.inference.tracking.tracker import Tracker
 
 if TYPE_CHECKING:
     from foveal.api.model import Model
 
-_TRACKERS = ("auto", "bytetrack")
 _TRAIL_SECONDS = 1.5
 
 
@@ -48,7 +47,7 @@ def track(
     source: str | os.PathLike[str] | None = None,
     *,
     out: str | os.PathLike[str],
-    tracker: str = "auto",
+    tracker: str | os.PathLike[str] = "auto",
     detections: str | os.PathLike[str] | None = None,
     classes: Sequence[str] = (),
     score: float | None = None,
@@ -58,32 +57,35 @@ def track(
 ) -> TrackReport:
     """Follow objects through video. The options and the result are those of `foveal track --json`.
 
-    With `detections` there is no model: `track(source, detections=..., out=...)`.
+    With `detections` there need be no model: `track(source, detections=..., out=...)`.
     """
     if source is None and isinstance(model, str | os.PathLike):
         model, source = None, model
     if source is None or (model is None and detections is None):
         raise InputError("tracking needs a model and a source", "Name both, or the source and --detections FILE.")
-    if model is not None and detections is not None:
-        raise InputError("both a model and --detections were given", "Leave one of them out.")
-    if tracker not in _TRACKERS:
-        raise InputError(f"there is no tracker {tracker!r}", suggest(tracker, _TRACKERS))
     folder = Path(out).expanduser()
     with writing(folder):
         require_unused(folder)
     footage = find_footage(source, may_lack_frames=detections is not None)
     feed: Feed
     if detections is not None:
+        own = None if model is None else Trained.of_boxes(model, device, "follow --detections")
+        maker = maker_for(tracker, own, device)
         feed = FileFeed(Path(detections).expanduser(), footage, classes, score)
     else:
         assert model is not None
         feed = ModelFeed(model, device, classes, score)
-    return TrackReport(tuple(_track_one(feed, one, folder, fill_gaps, video and one.has_frames) for one in footage))
+        maker = maker_for(tracker, Trained.of(feed.model, device), device)
+    return TrackReport(
+        tuple(_track_one(feed, maker, one, folder, fill_gaps, video and one.has_frames) for one in footage)
+    )
 
 
-def _track_one(feed: Feed, footage: Footage, folder: Path, fill_gaps: bool, draws: bool) -> TrackedSequence:
+def _track_one(
+    feed: Feed, maker: Maker, footage: Footage, folder: Path, fill_gaps: bool, draws: bool
+) -> TrackedSequence:
     footage.announce()
-    frames = _followed(feed, footage, ByteTrack(feed.threshold, footage.rate), draws)
+    frames = _followed(feed, footage, maker(feed.threshold, footage.rate), draws)
     if fill_gaps:
         frames = gaps.fill_gaps(frames, footage.rate)
     offset, trails = counts_from_zero(footage), Trails(max(2, round(_TRAIL_SECONDS * footage.rate)))

@@ -3,13 +3,14 @@
 import argparse
 
 from foveal.cli.data_options import add_data_options, add_scoring_options, data_options
-from foveal.cli.output import add_device_option, print_json, print_metrics
+from foveal.cli.output import add_device_option, add_tracker_option, print_json, print_metrics
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder, a model file or hf:OWNER/NAME")
     parser.add_argument("data", metavar="DATA", help="a data set's folder or label file")
     add_scoring_options(parser)
+    add_tracker_option(parser)
     add_device_option(parser)
     add_data_options(parser)
 
@@ -22,6 +23,7 @@ def run(options: argparse.Namespace) -> None:
         options.data,
         split=options.split,
         class_agnostic=options.class_agnostic,
+        tracker=options.tracker,
         device=options.device,
         **data_options(options),
     )

@@ -16,6 +16,11 @@ def add_device_option(parser: "argparse.ArgumentParser | argparse._ArgumentGroup
     parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the best one here)")
 
 
+def add_tracker_option(parser: argparse.ArgumentParser) -> None:
+    choices = "auto (the best in the model's validation), bytetrack, learned, or a run of motip-boxes"
+    parser.add_argument("--tracker", default="auto", metavar="NAME", help=choices)
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value), flush=True)
 
@@ -44,10 +49,10 @@ def print_metrics(metrics: dict[str, Any], confusion: bool = True) -> None:
     if "bbox" in metrics:
         _print_detection(metrics, confusion)
     if tracking := metrics.get("tracking"):
-        _print_tracking(tracking)
+        _print_tracking(tracking, metrics.get("trackers", {}))
 
 
-def _print_tracking(scores: dict[str, Any]) -> None:
+def _print_tracking(scores: dict[str, Any], trackers: dict[str, Any]) -> None:
     keys = ("objects", "HOTA", "DetA", "AssA", "MOTA", "IDF1", "IDSW", "FP", "FN")
     header = [{"IDSW": "switches", "FP": "false", "FN": "missed"}.get(key, key) for key in keys]
     sequences = list(scores["per_sequence"].items())
@@ -55,10 +60,14 @@ def _print_tracking(scores: dict[str, Any]) -> None:
         "sequence": [("all", scores), *sequences] if len(sequences) > 1 else sequences,
         "class": list(scores["per_class"].items()) if len(scores["per_class"]) > 1 else [],
     }
+    if trackers:
+        tables = {"tracker": [(name, row) for name, row in trackers.items() if name != "winner"]}
     for title, rows in tables.items():
         if rows:
             print()
             print_table([title, *header], ([name, *map(row.get, keys)] for name, row in rows))
+    if trackers:
+        print(f"\nBoth had the same detections. `--tracker auto` takes {trackers['winner']}.")
 
 
 def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:

@@ -2,17 +2,20 @@
 
 import argparse
 
-from foveal.cli.output import add_device_option, print_json
+from foveal.cli.output import add_device_option, add_tracker_option, print_json
 from foveal.core.messages import counted, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", nargs="?", help="a run folder, a model file or hf:OWNER/NAME; none with --detections"
+        "model",
+        metavar="MODEL",
+        nargs="?",
+        help="a run folder, a model file or hf:OWNER/NAME; optional with --detections",
     )
     parser.add_argument("source", metavar="SOURCE", help="a video, a folder of frames, a MOT sequence, or several")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new folder for the MOT text and the videos")
-    parser.add_argument("--tracker", default="auto", metavar="NAME", help="auto or bytetrack, which auto chooses")
+    add_tracker_option(parser)
     parser.add_argument("--detections", metavar="FILE", help="track these boxes, or a folder's, in place of a model's")
     parser.add_argument("--classes", action="extend", nargs="+", default=[], metavar="NAME", help="track only these")
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""Train a detector or segmenter on labelled images."""
+"""Train a detector, segmenter or tracker on labelled data."""
 
 import argparse
 import os
@@ -14,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--val", metavar="DATA|none", help="other data to validate on (default: the set's own)")
 
     model = parser.add_argument_group("model")
-    model.add_argument("--task", choices=("detect", "segment"), help="(default: segment if the labels have masks)")
+    model.add_argument(
+        "--task", choices=("detect", "segment", "track"), help="(default: segment if the labels have masks)"
+    )
     model.add_argument("--model", default="auto", metavar="NAME", help="auto, hf:OWNER/NAME, or one of `foveal models`")
     model.add_argument("--backbone", metavar="NAME", help="a pretrained timm backbone, or dinov2-small")
     model.add_argument("--weights", metavar="SOURCE|none", help="a model to start from, or none for random weights")
@@ -27,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe.add_argument("--batch", type=int, metavar="N", help="images in a step, over all devices")
     recipe.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
     recipe.add_argument(
-        "--recipe", metavar="NAME|FILE", help="quick, yolov8, yolox, rtmdet, dfine, detr, cutler or a YAML file"
+        "--recipe", metavar="NAME|FILE", help="quick, yolov8, yolox, rtmdet, dfine, detr, motip or a YAML file"
     )
     recipe.add_argument(
         "--set", action="append", metavar="KEY=VALUE", help="change a field, such as optimizer.rate=0.002"
@@ -54,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from foveal.api.train import train
+    from foveal.api.training.config import read_config
     from foveal.cli.process import tune_for_training
 
     tune_for_training()
@@ -67,4 +70,8 @@ def run(options: argparse.Namespace) -> None:
         return
     if result.metrics:
         print_metrics(result.metrics, confusion=False)
-    print(f"\nThe model is {result.model}. Try it: foveal predict {result.path} IMAGES --out pictures")
+    architecture = read_config(result.path / "config.yaml").architecture
+    use = "predict {} IMAGES --out pictures"
+    if tracker := architecture.tracker:
+        use = "track {} VIDEO --out tracks" + ("" if tracker.looks else " --detections FILE")
+    print(f"\nThe model is {result.model}. Try it: foveal {use.format(result.path)}")

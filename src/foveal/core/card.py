@@ -1,6 +1,6 @@
 """What a model file says about itself."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -9,6 +9,24 @@ from foveal.core.images import Decoding
 from foveal.core.preparation import Preparation
 
 MODEL_FORMAT = 1
+
+
+class TrackerShape(msgspec.Struct, frozen=True):
+    size: str
+    words: int
+    """The most tracks that it holds at once."""
+    window: int
+    """The frames that it spans, the newest among them."""
+    looks: int
+    """The width of its detector's embeddings, or 0 if it goes by boxes alone."""
+
+
+class Tuning(msgspec.Struct, frozen=True):
+    """Which tracker scored best in validation, and the settings of each as fitted on training sequences."""
+
+    winner: Literal["learned", "bytetrack"]
+    learned: dict[str, float] = {}
+    bytetrack: dict[str, float] = {}
 
 
 class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -22,10 +40,11 @@ class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
     """The family's own settings, where they are not its defaults."""
     masks: bool = False
     """Whether it has a mask head."""
+    tracker: TrackerShape | None = None
 
     @property
     def task(self) -> str:
-        return "segment" if self.masks else "detect"
+        return "track" if self.tracker else "segment" if self.masks else "detect"
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -49,3 +68,4 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     validated_on: dict[str, str] = {}
     """The fingerprint of the images and labels that gave the scores."""
     origin: Origin = Origin()
+    tracking: Tuning | None = None

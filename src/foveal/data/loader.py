@@ -19,8 +19,9 @@ from foveal.core.arrays import Pixels
 from foveal.core.errors import FovealError, InputError, first_line
 from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
-from foveal.data.augment.pipeline import Sample, make_sample
+from foveal.data.augment.pipeline import Clips, Sample, make_sample
 from foveal.data.augment.settings import Augment
+from foveal.data.clips import Moving, Timeline
 from foveal.data.dataset import Split
 from foveal.data.sampling import BatchRequest, Draw, generator
 
@@ -54,7 +55,7 @@ class Stills:
 class Loaded:
     request: BatchRequest
     pixels: Tensor
-    """(B, H, W, 3) 8-bit RGB."""
+    """(B, H, W, 3) 8-bit RGB: the frames of each draw in turn."""
     objects: list[Instances]
 
     def pin_memory(self) -> "Loaded":
@@ -63,15 +64,17 @@ class Loaded:
 
 class Sampler(Dataset[Loaded | FovealError]):
     def __init__(self, stills: Stills, preparation: Preparation) -> None:
-        self.stills, self.preparation = stills, preparation
+        self.stills, self.preparation, self.timeline = stills, preparation, Timeline(stills.split)
 
     def sample(self, request: BatchRequest, draw: Draw) -> Sample:
         augment = request.augment
         if augment.plain_views and (draw.view == 0 or (draw.view == 1 and augment.flip)):
             augment = Augment(flip=draw.view, min_box=augment.min_box)
-        stills = Stills(self.stills.split, masks=True) if augment.copy_paste else self.stills
+        clips: Clips = Stills(self.stills.split, masks=True) if augment.copy_paste else self.stills
         random = generator(request.seed, draw.stream, *draw.counters)
-        return make_sample(stills, draw.image, augment, self.preparation, request.size, random)
+        if request.clip:
+            clips = Moving(clips, self.timeline, draw.times, random.uniform(-1, 1, 2))
+        return make_sample(clips, draw.image, augment, self.preparation, request.size, random)
 
     def __getitem__(self, request: BatchRequest) -> Loaded | FovealError:
         try:
@@ -79,7 +82,9 @@ class Sampler(Dataset[Loaded | FovealError]):
         # Raised in a worker, it would reach the user wrapped in the worker's traceback.
         except FovealError as error:
             return error
-        pixels = np.array([sample.frames[0] for sample in samples], np.uint8).reshape(-1, *request.size, 3)
+        pixels = np.array([frame for sample in samples for frame in sample.frames], np.uint8).reshape(
+            -1, *request.size, 3
+        )
         tensor = torch.from_numpy(pixels)
         if get_worker_info() and samples:
             try:
@@ -88,7 +93,7 @@ class Sampler(Dataset[Loaded | FovealError]):
             except RuntimeError as error:
                 remedy = "Enlarge it (docker run --shm-size), or use fewer --workers."
                 return FovealError(f"has no room for a batch ({first_line(error)})", remedy, "shared memory")
-        return Loaded(request, tensor, [sample.objects[0] for sample in samples])
+        return Loaded(request, tensor, [objects for sample in samples for objects in sample.objects])
 
 
 def _start_worker(_: int) -> None:

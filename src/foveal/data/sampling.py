@@ -9,6 +9,7 @@ import numpy as np
 
 from foveal.core.arrays import Ints
 from foveal.data.augment.settings import Augment
+from foveal.data.clips import Clip
 
 
 class Stream(IntEnum):
@@ -32,6 +33,8 @@ class Draw(NamedTuple):
     stream: Stream
     counters: tuple[int, int]
     """(step, slot), or (image, view) where a stage has a fixed number of views."""
+    times: tuple[int, ...] = (0,)
+    """Of a clip's frames, from the image."""
 
     @property
     def view(self) -> int | None:
@@ -46,6 +49,7 @@ class BatchRequest:
     draws: tuple[Draw, ...]
     augment: Augment
     size: tuple[int, int]
+    clip: Clip | None = None
 
 
 @lru_cache(maxsize=2)

@@ -64,13 +64,13 @@ class Display(Hook):
         self._live.update(Group(bar, Text(f"{terms}  |  {speed}", "dim")), refresh=True)
 
     def on_evaluation(self, metrics: dict[str, Any], step: int, is_best: bool) -> None:
-        kinds = {"bbox": "box ", "segm": "mask "} if "segm" in metrics else {"bbox": ""}
-        scores = "  ".join(
-            f"{prefix}{name} {metrics[kind][name] or 0:.3f}"
-            for kind, prefix in kinds.items()
-            for name in ("AP", "AP50")
-        )
-        note(f"Validation at step {step:,}: {scores}{'  (best so far)' if is_best else ''}")
+        kinds = {"bbox": "box ", "segm": "mask "} if "segm" in metrics else {"bbox": ""} if "bbox" in metrics else {}
+        scores = [
+            f"{own}{name} {metrics[kind][name] or 0:.3f}" for kind, own in kinds.items() for name in ("AP", "AP50")
+        ]
+        trackers = metrics.get("trackers", {})
+        scores += [f"{name} HOTA {trackers[name]['HOTA'] or 0:.3f}" for name in trackers if name != "winner"]
+        note(f"Validation at step {step:,}: {'  '.join(scores)}{'  (best so far)' if is_best else ''}")
 
     def on_end(self, finished: bool) -> None:
         if self._live:

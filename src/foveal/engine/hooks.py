@@ -17,6 +17,8 @@ class Update:
     losses: dict[str, float]
     rates: dict[str, float]
     gradient_norm: float
+    gradient_norms: dict[str, float]
+    """The `detector`'s and the `tracker`'s, of those that train."""
     skipped: bool
     images_per_second: float
     waiting_share: float

@@ -27,6 +27,8 @@ class Outcome(NamedTuple):
     losses: dict[str, float]
     rates: dict[str, float]
     gradient_norm: float
+    branch_norms: dict[str, float]
+    """The detector's and the tracker's, of those that train."""
     applied: bool
     routine: bool
     """Whether a skip was only the fp16 scaler finding its range."""
@@ -64,6 +66,7 @@ class Learner(Generic[B]):
         self._network: nn.Module = _TaskLosses(task)
         self._weights: dict[str, float] = {}
         self._buffers: list[Tensor] = []
+        self._branches: dict[str, list[Tensor]] = {}
 
     def enter(self, stage: Stage) -> None:
         self.task.enter(stage)
@@ -72,6 +75,10 @@ class Learner(Generic[B]):
         self._weights = {term: weight for term, weight in weights.items() if weight}
         self._buffers = running_statistics(self.task.model)
         self._network = _TaskLosses(self.task, list(self._weights))
+        self._branches, roles = {}, self.task.roles()
+        for name, parameter in self.task.model.named_parameters():
+            if parameter.requires_grad:
+                self._branches.setdefault(roles[name].branch, []).append(parameter)
 
     def distribute(self, largest_batch: B) -> None:
         """Join the other ranks for the stage that was just entered. The batch is only tried, and changes nothing."""
@@ -95,17 +102,20 @@ class Learner(Generic[B]):
             self._undo(before)
             self._split_further(len(batches[0]))
         self.scaler.unscale_(self.optimizer.inner)
-        parameters = [parameter for parameter in self.task.model.parameters() if parameter.grad is not None]
-        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])  # type: ignore[misc]
+        gradients = ([own.grad for own in branch if own.grad is not None] for branch in self._branches.values())
+        norms = torch.stack([nn.utils.get_total_norm(branch).to(self.device) for branch in gradients])
         # The one moment of an update at which the host waits for the device.
-        *figures, gradient_norm = torch.cat([self._agree(losses, votes), norm[None]]).tolist()
+        figures = torch.cat([self._agree(losses, votes), norms]).tolist()
+        figures, branch_norms = figures[: -len(norms)], dict(zip(self._branches, figures[-len(norms) :], strict=True))
+        gradient_norm = math.hypot(*branch_norms.values())
         terms = dict(zip(self._weights, figures, strict=False))
         finite_losses = all(map(math.isfinite, figures))
         applied = finite_losses and math.isfinite(gradient_norm)
         rates = self.optimizer.tune(timetable, step)
         if applied:
-            if (clip := self.recipe.optimizer.clip) and gradient_norm > clip:
-                nn.utils.clip_grads_with_norm_(parameters, clip, norm)
+            for (branch, parameters), norm in zip(self._branches.items(), norms, strict=True):
+                if (clip := self.recipe.optimizer.clip) and branch_norms[branch] > clip:
+                    nn.utils.clip_grads_with_norm_(parameters, clip, norm)
             self.optimizer.inner.step()
             self.average.update(timetable.ema_decay(number))
         routine = not applied and finite_losses and self.scaler.is_enabled() and self.scaler.get_scale() > 1
@@ -113,7 +123,7 @@ class Learner(Generic[B]):
         self.scaler.update(None if finite_losses else self.scaler.get_scale())
         self._undo(None if applied else before)
         cast = figures[len(terms) : len(terms) + len(votes)]
-        return Outcome(terms, rates, gradient_norm, applied, routine, [share > 0 for share in cast])
+        return Outcome(terms, rates, gradient_norm, branch_norms, applied, routine, [share > 0 for share in cast])
 
     def state(self) -> dict[str, Tensor]:
         sections = {

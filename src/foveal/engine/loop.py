@@ -206,8 +206,10 @@ class Loop(Generic[B]):
     def _request(self, stage: Stage, step: int) -> BatchRequest:
         """The batch of a step, over all ranks."""
         seed = self.learner.seed
-        draws = draw_batch(seed, step, self.task.sample_count, self.recipe.batch, stage.views)
-        return BatchRequest(seed, draws, stage.augment, input_size(stage.sizes, self.task.input_size, seed, step))
+        # A clip is drawn anew at every step, even where its frames come from fixed views.
+        draws = draw_batch(seed, step, self.task.sample_count, self.recipe.batch, None if stage.clip else stage.views)
+        size = input_size(stage.sizes, self.task.input_size, seed, step)
+        return BatchRequest(seed, draws[: stage.batch], stage.augment, size, stage.clip)
 
     def _shard(self, request: BatchRequest) -> BatchRequest:
         return replace(request, draws=request.draws[self.ranks.rank :: self.ranks.count])
@@ -230,8 +232,11 @@ class Loop(Generic[B]):
             losses=outcome.losses,
             rates=outcome.rates,
             gradient_norm=outcome.gradient_norm,
+            gradient_norms=outcome.branch_norms,
             skipped=not outcome.applied,
-            images_per_second=steps_per_second * self.recipe.batch,
+            images_per_second=steps_per_second
+            * (stage.batch or self.recipe.batch)
+            * (stage.clip.length if stage.clip else 1),
             waiting_share=waiting_share,
             seconds_left=self.clock.seconds_left(plan.total - step),
         )

@@ -10,17 +10,19 @@ from foveal.engine.muon import Muon
 from foveal.engine.timetable import Timetable
 from foveal.models.detector import Role
 
+_ORTHOGONAL = Role("head", "weight"), Role("tracker", "weight")
+
 
 class RoleOptimizer:
     def __init__(self, model: nn.Module, roles: Mapping[str, Role], settings: recipe.Optimizer) -> None:
         self.parameters = dict(model.named_parameters())
-        apart = {"backbone": settings.backbone_rate != 1, "offsets": settings.offsets_rate != 1, "head": False}
+        apart = {"backbone": settings.backbone_rate != 1, "offsets": settings.offsets_rate != 1}
         groups: dict[Role, list[nn.Parameter]] = {}
         for name, parameter in self.parameters.items():
             role = roles[name]
-            groups.setdefault(role if apart[role.part] else Role("head", role.kind), []).append(parameter)
+            groups.setdefault(role if apart.get(role.part, True) else Role("head", role.kind), []).append(parameter)
         self._roles = list(groups)
-        members = [{"params": group, "orthogonal": role == Role("head", "weight")} for role, group in groups.items()]
+        members = [{"params": group, "orthogonal": role in _ORTHOGONAL} for role, group in groups.items()]
         # The fused SGD kernel fails when parameters join later, as they do when a stage unfreezes them.
         self.inner = (
             torch.optim.SGD(members, momentum=settings.momentum, nesterov=True, foreach=True)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from foveal.core.settings import Amount, Count, Positive, Settings, Share, Side
 from foveal.data.augment.settings import Augment
+from foveal.data.clips import Clip
 
 RECIPE_FORMAT = 1
 
@@ -18,12 +19,15 @@ class Optimizer(Settings, frozen=True, kw_only=True):
     weight_decay: Amount = 0.05
     decayed: tuple[Literal["weight", "bias", "norm"], ...] = ("weight",)
     backbone_rate: Amount = 1.0
-    """A multiple of `rate`, like `offsets_rate`."""
+    """A multiple of `rate`, like the next three."""
     offsets_rate: Amount = 1.0
+    tracker_rate: Amount = 1.0
+    dictionary_rate: Amount = 1.0
+    """For a tracker's words and its head."""
     finetune_rate: Positive = 1.0
     """`rate` is multiplied by this, once, for a run that starts from a whole trained detector."""
     clip: Positive | None = None
-    """The largest L2 norm of all gradients together."""
+    """The largest L2 norm of a detector's gradients together, and of a tracker's."""
     nominal_batch: Count = 64
     scaled: tuple[Literal["rate", "weight_decay"], ...] = ()
     """These are multiplied by the images in an update over `nominal_batch`."""
@@ -51,8 +55,10 @@ class Warmup(Settings, frozen=True):
 class Schedule(Settings, frozen=True):
     """How the rate moves from `peak` to `floor`, both multiples of the optimizer's rate."""
 
-    shape: Literal["linear", "cosine", "constant", "hold"] = "cosine"
+    shape: Literal["linear", "cosine", "constant", "steps", "hold"] = "cosine"
     """`hold` stays where the schedule before it ended."""
+    milestones: tuple[Share, ...] = (0.6, 0.9)
+    """The shares of its length at which `steps` falls to a tenth."""
     peak: Amount = 1.0
     floor: Amount = 0.01
     by_epoch: bool = False
@@ -91,8 +97,11 @@ class Stage(Settings, frozen=True, kw_only=True):
     """Its part of the run. Stages without one divide what the others leave."""
     max_epochs: Amount | None = None
     """A cap on the share, which holds in long runs."""
-    frozen: tuple[Literal["backbone", "backbone-norms", "norms"], ...] = ()
-    """What stays as it is: the whole backbone, or the running statistics of its norms or of all norms."""
+    frozen: tuple[Literal["detector", "backbone", "backbone-norms", "norms"], ...] = ()
+    """What stays as it is: all under a tracker, the backbone, or the running statistics of its norms or of all."""
+    clip: Clip | None = None
+    batch: Count | None = None
+    """Samples in a step, where that is fewer than the recipe's. An epoch keeps its number of steps."""
     augment: Augment = Augment()
     views: Count | None = None
     """Draw each image from this many fixed augmentations. A frozen backbone then sees each only once."""
@@ -115,6 +124,8 @@ class Stage(Settings, frozen=True, kw_only=True):
             raise ValueError("a stage's name is used in file names: keep to letters, digits and dashes")
         if self.max_epochs is not None and self.share is None:
             raise ValueError("`max_epochs` caps a `share`, which this stage does not have")
+        if "detector" in self.frozen and not self.clip:
+            raise ValueError("a stage that freezes the detector needs a `clip`, or nothing would train")
         if self.views and self.sizes:
             raise ValueError("a stage cannot have both `views`, which are fixed, and changing `sizes`")
 

@@ -9,6 +9,7 @@ from foveal.data.augment.colour import HsvGain, HsvShift, Photometric
 from foveal.data.augment.geometry import Affine, Crop, ZoomOut
 from foveal.data.augment.settings import Augment, CopyPaste, Mixup
 from foveal.engine.recipe import Ema, Optimizer, Recipe, Schedule, Sizes, Stage, Warmup
+from foveal.engine.tracking_recipes import motip, motip_boxes, motip_quick
 
 _SMALLEST = ("n", "nano")
 _GENTLE_AFFINE = Affine(scale=(0.5, 1.5), translate=0.1)
@@ -175,7 +176,8 @@ def dfine(size: str) -> Recipe:
 
 
 RECIPES: dict[str, Callable[[str], Recipe]] = {
-    recipe("").name: recipe for recipe in (quick, yolov8, yolox, rtmdet, detr, dfine, cutler, self_training)
+    recipe("").name: recipe
+    for recipe in (quick, yolov8, yolox, rtmdet, detr, dfine, cutler, self_training, motip, motip_quick, motip_boxes)
 }
 
 

@@ -64,7 +64,7 @@ class Recorder(Generic[B]):
             self._picture(f"{stage.name}-{number}", self.task.picture(request), progress.step)
 
     def update(self, update: Update) -> None:
-        fields = ("step", "epoch", "stage", "loss", "losses", "rates", "gradient_norm", "skipped")
+        fields = ("step", "epoch", "stage", "loss", "losses", "rates", "gradient_norm", "gradient_norms", "skipped")
         self.folder.append_metrics({"event": "update"} | {field: getattr(update, field) for field in fields})
         for hook in self.hooks:
             hook.on_update(update)

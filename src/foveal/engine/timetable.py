@@ -43,7 +43,7 @@ class Timetable:
     def tuning(self, step: int, role: Role) -> Tuning:
         optimizer = self.recipe.optimizer
         scale = self.recipe.batch * self.full_accumulation / optimizer.nominal_batch
-        part = {"backbone": optimizer.backbone_rate, "offsets": optimizer.offsets_rate}.get(role.part, 1.0)
+        part = 1.0 if role.part == "head" else getattr(optimizer, f"{role.part}_rate")
         span, elapsed = self._span_at(step)
         rate = optimizer.rate * (scale if "rate" in optimizer.scaled else 1) * self._factor(span, elapsed)
         warmup, warmth = span.schedule.warmup, self._warmth(span, elapsed)
@@ -105,7 +105,7 @@ class Timetable:
         if schedule.shape == "hold":
             before = (stages[index].schedule or self.recipe.schedule for index in reversed(openers) if index < first)
             last = next((other for other in before if other.shape != "hold"), self.recipe.schedule)
-            schedule = Schedule(shape="constant", peak=last.peak if last.shape == "constant" else last.floor)
+            schedule = Schedule(shape="constant", peak=self._factor(_Span(last, 0, 1), 1))
         start = self.plan.start(first)
         return _Span(schedule, start, self.plan.start(following) - start), position - start
 
@@ -114,6 +114,8 @@ class Timetable:
         if schedule.by_epoch and span.length >= _FEWEST_EPOCHS_BY_EPOCH * epoch_steps:
             elapsed -= elapsed % epoch_steps
         done = min(1.0, elapsed / max(1, span.length))
+        if schedule.shape == "steps":
+            return max(schedule.floor, schedule.peak * 0.1 ** sum(done >= share for share in schedule.milestones))
         left = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}.get(schedule.shape, 1.0)
         return schedule.floor + (schedule.peak - schedule.floor) * left
 

@@ -64,7 +64,15 @@ class Predictor:
     @torch.inference_mode()
     def _run(self, pixels: Pixels, min_score: float) -> list[Instances]:
         images = self.detector.normalise(torch.from_numpy(pixels).to(self.device))
+        detector = self.detector
         try:
-            return self.detector.decode(self.detector(images), min_score)
+            if detector.tracker is None:
+                return detector.decode(detector(images), min_score)
+            features = detector.backbone(images)
+            outputs = detector.outputs(features, (images.shape[2], images.shape[3]))
+            return [
+                objects.replace(embeddings=detector.tracker.features(embeddings).numpy(force=True))
+                for objects, embeddings in detector.describe(images, features, outputs, min_score)
+            ]
         except torch.OutOfMemoryError as error:
             raise FovealError(f"{self.device} ran out of memory", "Free it, or pass --device cpu.") from error

@@ -7,6 +7,8 @@ from foveal.models.detector import Detector
 from foveal.models.dfine.network import DFINE
 from foveal.models.family import Family, read_options
 from foveal.models.hub.detector import HUB
+from foveal.models.motip.boxes_only import BOXES_ONLY, MOTIP
+from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.quick.network import BACKBONES, QUICK
 from foveal.models.rtmdet.instances import RTMDET_INS
 from foveal.models.rtmdet.network import RTMDET
@@ -28,7 +30,10 @@ def family_of(name: str) -> Family:
         return QUICK
     if name == HUB.name:
         return HUB
-    raise InputError(f"there is no model named {name!r}", f"{suggest(name, model_names())} `foveal models` lists them.")
+    if name == BOXES_ONLY:
+        return MOTIP
+    remedy = f"{suggest(name, [*model_names(), BOXES_ONLY])} `foveal models` lists them."
+    raise InputError(f"there is no model named {name!r}", remedy)
 
 
 def name_architecture(name: str, backbone: str | None = None) -> Architecture:
@@ -36,7 +41,7 @@ def name_architecture(name: str, backbone: str | None = None) -> Architecture:
     if name == HUB.name:
         raise InputError("a hub model goes by its source", "Name it as hf:OWNER/NAME, or by its folder.")
     if (family := family_of(name)) is not QUICK:
-        return Architecture(name, backbone and short_name(backbone), masks="detect" not in family.tasks)
+        return Architecture(name, backbone and short_name(backbone), masks=family.tasks == ("segment",))
     size = name.removeprefix(QUICK.name).removeprefix("-") or QUICK.sizes[0]
     backbone = short_name(backbone or size)
     return Architecture(f"{QUICK.name}-{backbone.partition('.')[0]}", BACKBONES.get(backbone, backbone))
@@ -50,4 +55,6 @@ def build_detector(architecture: Architecture, class_count: int, pretrained: boo
     detector = family.build(architecture, class_count, backbone)
     if backbone is not None:
         detector.origin = backbone.origin
+    if architecture.tracker:
+        detector.tracker = IdentityDecoder(architecture.tracker)
     return detector

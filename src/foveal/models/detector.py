@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from foveal.core.card import Origin
 from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
+from foveal.models.looks import pooled_looks
 from foveal.models.mask_targets import MaskTargets
+from foveal.models.motip.decoder import IdentityDecoder
 
-Part = Literal["backbone", "head", "offsets"]
+Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
 Kind = Literal["weight", "bias", "norm"]
 _NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 
@@ -24,6 +26,11 @@ class Role(NamedTuple):
 
     part: Part
     kind: Kind
+
+    @property
+    def branch(self) -> str:
+        """The gradients of each are clipped together."""
+        return "tracker" if self.part in ("tracker", "dictionary") else "detector"
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,8 @@ class Detector(nn.Module, ABC):
         """The most objects that `decode` reports for one image."""
         self.mask_head: nn.Module | None = None
         """All that serves masks alone. With one, targets have masks, and `decode` gives each object a `SoftMask`."""
+        self.tracker: IdentityDecoder | None = None
+        """Put here by a run that trains one."""
 
     @abstractmethod
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> Any:
@@ -110,6 +119,13 @@ class Detector(nn.Module, ABC):
     @abstractmethod
     def decode(self, outputs: Any, min_score: float) -> list[Instances]:
         """Each image's scored objects in the input's pixels, surest first."""
+
+    def describe(
+        self, images: Tensor, features: list[Tensor], outputs: Any, min_score: float
+    ) -> list[tuple[Instances, Tensor]]:
+        """What `decode` gives, with (N, D) embeddings for a tracker: by default, pooled from the backbone's maps."""
+        found = self.decode(outputs, min_score)
+        return list(zip(found, pooled_looks(images, features, found), strict=True))
 
     def forward(self, images: Tensor, targets: Targets | None = None) -> Any:
         """Raw outputs for (B, 3, H, W) normalised images."""
@@ -146,6 +162,9 @@ class Detector(nn.Module, ABC):
         """The role of every parameter, by its name."""
         parts: dict[Tensor, Part] = dict.fromkeys(self.backbone.parameters(), "backbone")
         parts |= {parameter: "offsets" for module in self.offset_modules() for parameter in module.parameters()}
+        if self.tracker is not None:
+            parts |= dict.fromkeys(self.tracker.parameters(), "tracker")
+            parts |= {word: "dictionary" for module in self.tracker.word_modules() for word in module.parameters()}
         kinds: dict[Tensor, Kind] = {}
         for module in self.modules():
             for parameter in module.parameters(recurse=False):

@@ -14,7 +14,7 @@ from foveal.models.detector import Detector
 OptionsT = TypeVar("OptionsT", bound=msgspec.Struct)
 
 
-def read_options(architecture: Architecture, schema: type[OptionsT]) -> OptionsT:
+def read_options(architecture: Architecture, schema: type[OptionsT], prefix: str = "model") -> OptionsT:
     """The settings that `--set model.KEY=VALUE` changes, checked against a family's own."""
     known = schema.__struct_fields__
     for key in architecture.options:
@@ -24,7 +24,7 @@ def read_options(architecture: Architecture, schema: type[OptionsT]) -> OptionsT
     try:
         return msgspec.convert(architecture.options, schema, strict=False)
     except msgspec.ValidationError as error:
-        cause = f"a setting of {architecture.name} is wrong ({str(error).replace('$.', 'model.')})"
+        cause = f"a setting of {architecture.name} is wrong ({str(error).replace('$.', prefix + '.')})"
         raise InputError(cause, "Correct it, or leave it out.") from error
 
 

@@ -2,10 +2,11 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import torch
@@ -31,6 +32,7 @@ from foveal.models.storage import write_model
 from foveal.tasks.cache import DISK_BYTES, MEMORY_BYTES, TensorCache
 from foveal.tasks.frozen_backbone import FrozenBackbone
 
+T = TypeVar("T")
 _PICTURED_IMAGES = 16
 _PICTURED_VALIDATION_IMAGES = 9
 
@@ -68,7 +70,7 @@ class DetectionTask:
         self.validates = self.val is not None
         self._device = next(self.model.parameters()).device
         self._segments = self.model.mask_head is not None
-        self._sampler = Sampler(Stills(self.train, self._segments), self.model.preparation)
+        self.sampler = Sampler(Stills(self.train, self._segments), self.model.preparation)
         self._trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._stage: Stage | None = None
         self._frozen: FrozenBackbone | None = None
@@ -99,7 +101,7 @@ class DetectionTask:
         if "backbone" in self._stage.frozen:
             yield from self._feature_batches(requests, self._stage.views)
             return
-        with closing(self._load(requests)) as loader:
+        with closing(self.load(requests)) as loader:
             for loaded in loader:
                 yield ImageBatch(loaded.pixels, loaded.objects, loaded.request.size)
 
@@ -118,18 +120,28 @@ class DetectionTask:
         return self.model.losses(outputs, targets)
 
     def evaluate(self, model: nn.Module) -> Evaluation:
-        val, predictor = self._validation(model)
-        # Ranks take whole batches, so that each image is predicted once, beside the same others as on one rank.
-        batches = list(batched(range(len(val)), predictor.batch))[self.ranks.rank :: self.ranks.count]
-        mine = [index for batch in batches for index in batch]
-        shard = dict(zip(mine, predictor.stream(map(val.image, mine), SCORING_THRESHOLD), strict=True))
-        found = {index: objects for part in self.ranks.gather(shard) for index, objects in part.items()}
-        ordered = [found[index] for index in range(len(val))]
-        self._found = ordered[:_PICTURED_VALIDATION_IMAGES]
-        metrics = self.ranks.from_leader(
-            lambda: score_detections(val.labels(masks=self._segments), ordered, val.class_map, val.sizes)
-        )
+        assert self.val is not None
+        assert isinstance(model, Detector)
+        metrics = self.score(self.predict(model, self.val, lambda objects: objects))
         return Evaluation(deciding_score(metrics), metrics)
+
+    def predict(self, model: Detector, split: Split, keep: Callable[[Instances], T]) -> list[T]:
+        """What is kept of each image's objects, on every rank."""
+        predictor = Predictor(model, self._device)
+        # Ranks take whole batches, so that each image is predicted once, beside the same others as on one rank.
+        batches = list(batched(range(len(split)), predictor.batch))[self.ranks.rank :: self.ranks.count]
+        mine = [index for batch in batches for index in batch]
+        shard = dict(zip(mine, map(keep, predictor.stream(map(split.image, mine), SCORING_THRESHOLD)), strict=True))
+        found = {index: objects for part in self.ranks.gather(shard) for index, objects in part.items()}
+        return [found[index] for index in range(len(split))]
+
+    def score(self, found: list[Instances]) -> Metrics:
+        """Of the validation images' objects."""
+        val, self._found = self.val, found[:_PICTURED_VALIDATION_IMAGES]
+        assert val is not None
+        return self.ranks.from_leader(
+            lambda: score_detections(val.labels(masks=self._segments), found, val.class_map, val.sizes)
+        )
 
     def evaluation_seconds(self, model: nn.Module) -> float:
         started = time.monotonic()
@@ -138,15 +150,15 @@ class DetectionTask:
         deque(predictor.stream(map(val.image, trial), SCORING_THRESHOLD), maxlen=0)
         return ready - started + (time.monotonic() - ready) * len(val) / len(trial) / self.ranks.count
 
-    def write_model(self, path: Path, model: nn.Module, metrics: Metrics) -> None:
-        card = self.card
+    def write_model(self, path: Path, model: nn.Module, metrics: Metrics, card: ModelCard | None = None) -> None:
+        card = card or self.card
         if metrics and self.val is not None:
             threshold, seen = metrics["operating_point"]["score"], self.val.fingerprint()
             card = msgspec.structs.replace(card, scores=metrics, threshold=threshold, validated_on=seen)
         write_model(path, model.state_dict(), card)
 
     def picture(self, request: BatchRequest) -> Pixels:
-        samples = (self._sampler.sample(request, draw) for draw in request.draws[:_PICTURED_IMAGES])
+        samples = (self.sampler.sample(request, draw) for draw in request.draws[:_PICTURED_IMAGES])
         return contact_sheet([sample.objects[0].draw(sample.frames[0]) for sample in samples])
 
     def validation_pictures(self, model: nn.Module, metrics: Metrics) -> dict[str, Pixels]:
@@ -168,7 +180,7 @@ class DetectionTask:
     def evidence(self, requests: Sequence[BatchRequest]) -> tuple[dict[str, Tensor], list[str]]:
         tensors: dict[str, Tensor] = {}
         for number, request in enumerate(requests):
-            loaded = self._sampler[request]
+            loaded = self.sampler[request]
             if isinstance(loaded, FovealError):
                 raise loaded
             targets = Targets.pad(loaded.objects)
@@ -181,14 +193,17 @@ class DetectionTask:
         assert isinstance(model, Detector)
         return self.val, Predictor(model, self._device)
 
-    def _load(self, requests: Iterator[BatchRequest]) -> Generator[Loaded, None, None]:
-        return load_batches(self._sampler, requests, self.workers, pinned=self._device.type == "cuda")
+    def load(self, requests: Iterator[BatchRequest]) -> Generator[Loaded, None, None]:
+        return load_batches(self.sampler, requests, self.workers, pinned=self._device.type == "cuda")
+
+    def new_cache(self) -> TensorCache:
+        """With this rank's share of the machine's room."""
+        return TensorCache(self.scratch, MEMORY_BYTES // self.ranks.local_count, DISK_BYTES // self.ranks.local_count)
 
     def _feature_batches(
         self, requests: Iterator[BatchRequest], views: int | None
     ) -> Generator[ImageBatch, None, None]:
-        sharers = self.ranks.local_count
-        cache = TensorCache(self.scratch, MEMORY_BYTES // sharers, DISK_BYTES // sharers) if views else None
+        cache = self.new_cache() if views else None
         frozen = self._frozen = FrozenBackbone(self.model, self.dtype, cache, (views or 0) * len(self.train))
         asked: deque[tuple[Draw, ...]] = deque()
 
@@ -197,7 +212,7 @@ class DetectionTask:
                 asked.append(request.draws)
                 yield frozen.missing(request)
 
-        with closing(frozen), closing(self._load(misses())) as loader:
+        with closing(frozen), closing(self.load(misses())) as loader:
             resumed = time.monotonic()
             for loaded in loader:
                 frozen.count_loading(time.monotonic() - resumed, loaded)

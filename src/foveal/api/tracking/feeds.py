@@ -46,16 +46,16 @@ class ModelFeed:
         from foveal.api.model import Model, load  # Only this feed waits for torch.
 
         require_score(score)
-        self._model = model if isinstance(model, Model) else load(model, device=device)
-        card = self._model.card
+        self.model = model if isinstance(model, Model) else load(model, device=device)
+        card = self.model.card
         self.classes = _subset(card.classes, chosen_classes(card.classes, classes))
         self.threshold = card.threshold if score is None else score
 
     def frames(self, footage: Footage, least_score: float, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
         from foveal.api.model import found_in_shots
 
-        shots = footage.shots(self._model.card.decoding, f"Tracking {footage.name}")
-        return found_in_shots(self._model, shots, least_score, self.classes.names)
+        shots = footage.shots(self.model.card.decoding, f"Tracking {footage.name}")
+        return found_in_shots(self.model, shots, least_score, self.classes.names)
 
 
 class FileFeed:

@@ -7,19 +7,17 @@ from typing import Any
 import numpy as np
 
 from foveal.api.splits import scoring_split
-from foveal.api.tracking.truth import Truth, has_tracks, truths_of, with_class_named
-from foveal.core.classes import ANY_OBJECT, ClassMap
+from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_few
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Finding, announce
-from foveal.data.footage import usable_rate
 from foveal.data.formats.mot_results import ROW_SUFFIXES, file_of_sequence, read_class_names
 from foveal.data.formats.mot_rows import read_mot_rows
 from foveal.data.sequences import MotRows
-from foveal.inference.tracking.bytetrack import ByteTrack
-from foveal.metrics.tracking import score_tracks
+from foveal.inference.tracking.trials import NewTracker, score_sequences, trial
+from foveal.inference.tracking.truth import Truth, has_tracks, truths_of, with_class_named
 from foveal.metrics.tracks import Tracks
 
 
@@ -53,41 +51,19 @@ def score_results(
         else Tracks.joined([])
         for truth in truths
     ]
-    return _score(truths, found, chosen.class_map, as_one_class=indices is None)
+    return {"tracking": score_sequences(truths, found, chosen.class_map, as_one_class=indices is None)}
 
 
 def score_tracking(
-    split: Split, found: Sequence[Instances], threshold: float, class_agnostic: bool, crowds_as_objects: bool
+    split: Split, found: Sequence[Instances], new_tracker: NewTracker, class_agnostic: bool, crowds_as_objects: bool
 ) -> dict[str, Any]:
-    """Tracks and scores a model's objects in each image of a split. The result is empty if it has no usable tracks."""
-    if not has_tracks(split):
-        return {}
+    """Tracks and scores a model's objects in each image of a split. The result is empty if its tracks are faulty."""
     truths = list(truths_of(split, crowds_as_objects))
     try:
-        return _score(truths, [_tracked(truth, found, threshold) for truth in truths], split.class_map, class_agnostic)
+        return {"tracking": trial(new_tracker, truths, found, split.class_map, class_agnostic)}
     except InputError as error:
         warn(f"Tracking is not scored: {error}")
         return {}
-
-
-def _score(truths: Sequence[Truth], found: Sequence[Tracks], classes: ClassMap, as_one_class: bool) -> dict[str, Any]:
-    pairs = {truth.sequence.name: truth.pair(tracks, as_one_class) for truth, tracks in zip(truths, found, strict=True)}
-    for name, (labelled, _) in pairs.items():
-        if (row := labelled.first_repeat()) is not None:
-            raise InputError(
-                f"the labels of {name} use a track id twice in frame {labelled.frames[row]}", "Correct them."
-            )
-    return {"tracking": score_tracks(pairs, (ANY_OBJECT if as_one_class and len(classes) > 1 else classes).names)}
-
-
-def _tracked(truth: Truth, found: Sequence[Instances], threshold: float) -> Tracks:
-    tracker = ByteTrack(threshold, usable_rate(truth.sequence.frame_rate))
-    images, parts = dict(zip(truth.frames.tolist(), truth.images.tolist(), strict=True)), []
-    for frame in range(min(images), max(images) + 1):
-        objects = tracker.update(found[images[frame]] if frame in images else Instances.empty())
-        assert objects.track_ids is not None
-        parts.append(Tracks(np.full(len(objects), frame), objects.track_ids, objects.boxes, objects.classes))
-    return Tracks.joined(parts)
 
 
 def _files_by_name(results: Path, split: Split) -> dict[str, Path]:

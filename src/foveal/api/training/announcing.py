@@ -6,6 +6,7 @@ from foveal.core.boxes import box_sides
 from foveal.core.messages import counted, duration, note, warn
 from foveal.engine.recipe import Stage
 from foveal.models.detector import Detector
+from foveal.models.motip.boxes_only import BOXES_ONLY
 
 
 def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> None:
@@ -14,13 +15,17 @@ def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> N
     weights = (
         "random weights" if origin.source == "random" else f"{origin.source} (licence: {origin.licence or 'unknown'})"
     )
-    note(
-        f"Model: {config.architecture.name}, {parameters / 1e6:.1f} M parameters, "
-        f"input {width} x {height}, from {weights}."
-    )
+    detects = config.architecture.name != BOXES_ONLY
+    if detects:
+        size = f"{parameters / 1e6:.1f} M parameters, input {width} x {height}"
+        note(f"Model: {config.architecture.name}, {size}, from {weights}.")
+    else:
+        note(f"Model: {BOXES_ONLY}. It has no detector, so its detections are simulated from the labels.")
     length = duration(recipe.seconds) if recipe.seconds else counted(recipe.epochs or 0, "epoch")
     stages = ", then ".join(_describe(stage) for stage in recipe.stages if stage.share != 0)
     note(f"Recipe: {recipe.name} for {length}, batch {recipe.batch}: {stages}.")
+    if not detects:
+        return
     if origin.source == "random" and "backbone" in recipe.stages[0].frozen:
         warn("The backbone is frozen at random weights. Name a pretrained --backbone, or another --recipe.")
     least = max(stage.augment.min_box for stage in recipe.stages)
@@ -34,6 +39,8 @@ def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> N
 
 
 def _describe(stage: Stage) -> str:
+    if stage.clip:
+        return f"{stage.name} (clips of {stage.clip.length}{', detector frozen' if 'detector' in stage.frozen else ''})"
     if "backbone" not in stage.frozen:
         return stage.name
     views = f"{counted(stage.views, 'view')} of each image" if stage.views else "too few passes to cache"

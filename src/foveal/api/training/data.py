@@ -1,5 +1,6 @@
 """The images that a run trains and is validated on."""
 
+from functools import partial
 from typing import NamedTuple
 
 from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, training_split
@@ -9,11 +10,16 @@ from foveal.core.messages import counted, note, warn
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import announce
 from foveal.data.reading import read_dataset
+from foveal.models.motip.boxes_only import BOXES_ONLY
 
 
 class TrainingData(NamedTuple):
     train: Split
     val: Split | None
+
+    @property
+    def has_images(self) -> bool:
+        return all(_has_images(split) for split in self if split is not None)
 
     def fingerprint(self) -> dict[str, dict[str, str]]:
         return {name: split.fingerprint() for name, split in self._asdict().items() if split is not None}
@@ -50,6 +56,16 @@ def read_training_data(request: Request) -> TrainingData:
 
 def _read(source: str, request: Request, format: str | None, images: str | None) -> Dataset:
     exif, crowds = request.exif or "auto", bool(request.crowds_as_objects)
-    dataset = read_dataset(source, format=format, images=images, exif=exif, crowds_as_objects=crowds)
+    read = partial(read_dataset, source, format=format, images=images, exif=exif, crowds_as_objects=crowds)
+    # A tracker can learn from labels that have no frames.
+    dataset = read(require_images=False) if request.task == "track" or request.model == BOXES_ONLY else None
+    if dataset is None or (request.model != BOXES_ONLY and all(map(_has_images, dataset.splits.values()))):
+        dataset = read()
     announce(dataset.findings)
     return dataset
+
+
+def _has_images(split: Split) -> bool:
+    """Whether most of a sample are there."""
+    sample = range(0, len(split), max(1, len(split) // 50))
+    return 2 * sum(split.path(index).exists() for index in sample) >= len(sample)

@@ -91,6 +91,6 @@ class Opener:
         folder.require_unused()
 
     def _require_enough_images(self, config: RunConfig) -> None:
-        if config.recipe.batch < self.rank_count:
-            cause = f"a batch of {config.recipe.batch} cannot be shared among {self.rank_count} ranks"
+        if (batch := min(stage.batch or config.recipe.batch for stage in config.recipe.stages)) < self.rank_count:
+            cause = f"a batch of {batch} cannot be shared among {self.rank_count} ranks"
             raise InputError(cause, "--batch is the total over all ranks: raise it, or use fewer.")

@@ -26,7 +26,7 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     images: str | None = None
     exif: Literal["apply", "ignore"] | None = None
     crowds_as_objects: bool | None = None
-    task: Literal["detect", "segment"] | None = None
+    task: Literal["detect", "segment", "track"] | None = None
     model: str | None = None
     backbone: str | None = None
     weights: str | None = None

@@ -10,20 +10,16 @@ from foveal.api.training import choices
 from foveal.api.training.announcing import announce_run
 from foveal.api.training.config import RunConfig
 from foveal.api.training.data import TrainingData
-from foveal.api.training.request import Request
-from foveal.api.training.start import Start, choose_start, custom_start
+from foveal.api.training.fitting import fit_recipe
+from foveal.api.training.request import NONE, Request
+from foveal.api.training.start import choose_start, custom_start
 from foveal.api.training.task import TaskChoice
-from foveal.api.training.wishes import Wishes, read_wishes
-from foveal.core.errors import InputError, first_few
-from foveal.core.messages import note, warn
-from foveal.data.dataset import Split
-from foveal.engine.editing import edit
-from foveal.engine.recipe import Recipe, Stage
+from foveal.api.training.tracker import fit_tracker
+from foveal.api.training.wishes import read_wishes
+from foveal.core.errors import InputError
 from foveal.engine.recipes import built_in
-from foveal.models.catalogue import family_of
 from foveal.models.detector import Detector
-from foveal.models.quick.network import QUICK
-from foveal.models.storage import CUSTOM
+from foveal.models.motip.boxes_only import BOXES_ONLY
 
 
 class Resolved(NamedTuple):
@@ -38,7 +34,10 @@ def resolve(
 ) -> Resolved:
     request, wishes = read_wishes(request)
     train, seed = data.train, request.seed or 0
+    if not data.has_images:
+        request = replace(request, model=request.model or (None if request.weights not in (None, NONE) else BOXES_ONLY))
     task = TaskChoice(request.task, train, request.data)
+    quick = "motip-quick" if request.task == "track" else "quick"
     started = time.monotonic()
     torch.manual_seed(seed)
     if custom is not None:
@@ -50,10 +49,21 @@ def resolve(
             train.class_map,
             task,
             device,
-            lambda: choices.quick_model(train, wishes.applied_to(built_in(wishes.base or "quick", "")), device),
+            lambda: choices.quick_model(train, wishes.applied_to(built_in(wishes.base or quick, "")), device),
+        )
+    if not data.has_images and start.architecture.name != BOXES_ONLY:
+        remedy = f"Restore them, name their folder with --images, or train from the boxes with --model {BOXES_ONLY}."
+        raise InputError(
+            f"most of its frames are missing, and {start.architecture.name} needs them", remedy, request.data
         )
     fetching_seconds = time.monotonic() - started
-    recipe = _fit_recipe(wishes, start, train, device, rank_count)
+    architecture = start.architecture
+    if request.task == "track" or architecture.name == BOXES_ONLY:
+        recipe, architecture = fit_tracker(wishes, start, data, device, rank_count)
+    elif wishes.tracker_options:
+        raise InputError("--set tracker changes a tracker, and this run trains none", "Pass --task track.")
+    else:
+        recipe = fit_recipe(wishes, start, train, device, rank_count)
     task.require_masks_to_paste(recipe)
     task.announce(start.architecture, data.val)
     detector = start.detector
@@ -62,7 +72,7 @@ def resolve(
     config = RunConfig(
         request=request,
         seed=seed,
-        architecture=start.architecture,
+        architecture=architecture,
         origin=detector.origin,
         classes=train.class_map,
         preparation=detector.preparation,
@@ -72,54 +82,3 @@ def resolve(
     )
     announce_run(config, detector, data)
     return Resolved(config, detector, fetching_seconds)
-
-
-def _fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device, rank_count: int) -> Recipe:
-    """The recipe with its length, size, batch, rate and stages settled. Also gives the detector its input size."""
-    detector = start.detector
-    family = None if start.architecture.name == CUSTOM else family_of(start.architecture.name)
-    name, model_size = (family.recipe, family.size_of(start.architecture)) if family else ("quick", "")
-    base = built_in(wishes.base or name, model_size)
-    if detector.origin.source == "random":
-        base = replace(base, stages=tuple(replace(stage, frozen=()) for stage in base.stages))
-    if wishes.adds_augmentation:
-        base = edit(base, {"augment.plain_views": False}, "")
-    recipe = wishes.applied_to(base)
-    if recipe.size is None:
-        is_new_quick = family is QUICK and not start.is_trained
-        size = choices.quick_size(train, device) if is_new_quick else choices.own_size(detector.preparation)
-        recipe = replace(recipe, size=size)
-    assert recipe.size is not None
-    detector.preparation = choices.fit_input(detector.preparation, train, recipe.size)
-    if not recipe.epochs and not recipe.seconds:
-        recipe = replace(recipe, epochs=choices.default_epochs(recipe, train, start.is_trained))
-        note(f"Training for {recipe.epochs} epochs; --epochs or --time sets another length.")
-    samples = choices.expected_samples(recipe, detector, train, device)
-    batch = recipe.batch if wishes.sets("batch") else max(rank_count, choices.default_batch(recipe, samples, device))
-    if batch > len(train):
-        note(f"The batch is {len(train)}, as there are no more training images than that.")
-    recipe = replace(recipe, batch=min(batch, len(train)))
-    if base.stages[0].views and not wishes.sets("stages"):
-        # What the user set is applied last, so that it wins over what is fitted.
-        fitted = choices.fit_quick_stages(replace(recipe, stages=base.stages), detector, train, device)
-        fitted = wishes.applied_to(fitted)
-        recipe = replace(recipe, stages=fitted.stages, optimizer=fitted.optimizer)
-    optimizer = recipe.optimizer
-    if not wishes.sets("optimizer.nominal_batch", "optimizer.scaled"):
-        optimizer = choices.short_run_optimizer(recipe, samples)
-    if start.is_trained:
-        optimizer = replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
-    stages = tuple(_with_known_losses(stage, detector) for stage in recipe.stages)
-    return replace(recipe, optimizer=optimizer, stages=stages)
-
-
-def _with_known_losses(stage: Stage, detector: Detector) -> Stage:
-    known = detector.loss_weights
-    if unknown := [term for term in stage.losses if term not in known]:
-        warn(f"Stage {stage.name} leaves out the loss {first_few(unknown)}: this model has only {', '.join(known)}.")
-    if stage.drop_loss is not None and not detector.takes_drop_loss:
-        warn(f"Stage {stage.name} leaves out DropLoss: only quick and RTMDet models have it.")
-        stage = replace(stage, drop_loss=None)
-    if not any(stage.losses.get(term, weight) for term, weight in known.items()):
-        raise InputError(f"stage {stage.name} has every loss term at 0", "Leave at least one on.")
-    return replace(stage, losses={term: weight for term, weight in stage.losses.items() if term in known})

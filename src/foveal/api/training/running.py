@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -19,13 +20,18 @@ from foveal.engine.learner import Learner
 from foveal.engine.loop import Loop
 from foveal.engine.ranks import Ranks
 from foveal.engine.recorder import Recorder
+from foveal.engine.task import Task
 from foveal.engine.timetable import Timetable
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_dtype, precision_name, usable_cores
+from foveal.models.motip.boxes_only import BoxesOnly
+from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM
 from foveal.models.weights import require_fit
 from foveal.tasks.detection import DetectionTask
+from foveal.tasks.tracking.from_boxes import BoxTrackingTask
+from foveal.tasks.tracking.with_frames import TrackingTask
 
 _MOST_WORKERS = 8
 
@@ -62,10 +68,17 @@ def run_loop(
             remedy = "Resume it in Python, with an instance of that class: foveal.train(resume=..., model=...)."
             raise InputError("trains a detector that is not Foveal's own", remedy, folder.path)
         detector = build_detector(config.architecture, len(config.classes))
+    if config.architecture.tracker and detector.tracker is None:
+        detector.tracker = IdentityDecoder(config.architecture.tracker)
     detector.preparation = config.preparation
     detector.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count()
-    task = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
+    task: Task[Any]
+    if isinstance(detector, BoxesOnly):
+        task, workers = BoxTrackingTask(detector, config.card(), data.train, data.val, ranks), 0
+    else:
+        detection = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
+        task = detection if detector.tracker is None else TrackingTask(detection)
     learner = Learner(task, recipe, config.seed, ranks, dtype)
     tensors, progress = folder.load_state()
     saved = {name.removeprefix("model/"): tensor for name, tensor in tensors.items() if name.startswith("model/")}
@@ -75,7 +88,7 @@ def run_loop(
     ranks.gather(None)  # Rank 0 may not replace the state until all have read it.
 
     for split in data:
-        if split is not None:
+        if split is not None and not isinstance(detector, BoxesOnly):
             warn_if_crowded(split, detector.max_objects, scored=split is data.val)
     processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""
     loaders = counted(workers, "loader worker")

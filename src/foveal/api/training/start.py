@@ -16,6 +16,8 @@ from foveal.core.messages import note, warn
 from foveal.models.catalogue import build_detector, family_of, name_architecture
 from foveal.models.detector import Detector
 from foveal.models.download import DownloadError
+from foveal.models.motip.boxes_only import BOXES_ONLY
+from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM
 from foveal.models.transfer import transfer_weights
 from foveal.models.weights import require_fit
@@ -28,6 +30,9 @@ class Start(NamedTuple):
     architecture: Architecture
     is_trained: bool
     """Whether the whole detector has been trained, not only its backbone."""
+    knows_classes: bool = False
+    tracker: IdentityDecoder | None = None
+    """The one that came with the starting weights."""
 
 
 def choose_start(
@@ -62,9 +67,10 @@ def custom_start(detector: Detector, request: Request, classes: ClassMap, task: 
     if detector.class_count != len(classes):
         cause = f"the detector has {detector.class_count} classes, but the data has {len(classes)}"
         raise InputError(cause, f"Build it with class_count={len(classes)}.")
+    tracker, detector.tracker = detector.tracker, None
     architecture = Architecture(CUSTOM, options={"class": type(detector).__name__})
     tasks = ("detect" if detector.mask_head is None else "segment",)
-    return Start(detector, task.applied_to(architecture, tasks), is_trained=False)
+    return Start(detector, task.applied_to(architecture, tasks), is_trained=False, tracker=tracker)
 
 
 def _from_catalogue(
@@ -90,6 +96,8 @@ def _from_weights(
     source: str, named: Architecture | None, options: Mapping[str, Any], classes: ClassMap, task: TaskChoice
 ) -> Start:
     trained, card = open_model(source)
+    tracker, trained.tracker = trained.tracker, None
+    card = replace(card, architecture=replace(card.architecture, tracker=None))
     architecture = card.architecture
     if named and (named.name, named.backbone or architecture.backbone) != (architecture.name, architecture.backbone):
         architecture = replace(named, masks=architecture.masks)
@@ -105,5 +113,6 @@ def _from_weights(
         detector.origin = Origin("an earlier Foveal model, trained from random weights")
     known = f"keeps what it knows of {first_few(kept)}" if kept else "starts afresh, as no class name matches"
     is_new = architecture.masks and not card.architecture.masks
-    note(f"The class head {known}.{' The mask head is new.' if is_new else ''}")
-    return Start(detector, architecture, is_trained=True)
+    if architecture.name != BOXES_ONLY:
+        note(f"The class head {known}.{' The mask head is new.' if is_new else ''}")
+    return Start(detector, architecture, True, len(kept) == len(classes), tracker)

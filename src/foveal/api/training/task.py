@@ -23,6 +23,10 @@ class TaskChoice:
     def applied_to(self, architecture: Architecture, tasks: tuple[str, ...]) -> Architecture:
         """With or without a mask head. `tasks` are those that the model can learn."""
         task = self.asked or ("segment" if self.train.has_masks and "segment" in tasks else tasks[0])
+        if task == "track" and tasks != ("segment",):
+            return replace(architecture, masks=False)
+        if tasks == ("track",):
+            raise InputError(f"{architecture.name} only tracks", "Leave --task out, or take a detector.")
         if task == "segment" and task not in tasks:
             raise InputError(f"{architecture.name} has no mask head", f"The {_SEGMENTERS} have one.")
         if task not in tasks:

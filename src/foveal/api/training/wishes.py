@@ -14,7 +14,7 @@ from foveal.engine.editing import edit, flatten
 from foveal.engine.recipe import Recipe
 from foveal.engine.recipes import RECIPES, built_in
 
-_MODEL_KEY = "model."
+_MODEL_KEY, _TRACKER_KEY = "model.", "tracker."
 
 
 class Wishes(NamedTuple):
@@ -23,6 +23,7 @@ class Wishes(NamedTuple):
     base: str | None
     edits: list[tuple[dict[str, Any], str]]
     model_options: dict[str, Any]
+    tracker_options: dict[str, Any]
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         for changes, source in self.edits:
@@ -36,13 +37,16 @@ class Wishes(NamedTuple):
         switched_on = (key for changes, _ in self.edits for key, value in changes.items() if value or value == {})
         return any(map(pattern.search, switched_on))
 
+    def names_stage(self, name: str) -> bool:
+        return any(key.startswith(f"stages.{name}.") for changes, _ in self.edits for key in changes)
+
     def sets(self, *keys: str) -> bool:
         return any(key in changes for changes, _ in self.edits for key in keys)
 
 
 def read_wishes(request: Request) -> tuple[Request, Wishes]:
     """A recipe file changes the fields that it names. A run's `config.yaml` also supplies its model and seed."""
-    base, model_options = request.recipe, {}
+    base, inherited = request.recipe, {}
     edits: list[tuple[dict[str, Any], str]] = []
     if request.recipe is not None and request.recipe not in RECIPES:
         path = Path(request.recipe)
@@ -55,7 +59,7 @@ def read_wishes(request: Request) -> tuple[Request, Wishes]:
             request = replace(request, seed=earlier.seed if request.seed is None else request.seed)
             if not request.model and request.weights in (None, NONE):
                 request = _with_model_of(earlier, request)
-                model_options = _model_options(earlier.request.set or {})
+                inherited = earlier.request.set or {}
         base = tree.get("name") if tree.get("name") in tuple(RECIPES) else None
         edits.append((dict(flatten(tree)), str(path)))
     flags: dict[str, Any] = {name: value for name in ("size", "batch") if (value := getattr(request, name))}
@@ -64,8 +68,9 @@ def read_wishes(request: Request) -> tuple[Request, Wishes]:
     changes = request.set or {}
     if "name" in changes:
         raise InputError("--set name would only relabel the recipe", "Choose one with --recipe.")
-    own = {key: value for key, value in changes.items() if not key.startswith(_MODEL_KEY)}
-    return request, Wishes(base, [*edits, (flags | own, "--set")], model_options | _model_options(changes))
+    own = {key: value for key, value in changes.items() if not key.startswith((_MODEL_KEY, _TRACKER_KEY))}
+    options = (_under(prefix, inherited | changes) for prefix in (_MODEL_KEY, _TRACKER_KEY))
+    return request, Wishes(base, [*edits, (flags | own, "--set")], *options)
 
 
 def _with_model_of(earlier: RunConfig, request: Request) -> Request:
@@ -77,5 +82,5 @@ def _with_model_of(earlier: RunConfig, request: Request) -> Request:
     return replace(request, model=built.name, backbone=request.backbone or built.backbone, weights=weights)
 
 
-def _model_options(changes: dict[str, Any]) -> dict[str, Any]:
-    return {key.removeprefix(_MODEL_KEY): value for key, value in changes.items() if key.startswith(_MODEL_KEY)}
+def _under(prefix: str, changes: dict[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in changes.items() if key.startswith(prefix)}

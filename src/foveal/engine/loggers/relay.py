@@ -54,10 +54,12 @@ class Relay(Hook):
         if not update.skipped:
             overall = ("loss", "gradient_norm", "epoch", "images_per_second")
             sections = {"train": {name: getattr(update, name) for name in overall}}
-            self._numbers(sections | {"loss": update.losses, "rate": update.rates}, update.step)
+            sections |= {"loss": update.losses, "rate": update.rates, "gradient_norm": update.gradient_norms}
+            self._numbers(sections, update.step)
 
     def on_evaluation(self, metrics: dict[str, Any], step: int, is_best: bool) -> None:
-        self._numbers(metrics, step)
+        trackers = {name: scores for name, scores in metrics.get("trackers", {}).items() if name != "winner"}
+        self._numbers(metrics | trackers, step)
 
     def on_picture(self, file: Path, step: int) -> None:
         for name, logger in list(self._open.items()):

@@ -1,6 +1,7 @@
 """ByteTrack (Zhang et al., ECCV 2022), with the refinements that `benchmarks/tracker_settings.py` bears out."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ from foveal.core.arrays import Bools, Floats, Ints
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.inference.tracking.motion import MEAN_OF_OPPOSITE_EDGES, Motion
+from foveal.inference.tracking.sureness import Sureness
 
 USUAL_THRESHOLD = 0.6
 """The paper's, for a detector whose own is not known."""
-_SURE = 0.5
 _CAMERA_WITNESSES = 3
 _TRACK = np.dtype([("id", np.int64), ("class", np.int64), ("seen", np.int64), ("sureness", np.float64)])
 """A track has the id 0 until a second detection confirms it."""
@@ -23,9 +24,8 @@ _TRACK = np.dtype([("id", np.int64), ("class", np.int64), ("seen", np.int64), ("
 
 @dataclass(frozen=True)
 class Settings:
-    """Sureness is a score whose odds are scaled so that the detector's threshold becomes 0.5."""
-
     least_sureness: float = 0.1
+    sure_sureness: float = 0.5
     starting_sureness: float = 0.6
     sure_overlap: float = 0.12
     """The least overlap times sureness at which a track takes a sure detection."""
@@ -64,21 +64,17 @@ class ByteTrack:
     _settings = Settings()
 
     def __init__(self, threshold: float = USUAL_THRESHOLD, frame_rate: float = 30) -> None:
-        if not 0 <= threshold <= 1:
-            raise InputError(f"a threshold of {threshold} is not between 0 and 1", "Give one that is, such as 0.5.")
+        self._sureness = Sureness(threshold)
         if not 0 < frame_rate < np.inf:
             raise InputError(f"{frame_rate} is not a frame rate", "Give the frames in a second, such as 30.")
-        threshold = min(max(float(threshold), 1e-9), 1 - 1e-9)
-        self._odds = threshold / (1 - threshold)
-        self._patience = max(1, int(self._settings.patience * frame_rate))
+        self._frame_rate = frame_rate
         self._motion, self._tracks = Motion(frame_rate), np.zeros(0, _TRACK)
         self._frame = self._last_id = 0
 
     @property
     def least_score(self) -> float:
         """The score down to which it has a use for detections."""
-        least = self._settings.least_sureness
-        return least * self._odds / (least * self._odds + 1 - least)
+        return self._sureness.score_at(self._settings.least_sureness)
 
     def update(self, objects: Instances) -> Instances:
         """Those of the next frame's objects that are on a track, with `track_ids` and smoothed boxes.
@@ -105,7 +101,7 @@ class ByteTrack:
         return Instances(**fields | {"boxes": boxes.take(shown, axis=0), "track_ids": ids[shown]})
 
     def _usable(self, objects: Instances) -> _Detections:
-        scores = np.ones(len(objects)) if objects.scores is None else np.minimum(objects.scores, 1, dtype=float)
+        scores = np.ones(len(objects)) if objects.scores is None else objects.scores
         boxes = objects.boxes.astype(float)
         usable = scores >= self.least_score
         if not math.isfinite(np.abs(boxes).sum()):
@@ -113,8 +109,7 @@ class ByteTrack:
         heights = boxes[:, 3] - boxes[:, 1]
         areas = (boxes[:, 2] - boxes[:, 0]) * heights
         rows = _where(usable & (np.minimum(heights, areas) > 0))
-        scores = scores[rows]
-        sureness = scores / (self._odds + (1 - self._odds) * scores)
+        sureness = self._sureness.of(scores[rows])
         return _Detections(rows, boxes.take(rows, axis=0), heights[rows], areas[rows], objects.classes[rows], sureness)
 
     def _associate(self, found: _Detections) -> tuple[Ints, Ints]:
@@ -122,7 +117,7 @@ class ByteTrack:
         settings, tracks, expected = self._settings, self._tracks, self._motion.predict()
         if not (len(tracks) and len(found.indices)):
             return found.indices[:0], found.indices[:0]
-        confirmed, sure = tracks["id"] > 0, found.sureness >= _SURE
+        confirmed, sure = tracks["id"] > 0, found.sureness >= settings.sure_sureness
         overlaps, rows, columns = self._match_sure(expected, found, confirmed[:, None] & sure)
         pairs, sure_count = [(rows, columns)], np.count_nonzero(sure)
         if sure_count < len(sure) and len(rows) < np.count_nonzero(confirmed):
@@ -166,7 +161,8 @@ class ByteTrack:
         missed = self._frame - tracks["seen"]
         if len(just_lost := _where(missed == 1)):
             self._motion.keep_size(just_lost)
-        if len(kept := _where(missed <= self._patience * (tracks["id"] > 0))) < len(tracks):
+        patience = max(1, int(self._settings.patience * self._frame_rate))
+        if len(kept := _where(missed <= patience * (tracks["id"] > 0))) < len(tracks):
             self._tracks = tracks.take(kept)
             self._motion.keep(kept)
 
@@ -185,6 +181,13 @@ class ByteTrack:
     def _confirm(self, rows: Ints) -> None:
         self._tracks["id"][rows] = np.arange(self._last_id + 1, self._last_id + 1 + len(rows))
         self._last_id += len(rows)
+
+
+def tuned(threshold: float, frame_rate: float, settings: Mapping[str, float]) -> ByteTrack:
+    """With some `Settings` changed."""
+    tracker = ByteTrack(threshold, frame_rate)
+    tracker._settings = Settings(**settings)
+    return tracker
 
 
 def _overlaps(expected: Floats, found: _Detections, height_weight: float) -> Floats:

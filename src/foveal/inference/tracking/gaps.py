@@ -21,7 +21,7 @@ def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Itera
     waiting: deque[tuple[T, list[Instances]]] = deque()
     last_seen: dict[int, tuple[int, Instances, int]] = {}
     for now, (frame, found) in enumerate(frames):
-        objects = found.replace(frame=None)
+        objects = found.replace(frame=None, embeddings=None)
         assert objects.track_ids is not None
         for row, track in enumerate(objects.track_ids.tolist()):
             if track in last_seen and (gap := now - last_seen[track][0] - 1):

@@ -100,6 +100,16 @@ class DFine(Detector):
             for image, picked in enumerate(map(Picked.worth_masks, images))
         ]
 
+    def describe(
+        self, images: Tensor, features: list[Tensor], outputs: DFineOutputs, min_score: float
+    ) -> list[tuple[Instances, Tensor]]:
+        boxes, logits = outputs.predictions.boxes[-1], outputs.predictions.logits[-1]
+        found = surest(to_pixels(boxes, outputs.size), logits.sigmoid(), min_score, self.max_objects)
+        return [
+            (picked.instances(), queries.index_select(0, picked.sources.to(queries.device)))
+            for picked, queries in zip(found, outputs.embeddings, strict=True)
+        ]
+
     def class_tensors(self) -> Iterator[Tensor]:
         for module in (self.proposer.class_head, self.decoder.class_heads, self.denoiser):
             yield from module.parameters()

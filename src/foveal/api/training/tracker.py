@@ -1,0 +1,136 @@
+"""Settles the recipe of a run that trains a tracker, and puts a tracker on its detector."""
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from foveal.api.training import choices
+from foveal.api.training.data import TrainingData
+from foveal.api.training.fitting import with_batch, with_input, with_known_losses
+from foveal.api.training.start import Start
+from foveal.api.training.wishes import Wishes
+from foveal.core.card import Architecture, TrackerShape
+from foveal.core.errors import InputError, suggest
+from foveal.core.messages import counted, note, warn
+from foveal.core.settings import Count, Settings
+from foveal.data.dataset import Split
+from foveal.engine.recipe import Recipe, Stage
+from foveal.engine.recipes import built_in
+from foveal.inference.tracking.trials import require_distinct_ids
+from foveal.inference.tracking.truth import has_tracks, truths_of
+from foveal.models.detector import Detector
+from foveal.models.family import read_options
+from foveal.models.motip.boxes_only import BOXES_ONLY, BoxesOnly
+from foveal.models.motip.decoder import SIZES, IdentityDecoder
+from foveal.models.quick.network import Quick
+
+_DEFAULT_STEPS = 8000
+_TRACKED_FORMATS = "MOT, DanceTrack or CVAT video labels"
+
+
+class _Options(Settings, frozen=True):
+    size: str | None = None
+    words: Count | None = None
+
+
+def fit_tracker(
+    wishes: Wishes, start: Start, data: TrainingData, device: torch.device, rank_count: int
+) -> tuple[Recipe, Architecture]:
+    detector, train, earlier = start.detector, data.train, start.tracker and start.tracker.shape
+    options = read_options(Architecture("the tracker", options=wishes.tracker_options), _Options, "tracker")
+    size = options.size or (earlier.size if earlier else "small")
+    if size not in SIZES:
+        raise InputError(f"there is no tracker of size {size!r}", suggest(size, SIZES))
+    _require_tracks(data, detector, size)
+    recipe = _fit_recipe(wishes, start, size, train, device, rank_count)
+    fullest = int(np.diff(train.offsets).max())
+    words = options.words or (
+        earlier.words if earlier and earlier.size == size else max(SIZES[size].words, 2 * fullest)
+    )
+    if fullest > words:
+        warn(f"A frame has {fullest} objects, more than the tracker's {counted(words, 'word')}.")
+    window = max(stage.clip.length for stage in recipe.stages if stage.clip)
+    shape = TrackerShape(size, words, window, _embedding_width(detector))
+    detector.tracker = start.tracker if shape == earlier else IdentityDecoder(shape)
+    origin = "as it was trained before" if shape == earlier else "from random weights"
+    goes_by = "looks and boxes" if SIZES[size].has_geometry else "looks"
+    note(
+        f"Tracker: {size} MOTIP, {origin}. It goes by {goes_by if shape.looks else 'boxes alone'}, "
+        f"remembers {counted(window - 1, 'frame')} and holds {counted(words, 'track')}."
+    )
+    return recipe, replace(start.architecture, tracker=shape)
+
+
+def _require_tracks(data: TrainingData, detector: Detector, size: str) -> None:
+    if isinstance(detector, BoxesOnly):
+        if not SIZES[size].has_geometry:
+            raise InputError(f"the {size} tracker goes by looks alone, and needs frames", "Take the small one.")
+        if not has_tracks(data.train):
+            raise InputError(f"{BOXES_ONLY} learns from tracks, and the labels have none", f"Name {_TRACKED_FORMATS}.")
+    if data.val is not None and not has_tracks(data.val):
+        remedy = f"Name {_TRACKED_FORMATS} with --val, or pass --val none."
+        raise InputError("the validation labels have no tracks to score a tracker on", remedy)
+    if not has_tracks(data.train):
+        note("The training labels have no tracks, so clips are made by panning over the stills.")
+    for split in data:
+        for truth in truths_of(split, crowds_as_objects=False) if split and has_tracks(split) else ():
+            require_distinct_ids(truth.labelled.only(truth.counted), truth.sequence.name)
+
+
+def _fit_recipe(wishes: Wishes, start: Start, size: str, train: Split, device: torch.device, ranks: int) -> Recipe:
+    detector = start.detector
+    name = BOXES_ONLY if isinstance(detector, BoxesOnly) else "motip-quick" if isinstance(detector, Quick) else "motip"
+    base = built_in(wishes.base or name, size)
+    if start.knows_classes and not wishes.names_stage("detector") and len(base.stages) > 1:
+        note("The detector already knows every class, so its own stage is left out.")
+        base = replace(base, stages=base.stages[1:])
+    recipe = wishes.applied_to(base)
+    _require_sound_stages(recipe, detector)
+    if not recipe.epochs and not recipe.seconds:
+        epochs = 30 if recipe.name == "motip" else min(200, max(1, round(_DEFAULT_STEPS * recipe.batch / len(train))))
+        recipe = replace(recipe, epochs=epochs)
+        note(f"Training for {counted(epochs, 'epoch')}; --epochs or --time sets another length.")
+    batch = recipe.batch if wishes.sets("batch") else max(ranks, min(recipe.batch, 4 if device.type == "cpu" else 16))
+    recipe = replace(recipe, batch=min(batch, len(train)))
+    if not isinstance(detector, BoxesOnly):
+        recipe = with_input(recipe, start, train, device)
+    if base.stages[0].views and not base.stages[0].clip and not wishes.sets("stages"):
+        first = _with_fitted_cache(base.stages[0], recipe, detector, train, device)
+        recipe = replace(recipe, stages=wishes.applied_to(replace(base, stages=(first, *base.stages[1:]))).stages)
+    stages = [with_batch(stage, recipe, ranks) for stage in recipe.stages]
+    if start.is_trained:
+        rate = recipe.optimizer.rate * recipe.optimizer.finetune_rate
+        recipe = replace(recipe, optimizer=replace(recipe.optimizer, rate=rate, finetune_rate=1.0))
+    return replace(recipe, stages=tuple(with_known_losses(stage, detector) for stage in stages))
+
+
+def _with_fitted_cache(stage: Stage, recipe: Recipe, detector: Detector, train: Split, device: torch.device) -> Stage:
+    """The detector's stage, with the views that a `quick` run of its length would have."""
+    share = stage.share or 1
+    seconds, epochs = recipe.seconds and share * recipe.seconds, recipe.epochs and max(1, round(share * recipe.epochs))
+    alone = replace(built_in("quick", ""), seconds=seconds, epochs=epochs, precision=recipe.precision)
+    fitted = choices.fit_quick_stages(alone, detector, train, device).stages[0]
+    return replace(stage, frozen=fitted.frozen, views=fitted.views)
+
+
+def _require_sound_stages(recipe: Recipe, detector: Detector) -> None:
+    if not any(stage.clip for stage in recipe.stages):
+        remedy = f"Take motip, motip-quick or {BOXES_ONLY}, or give a stage a `clip`."
+        raise InputError(f"the recipe {recipe.name} has no stage that trains a tracker", remedy)
+    for stage in recipe.stages:
+        if isinstance(detector, BoxesOnly) and not stage.clip:
+            raise InputError(f"stage {stage.name} trains a detector, and there is none", f"Take {BOXES_ONLY}'s recipe.")
+        if "detector" in stage.frozen and stage.augment.crop:
+            cause = f"stage {stage.name} detects each frame by itself, so a crop would differ from one to the next"
+            raise InputError(cause, f"Pass --set stages.{stage.name}.augment.crop=none.")
+
+
+@torch.no_grad()
+def _embedding_width(detector: Detector) -> int:
+    if isinstance(detector, BoxesOnly):
+        return 0
+    device = next(detector.eval().parameters()).device
+    images = detector.normalise(torch.zeros((1, *detector.preparation.size, 3), dtype=torch.uint8, device=device))
+    features = detector.backbone(images)
+    outputs = detector.outputs(features, detector.preparation.size)
+    return detector.describe(images, features, outputs, 1.0)[0][1].shape[1]

@@ -1,0 +1,82 @@
+"""The built-in recipes that train a tracker. Each takes the tracker's size."""
+
+from msgspec.structs import replace
+
+from foveal.data.augment.colour import HsvGain
+from foveal.data.augment.geometry import Affine
+from foveal.data.augment.settings import Augment, Mixup
+from foveal.data.clips import Clip
+from foveal.engine.recipe import Optimizer, Recipe, Schedule, Stage, Warmup
+
+_AUGMENT = Augment(affine=Affine(scale=(0.7, 1.3), translate=0.1), colour=HsvGain(saturation=0.3, value=0.2))
+_COSINE = Schedule(warmup=Warmup(steps=100))
+# Swapping half of all sightings, as published, would leave no path to follow.
+_SMALL_CLIP = Clip(length=40, stride=2, reverse=0.5, identities=20, decodings=1, switch=0.01)
+
+
+def _decoder_stage(size: str) -> Stage:
+    stage = Stage(name="decoder", frozen=("detector",), views=2, augment=replace(_AUGMENT, plain_views=True))
+    if size == "published":
+        return replace(stage, clip=Clip(), batch=1, schedule=replace(_COSINE, peak=0.25))
+    return replace(stage, clip=_SMALL_CLIP, batch=4, schedule=_COSINE)
+
+
+def motip(size: str) -> Recipe:
+    """From a trained detector, the joint stage has the published values."""
+    decoder, steps = _decoder_stage(size), Schedule(shape="steps", warmup=Warmup(epochs=1))
+    assert decoder.clip is not None
+    clip = replace(decoder.clip, length=30, checkpoint_decoder=size == "published")
+    tracker_rate = 1 if size == "published" else 8
+    return Recipe(
+        name="motip",
+        batch=8,
+        optimizer=Optimizer(
+            rate=4e-4,
+            weight_decay=5e-4,
+            backbone_rate=0.1,
+            offsets_rate=0.05,
+            tracker_rate=tracker_rate,
+            dictionary_rate=tracker_rate,
+            finetune_rate=0.25,
+            clip=0.1,
+        ),
+        schedule=replace(steps, milestones=(0.75,)),
+        stages=(
+            Stage(name="detector", share=0.5, augment=_AUGMENT),
+            replace(decoder, schedule=_COSINE),
+            Stage(name="joint", share=0.35, batch=1, clip=clip, augment=_AUGMENT, schedule=steps, evaluate_every=1),
+        ),
+    )
+
+
+def motip_quick(size: str) -> Recipe:
+    """For a CPU: a head on a cached backbone, then the tracker on that detector's cached objects."""
+    augment = replace(_AUGMENT, plain_views=True)
+    tracker_rate = 0.25 if size == "published" else 1
+    return Recipe(
+        name="motip-quick",
+        batch=4,
+        optimizer=Optimizer(
+            kind="muon",
+            rate=0.004,
+            tracker_rate=tracker_rate,
+            dictionary_rate=tracker_rate,
+            backbone_rate=0.25,
+            clip=35,
+        ),
+        schedule=_COSINE,
+        stages=(
+            Stage(name="detector", share=0.5, frozen=("backbone",), views=2, augment=augment),
+            _decoder_stage(size),
+        ),
+    )
+
+
+def motip_boxes(size: str) -> Recipe:
+    return Recipe(
+        name="motip-boxes",
+        batch=4,
+        optimizer=Optimizer(kind="muon", rate=0.004, clip=1),
+        schedule=_COSINE,
+        stages=(Stage(name="decoder", clip=_SMALL_CLIP, augment=Augment(mixup=Mixup(probability=0.5), flip=0)),),
+    )

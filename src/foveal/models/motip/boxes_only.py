@@ -1,0 +1,30 @@
+"""The model that is a tracker and nothing else."""
+
+from typing import Any, NoReturn
+
+from torch import nn
+
+from foveal.core.errors import InputError
+from foveal.core.preparation import Preparation
+from foveal.models.detector import Detector
+from foveal.models.family import Family
+
+BOXES_ONLY = "motip-boxes"
+NO_DETECTOR = "tracks boxes, and finds none itself"
+WITH_A_DETECTOR = "Use it in `foveal track`: with --detections FILE, or as the --tracker of a detector."
+
+
+class BoxesOnly(Detector):
+    """All its parameters are its `tracker`'s."""
+
+    def __init__(self, class_count: int) -> None:
+        super().__init__(class_count, Preparation())
+        self.backbone, self.loss_weights = nn.Identity(), {}
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(f"{BOXES_ONLY} {NO_DETECTOR}", WITH_A_DETECTOR)
+
+    outputs = losses = decode = _refuse
+
+
+MOTIP = Family("motip", ("boxes",), BOXES_ONLY, lambda _, class_count, __: BoxesOnly(class_count), tasks=("track",))

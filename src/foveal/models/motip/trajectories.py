@@ -1,0 +1,124 @@
+"""From a clip's sightings to the decoder's inputs and targets, with MOTIP's occlusion and switches."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from foveal.core.arrays import Floats, Ints
+from foveal.models.detector import Loss
+from foveal.models.motip.decoder import IdentityDecoder
+from foveal.models.motip.memory import Sightings
+
+FALSE = -1
+"""The identity of a detection that is no object."""
+ABSENT = -1
+NEWBORN = -1
+_MOST_FALSE = 3
+"""In one frame."""
+
+
+class Seen(NamedTuple):
+    """The R detections of one clip."""
+
+    times: Ints
+    """(R,) from 0."""
+    identities: Ints
+    boxes: Floats
+    classes: Ints
+
+
+class Layout(NamedTuple):
+    """One way to decode a clip. Tokens and queries are rows of `Seen`, or `ABSENT`."""
+
+    tokens: Ints
+    """(T, N), a column for each trajectory."""
+    queries: Ints
+    """(T, Q): the same N identities, and then false detections."""
+    targets: Ints
+    """(T, Q) the trajectory that each query belongs to, or `NEWBORN`."""
+    words: Ints
+    """(K,) the whole dictionary, in a new order."""
+
+
+def lay_out(
+    seen: Seen, length: int, words: int, most: int, occlusion: float, switch: float, random: np.random.Generator
+) -> Layout:
+    """With at most `most` identities, and no more than there are words."""
+    queries = _by_identity(seen, length, min(most, words), random)
+    count, times = queries.shape[1], np.arange(length)[:, None]
+    starts = random.integers(length, size=count)
+    hidden_for = np.ceil(random.random(count) * (length - 1 - starts)) * (random.random(count) < occlusion)
+    queries[(times >= starts) & (times < starts + hidden_for)] = ABSENT
+    tokens, picked = queries.copy(), random.random(queries.shape) < switch
+    for time in np.flatnonzero(picked.sum(axis=1) > 1):
+        tokens[time, picked[time]] = random.permutation(tokens[time, picked[time]])
+    known = (tokens != ABSENT).cumsum(axis=0) - (tokens != ABSENT) > 0
+    false = _false_ones(seen, length, random)
+    targets = np.hstack([np.where(known, np.arange(count), NEWBORN), np.full_like(false, NEWBORN)])
+    return Layout(tokens, np.hstack([queries, false]), targets, random.permutation(words))
+
+
+def _by_identity(seen: Seen, length: int, most: int, random: np.random.Generator) -> Ints:
+    """(T, N). Of too many identities, those around one of them are kept, so that a crowd stays a crowd."""
+    rows = np.flatnonzero(seen.identities != FALSE)
+    _, firsts, columns = np.unique(seen.identities[rows], return_index=True, return_inverse=True)
+    grid = np.full((length, len(firsts)), ABSENT)
+    grid[seen.times[rows], columns] = rows
+    if len(firsts) <= most:
+        return grid
+    places = seen.boxes[rows[firsts]]
+    return grid[:, np.abs(places - places[random.integers(len(places))]).sum(axis=1).argsort()[:most]]
+
+
+def _false_ones(seen: Seen, length: int, random: np.random.Generator) -> Ints:
+    rows = random.permutation(np.flatnonzero(seen.identities == FALSE))
+    rows = rows[seen.times[rows].argsort(kind="stable")]
+    times = seen.times[rows]
+    columns = np.arange(len(rows)) - np.searchsorted(times, times)
+    grid = np.full((length, columns.max(initial=-1) + 1), ABSENT)
+    grid[times, columns] = rows
+    return grid[:, :_MOST_FALSE]
+
+
+def identity_loss(
+    decoder: IdentityDecoder,
+    clips: Sequence[tuple[Seen, Sequence[Layout]]],
+    embeddings: Tensor,
+    checkpointed: bool = False,
+) -> Loss:
+    """Cross entropy over the queries of all frames but the first. `embeddings` has each clip's rows in turn."""
+    device = embeddings.device
+    firsts = np.cumsum([0, *(len(seen.times) for seen, _ in clips)]).tolist()
+    layouts = [(layout, first) for (_, own), first in zip(clips, firsts, strict=False) for layout in own]
+
+    def moved(array: Ints | Floats) -> Tensor:
+        return torch.from_numpy(array).to(device, non_blocking=True)
+
+    def stacked(grids: list[Ints]) -> Tensor:
+        padded = np.full((len(grids), len(grids[0]), max(1, *(grid.shape[1] for grid in grids))), ABSENT)
+        for own, grid in zip(padded, grids, strict=True):
+            own[:, : grid.shape[1]] = grid
+        return moved(padded)
+
+    # One more row, at the end, is what `ABSENT` indexes.
+    features = F.pad(decoder.features(embeddings), (0, 0, 0, 1))
+    boxes = moved(np.concatenate([*(seen.boxes for seen, _ in clips), [[0, 0, 1, 1]]], dtype=np.float32))
+    classes = moved(np.concatenate([*(seen.classes for seen, _ in clips), [0]]))
+
+    def sightings(grids: list[Ints], frames: slice) -> Sightings:
+        own = [np.where(grid == ABSENT, ABSENT, grid + first) for grid, (_, first) in zip(grids, layouts, strict=True)]
+        rows = stacked([grid[frames] for grid in own])
+        return Sightings(F.embedding(rows % len(features), features), boxes[rows], classes[rows], rows != ABSENT)
+
+    queries = sightings([layout.queries for layout, _ in layouts], slice(1, None))
+    past = sightings([layout.tokens for layout, _ in layouts], slice(-1))
+    logits = decoder(queries, past, moved(np.stack([layout.words for layout, _ in layouts])), checkpointed)
+    targets = stacked([layout.targets[1:] for layout, _ in layouts]) % logits.shape[3]
+    losses = F.cross_entropy(logits.flatten(0, 2), targets.flatten(), reduction="none")
+    # A target that the decoder rules out, as when a switch has put another class last, teaches nothing.
+    counted = queries.present.flatten() & ~(losses > 1e3)
+    return Loss((losses * counted).sum(), counted.sum())

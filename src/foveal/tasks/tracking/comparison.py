@@ -1,0 +1,85 @@
+"""The learned tracker beside ByteTrack: on the same detections, each with settings fitted on training sequences."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foveal.core.instances import Instances
+from foveal.data.clips import Timeline
+from foveal.data.dataset import Split
+from foveal.inference.tracking import bytetrack, learned
+from foveal.inference.tracking.trials import NewTracker, trial
+from foveal.inference.tracking.truth import truths_of
+from foveal.models.motip.decoder import IdentityDecoder
+
+_FITTING_FRAMES, _LONGEST_PIECE = 450, 150
+_LEAST_GAIN = 0.003
+"""A setting moves from its default only for more HOTA than this, which is about the noise."""
+_CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
+    "bytetrack": {
+        "sure_sureness": (0.3, 0.7),
+        "starting_sureness": (0.4, 0.75, 0.9),
+        "least_sureness": (0.03, 0.3),
+        "sure_overlap": (0.0, 0.04, 0.25),
+        "confirming_overlap": (0.02, 0.1),
+        "patience": (0.3, 2.0, 4.0),
+        "camera_weight": (0.0,),
+    },
+    "learned": {"least_sureness": (0.15, 0.5), "starting_sureness": (0.5, 0.8), "least_chance": (0.05, 0.4)},
+}
+LEARNED_TRIALS = 1 + sum(map(len, _CHOICES["learned"].values()))
+
+
+class Detected(NamedTuple):
+    split: Split
+    found: Sequence[Instances]
+
+
+def fitting_part(train: Split) -> Split | None:
+    """The middle of a few of its sequences, if it has any."""
+    timeline = Timeline(train)
+    if not timeline.is_video:
+        return None
+    spans = timeline.spans()
+    count = min(len(spans), max(1, round(_FITTING_FRAMES / min(_LONGEST_PIECE, len(train) / len(spans)))))
+    chosen, length = (spans[index * len(spans) // count] for index in range(count)), _FITTING_FRAMES // count
+    return train.take([image for span in chosen for image in span[max(0, len(span) - length) // 2 :][:length]])
+
+
+def compare(decoder: IdentityDecoder, threshold: float, fitting: Detected | None, val: Detected) -> dict[str, Any]:
+    """The winner's scores as `tracking`, and both trackers' as `trackers`. One that has not learnt yet is left out."""
+    makers: dict[str, Callable[[Mapping[str, float]], NewTracker]] = {
+        "bytetrack": lambda own: lambda rate: bytetrack.tuned(threshold, rate, own),
+        "learned": lambda own: lambda _: learned.LearnedTracker(decoder, threshold, learned.Settings(**own), False),
+    }
+    defaults = {"bytetrack": asdict(bytetrack.Settings()), "learned": asdict(learned.Settings())}
+    table = {}
+    for name in list(makers)[: 1 + decoder.has_learnt]:
+        settings = {key: defaults[name][key] for key in _CHOICES[name]}
+        if fitting is not None:
+            settings = _fitted(makers[name], settings, _CHOICES[name], fitting)
+        table[name] = _scores(makers[name](settings), val) | {"settings": settings}
+    winner = max(table, key=lambda name: table[name]["HOTA"] or 0)
+    scores = {key: value for key, value in table[winner].items() if key != "settings"}
+    return {"tracking": scores, "trackers": {"winner": winner, **table}}
+
+
+def _fitted(
+    maker: Callable[[Mapping[str, float]], NewTracker],
+    settings: dict[str, float],
+    choices: Mapping[str, Sequence[float]],
+    data: Detected,
+) -> dict[str, float]:
+    """Each setting in turn takes its best value."""
+    best = _scores(maker(settings), data)["HOTA"] or 0
+    for key, values in choices.items():
+        tried = [_scores(maker(settings | {key: value}), data)["HOTA"] or 0 for value in values]
+        if max(tried) > best + _LEAST_GAIN:
+            settings, best = settings | {key: values[np.argmax(tried)]}, max(tried)
+    return settings
+
+
+def _scores(new_tracker: NewTracker, data: Detected) -> dict[str, Any]:
+    return trial(new_tracker, list(truths_of(data.split, crowds_as_objects=False)), data.found, data.split.class_map)
