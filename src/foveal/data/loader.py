@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from foveal.core.arrays import Pixels
 from foveal.core.errors import FovealError, InputError, first_line
 from foveal.core.instances import Instances
+from foveal.core.memory import return_free_memory
 from foveal.core.preparation import Preparation
 from foveal.data.augment.pipeline import Clips, Sample, make_sample
 from foveal.data.augment.settings import Augment
@@ -130,6 +131,7 @@ def load_batches(
             # A later collection would write to every object, and so copy the pages that forked workers share.
             gc.collect()
             gc.freeze()
+            return_free_memory()
             stack.callback(gc.unfreeze)
         batches = iter(loader)
         if workers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ from foveal.core.masks import Rle, mask_array
 CLASSES = ClassMap(("ball", "box", "star"), (1, 2, 3))
 _LEAST_VISIBLE = 0.4
 """A still is drawn again if it hides more of an object than this leaves; in a clip the object goes unlabelled."""
+_TURNS = 0.15
+"""The chance of one, in each frame."""
+_PILLAR = 0.22
+"""The share of a clip's width that is hidden, after its first frame."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,17 @@ class _Shape:
             stripe_width=radius * random.uniform(0.06, 0.16),
         )
 
-    def render(self, size: int, frame: int) -> tuple[Bools, Floats]:
+    def wander(self, random: np.random.Generator, size: int, frames: int) -> Floats:
+        """(frames, 2) how far it has come. It sets off at its own velocity, and now and then turns any way at all."""
+        velocities = np.vstack([self.velocity, random.normal(0, size / 45, (frames, 2))])
+        steps = velocities[(random.random(frames) < _TURNS).cumsum()]
+        travelled: Floats = steps.cumsum(axis=0) - steps
+        return travelled
+
+    def render(self, size: int, frame: int, travelled: Floats) -> tuple[Bools, Floats]:
         """Where it lies, (size, size), and its colour at those pixels, (K, 3). It bounces off the edges."""
         room = size - 2 * self.radius
-        centre = self.radius + room - np.abs((self.start - self.radius + frame * self.velocity) % (2 * room) - room)
+        centre = self.radius + room - np.abs((self.start - self.radius + travelled) % (2 * room) - room)
         rows, columns = np.ogrid[:size, :size]
         points = (columns + 0.5 - centre[0] + 1j * (rows + 0.5 - centre[1])) * np.exp(
             -1j * (self.angle + frame * self.spin)
@@ -74,21 +86,26 @@ def generate_clip(random: np.random.Generator, size: int, frames: int = 1) -> It
     count = random.integers(2, 7)
     while True:
         shapes = [_Shape.draw(random, size) for _ in range(count)]
-        image, objects = _render(shapes, background, 0, random)
+        image, objects = _render(shapes, background, 0, np.zeros((count, 2)), slice(0), random)
         if len(objects) == count:
             break
     yield image, objects
+    paths = np.stack([shape.wander(random, size, frames) for shape in shapes], axis=1)
+    left = random.integers(size // 4, size // 2)
     for frame in range(1, frames):
-        yield _render(shapes, background, frame, random)
+        yield _render(shapes, background, frame, paths[frame], slice(left, left + round(_PILLAR * size)), random)
 
 
-def _render(shapes: list[_Shape], background: Any, frame: int, random: np.random.Generator) -> tuple[Pixels, Instances]:
+def _render(
+    shapes: list[_Shape], background: Any, frame: int, travelled: Floats, pillar: slice, random: np.random.Generator
+) -> tuple[Pixels, Instances]:
     canvas, size = background.copy(), len(background)
     on_top, whole_areas = np.full((size, size), -1), []
     for index, shape in enumerate(shapes):
-        inside, canvas_colours = shape.render(size, frame)
+        inside, canvas_colours = shape.render(size, frame, travelled[index])
         canvas[inside], on_top[inside] = canvas_colours, index
         whole_areas.append(max(1, inside.sum()))
+    canvas[:, pillar], on_top[:, pillar] = background[:, pillar] / 2, -1
     shown = [index for index, area in enumerate(whole_areas) if (on_top == index).sum() >= _LEAST_VISIBLE * area]
     masks = [Rle.from_bitmap(on_top == index) for index in shown]
     objects = Instances(
@@ -99,6 +116,20 @@ def _render(shapes: list[_Shape], background: Any, frame: int, random: np.random
         class_map=CLASSES,
     )
     return (canvas + random.normal(0, 5, canvas.shape)).clip(0, 255).astype(np.uint8), objects
+
+
+def write_clips(folder: Path, counts: Mapping[str, int], size: int, frames: int, seed: int = 0) -> None:
+    """That many clips for each split, as MOT sequences of one class."""
+    for number, (split, count) in enumerate(counts.items()):
+        for index in range(1, count + 1):
+            home, rows = folder / split / f"{split}-{index:03d}", []
+            clip = generate_clip(np.random.default_rng([seed, number, index]), size, frames + 1)
+            for frame, (image, objects) in enumerate(islice(clip, 1, None), 1):
+                write_atomically(home / "img1" / f"{frame:06d}.jpg", encode_image(image))
+                assert objects.track_ids is not None
+                for track, box in zip(objects.track_ids, xyxy_to_xywh(objects.boxes), strict=True):
+                    rows.append(f"{frame},{track},{','.join(f'{value:g}' for value in box)},1,1,1\n")
+            write_atomically(home / "gt" / "gt.txt", "".join(rows))
 
 
 def write_scenes(folder: Path, counts: Mapping[str, int], size: int, seed: int = 0) -> None:

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Generic
 
 from foveal.core.errors import FovealError
+from foveal.core.memory import return_free_memory
 from foveal.core.messages import note
 from foveal.data.sampling import BatchRequest, draw_batch
 from foveal.engine.clock import Clock
@@ -192,6 +193,7 @@ class Loop(Generic[B]):
         self.progress.seconds = started = self.clock.seconds
         if self.recorder:
             self.recorder.save(self.progress)
+            return_free_memory()
         self._next_save = started + max(_SAVE_SECONDS, (self.clock.seconds - started) / _MAX_SAVING_SHARE)
 
     @contextmanager

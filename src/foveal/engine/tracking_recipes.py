@@ -15,10 +15,9 @@ _SMALL_CLIP = Clip(length=40, stride=2, reverse=0.5, identities=20, decodings=1,
 
 
 def _decoder_stage(size: str) -> Stage:
-    stage = Stage(name="decoder", frozen=("detector",), views=2, augment=replace(_AUGMENT, plain_views=True))
-    if size == "published":
-        return replace(stage, clip=Clip(), batch=1, schedule=replace(_COSINE, peak=0.25))
-    return replace(stage, clip=_SMALL_CLIP, batch=4, schedule=_COSINE)
+    augment = replace(_AUGMENT, plain_views=True)
+    stage = Stage(name="decoder", frozen=("detector",), clip=Clip(), views=2, augment=augment, schedule=_COSINE)
+    return replace(stage, batch=1) if size == "published" else replace(stage, clip=_SMALL_CLIP, batch=4)
 
 
 def motip(size: str) -> Recipe:
@@ -43,7 +42,7 @@ def motip(size: str) -> Recipe:
         schedule=replace(steps, milestones=(0.75,)),
         stages=(
             Stage(name="detector", share=0.5, augment=_AUGMENT),
-            replace(decoder, schedule=_COSINE),
+            decoder,
             Stage(name="joint", share=0.35, batch=1, clip=clip, augment=_AUGMENT, schedule=steps, evaluate_every=1),
         ),
     )

@@ -20,7 +20,7 @@ def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> N
         size = f"{parameters / 1e6:.1f} M parameters, input {width} x {height}"
         note(f"Model: {config.architecture.name}, {size}, from {weights}.")
     else:
-        note(f"Model: {BOXES_ONLY}. It has no detector, so its detections are simulated from the labels.")
+        note(f"Model: {BOXES_ONLY}, which needs no frames: detections are simulated from the labels.")
     length = duration(recipe.seconds) if recipe.seconds else counted(recipe.epochs or 0, "epoch")
     stages = ", then ".join(_describe(stage) for stage in recipe.stages if stage.share != 0)
     note(f"Recipe: {recipe.name} for {length}, batch {recipe.batch}: {stages}.")

@@ -8,7 +8,7 @@ from foveal.api.training.request import NONE, Request
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, warn
 from foveal.data.dataset import Dataset, Split
-from foveal.data.findings import announce
+from foveal.data.findings import Code, announce
 from foveal.data.reading import read_dataset
 from foveal.models.motip.boxes_only import BOXES_ONLY
 
@@ -61,7 +61,9 @@ def _read(source: str, request: Request, format: str | None, images: str | None)
     dataset = read(require_images=False) if request.task == "track" or request.model == BOXES_ONLY else None
     if dataset is None or (request.model != BOXES_ONLY and all(map(_has_images, dataset.splits.values()))):
         dataset = read()
-    announce(dataset.findings)
+        announce(dataset.findings)
+    else:
+        announce([finding for finding in dataset.findings if finding.code != Code.IMAGE_MISSING.slug])
     return dataset
 
 

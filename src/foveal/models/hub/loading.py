@@ -18,8 +18,8 @@ from foveal.models.hub.networks import class_parameters, new_network, read_netwo
 from foveal.models.hub.processor import read_preparation
 from foveal.models.hub.repository import CONFIG, Repository
 
-_SOFTMAX_THRESHOLD, _SIGMOID_THRESHOLD = 0.7, 0.4
-"""Until a validation chooses one. A softmax is the surer of itself."""
+_SOFTMAX_THRESHOLD, _SIGMOID_THRESHOLD = 0.8, 0.4
+"""Until a validation chooses one. The first gave DETR its best F1 on 50 of COCO's images."""
 
 
 def import_pretrained(source: str) -> tuple[Detector, ModelCard]:
