@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from foveal.engine.plan import Plan, plan_run, refit
-from foveal.engine.recipe import Sizes
+from foveal.engine.recipe import Recipe, Schedule, Sizes, Stage, Warmup
 from foveal.engine.recipes import RECIPES, built_in
 from foveal.engine.timetable import Timetable, input_size, size_options
 from foveal.models.detector import Role
@@ -118,3 +118,10 @@ def test_a_size_holds_for_all_its_batches():
 )
 def test_a_refit_keeps_the_past_and_divides_the_rest(stage, step, left, lengths):
     assert refit(Plan(100, (700, 300)), built_in("yolox", "s").stages, stage, step, left).lengths == lengths
+
+
+def test_step_decay_multiplies_with_warm_up():
+    schedule = Schedule(shape="steps", milestones=(0.05, 0.5), warmup=Warmup(steps=100))
+    table = Timetable(Recipe(name="steps", schedule=schedule, stages=(Stage(name="all"),)), Plan(10, (1000,)))
+    rates = [table.tuning(step, WEIGHT).rate for step in (25, 75, 100, 499, 500)]
+    assert rates == pytest.approx([0.25e-3, 0.75e-4, 1e-4, 1e-4, 1e-5])

@@ -36,6 +36,8 @@ class Clip(Settings, frozen=True, kw_only=True):
     """The chance, in each frame, that a trajectory is among those that swap their sightings."""
     faults: Amount = 1.0
     """With no detector: a multiple of the misses, jitter and false detections that are simulated."""
+    pool: Count | None = None
+    """Draw clips from only about this many frames, or stills, so that a cache of them can be filled in time."""
     gradient_frames: Count = 4
     """Where the detector trains too: the frames of each clip that it learns from."""
     checkpoint: Count = 5
@@ -60,9 +62,20 @@ class Timeline:
     def spans(self) -> list[range]:
         return list(map(self.span, self._bounds[:-1].tolist()))
 
+    def pieces(self, images: int, longest: int) -> list[range]:
+        """About so many images: the middles of evenly spaced videos, each of about `longest` if there are enough."""
+        spans = self.spans()
+        count = min(len(spans), max(1, round(images / min(longest, self._bounds[-1] / len(spans)))))
+        chosen, length = (spans[index * len(spans) // count] for index in range(count)), -(-images // count)
+        return [span[max(0, len(span) - length) // 2 :][:length] for span in chosen]
+
     def draw(self, image: int, clip: Clip, random: np.random.Generator) -> tuple[int, tuple[int, ...]]:
         """A clip's first image, at or before this one, and each frame's time from it. A short video gives fewer."""
         span, length, stride = self.span(image), clip.length, 1
+        if clip.pool:
+            pieces = self.pieces(clip.pool, 2 * clip.length * clip.stride)
+            span = pieces[random.integers(len(pieces))]
+            image = span[random.integers(len(span))]
         if self.is_video:
             length = min(length, len(span))
             stride = max(1, min(int(random.integers(clip.stride)) + 1, (len(span) - 1) // max(1, length - 1)))

@@ -45,6 +45,7 @@ class Loop(Generic[B]):
 
     def __post_init__(self) -> None:
         self.task, self.recipe, self.ranks = self.learner.task, self.learner.recipe, self.learner.ranks
+        self._is_timed = False
         self._next_save = self.clock.seconds + _SAVE_SECONDS
 
     @property
@@ -58,8 +59,6 @@ class Loop(Generic[B]):
                 if self.recorder:
                     self.recorder.start(progress)
                 self._settle()
-                if self.clock.budget and self.task.validates and not progress.ending:
-                    self.clock.evaluation_cost = self.task.evaluation_seconds(self.learner.average.model)
                 while not progress.ending:
                     self._run_stage(progress.plan.stage_at(progress.step), stop)
             except FovealError as error:
@@ -107,6 +106,10 @@ class Loop(Generic[B]):
         self.learner.enter(stage)
         if self.ranks.count > 1:
             self.learner.distribute(self._largest_batch(stage))
+        # Trackers add to an evaluation's time, so an earlier stage's is then no guide.
+        if self.clock.budget and self.task.validates and (stage.clip or not self._is_timed):
+            self._is_timed = True
+            self.clock.evaluation_cost = self.task.evaluation_seconds(self.learner.average.model)
         self.clock.enter_stage(progress.step)
 
     def _update(self, stage: Stage, batches: Iterator[B], stop: threading.Event) -> list[bool]:

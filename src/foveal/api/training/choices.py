@@ -94,9 +94,7 @@ def expected_samples(recipe: Recipe, detector: Detector, split: Split, device: t
     if device.type != "cpu":
         return recipe.seconds * _GPU_IMAGES_PER_SECOND
     # On a CPU one model is a hundred times as slow as another, so it is timed.
-    network, images = copy.deepcopy(detector).eval(), torch.zeros(2, 3, *detector.preparation.size)
-    with torch.no_grad():
-        return recipe.seconds / (_STEP_COST * _least_seconds(lambda: network(images)) / len(images))
+    return recipe.seconds / (_STEP_COST * _forward_seconds(detector, device))
 
 
 def short_run_optimizer(recipe: Recipe, samples: float) -> Optimizer:
@@ -134,6 +132,17 @@ def fit_quick_stages(recipe: Recipe, detector: Detector, split: Split, device: t
     if unfrozen_epochs < _FEWEST_UNFROZEN_EPOCHS:
         unfrozen = replace(unfrozen, share=0.0)
     return replace(recipe, stages=(cached, unfrozen))
+
+
+def cacheable_frames(seconds: float, detector: Detector, device: torch.device) -> float:
+    """The frames whose objects a tracker's stage of that length has time to detect."""
+    return _CACHING_SHARE * seconds / (_VIEW_OVERHEAD * _forward_seconds(detector, device))
+
+
+def _forward_seconds(detector: Detector, device: torch.device) -> float:
+    network, images = copy.deepcopy(detector).eval().to(device), torch.zeros(2, 3, *detector.preparation.size)
+    with torch.no_grad():
+        return _least_seconds(lambda: network.decode(network(images.to(device)), 1.0)) / len(images)
 
 
 def _affordable_views(view_seconds: float, split: Split, budget: float) -> float:

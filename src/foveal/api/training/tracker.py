@@ -24,7 +24,8 @@ from foveal.models.motip.boxes_only import BOXES_ONLY, BoxesOnly
 from foveal.models.motip.decoder import SIZES, IdentityDecoder
 from foveal.models.quick.network import Quick
 
-_DEFAULT_STEPS = 8000
+_DEFAULT_STEPS = 4000
+_MOST_VIEWS = 8
 _TRACKED_FORMATS = "MOT, DanceTrack or CVAT video labels"
 
 
@@ -98,6 +99,8 @@ def _fit_recipe(wishes: Wishes, start: Start, size: str, train: Split, device: t
         first = _with_fitted_cache(base.stages[0], recipe, detector, train, device)
         recipe = replace(recipe, stages=wishes.applied_to(replace(base, stages=(first, *base.stages[1:]))).stages)
     stages = [with_batch(stage, recipe, ranks) for stage in recipe.stages]
+    if recipe.seconds and not wishes.sets("stages", "views", "stages.decoder.views"):
+        stages = [_with_affordable_cache(stage, recipe, detector, train, device) for stage in stages]
     if start.is_trained:
         rate = recipe.optimizer.rate * recipe.optimizer.finetune_rate
         recipe = replace(recipe, optimizer=replace(recipe.optimizer, rate=rate, finetune_rate=1.0))
@@ -111,6 +114,23 @@ def _with_fitted_cache(stage: Stage, recipe: Recipe, detector: Detector, train: 
     alone = replace(built_in("quick", ""), seconds=seconds, epochs=epochs, precision=recipe.precision)
     fitted = choices.fit_quick_stages(alone, detector, train, device).stages[0]
     return replace(stage, frozen=fitted.frozen, views=fitted.views)
+
+
+def _with_affordable_cache(
+    stage: Stage, recipe: Recipe, detector: Detector, train: Split, device: torch.device
+) -> Stage:
+    """A stage behind a frozen detector, with as many views as it has time for, or else with fewer frames."""
+    if not (stage.clip and stage.views and recipe.seconds) or stage.clip.pool or isinstance(detector, BoxesOnly):
+        return stage
+    seconds = recipe.seconds * (stage.share or 1 - sum(other.share or 0 for other in recipe.stages))
+    images = choices.cacheable_frames(seconds, detector, device) / (1 if has_tracks(train) else stage.clip.length)
+    if images >= len(train):
+        return replace(stage, views=min(_MOST_VIEWS, int(images / len(train))))
+    pool = min(len(train), max(round(images), stage.clip.length if has_tracks(train) else 1))
+    note(
+        f"Stage {stage.name} has time to detect in {pool:,} of the {counted(len(train), 'image')}, and learns from those."
+    )
+    return replace(stage, views=1, clip=replace(stage.clip, pool=pool))
 
 
 def _require_sound_stages(recipe: Recipe, detector: Detector) -> None:

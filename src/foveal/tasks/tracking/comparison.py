@@ -42,10 +42,7 @@ def fitting_part(train: Split) -> Split | None:
     timeline = Timeline(train)
     if not timeline.is_video:
         return None
-    spans = timeline.spans()
-    count = min(len(spans), max(1, round(_FITTING_FRAMES / min(_LONGEST_PIECE, len(train) / len(spans)))))
-    chosen, length = (spans[index * len(spans) // count] for index in range(count)), _FITTING_FRAMES // count
-    return train.take([image for span in chosen for image in span[max(0, len(span) - length) // 2 :][:length]])
+    return train.take([image for piece in timeline.pieces(_FITTING_FRAMES, _LONGEST_PIECE) for image in piece])
 
 
 def compare(decoder: IdentityDecoder, threshold: float, fitting: Detected | None, val: Detected) -> dict[str, Any]:

@@ -79,7 +79,8 @@ class TrackingTask:
         detection = self._detection
         assert detection.val is not None
         found, val = self._detect(model, detection.val)
-        fitting = None if self._fitting is None else self._detect(model, self._fitting)[1]
+        fits = self._fitting is not None and decoder_of(model).has_learnt
+        fitting = self._detect(model, self._fitting)[1] if self._fitting and fits else None
         metrics = detection.score(found)
         threshold = metrics["operating_point"]["score"]
         return detection.ranks.from_leader(lambda: judged(model, metrics, threshold, fitting, val))
@@ -87,6 +88,8 @@ class TrackingTask:
     def evaluation_seconds(self, model: nn.Module) -> float:
         val = self._detection.val
         assert val is not None
+        if self._stage.clip is None:
+            return self._detection.evaluation_seconds(model)
         detecting = self._detection.evaluation_seconds(model) * (1 + len(self._fitting or ()) / len(val))
         return detecting + comparing_seconds(model, self._fitting, val)
 
@@ -133,7 +136,7 @@ class TrackingTask:
     def _sighted(self, requests: Iterator[BatchRequest]) -> Generator[ClipBatch, None, None]:
         clip, views = self._stage.clip, self._stage.views or 0
         assert clip is not None
-        view_count = views * self.sample_count * (1 if self._timeline.is_video else clip.length)
+        view_count = views * (clip.pool or self.sample_count) * (1 if self._timeline.is_video else clip.length)
         frozen = self._frozen = FrozenDetector(self.model, self._detection.new_cache(), view_count)
         asked: deque[dict[Draw, list[Draw]]] = deque()
 

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import foveal
+from foveal.cli.main import main
+from foveal.data.scenes import write_clips
+from foveal.tasks.tracking import comparison
+
+SHORT = {"clip.length": 8}
+
+
+def write_hops(folder, seed, frames=60):
+    """Each object hops further than its own width along its lane, which no overlap can follow."""
+    random = np.random.default_rng(seed)
+    lefts = 1000 + random.uniform(-25, 25, (frames, 3)).cumsum(axis=0)
+    rows = [(t + 1, n + 1, lefts[t, n], 50 + 60 * n, 10, 30, 1, 1, 1) for t, n in np.ndindex(lefts.shape)]
+    (folder / "gt").mkdir(parents=True)
+    np.savetxt(folder / "gt" / "gt.txt", rows, "%g", ",")
+    np.savetxt(folder / "boxes.det", [(row[0], -1, *row[2:7]) for row in rows], "%g", ",")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def hops(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hops")
+    for seed, name in enumerate(("train/a", "train/b", "val/c")):
+        write_hops(folder / name, seed)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def boxes_run(hops, tmp_path_factory):
+    return foveal.train(hops, out=tmp_path_factory.mktemp("run"), task="track", epochs=3, set=SHORT, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    write_clips(folder := tmp_path_factory.mktemp("clips"), {"train": 4, "val": 1}, size=64, frames=16)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def looks_run(clips, tmp_path_factory):
+    options = {"backbone": "test_resnet", "weights": "none", "size": 64, "epochs": 12, "device": "cpu"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(comparison, "_FITTING_FRAMES", 16)
+        changes = {"stages.decoder.clip.length": 6, "stages.detector.share": 0.85, "precision": "fp32"}
+        return foveal.train(clips, out=tmp_path_factory.mktemp("run"), task="track", set=changes, **options)
+
+
+def test_labels_with_no_frames_teach_a_motion_that_bytetrack_cannot_follow(boxes_run, tmp_path):
+    table = boxes_run.metrics["trackers"]
+    assert table["winner"] == "learned"
+    assert boxes_run.metrics["tracking"]["HOTA"] == table["learned"]["HOTA"] > table["bytetrack"]["HOTA"] + 0.3
+    unseen, scores = write_hops(tmp_path / "unseen", 9), {}
+    boxes = shutil.copy(unseen / "boxes.det", tmp_path / "det.txt")
+    for name, arguments, tracker in (
+        ("auto", (boxes_run, unseen), "auto"),
+        ("named", (unseen,), boxes_run),
+        ("bytetrack", (boxes_run, unseen), "bytetrack"),
+    ):
+        foveal.track(*arguments, detections=boxes, tracker=tracker, out=tmp_path / name)
+        scores[name] = foveal.score(tmp_path / name, unseen)["tracking"]["HOTA"]
+    assert scores["auto"] == scores["named"] > 0.9
+    assert scores["bytetrack"] < 0.5
+
+
+def test_in_python_it_takes_any_detectors_objects(boxes_run):
+    tracker = foveal.load_tracker(boxes_run, threshold=0.2)
+    frames = ([[0, 0, 10, 30], [0, 60, 10, 90]], [[15, 60, 25, 90], [-15, 0, -5, 30]])
+    found = [tracker.update(foveal.Instances(boxes, [0, 0], [0.4, 0.4])) for boxes in frames]
+    assert [objects.track_ids.tolist() for objects in found] == [[1, 2], [2, 1]]
+
+
+def test_a_tracker_goes_on_from_an_earlier_run(boxes_run, hops, tmp_path, capsys):
+    arguments = ["train", hops, "--task", "track", "--weights", boxes_run.path, "--epochs", 1, "--set", "clip.length=8"]
+    assert main([*map(str, arguments), "--out", str(tmp_path / "run")]) == 0
+    printed = capsys.readouterr()
+    assert "as it was trained before" in printed.err
+    assert "warning" not in printed.err
+    assert "`--tracker auto` takes learned" in printed.out
+    first = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[0])
+    assert first["losses"]["identity"] < 0.5
+
+
+@pytest.mark.parametrize("tracker", ["learned", "bytetrack"])
+def test_train_eval_and_track_agree_on_each_tracker(looks_run, clips, tracker, tmp_path):
+    expected = looks_run.metrics["trackers"][tracker]["HOTA"]
+    assert expected > 0.05
+    assert foveal.evaluate(looks_run, clips, tracker=tracker)["tracking"]["HOTA"] == pytest.approx(expected, abs=1e-3)
+    foveal.track(looks_run, clips / "val", tracker=tracker, out=tmp_path / "out", fill_gaps=False)
+    assert foveal.score(tmp_path / "out", clips)["tracking"]["HOTA"] == pytest.approx(expected, abs=0.01)
+
+
+def test_a_tracking_model_still_predicts_and_starts_other_runs(looks_run, boxes_run, clips, tmp_path, capsys):
+    assert foveal.load(looks_run).card.task == "track"
+    assert main(["predict", str(looks_run.path), str(clips / "val" / "val-001" / "img1" / "000001.jpg"), "--json"]) == 0
+    assert "objects" in json.loads(capsys.readouterr().out)
+    assert foveal.evaluate(looks_run, clips, tracker=boxes_run)["tracking"]["HOTA"] > 0.05
+    detector = foveal.train(clips, out=tmp_path / "detector", weights=looks_run, epochs=1, size=64)
+    assert foveal.load(detector).card.task == "detect"
+    foveal.train(
+        clips, out=tmp_path / "again", task="track", weights=detector, epochs=1, size=64, val="none", set=SHORT
+    )
+    assert "its own stage is left out" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("predict BOXES CLIPS", "tracks boxes, and finds none itself"),
+        ("track BOXES CLIPS --out OUT", "tracks boxes, and finds none itself"),
+        ("track LOOKS CLIPS --detections CLIPS --out OUT", "needs its own detector"),
+        ("track CLIPS --detections CLIPS --tracker learned --out OUT", "there is no learned tracker"),
+        ("track LOOKS CLIPS --tracker learnt --out OUT", "Did you mean 'learned'"),
+        ("train HOPS --task track --model yolox-nano --out OUT", "frames are missing"),
+        ("train HOPS --task track --set tracker.size=published --out OUT", "needs frames"),
+        ("train HOPS --task track --set tracker.word=3 --out OUT", "Did you mean 'words'"),
+        ("train HOPS --task track --recipe motip --out OUT", "trains a detector, and there is none"),
+        ("train HOPS --task detect --model motip-boxes --out OUT", "only tracks"),
+        ("train CLIPS --task track --model yolox-nano --recipe yolox --out OUT", "no stage that trains a tracker"),
+        ("train CLIPS --model yolox-nano --recipe motip --out OUT", "Pass --task track"),
+        ("train CLIPS --task track --model rtmdet-ins-tiny --out OUT", "always segments"),
+    ],
+)
+def test_a_mistake_is_explained(command, said, boxes_run, looks_run, hops, clips, tmp_path, capsys):
+    places = {"BOXES": boxes_run.path, "LOOKS": looks_run.path, "HOPS": hops, "CLIPS": clips, "OUT": tmp_path / "out"}
+    assert main([str(places.get(word, word)) for word in command.split()]) == 2
+    assert said in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
