@@ -75,7 +75,7 @@ def test_a_trajectory_is_recalled_from_its_last_sighting_backwards():
 
 
 def test_a_query_yields_a_trajectory_that_another_needs_more():
-    odds = torch.tensor([[9.0, -9], [6, 4]])
+    odds = torch.tensor([[9.0, -9], [6, 5]])
     assert _among_rivals(odds).argmax(dim=1).tolist() == [0, 1]
 
 

@@ -127,9 +127,7 @@ def _with_affordable_cache(
     if images >= len(train):
         return replace(stage, views=min(_MOST_VIEWS, int(images / len(train))))
     pool = min(len(train), max(round(images), stage.clip.length if has_tracks(train) else 1))
-    note(
-        f"Stage {stage.name} has time to detect in {pool:,} of the {counted(len(train), 'image')}, and learns from those."
-    )
+    note(f"Stage {stage.name} learns from the {pool:,} of {len(train):,} images that it has time to detect in.")
     return replace(stage, views=1, clip=replace(stage.clip, pool=pool))
 
 
