@@ -3,11 +3,19 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import foveal
+from foveal.api.training import choices
+from foveal.api.training.config import read_config
+from foveal.api.training.data import read_training_data
+from foveal.api.training.request import Request
+from foveal.api.training.resolve import resolve
 from foveal.cli.main import main
 from foveal.data.scenes import write_clips
 from foveal.tasks.tracking import comparison
+from tests.clips import SIDE, corners, scene, write_clip
+from tests.engine.runs import lines
 
 SHORT = {"clip.length": 8}
 
@@ -47,7 +55,7 @@ def looks_run(clips, tmp_path_factory):
     options = {"backbone": "test_resnet", "weights": "none", "size": 64, "epochs": 12, "device": "cpu"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(comparison, "_FITTING_FRAMES", 16)
-        changes = {"stages.decoder.clip.length": 6, "stages.detector.share": 0.85, "precision": "fp32"}
+        changes = {"clip.length": 6, "stages.detector.share": 0.85, "precision": "fp32"}
         return foveal.train(clips, out=tmp_path_factory.mktemp("run"), task="track", set=changes, **options)
 
 
@@ -76,7 +84,19 @@ def test_in_python_it_takes_any_detectors_objects(boxes_run):
 
 
 def test_a_tracker_goes_on_from_an_earlier_run(boxes_run, hops, tmp_path, capsys):
-    arguments = ["train", hops, "--task", "track", "--weights", boxes_run.path, "--epochs", 1, "--set", "clip.length=8"]
+    arguments = [
+        "train",
+        hops,
+        "--task",
+        "track",
+        "--weights",
+        boxes_run.path,
+        "--epochs",
+        1,
+        "--set",
+        "clip.length=12",
+    ]
+    arguments += ["--set", "tracker.words=300"]
     assert main([*map(str, arguments), "--out", str(tmp_path / "run")]) == 0
     printed = capsys.readouterr()
     assert "as it was trained before" in printed.err
@@ -84,6 +104,57 @@ def test_a_tracker_goes_on_from_an_earlier_run(boxes_run, hops, tmp_path, capsys
     assert "`--tracker auto` takes learned" in printed.out
     first = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[0])
     assert first["losses"]["identity"] < 0.5
+
+
+def test_a_config_repeats_a_run_that_had_no_frames(boxes_run, hops, tmp_path):
+    again = foveal.train(hops, out=tmp_path / "run", recipe=boxes_run.path / "config.yaml", epochs=1, val="none")
+    assert (
+        read_config(again.path / "config.yaml").architecture == read_config(boxes_run.path / "config.yaml").architecture
+    )
+
+
+def test_a_clips_field_leaves_the_detectors_stage_alone(looks_run):
+    stages = read_config(looks_run.path / "config.yaml").recipe.stages
+    assert [stage.clip and stage.clip.length for stage in stages] == [None, 6]
+
+
+def test_a_short_budget_caches_fewer_frames_and_short_videos_a_shorter_window(clips, monkeypatch):
+    monkeypatch.setattr(choices, "cacheable_frames", lambda *_: 20)
+    request = Request(data=str(clips), task="track", backbone="test_resnet", weights="none", size=64, time=60)
+    config = resolve(request, read_training_data(request), torch.device("cpu"), 1, None).config
+    decoder = config.recipe.stages[1]
+    assert (decoder.views, decoder.clip.pool, config.architecture.tracker.window) == (1, 20, 16)
+
+
+def test_dfine_trains_jointly_in_bf16_on_one_cvat_video_of_two_classes(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def track(kind, name):
+        places = ((frame, *corners(frame + 1)[kind]) for frame in range(10))
+        boxes = (
+            f'<box frame="{t}" xtl="{x}" ytl="{y}" xbr="{x + SIDE}" ybr="{y + SIDE}" outside="0"/>'
+            for t, x, y in places
+        )
+        return f'<track id="{kind}" label="{name}">{"".join(boxes)}</track>'
+
+    write_clip(tmp_path / "data" / "clip.mp4", [scene(frame + 1) for frame in range(10)])
+    meta = "<version>1.1</version><meta><task><size>10</size><mode>interpolation</mode></task></meta>"
+    (tmp_path / "data" / "clip.xml").write_text(
+        f"<annotations>{meta}{track(0, 'red')}{track(1, 'green')}</annotations>"
+    )
+    options = {
+        "model": "dfine-n",
+        "backbone": "test_resnet",
+        "weights": "none",
+        "size": 64,
+        "epochs": 3,
+        "device": "cpu",
+    }
+    changes = {"precision": "bf16", "clip.length": 3, "clip.gradient_frames": 1, "model.denoising": 4}
+    run = foveal.train(tmp_path / "data", out=tmp_path / "run", task="track", set=changes, **options)
+    updates = lines(run.path, "update")
+    assert {line["stage"] for line in updates if not line["skipped"]} == {"detector", "decoder", "joint"}
+    assert set(run.metrics["trackers"]["learned"]["per_class"]) == {"red", "green"}
 
 
 @pytest.mark.parametrize("tracker", ["learned", "bytetrack"])

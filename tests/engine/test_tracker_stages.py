@@ -11,7 +11,7 @@ from foveal.tasks import cache
 from foveal.tasks.detection import DetectionTask
 from foveal.tasks.tracking import batches, comparison
 from tests.engine.processes import on_ranks
-from tests.engine.runs import After, Killed, assert_same_run, die, differing, lines, section, state, terminate
+from tests.engine.runs import After, Cramped, Killed, assert_same_run, die, differing, lines, section, state, terminate
 from tests.tiny import Tiny
 
 CLIP = {"length": 4, "decodings": 2, "gradient_frames": 2, "checkpoint": 1}
@@ -105,6 +105,16 @@ def test_it_resumes_to_the_bit_in_every_stage_with_other_workers_and_no_cache(cl
             foveal.train(resume=run, model=Tiny(1), hooks=[After(step, action)], device="cpu", workers=workers)
     foveal.train(resume=run, model=Tiny(1), device="cpu", workers=1)
     assert_same_run(run, whole)
+
+
+def test_a_batch_that_was_split_for_memory_is_never_cut_finer_than_its_clips(clips, run):
+    stages = [STAGES[0], STAGES[2] | {"batch": 1}]
+    assert train(clips, run, model=Cramped(1, class_count=1), set={"stages": stages}).steps == 12
+
+
+def test_patience_waits_for_the_tracker(clips, run):
+    train(clips, run, epochs=9, patience=1, set={"optimizer.rate": 1e-9})
+    assert "decoder" in {line["stage"] for line in lines(run, "update")}
 
 
 def _train_on_rank(data, run):

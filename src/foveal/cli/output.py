@@ -66,7 +66,7 @@ def _print_tracking(scores: dict[str, Any], trackers: dict[str, Any]) -> None:
         if rows:
             print()
             print_table([title, *header], ([name, *map(row.get, keys)] for name, row in rows))
-    if trackers:
+    if "learned" in trackers:
         print(f"\nBoth had the same detections. `--tracker auto` takes {trackers['winner']}.")
 
 

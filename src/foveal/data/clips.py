@@ -53,6 +53,7 @@ class Timeline:
         owners = split.sequence_indices if self.is_video else np.arange(len(split))
         assert owners is not None
         self._bounds = np.array([0, *np.flatnonzero(np.diff(owners)) + 1, len(split)])
+        self._pools: dict[Clip, list[range]] = {}
 
     def span(self, image: int) -> range:
         """The images of its video; of a still, itself."""
@@ -73,7 +74,7 @@ class Timeline:
         """A clip's first image, at or before this one, and each frame's time from it. A short video gives fewer."""
         span, length, stride = self.span(image), clip.length, 1
         if clip.pool:
-            pieces = self.pieces(clip.pool, 2 * clip.length * clip.stride)
+            pieces = self._pools[clip] = self._pools.get(clip) or self.pieces(clip.pool, 2 * clip.length * clip.stride)
             span = pieces[random.integers(len(pieces))]
             image = span[random.integers(len(span))]
         if self.is_video:

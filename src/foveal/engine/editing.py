@@ -57,9 +57,11 @@ def edit(recipe: Recipe, changes: Mapping[str, Any], source: str) -> Recipe:
 
 
 def _stages_using(stages: Any, path: list[str]) -> list[Any]:
-    """All of them, but for those that have an augmentation off which others have on."""
+    """All of them, but for those that have an augmentation off which others have on, or no clip."""
 
     def is_off(stage: Any) -> bool:
+        if path[0] == "clip":
+            return isinstance(stage, dict) and not stage.get("clip")
         augment = stage.get("augment") if isinstance(stage, dict) else None
         return path[0] == "augment" and len(path) > 1 and isinstance(augment, dict) and not augment.get(path[1], True)
 

@@ -64,6 +64,7 @@ class Learner(Generic[B]):
         self.parts = 1
         """Pieces that a rank's batch is cut into, to fit in memory."""
         self._network: nn.Module = _TaskLosses(task)
+        self._samples = recipe.batch // ranks.count
         self._weights: dict[str, float] = {}
         self._buffers: list[Tensor] = []
         self._branches: dict[str, list[Tensor]] = {}
@@ -71,6 +72,8 @@ class Learner(Generic[B]):
     def enter(self, stage: Stage) -> None:
         self.task.enter(stage)
         self.average.follow_stage()
+        self._samples = self.recipe.batch_in(stage, self.ranks.count) // self.ranks.count
+        self.parts = min(self.parts, self._samples)
         weights = {term: stage.losses.get(term, weight) for term, weight in self.task.loss_weights.items()}
         self._weights = {term: weight for term, weight in weights.items() if weight}
         self._buffers = running_statistics(self.task.model)
@@ -86,7 +89,7 @@ class Learner(Generic[B]):
         # Ranks that train together cannot recover from running out of memory, so each first tries alone.
         while None in (trials := self.ranks.gather(self._count_unreached(largest_batch))):
             self._undo(before)
-            self._split_further(self.recipe.batch // self.ranks.count)
+            self._split_further(self._samples)
         self._undo(before)
         network = self._network = DistributedDataParallel(self._network, find_unused_parameters=any(trials))
         network.broadcast_buffers = False  # They are averaged instead. The argument's name varies with torch's version.

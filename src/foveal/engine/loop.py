@@ -183,7 +183,7 @@ class Loop(Generic[B]):
         progress.last, best = Scored(progress.step, score, metrics), progress.best
         if score is None or best is None or best.score is None or score > best.score:
             progress.best = progress.last
-        elif self.patience and progress.step - best.step >= self.patience * progress.plan.epoch_steps:
+        elif self._is_out_of_patience(best):
             progress.ending = f"stopped early, with no better score for {self.patience} epochs"
         if progress.step >= progress.plan.total:
             progress.ending = "finished"
@@ -191,6 +191,13 @@ class Loop(Generic[B]):
         if self.recorder:
             self.recorder.evaluation(progress)
         self._save()
+
+    def _is_out_of_patience(self, best: Scored) -> bool:
+        """Never while a tracker is still waiting for its first stage."""
+        progress, clips = self.progress, [bool(stage.clip) for stage in self.recipe.stages]
+        if not self.patience or any(clips) > any(clips[: progress.stage + 1]):
+            return False
+        return progress.step - best.step >= self.patience * progress.plan.epoch_steps
 
     def _save(self) -> None:
         self.progress.seconds = started = self.clock.seconds
@@ -214,7 +221,9 @@ class Loop(Generic[B]):
         # A clip is drawn anew at every step, even where its frames come from fixed views.
         draws = draw_batch(seed, step, self.task.sample_count, self.recipe.batch, None if stage.clip else stage.views)
         size = input_size(stage.sizes, self.task.input_size, seed, step)
-        return BatchRequest(seed, draws[: stage.batch], stage.augment, size, stage.clip)
+        return BatchRequest(
+            seed, draws[: self.recipe.batch_in(stage, self.ranks.count)], stage.augment, size, stage.clip
+        )
 
     def _shard(self, request: BatchRequest) -> BatchRequest:
         return replace(request, draws=request.draws[self.ranks.rank :: self.ranks.count])
@@ -228,6 +237,7 @@ class Loop(Generic[B]):
     def _describe(self, stage: Stage, outcome: Outcome) -> Update:
         step, plan = self.progress.step, self.progress.plan
         steps_per_second, waiting_share = self.clock.recent()
+        images = self.recipe.batch_in(stage, self.ranks.count) * (stage.clip.length if stage.clip else 1)
         return Update(
             step=step,
             total_steps=plan.total,
@@ -239,9 +249,7 @@ class Loop(Generic[B]):
             gradient_norm=outcome.gradient_norm,
             gradient_norms=outcome.branch_norms,
             skipped=not outcome.applied,
-            images_per_second=steps_per_second
-            * (stage.batch or self.recipe.batch)
-            * (stage.clip.length if stage.clip else 1),
+            images_per_second=steps_per_second * images,
             waiting_share=waiting_share,
             seconds_left=self.clock.seconds_left(plan.total - step),
         )

@@ -154,3 +154,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
             raise ValueError("a run's length is either `epochs` or `seconds`, not both")
         if self.stages[0].share == 0 or sum(stage.share or 0 for stage in self.stages) > 1 + 1e-9:
             raise ValueError("the stages' shares must add up to 1 at most, and the first cannot be 0")
+
+    def batch_in(self, stage: Stage, rank_count: int = 1) -> int:
+        """The samples in a step of that stage. Each rank gets at least one."""
+        return min(self.batch, max(rank_count, stage.batch or self.batch))

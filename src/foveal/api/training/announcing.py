@@ -22,7 +22,9 @@ def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> N
     else:
         note(f"Model: {BOXES_ONLY}, which needs no frames: detections are simulated from the labels.")
     length = duration(recipe.seconds) if recipe.seconds else counted(recipe.epochs or 0, "epoch")
-    stages = ", then ".join(_describe(stage) for stage in recipe.stages if stage.share != 0)
+    stages = ", then ".join(
+        _describe(stage, recipe.batch_in(stage), len(data.train)) for stage in recipe.stages if stage.share != 0
+    )
     note(f"Recipe: {recipe.name} for {length}, batch {recipe.batch}: {stages}.")
     if not detects:
         return
@@ -38,9 +40,11 @@ def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> N
         )
 
 
-def _describe(stage: Stage) -> str:
+def _describe(stage: Stage, batch: int, images: int) -> str:
     if stage.clip:
-        return f"{stage.name} (clips of {stage.clip.length}{', detector frozen' if 'detector' in stage.frozen else ''})"
+        frozen = ", detector frozen" if "detector" in stage.frozen else ""
+        pool = f", from {stage.clip.pool:,} of the {counted(images, 'image')}" if stage.clip.pool else ""
+        return f"{stage.name} ({counted(batch, 'clip')} of {stage.clip.length} frames a step{frozen}{pool})"
     if "backbone" not in stage.frozen:
         return stage.name
     views = f"{counted(stage.views, 'view')} of each image" if stage.views else "too few passes to cache"

@@ -17,9 +17,9 @@ class TrainingData(NamedTuple):
     train: Split
     val: Split | None
 
-    @property
-    def has_images(self) -> bool:
-        return all(_has_images(split) for split in self if split is not None)
+    def without_images(self) -> Split | None:
+        """The first split, if any, that lacks most of its own."""
+        return next((split for split in self if split is not None and not _has_images(split)), None)
 
     def fingerprint(self) -> dict[str, dict[str, str]]:
         return {name: split.fingerprint() for name, split in self._asdict().items() if split is not None}
@@ -58,12 +58,13 @@ def _read(source: str, request: Request, format: str | None, images: str | None)
     exif, crowds = request.exif or "auto", bool(request.crowds_as_objects)
     read = partial(read_dataset, source, format=format, images=images, exif=exif, crowds_as_objects=crowds)
     # A tracker can learn from labels that have no frames.
-    dataset = read(require_images=False) if request.task == "track" or request.model == BOXES_ONLY else None
-    if dataset is None or (request.model != BOXES_ONLY and all(map(_has_images, dataset.splits.values()))):
-        dataset = read()
-        announce(dataset.findings)
-    else:
-        announce([finding for finding in dataset.findings if finding.code != Code.IMAGE_MISSING.slug])
+    if request.model == BOXES_ONLY or (request.task == "track" and not (images or request.backbone)):
+        dataset = read(require_images=False)
+        if request.model == BOXES_ONLY or not _has_images(training_split(dataset)[1]):
+            announce([finding for finding in dataset.findings if finding.code != Code.IMAGE_MISSING.slug])
+            return dataset
+    dataset = read()
+    announce(dataset.findings)
     return dataset
 
 

@@ -50,7 +50,7 @@ def fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device,
         optimizer = choices.short_run_optimizer(recipe, samples)
     if start.is_trained:
         optimizer = replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
-    stages = tuple(with_known_losses(with_batch(stage, recipe, rank_count), detector) for stage in recipe.stages)
+    stages = tuple(with_known_losses(stage, detector) for stage in recipe.stages)
     return replace(recipe, optimizer=optimizer, stages=stages)
 
 
@@ -63,11 +63,6 @@ def with_input(recipe: Recipe, start: Start, train: Split, device: torch.device)
     )
     detector.preparation = choices.fit_input(detector.preparation, train, size)
     return replace(recipe, size=size)
-
-
-def with_batch(stage: Stage, recipe: Recipe, rank_count: int) -> Stage:
-    """Its own batch, if it has one, gives every rank a sample and is no larger than the recipe's."""
-    return replace(stage, batch=stage.batch and min(recipe.batch, max(rank_count, stage.batch)))
 
 
 def with_known_losses(stage: Stage, detector: Detector) -> Stage:

@@ -11,6 +11,7 @@ from foveal.api.training.data import TrainingData, read_training_data
 from foveal.api.training.request import Request
 from foveal.api.training.resolve import resolve
 from foveal.api.training.resuming import freshened, relocated, require_same_data, require_same_request, require_unedited
+from foveal.api.training.wishes import read_wishes
 from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
 from foveal.core.messages import note
@@ -36,7 +37,7 @@ class Opener:
         folder.require_unused()
         if self.request.data is None:
             raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
-        self.data = read_training_data(self.request)
+        self.data = read_training_data(read_wishes(self.request)[0])
         config, self.detector, self.fetching_seconds = resolve(
             self.request, self.data, self.device, self.rank_count, self.detector
         )
@@ -91,6 +92,6 @@ class Opener:
         folder.require_unused()
 
     def _require_enough_images(self, config: RunConfig) -> None:
-        if (batch := min(stage.batch or config.recipe.batch for stage in config.recipe.stages)) < self.rank_count:
-            cause = f"a batch of {batch} cannot be shared among {self.rank_count} ranks"
+        if config.recipe.batch < self.rank_count:
+            cause = f"a batch of {config.recipe.batch} cannot be shared among {self.rank_count} ranks"
             raise InputError(cause, "--batch is the total over all ranks: raise it, or use fewer.")

@@ -17,6 +17,7 @@ from foveal.api.training.task import TaskChoice
 from foveal.api.training.tracker import fit_tracker
 from foveal.api.training.wishes import read_wishes
 from foveal.core.errors import InputError
+from foveal.core.messages import note
 from foveal.engine.recipes import built_in
 from foveal.models.detector import Detector
 from foveal.models.motip.boxes_only import BOXES_ONLY
@@ -34,8 +35,10 @@ def resolve(
 ) -> Resolved:
     request, wishes = read_wishes(request)
     train, seed = data.train, request.seed or 0
-    if not data.has_images:
-        request = replace(request, model=request.model or (None if request.weights not in (None, NONE) else BOXES_ONLY))
+    bare = data.without_images()
+    if bare is train and not request.model and request.weights in (None, NONE):
+        note(f"The frames are missing, such as {train.path(0)}, so only a tracker is trained. --images DIR names them.")
+        request = replace(request, model=BOXES_ONLY)
     task = TaskChoice(request.task, train, request.data)
     quick = "motip-quick" if request.task == "track" else "quick"
     started = time.monotonic()
@@ -51,18 +54,19 @@ def resolve(
             device,
             lambda: choices.quick_model(train, wishes.applied_to(built_in(wishes.base or quick, "")), device),
         )
-    if not data.has_images and start.architecture.name != BOXES_ONLY:
+    if bare is not None and start.architecture.name != BOXES_ONLY:
+        cause = f"most of its frames are missing, and {start.architecture.name} needs them"
         remedy = f"Restore them, name their folder with --images, or train from the boxes with --model {BOXES_ONLY}."
-        raise InputError(
-            f"most of its frames are missing, and {start.architecture.name} needs them", remedy, request.data
-        )
+        raise InputError(cause, remedy, request.data if bare is train else request.val)
     fetching_seconds = time.monotonic() - started
     architecture = start.architecture
     if request.task == "track" or architecture.name == BOXES_ONLY:
         recipe, architecture = fit_tracker(wishes, start, data, device, rank_count)
-    elif wishes.tracker_options:
+    elif any(key.startswith("tracker.") for key in request.set or ()):
         raise InputError("--set tracker changes a tracker, and this run trains none", "Pass --task track.")
     else:
+        if start.tracker:
+            note("The starting model's tracker is left out. --task track would keep it.")
         recipe = fit_recipe(wishes, start, train, device, rank_count)
     task.require_masks_to_paste(recipe)
     task.announce(start.architecture, data.val)

@@ -74,11 +74,12 @@ def run_loop(
     detector.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count()
     task: Task[Any]
+    crowds = bool(request.crowds_as_objects)
     if isinstance(detector, BoxesOnly):
-        task, workers = BoxTrackingTask(detector, config.card(), data.train, data.val, ranks), 0
+        task, workers = BoxTrackingTask(detector, config.card(), data.train, data.val, ranks, crowds), 0
     else:
         detection = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
-        task = detection if detector.tracker is None else TrackingTask(detection)
+        task = detection if detector.tracker is None else TrackingTask(detection, crowds)
     learner = Learner(task, recipe, config.seed, ranks, dtype)
     tensors, progress = folder.load_state()
     saved = {name.removeprefix("model/"): tensor for name, tensor in tensors.items() if name.startswith("model/")}
@@ -109,6 +110,8 @@ def run_loop(
             parameter.requires_grad_()
     if recipe.seconds:
         note(f"Plan, as fitted to the time: {Timetable(recipe, progress.plan).describe()}.")
+    if detector.tracker and not detector.tracker.has_learnt:
+        warn("The time ran out before the tracker could train. Give a longer --time, or less validation data.")
     if progress.skipped:
         warn(f"{counted(progress.skipped, 'update')} had values that were not finite, and changed nothing.")
     note(f"Training {progress.ending}, after {duration(progress.seconds)}.")

@@ -1,18 +1,21 @@
 """Settles the recipe of a run that trains a tracker, and puts a tracker on its detector."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from msgspec.structs import replace
 
 from foveal.api.training import choices
 from foveal.api.training.data import TrainingData
-from foveal.api.training.fitting import with_batch, with_input, with_known_losses
+from foveal.api.training.fitting import with_input, with_known_losses
 from foveal.api.training.start import Start
 from foveal.api.training.wishes import Wishes
 from foveal.core.card import Architecture, TrackerShape
 from foveal.core.errors import InputError, suggest
 from foveal.core.messages import counted, note, warn
 from foveal.core.settings import Count, Settings
+from foveal.data.clips import Timeline
 from foveal.data.dataset import Split
 from foveal.engine.recipe import Recipe, Stage
 from foveal.engine.recipes import built_in
@@ -50,10 +53,14 @@ def fit_tracker(
     )
     if fullest > words:
         warn(f"A frame has {fullest} objects, more than the tracker's {counted(words, 'word')}.")
-    window = max(stage.clip.length for stage in recipe.stages if stage.clip)
+    window = max(stage.clip.length for stage in recipe.stages if stage.clip and stage.share != 0)
     shape = TrackerShape(size, words, window, _embedding_width(detector))
-    detector.tracker = start.tracker if shape == earlier else IdentityDecoder(shape)
-    origin = "as it was trained before" if shape == earlier else "from random weights"
+    detector.tracker, origin = IdentityDecoder(shape), "from random weights"
+    if start.tracker and (start.tracker.shape.size, start.tracker.shape.looks) == (size, shape.looks):
+        detector.tracker.inherit(start.tracker)
+        origin = "as it was trained before"
+    elif start.tracker:
+        warn(f"The starting model's tracker is of size {start.tracker.shape.size}, so it is left out.")
     goes_by = "looks and boxes" if SIZES[size].has_geometry else "looks"
     note(
         f"Tracker: {size} MOTIP, {origin}. It goes by {goes_by if shape.looks else 'boxes alone'}, "
@@ -83,10 +90,11 @@ def _fit_recipe(wishes: Wishes, start: Start, size: str, train: Split, device: t
     name = BOXES_ONLY if isinstance(detector, BoxesOnly) else "motip-quick" if isinstance(detector, Quick) else "motip"
     base = built_in(wishes.base or name, size)
     if start.knows_classes and not wishes.names_stage("detector") and len(base.stages) > 1:
-        note("The detector already knows every class, so its own stage is left out.")
         base = replace(base, stages=base.stages[1:])
     recipe = wishes.applied_to(base)
     _require_sound_stages(recipe, detector)
+    if start.knows_classes and recipe.stages[0].clip and not isinstance(detector, BoxesOnly):
+        note("The detector already knows every class, so its own stage is left out.")
     if not recipe.epochs and not recipe.seconds:
         epochs = 30 if recipe.name == "motip" else min(200, max(1, round(_DEFAULT_STEPS * recipe.batch / len(train))))
         recipe = replace(recipe, epochs=epochs)
@@ -98,13 +106,24 @@ def _fit_recipe(wishes: Wishes, start: Start, size: str, train: Split, device: t
     if base.stages[0].views and not base.stages[0].clip and not wishes.sets("stages"):
         first = _with_fitted_cache(base.stages[0], recipe, detector, train, device)
         recipe = replace(recipe, stages=wishes.applied_to(replace(base, stages=(first, *base.stages[1:]))).stages)
-    stages = [with_batch(stage, recipe, ranks) for stage in recipe.stages]
+    stages = _within_sequences(recipe.stages, train)
     if recipe.seconds and not wishes.sets("stages", "views", "stages.decoder.views"):
         stages = [_with_affordable_cache(stage, recipe, detector, train, device) for stage in stages]
     if start.is_trained:
         rate = recipe.optimizer.rate * recipe.optimizer.finetune_rate
         recipe = replace(recipe, optimizer=replace(recipe.optimizer, rate=rate, finetune_rate=1.0))
     return replace(recipe, stages=tuple(with_known_losses(stage, detector) for stage in stages))
+
+
+def _within_sequences(stages: Sequence[Stage], train: Split) -> list[Stage]:
+    """With no clip longer than the longest video, so that the tracker looks no further back than it has learnt to."""
+    timeline = Timeline(train)
+    if not timeline.is_video:
+        return list(stages)
+    longest = max(map(len, timeline.spans()))
+    if longest < 2:
+        raise InputError("no training sequence has two frames", "Label longer ones.")
+    return [replace(s, clip=s.clip and replace(s.clip, length=min(s.clip.length, longest))) for s in stages]
 
 
 def _with_fitted_cache(stage: Stage, recipe: Recipe, detector: Detector, train: Split, device: torch.device) -> Stage:
@@ -127,12 +146,11 @@ def _with_affordable_cache(
     if images >= len(train):
         return replace(stage, views=min(_MOST_VIEWS, int(images / len(train))))
     pool = min(len(train), max(round(images), stage.clip.length if has_tracks(train) else 1))
-    note(f"Stage {stage.name} learns from the {pool:,} of {len(train):,} images that it has time to detect in.")
     return replace(stage, views=1, clip=replace(stage.clip, pool=pool))
 
 
 def _require_sound_stages(recipe: Recipe, detector: Detector) -> None:
-    if not any(stage.clip for stage in recipe.stages):
+    if not any(stage.clip and stage.share != 0 for stage in recipe.stages):
         remedy = f"Take motip, motip-quick or {BOXES_ONLY}, or give a stage a `clip`."
         raise InputError(f"the recipe {recipe.name} has no stage that trains a tracker", remedy)
     for stage in recipe.stages:

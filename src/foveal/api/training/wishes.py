@@ -13,6 +13,7 @@ from foveal.core.errors import InputError
 from foveal.engine.editing import edit, flatten
 from foveal.engine.recipe import Recipe
 from foveal.engine.recipes import RECIPES, built_in
+from foveal.models.motip.boxes_only import BOXES_ONLY
 
 _MODEL_KEY, _TRACKER_KEY = "model.", "tracker."
 
@@ -60,8 +61,13 @@ def read_wishes(request: Request) -> tuple[Request, Wishes]:
             if not request.model and request.weights in (None, NONE):
                 request = _with_model_of(earlier, request)
                 inherited = earlier.request.set or {}
+            if earlier.architecture.tracker:
+                inherited = inherited | {f"{_TRACKER_KEY}size": earlier.architecture.tracker.size}
+                request = replace(request, task=request.task or "track")
         base = tree.get("name") if tree.get("name") in tuple(RECIPES) else None
         edits.append((dict(flatten(tree)), str(path)))
+    if base == BOXES_ONLY and not (request.model or request.weights):
+        request = replace(request, model=BOXES_ONLY)
     flags: dict[str, Any] = {name: value for name in ("size", "batch") if (value := getattr(request, name))}
     if request.epochs or request.time:
         flags |= {"epochs": request.epochs, "seconds": request.time}

@@ -16,13 +16,14 @@ from foveal.metrics.tracks import Tracks
 
 NewTracker: TypeAlias = Callable[[float], Tracker]
 """Takes a video's frame rate."""
-_LEAST_TRACKED = 0.01
+_LEAST_TRACKED, _UNSURE, _MOST_UNSURE = 0.01, 0.05, 100
 
 
 def apart_for_tracking(objects: Instances) -> tuple[Instances, Instances]:
     """All the objects, without embeddings, and those that a tracker might use. A whole video's must fit in memory."""
     assert objects.scores is not None
-    return objects.replace(embeddings=None), objects[objects.scores >= _LEAST_TRACKED].replace(masks=None)
+    least = np.where(np.arange(len(objects)) < _MOST_UNSURE, _LEAST_TRACKED, _UNSURE)
+    return objects.replace(embeddings=None), objects[objects.scores >= least].replace(masks=None)
 
 
 def trial(

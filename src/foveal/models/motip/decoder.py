@@ -47,6 +47,16 @@ class IdentityDecoder(nn.Module):
         """The time bias starts at zero."""
         return bool(self.get_parameter("layers.0.time_bias.weight").any())
 
+    @torch.no_grad()
+    def inherit(self, other: "IdentityDecoder") -> None:
+        """Take the weights of one whose window or number of words may differ. Further words stay as they are."""
+        for name, own in self.named_parameters():
+            theirs = other.get_parameter(name)
+            shared = min(len(own), len(theirs))
+            own[:shared] = theirs[:shared]
+            # A longer window goes on like the oldest frame, and the last word always stands for a newborn.
+            own[shared if name.endswith("time_bias.weight") else -1 :] = theirs[-1]
+
     def word_modules(self) -> tuple[nn.Module, ...]:
         return self.dictionary, self.head
 

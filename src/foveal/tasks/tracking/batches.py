@@ -85,7 +85,9 @@ def identified(found: Instances, embeddings: Tensor, truth: Instances, class_cou
     ious = box_ious(found.boxes, truth.boxes)
     fitness = ious + found.scores[:, None] + (found.classes[:, None] == truth.classes)
     rows, objects = best_pairs(fitness * (ious >= _LEAST_OVERLAP))
-    false = np.setdiff1d(np.flatnonzero(found.scores >= _LEAST_FALSE_SCORE), rows)[:_MOST_FALSE]
+    # A box that is reported under a second class has the first one's embedding, and cannot be told from it.
+    taken = (found.boxes[:, None] == found.boxes[rows]).all(axis=2).any(axis=1)
+    false = np.flatnonzero((found.scores >= _LEAST_FALSE_SCORE) & ~taken)[:_MOST_FALSE]
     tracks = np.full(len(truth), -1) if truth.track_ids is None else truth.track_ids
     rows, objects = rows[tracks[objects] >= 0], objects[tracks[objects] >= 0]
     # Identities are wrapped to where float32 still tells them apart.

@@ -35,6 +35,7 @@ LEARNED_TRIALS = 1 + sum(map(len, _CHOICES["learned"].values()))
 class Detected(NamedTuple):
     split: Split
     found: Sequence[Instances]
+    crowds_as_objects: bool
 
 
 def fitting_part(train: Split) -> Split | None:
@@ -79,4 +80,4 @@ def _fitted(
 
 
 def _scores(new_tracker: NewTracker, data: Detected) -> dict[str, Any]:
-    return trial(new_tracker, list(truths_of(data.split, crowds_as_objects=False)), data.found, data.split.class_map)
+    return trial(new_tracker, list(truths_of(data.split, data.crowds_as_objects)), data.found, data.split.class_map)

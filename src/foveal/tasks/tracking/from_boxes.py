@@ -41,6 +41,7 @@ class BoxTrackingTask:
     train: Split
     val: Split | None
     ranks: Ranks
+    crowds_as_objects: bool
 
     def __post_init__(self) -> None:
         self.sample_count, self.input_size = len(self.train), self.model.preparation.size
@@ -70,7 +71,7 @@ class BoxTrackingTask:
     def evaluate(self, model: nn.Module) -> Evaluation:
         def detected(split: Split | None) -> Detected:
             assert split is not None
-            return Detected(split, simulation.detections_of(split))
+            return Detected(split, simulation.detections_of(split), self.crowds_as_objects)
 
         return self.ranks.from_leader(
             lambda: judged(model, {}, simulation.THRESHOLD, detected(self._fitting), detected(self.val))

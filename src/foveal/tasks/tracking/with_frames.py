@@ -31,7 +31,8 @@ _PICTURED_FRAMES = 16
 
 
 class TrackingTask:
-    def __init__(self, detection: DetectionTask) -> None:
+    def __init__(self, detection: DetectionTask, crowds_as_objects: bool) -> None:
+        self._crowds_as_objects = crowds_as_objects
         self._detection, self.model, self._timeline = detection, detection.model, detection.sampler.timeline
         self.sample_count, self.input_size = detection.sample_count, detection.input_size
         self.validates = detection.validates
@@ -112,7 +113,7 @@ class TrackingTask:
     def _detect(self, model: nn.Module, split: Split) -> tuple[list[Instances], Detected]:
         assert isinstance(model, Detector)
         found, tracked = zip(*self._detection.predict(model, split, apart_for_tracking), strict=True)
-        return list(found), Detected(split, tracked)
+        return list(found), Detected(split, tracked, self._crowds_as_objects)
 
     def _timed(self, request: BatchRequest) -> BatchRequest:
         """With each draw as the start of a clip."""
