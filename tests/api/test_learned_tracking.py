@@ -13,7 +13,7 @@ from foveal.api.training.request import Request
 from foveal.api.training.resolve import resolve
 from foveal.cli.main import main
 from foveal.data.scenes import write_clips
-from foveal.tasks.tracking import comparison
+from foveal.tasks.tracking import batches, comparison, frozen_detector, joint
 from tests.clips import SIDE, corners, scene, write_clip
 from tests.engine.runs import lines
 
@@ -128,6 +128,9 @@ def test_a_short_budget_caches_fewer_frames_and_short_videos_a_shorter_window(cl
 
 def test_dfine_trains_jointly_in_bf16_on_one_cvat_video_of_two_classes(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(batches, "_LEAST_OVERLAP", 0.01)  # The detector has no time to learn.
+    for module in (joint, frozen_detector):
+        monkeypatch.setattr(module, "LEAST_SCORE", 0)
 
     def track(kind, name):
         places = ((frame, *corners(frame + 1)[kind]) for frame in range(10))

@@ -104,7 +104,6 @@ def test_a_folder_of_sequences_is_tracked_and_scored_without_torch(tmp_path):
     ("command", "said"),
     [
         ("walk --out new", "needs a model and a source"),
-        ("model walk --detections det.txt --out new", "Leave one of them out"),
         ("model walk --out new", "walk: has no frames"),
         ("model a.jpg --out new", "a.jpg: is not a video"),
         ("nowhere --detections det.txt --out new", "nowhere: does not exist"),

@@ -150,7 +150,7 @@ class _Pictures:
 
     def __init__(self, folder: Path, files: list[Path]) -> None:
         self._folder = folder
-        self._root = Path(os.path.commonpath([file.absolute().parent for file in files] or ["."]))
+        self._root = Path(os.path.commonpath([file.absolute().parent for file in files] or [Path()]))
         self.names: set[str] = set()
 
     def draw(self, objects: Instances) -> Instances:

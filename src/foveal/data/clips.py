@@ -34,6 +34,8 @@ class Clip(Settings, frozen=True, kw_only=True):
     """The chance that a trajectory is hidden for a while."""
     switch: Share = 0.5
     """The chance, in each frame, that a trajectory is among those that swap their sightings."""
+    dropout: Share = 0.0
+    """The share of each embedding that is hidden, so that a few identities cannot be learnt by heart."""
     faults: Amount = 1.0
     """With no detector: a multiple of the misses, jitter and false detections that are simulated."""
     pool: Count | None = None

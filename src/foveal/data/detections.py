@@ -39,7 +39,8 @@ class DetectionFile:
         self.path = path
         self._whole: MotRows | None = None
         with suppress(ValueError, OSError, InputError):
-            self.survey = _survey(read_plain_blocks(str(path), plain_findings := []))
+            plain_findings: list[Finding] = []
+            self.survey = _survey(read_plain_blocks(str(path), plain_findings))
             findings += plain_findings
             return
         rows = read_mot_rows(str(path), findings)

@@ -11,7 +11,7 @@ from foveal.engine.recipe import Optimizer, Recipe, Schedule, Stage, Warmup
 _AUGMENT = Augment(affine=Affine(scale=(0.7, 1.3), translate=0.1), colour=HsvGain(saturation=0.3, value=0.2))
 _COSINE = Schedule(warmup=Warmup(steps=100))
 # Swapping half of all sightings, as published, would leave no path to follow.
-_SMALL_CLIP = Clip(length=40, stride=2, reverse=0.5, identities=20, decodings=1, switch=0.01)
+_SMALL_CLIP = Clip(length=40, stride=2, reverse=0.5, identities=20, decodings=1, switch=0.01, dropout=0.4)
 
 
 def _decoder_stage(size: str) -> Stage:

@@ -49,7 +49,7 @@ def score_tracks(sequences: Mapping[str, tuple[Tracks, Tracks]], class_names: Se
 
 
 def _scores(parts: Iterable[_Counts]) -> dict[str, Any]:
-    total = _Counts(*map(sum, zip(_Counts(), *parts, strict=True)))
+    total = _Counts._make(map(sum, zip(_Counts(), *parts, strict=True)))
     misses, false_alarms = total.objects - total.hits, total.found - total.hits
     detection = total.hota_hits / np.maximum(1, total.objects + total.found - total.hota_hits)
     association = total.association / np.maximum(1, total.hota_hits)
@@ -82,7 +82,8 @@ class _Overlaps:
             np.unique(tracks.ids, return_inverse=True, return_counts=True) for tracks in (truth, found)
         )
         self._frames: list[tuple[tuple[int, ...], Ints, Ints]] = []
-        keys, ious, shares = [np.zeros(0, np.int64)], [np.zeros(0)], [np.zeros(0)]
+        ious: list[Floats] = [np.zeros(0)]
+        keys, shares = [np.zeros(0, np.int64)], [np.zeros(0)]
         for ours, theirs, table in frame_overlaps(truth, found):
             rows, columns = table.nonzero()
             self._frames.append((table.shape, rows, columns))

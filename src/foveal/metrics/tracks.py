@@ -28,7 +28,7 @@ class Tracks(NamedTuple):
         return cls(*map(np.concatenate, zip((nothing, nothing, np.zeros((0, 4)), nothing), *parts, strict=True)))
 
     def only(self, which: Bools | Ints) -> "Tracks":
-        return Tracks(*(column[which] for column in self))
+        return Tracks(self.frames[which], self.ids[which], self.boxes[which], self.classes[which])
 
     def as_one_class(self) -> "Tracks":
         """Some files count each class's tracks from the start. Their ids are then made to differ."""

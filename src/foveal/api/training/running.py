@@ -80,7 +80,7 @@ def run_loop(
     else:
         detection = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
         task = detection if detector.tracker is None else TrackingTask(detection, crowds)
-    learner = Learner(task, recipe, config.seed, ranks, dtype)
+    learner: Learner[Any] = Learner(task, recipe, config.seed, ranks, dtype)
     tensors, progress = folder.load_state()
     saved = {name.removeprefix("model/"): tensor for name, tensor in tensors.items() if name.startswith("model/")}
     require_fit(detector.state_dict(), saved, folder.state())
@@ -111,7 +111,7 @@ def run_loop(
     if recipe.seconds:
         note(f"Plan, as fitted to the time: {Timetable(recipe, progress.plan).describe()}.")
     if detector.tracker and not detector.tracker.has_learnt:
-        warn("The time ran out before the tracker could train. Give a longer --time, or less validation data.")
+        warn("The tracker has learnt nothing: the time ran out, or the detector found no objects. Train for longer.")
     if progress.skipped:
         warn(f"{counted(progress.skipped, 'update')} had values that were not finite, and changed nothing.")
     note(f"Training {progress.ending}, after {duration(progress.seconds)}.")

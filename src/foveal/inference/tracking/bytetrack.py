@@ -95,10 +95,11 @@ class ByteTrack:
         shown = _where(ids)
         kept = found.indices[shown]
         # One record is built, where indexing and replacing would build two: that is a tenth of an update's time.
-        fields = {
+        fields: dict[str, Any] = {
             name: value[kept] if isinstance(value, np.ndarray) else value for name, value in vars(objects).items()
         }
-        return Instances(**fields | {"boxes": boxes.take(shown, axis=0), "track_ids": ids[shown]})
+        fields.update(boxes=boxes.take(shown, axis=0), track_ids=ids[shown])
+        return Instances(**fields)
 
     def _usable(self, objects: Instances) -> _Detections:
         scores = np.ones(len(objects)) if objects.scores is None else objects.scores

@@ -44,7 +44,8 @@ class Motion:
     def predict(self) -> Floats:
         """Move on by one frame. Returns the (N, 4) boxes that are expected."""
         self._state = self._state.dot(self._step)
-        return self._state[:, _EDGES]
+        expected: Floats = self._state[:, _EDGES]
+        return expected
 
     def shift(self, offset: Floats, momentum: float) -> None:
         """Add one (4,) offset to every box, and expect the share `momentum` of it again in each frame."""

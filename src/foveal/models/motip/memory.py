@@ -60,4 +60,4 @@ class Memory(NamedTuple):
         """(B, G, S, D) from (B, T, N, D)."""
         flat = values.flatten(1, 2)
         starts = torch.arange(len(flat), device=flat.device)[:, None, None] * flat.shape[1]
-        return flat.flatten(0, 1).index_select(0, (self.places + starts).flatten()).unflatten(0, self.places.shape)
+        return flat.flatten(0, 1).index_select(0, (self.places + starts).flatten()).view(*self.places.shape, -1)

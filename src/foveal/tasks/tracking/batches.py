@@ -67,13 +67,15 @@ class ClipBatch:
         return ClipBatch(self.seed, self.clip, self.clips[samples])
 
     def identity_loss(self, decoder: IdentityDecoder, sighted: Sequence[Sighted]) -> Loss:
-        clip, clips = self.clip, []
-        for draw, seen, _ in sighted:
+        clip, clips, embeddings = self.clip, [], []
+        for draw, seen, own in sighted:
             random = random_for(self.seed, draw, LAYOUT)
             settings = clip.length, decoder.shape.words, clip.identities, clip.occlusion, clip.switch
             clips.append((seen, [lay_out(seen, *settings, random) for _ in range(clip.decodings)]))
-        embeddings = torch.cat([one.embeddings for one in sighted]).to(decoder.head.weight.device, non_blocking=True)
-        return identity_loss(decoder, clips, embeddings, clip.checkpoint_decoder)
+            kept = torch.from_numpy(random.random(own.shape, np.float32) >= clip.dropout)
+            embeddings.append(own * kept.to(own.device, non_blocking=True) / max(1 - clip.dropout, 1e-3))
+        joined = torch.cat(embeddings).to(decoder.head.weight.device, non_blocking=True)
+        return identity_loss(decoder, clips, joined, clip.checkpoint_decoder)
 
 
 def identified(found: Instances, embeddings: Tensor, truth: Instances, class_count: int) -> Tensor:

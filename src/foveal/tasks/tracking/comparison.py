@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from foveal.core.instances import Instances
 from foveal.data.clips import Timeline
 from foveal.data.dataset import Split
@@ -53,7 +51,7 @@ def compare(decoder: IdentityDecoder, threshold: float, fitting: Detected | None
         "learned": lambda own: lambda _: learned.LearnedTracker(decoder, threshold, learned.Settings(**own), False),
     }
     defaults = {"bytetrack": asdict(bytetrack.Settings()), "learned": asdict(learned.Settings())}
-    table = {}
+    table: dict[str, dict[str, Any]] = {}
     for name in list(makers)[: 1 + decoder.has_learnt]:
         settings = {key: defaults[name][key] for key in _CHOICES[name]}
         if fitting is not None:
@@ -75,7 +73,7 @@ def _fitted(
     for key, values in choices.items():
         tried = [_scores(maker(settings | {key: value}), data)["HOTA"] or 0 for value in values]
         if max(tried) > best + _LEAST_GAIN:
-            settings, best = settings | {key: values[np.argmax(tried)]}, max(tried)
+            settings, best = settings | {key: values[tried.index(max(tried))]}, max(tried)
     return settings
 
 

@@ -20,7 +20,7 @@ class FrozenDetector:
 
     def __init__(self, detector: Detector, cache: TensorCache, view_count: int) -> None:
         example = detector.example_input()
-        self._detector, self._device = folded(detector, example).to(memory_format=torch.channels_last), example.device  # type: ignore[call-overload]
+        self._detector, self._device = folded(detector, example).to(memory_format=torch.channels_last), example.device
         self._cache, self._view_count = cache, view_count
         # Rounding can change with the batch's size, so it is always the same.
         self._chunk = 2 if self._device.type == "cpu" else 8

@@ -39,7 +39,7 @@ def overlaid(seen: Seen, other: Seen, random: np.random.Generator) -> Seen:
     offset = np.tile(random.normal(0, (0.6, 0.15)) * heights[0], 2)
     boxes = (other.boxes - middles[1]) * heights[0] / heights[1] + middles[0] + offset
     moved = other._replace(identities=other.identities + seen.identities.max() + 1, boxes=boxes)
-    return Seen(*map(np.concatenate, zip(seen, moved, strict=True)))
+    return Seen._make(map(np.concatenate, zip(seen, moved, strict=True)))
 
 
 def detected(seen: Seen, faults: float, random: np.random.Generator) -> tuple[Seen, Floats]:
@@ -61,7 +61,7 @@ def detected(seen: Seen, faults: float, random: np.random.Generator) -> tuple[Se
     real = (column[found] for column in seen._replace(boxes=boxes))
     false = seen.times[models], np.full(len(models), FALSE), false_boxes, seen.classes[models]
     logits = np.concatenate([2 - doubt[found], random.normal(-1.2, 1, len(models))])
-    return Seen(*map(np.concatenate, zip(real, false, strict=True))), expit(logits)
+    return Seen._make(map(np.concatenate, zip(real, false, strict=True))), expit(logits)
 
 
 def detections_of(split: Split) -> list[Instances]:

@@ -71,7 +71,8 @@ class TrackingTask:
     def losses(self, batch: ImageBatch | ClipBatch) -> dict[str, Loss]:
         if isinstance(batch, ImageBatch):
             return self._detection.losses(batch)
-        losses, sighted = {}, [clip for clip in batch.clips if isinstance(clip, Sighted)]
+        losses: dict[str, Loss] = {}
+        sighted = [clip for clip in batch.clips if isinstance(clip, Sighted)]
         if not sighted:
             losses, sighted = detect_jointly(self.model, batch, self._detection.dtype, self._stage.drop_loss)
         return losses | {IDENTITY: batch.identity_loss(decoder_of(self.model), sighted)}
