@@ -36,7 +36,9 @@ def _refuse(word: str, command: argparse.ArgumentParser) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Redirected on Windows, it has no code for most names.
-    parser = _Parser(prog="foveal", description="Train, score and use object detectors on your own data.")
+    parser = _Parser(
+        prog="foveal", description="Train, score and use detectors, segmenters and trackers on your own data."
+    )
     parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for module in _COMMANDS:

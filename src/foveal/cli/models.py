@@ -31,4 +31,4 @@ def run(options: argparse.Namespace) -> None:
         ),
         left=5,
     )
-    print("\nAny of them takes a pretrained --backbone from timm, such as resnet18.a1_in1k.")
+    print("\nAny detector takes a pretrained --backbone from timm, such as resnet18.a1_in1k.")
