@@ -88,8 +88,10 @@ def test_twelve_bit_images_are_not_taken_for_blank_and_other_runs_are_not_photos
     Image.fromarray(image).save(tmp_path / "photos" / "deep.png")
     (tmp_path / "photos" / "phone.heic").write_bytes(b"unreadable")
     for name in ("first", "second"):
-        summary = foveal.discover(tmp_path / "photos", out=tmp_path / "photos" / name, rounds=0).summary
-        assert (summary["images"], summary["objects"], summary["skipped"]) == (1, 1, ["phone.heic"])
+        run = foveal.discover(tmp_path / "photos", out=tmp_path / "photos" / name, rounds=0)
+        assert (run.summary["images"], run.summary["skipped"]) == (1, ["phone.heic"])
+        surest = json.loads((run.path / "labels.json").read_text())["annotations"][0]
+        assert surest["bbox"] == pytest.approx([40, 30, 50, 40], abs=2)
     assert "Left out 2 pictures" in capsys.readouterr().err
 
 
