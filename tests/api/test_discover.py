@@ -92,7 +92,8 @@ def test_twelve_bit_images_are_not_taken_for_blank_and_other_runs_are_not_photos
         assert (run.summary["images"], run.summary["skipped"]) == (1, ["phone.heic"])
         surest = json.loads((run.path / "labels.json").read_text())["annotations"][0]
         assert surest["bbox"] == pytest.approx([40, 30, 50, 40], abs=2)
-    assert "Left out 2 pictures" in capsys.readouterr().err
+    sheets = list((tmp_path / "photos" / "first").rglob("*.jpg"))
+    assert f"Left out {len(sheets)} pictures" in capsys.readouterr().err
 
 
 def test_groups_given_one_name_become_one_class(photos, by_colour, tmp_path):
