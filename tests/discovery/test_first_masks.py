@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from foveal.discovery.first_masks import first_masks
+from foveal.discovery.framing import outline, pictured
 from foveal.discovery.maskcut import Proposal, foreground_parts, propose
 from foveal.discovery.patches import Patches
 from foveal.discovery.spectral import cut_vectors
@@ -35,23 +36,23 @@ def test_graphs_with_nothing_to_cut_give_finite_vectors():
 
 def test_the_foreground_has_the_extreme_patch_unless_it_lies_along_the_rim():
     vector, free = np.ones((4, 6)), np.ones((4, 6), bool)
-    vector[1:3, 1], vector[1, 4] = -2, -3
-    assert [np.argwhere(part).tolist() for part in foreground_parts(vector, free)] == [[[1, 4]], [[1, 1], [2, 1]]]
+    vector[1:3, 1], vector[1, 4], rim = -2, -3, outline(free)
+    assert [np.argwhere(part).tolist() for part in foreground_parts(vector, free, rim)] == [[[1, 4]], [[1, 1], [2, 1]]]
     vector[0, 0] = 3.5
-    assert [int(part.sum()) for part in foreground_parts(vector, free)] == [1, 2]
+    assert [int(part.sum()) for part in foreground_parts(vector, free, rim)] == [1, 2]
 
 
 def test_objectness_falls_at_the_rim_and_where_little_attention_is():
-    patches, attention = np.zeros((10, 10), bool), np.ones((10, 10))
+    patches, attention, whole = np.zeros((10, 10), bool), np.ones((10, 10)), np.ones((10, 10), bool)
     patches[:3, 4:7] = True
-    assert objectness(patches, attention) == pytest.approx((1 - 3 / 8) ** 2 / 2)
-    assert objectness(np.roll(patches, 2, axis=0), attention + 4 * np.roll(patches, 2, axis=0)) == 1
+    assert objectness(patches, attention, whole) == pytest.approx((1 - 3 / 8) ** 2 / 2)
+    assert objectness(np.roll(patches, 2, axis=0), attention + 4 * np.roll(patches, 2, axis=0), whole) == 1
 
 
 def test_each_pass_finds_something_new_on_a_grid_that_is_not_square():
     kinds = np.zeros((10, 17), np.int64)
     kinds[2:6, 2:7], kinds[5:9, 10:15] = 1, 2
-    found = [proposal.patches for proposal in propose(tokens_of(kinds), shares=(0.5,))]
+    found = [proposal.patches for proposal in propose(tokens_of(kinds), kinds >= 0, shares=(0.5,))]
     assert np.sum(found, axis=0).max() == 1
     for kind in (1, 2):
         assert any(np.array_equal(patches, kinds == kind) for patches in found)
@@ -65,7 +66,7 @@ def test_a_part_too_small_to_propose_leaves_the_graph_too(monkeypatch):
         return torch.eye(30)[None, 8]
 
     monkeypatch.setattr("foveal.discovery.maskcut.cut_vectors", lone_patch)
-    assert propose(tokens_of(np.zeros((5, 6), np.int64)), shares=(0.5,)) == []
+    assert propose(tokens_of(np.zeros((5, 6), np.int64)), np.ones((5, 6), bool), shares=(0.5,)) == []
     assert degrees[0] > degrees[1] == 0
 
 
@@ -86,3 +87,19 @@ def test_masks_are_in_the_images_pixels_and_a_blank_image_has_none():
     found = first_masks(image, Patches(tokens_of(kinds), np.ones(kinds.shape)))
     assert found.boxes[0] == pytest.approx([70, 50, 170, 110], abs=1)
     assert found.masks[0].area() == pytest.approx(60 * 100, rel=0.02)
+
+
+def test_a_picture_inside_black_padding_is_not_an_object():
+    kinds = np.zeros((12, 16), np.int64)
+    kinds[1:-1, 2:-2], kinds[4:7, 6:10] = 1, 2
+    image = np.array([[0, 0, 0], [120, 120, 120], [220, 30, 30]], np.uint8)[kinds].repeat(8, 0).repeat(8, 1)
+    assert (pictured(image, 12, 16) == (kinds > 0)).all()
+    found = first_masks(image, Patches(tokens_of(kinds), np.ones(kinds.shape)))
+    assert found.boxes[0] == pytest.approx([48, 32, 80, 56], abs=2)
+    assert max(mask.area() for mask in found.masks) < 0.5 * 64 * (kinds > 0).sum()
+
+
+def test_black_around_several_objects_is_their_ground():
+    image = np.zeros((96, 128, 3), np.uint8)
+    image[4:92, 4:50] = image[4:92, 78:124] = 200
+    assert pictured(image, 12, 16).all()

@@ -7,6 +7,7 @@ from foveal.core.instances import Instances
 from foveal.core.masks import mask_array
 from foveal.core.preparation import resize
 from foveal.core.soft_masks import SoftMask
+from foveal.discovery.framing import pictured
 from foveal.discovery.maskcut import propose
 from foveal.discovery.merging import distinct, with_tight_boxes
 from foveal.discovery.patches import Patches
@@ -20,8 +21,11 @@ _THUMBNAIL = 64
 def first_masks(image: Pixels, patches: Patches, refined: bool = True) -> Instances:
     """Scored objects of one class, surest first."""
     (height, width), (rows, columns) = image.shape[:2], patches.attention.shape
-    proposals = [] if _is_blank(image) else propose(patches.tokens)
-    weighed = [one._replace(weight=one.weight * objectness(one.patches, patches.attention)) for one in proposals]
+    picture = pictured(image, rows, columns)
+    proposals = [] if _is_blank(image) else propose(patches.tokens, picture)
+    weighed = [
+        one._replace(weight=one.weight * objectness(one.patches, patches.attention, picture)) for one in proposals
+    ]
     cells, found = resize(image, CELLS_PER_PATCH * rows, CELLS_PER_PATCH * columns), []
     for agreement, score in elect(weighed):
         mask = refine(cells, enlarged(agreement)) if refined else enlarged(agreement)

@@ -9,6 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from foveal.core.arrays import Bools, Floats
+from foveal.discovery.framing import outline
 from foveal.discovery.spectral import cut_vectors
 
 _SHARES = (0.5, 0.35, 0.2, 0.1)
@@ -29,32 +30,32 @@ class Proposal(NamedTuple):
     """Its share of all the votes that one object can get."""
 
 
-def propose(tokens: Tensor, shares: Sequence[float] = _SHARES) -> list[Proposal]:
-    """From (L, H, W, C) unit vectors, with a graph for each layer and share."""
-    grid, flat = (tokens.shape[1], tokens.shape[2]), tokens.flatten(1, 2)
+def propose(tokens: Tensor, picture: Bools, shares: Sequence[float] = _SHARES) -> list[Proposal]:
+    """From the (H, W) picture's patches among (L, H, W, C) unit vectors, with a graph for each layer and share."""
+    flat, rim = tokens.flatten(1, 2), outline(picture)
     similarities = flat @ flat.mT
     sample = similarities.flatten(1)[:, :: flat.shape[1] // 8 * 2 + 1]
     thresholds = sample.quantile(1 - sample.new_tensor(shares), dim=1)
     weights = (similarities >= thresholds[..., None, None]).flatten(0, 1).float().clamp_(min=_WEAK_EDGE)
-    free, proposals = np.ones((len(weights), *grid), bool), []
+    free, proposals = np.tile(picture, (len(weights), 1, 1)), []
     for number in range(_PASSES):
+        kept = torch.from_numpy(free).to(weights).flatten(1)
+        weights.mul_(kept[:, None]).mul_(kept[..., None])
         vote = _LATER_PASS_WEIGHT**number / len(weights)
         for graph, vector in enumerate(cut_vectors(weights).cpu().numpy().reshape(free.shape)):
-            parts = foreground_parts(vector, free[graph])
+            parts = foreground_parts(vector, free[graph], rim)
             # Even a part too small to propose leaves the graph, or the next pass would find it again.
             for index, part in enumerate(parts):
                 free[graph] &= ~part
                 if part.sum() >= _FEWEST_PATCHES:
                     proposals.append(Proposal(part, vote * (_OTHER_PART_WEIGHT if index else 1)))
-        kept = torch.from_numpy(free).to(weights).flatten(1)
-        weights.mul_(kept[:, None]).mul_(kept[..., None])
     return proposals
 
 
-def foreground_parts(vector: Floats, free: Bools) -> list[Bools]:
+def foreground_parts(vector: Floats, free: Bools, rim: Bools) -> list[Bools]:
     """The connected parts of the foreground of a cut of the (H, W) free patches, that of its extreme patch first.
 
-    The foreground is the side with the extreme patch, unless that side lies along the image's rim.
+    The foreground is the side with the extreme patch, unless that side lies along the rim.
     """
     vector = vector * np.sign(vector.flat[np.abs(vector).argmax()])
     if not free.any() or not np.ptp(vector[free]):
@@ -66,13 +67,8 @@ def foreground_parts(vector: Floats, free: Bools) -> list[Bools]:
         if not (front.any() and back.any()):
             return []
         threshold = (vector[front].mean() + vector[back].mean()) / 2
-    if rim(front).mean() > _BACKGROUND_RIM and rim(front).sum() / front.sum() > rim(back).sum() / back.sum():
+    if front[rim].mean() > _BACKGROUND_RIM and rim[front].mean() > rim[back].mean():
         vector, front = -vector, back
     numbered, count = ndimage.label(front)
     parts = [numbered == number for number in range(1, count + 1)]
     return sorted(parts, key=lambda part: -vector[part].max())
-
-
-def rim(patches: Bools) -> Bools:
-    """Those along the image's four edges."""
-    return np.concatenate([patches[0], patches[-1], patches[1:-1, 0], patches[1:-1, -1]])

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from foveal.core.arrays import Bools, Floats
-from foveal.discovery.maskcut import Proposal, rim
+from foveal.discovery.framing import outline
+from foveal.discovery.maskcut import Proposal
 
 _SAME_IOU = 0.6
 _LEAST_SCORE = 0.05
@@ -22,11 +22,10 @@ class Elected(NamedTuple):
     score: float
 
 
-def objectness(patches: Bools, attention: Floats) -> float:
+def objectness(patches: Bools, attention: Floats, picture: Bools) -> float:
     """From 0 to 1. Graphs agree on sky and floor too, but an object is framed, not tiny, and draws attention."""
-    outline = patches & ~ndimage.binary_erosion(patches)
-    framed = (1 - rim(patches).sum() / outline.sum()) ** 2
-    noticed = min(1.0, np.median(attention[patches]) / (2 * np.median(attention)))
+    framed = (1 - outline(picture)[outline(patches)].mean()) ** 2
+    noticed = min(1.0, np.median(attention[patches]) / (2 * np.median(attention[picture])))
     return float(framed * noticed * min(1.0, patches.mean() / _SMALL_AREA) ** 0.5)
 
 
