@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from foveal import Instances
+from foveal.api.discovering.journal import Entry
+from foveal.api.discovering.rounds import surer_ones
 from foveal.core.masks import Patch, Rle, mask_array
 from foveal.discovery.grouping import group, looks
 from foveal.discovery.merging import merge_labels
@@ -68,3 +70,11 @@ def test_groups_follow_looks_and_never_outnumber_them():
     vectors = np.eye(8)[kinds] + np.random.default_rng(0).normal(0, 0.05, (17, 8))
     assert [kinds[members].tolist() for members in group(vectors, None, 0)] == [[0] * 9, [1] * 5, [2] * 3]
     assert [len(members) for members in group(np.ones((4, 8)), 3, 0)] == [4]
+
+
+def test_doubtful_first_masks_are_not_trained_on():
+    """The 90th percentile of the scores is 0.8, so those under 0.4 go."""
+    mask = Patch(0, 0, np.ones((4, 4), bool)).to_rle(8, 8).counts
+    scores = [[0.8, 0.41, 0.39], [0.8, 0.1], [0.2], []]
+    first = [Entry(f"{number}.png", 8, 8, own, [mask] * len(own)) for number, own in enumerate(scores)]
+    assert [entry.scores for entry in surer_ones(first)] == [[0.8, 0.41], [0.8], [], []]

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from foveal.api.discovering.folder import DiscoveryFolder, Plan, Wanted
 from foveal.api.discovering.photos import Photos, find_photos
 from foveal.api.discovering.results import write_results
-from foveal.api.discovering.rounds import Rounds
+from foveal.api.discovering.rounds import Rounds, surer_ones
 from foveal.api.training.request import checked_options, parse_time
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import counted, duration, note, printable, warn
@@ -101,6 +101,7 @@ def _work_through(work: Rounds, files: list[str]) -> dict[str, Any]:
     if not counts[0]:
         warn("No object was found, so there is nothing to train on. Objects must stand out from what is around them.")
     elif work.plan.rounds:
+        entries = surer_ones(entries)
         for round in range(1, work.plan.rounds + 1):
             entries = work.later(round, entries)
             counts.append(sum(len(entry.masks) for entry in entries))

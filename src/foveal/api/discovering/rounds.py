@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -26,6 +27,14 @@ from foveal.models.storage import read_model, write_model
 
 LEAST_SCORE = 0.5
 """From which a prediction becomes a label."""
+_TOP_QUANTILE, _LEAST_SHARE_OF_TOP = 0.9, 0.5
+
+
+def surer_ones(first: Sequence[Entry]) -> list[Entry]:
+    """Without the doubtful first masks. A wrong label teaches a model; under DropLoss a missing one costs little."""
+    least = _LEAST_SHARE_OF_TOP * np.quantile([score for entry in first for score in entry.scores], _TOP_QUANTILE)
+    kept = (entry.objects()[np.array(entry.scores) >= least] for entry in first)
+    return [Entry.of(entry.file, entry.height, entry.width, own) for entry, own in zip(first, kept, strict=True)]
 
 
 @dataclass

@@ -32,6 +32,8 @@ from foveal.tasks.tracking.judging import IDENTITY, comparing_seconds, decoder_o
 _PICTURED_FRAMES, _PICTURE_SIDE = 16, 320
 _FAULTLESS_SHARE = 0.25
 """Of the clips. The others have anything up to the stage's faults."""
+_HIDDEN_FROM = 0.7, 1.2
+"""The range of the share of an object that must be covered to hide it. Above 1, a clip hides nothing."""
 
 
 @dataclass
@@ -115,5 +117,7 @@ class BoxTrackingTask:
         seen, random = labelled(draw.image), random_for(request.seed, draw, FAULTS)
         if (mixup := request.augment.mixup) and random.random() < mixup.probability:
             seen = simulation.overlaid(seen, labelled(int(random.integers(len(self.train)))), random)
+        if clip.faults:
+            seen = simulation.in_view(seen, random.uniform(*_HIDDEN_FROM))
         faults = max(0, random.random() - _FAULTLESS_SHARE) / (1 - _FAULTLESS_SHARE)
         return simulation.detected(seen, faults * clip.faults, random)[0]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from foveal.core.arrays import Floats, Ints
-from foveal.core.boxes import box_sides
+from foveal.core.boxes import box_areas, box_intersections, box_sides
 from foveal.core.instances import Instances
 from foveal.data.clips import Timeline
 from foveal.data.dataset import Split, offsets_of
@@ -40,6 +40,16 @@ def overlaid(seen: Seen, other: Seen, random: np.random.Generator) -> Seen:
     boxes = (other.boxes - middles[1]) * heights[0] / heights[1] + middles[0] + offset
     moved = other._replace(identities=other.identities + seen.identities.max() + 1, boxes=boxes)
     return Seen._make(map(np.concatenate, zip(seen, moved, strict=True)))
+
+
+def in_view(seen: Seen, most_covered: float) -> Seen:
+    """Without each object while more than that share of it is behind a nearer one, whose box ends lower."""
+    kept = np.ones(len(seen.times), bool)
+    for time in np.unique(seen.times):
+        boxes = seen.boxes[now := seen.times == time]
+        covered = (box_intersections(boxes, boxes) * (boxes[:, 3] > boxes[:, None, 3])).max(axis=1)
+        kept[now] = covered <= most_covered * box_areas(boxes)
+    return Seen._make(column[kept] for column in seen)
 
 
 def detected(seen: Seen, faults: float, random: np.random.Generator) -> tuple[Seen, Floats]:
