@@ -22,7 +22,8 @@ from foveal.models.devices import choose_device
 PathLike = str | os.PathLike[str]
 _ROUNDS = 2
 _BACKBONE = "dinov2-small"
-_SECONDS_PER_IMAGE, _SHORTEST_ROUND = 2.0, 90.0
+_SECONDS_PER_IMAGE, _SHORTEST_ROUND = 2.0, 240.0
+"""In a shorter round, a CPU caches one view of each image, which the model learns by heart."""
 
 
 @dataclass(frozen=True)
