@@ -28,5 +28,5 @@ def pictured(image: Pixels, rows: int, columns: int) -> Bools:
 
 
 def outline(patches: Bools) -> Bools:
-    """Those beside another patch, or at the grid's edge."""
+    """Those that border a patch outside the set, or the grid's edge."""
     return np.asarray(patches & ~ndimage.binary_erosion(patches))

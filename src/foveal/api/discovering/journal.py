@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 
 import msgspec
@@ -30,6 +31,12 @@ class Entry(msgspec.Struct, omit_defaults=True):
         looks = b"" if objects.embeddings is None else objects.embeddings.astype("<f2").tobytes()
         scores = objects.scores.astype(float).round(5).tolist()
         return cls(file, height, width, scores, [mask.counts for mask in objects.masks], looks)
+
+    def scoring_at_least(self, least: float) -> "Entry":
+        """Without the other masks, and without looks."""
+        kept = [score >= least for score in self.scores]
+        scores, masks = list(compress(self.scores, kept)), list(compress(self.masks, kept))
+        return Entry(self.file, self.height, self.width, scores, masks)
 
     def objects(self) -> Instances:
         masks = [Rle(self.height, self.width, counts) for counts in self.masks]

@@ -33,8 +33,7 @@ _TOP_QUANTILE, _LEAST_SHARE_OF_TOP = 0.9, 0.5
 def surer_ones(first: Sequence[Entry]) -> list[Entry]:
     """Without the doubtful first masks. A wrong label teaches a model; under DropLoss a missing one costs little."""
     least = _LEAST_SHARE_OF_TOP * np.quantile([score for entry in first for score in entry.scores], _TOP_QUANTILE)
-    kept = (entry.objects()[np.array(entry.scores) >= least] for entry in first)
-    return [Entry.of(entry.file, entry.height, entry.width, own) for entry, own in zip(first, kept, strict=True)]
+    return [entry.scoring_at_least(float(least)) for entry in first]
 
 
 @dataclass
