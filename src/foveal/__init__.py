@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from foveal.api.model import load as load
     from foveal.api.models import list_models as list_models
     from foveal.api.predict import predict as predict
+    from foveal.api.report import report as report
     from foveal.api.score import score as score
     from foveal.api.track import track as track
     from foveal.api.tracking.choice import load_tracker as load_tracker
@@ -45,6 +46,7 @@ _HOMES = {
     "list_models": "foveal.api.models",
     "discover": "foveal.api.discover",
     "Discovery": "foveal.api.discover",
+    "report": "foveal.api.report",
     "demo": "foveal.api.demo",
     "Hook": "foveal.engine.hooks",
     "Update": "foveal.engine.hooks",
