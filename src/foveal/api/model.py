@@ -20,6 +20,7 @@ from foveal.core.instances import Frame, Instances
 from foveal.data.footage import Footage, Shot
 from foveal.data.video import is_video_file
 from foveal.inference.predictor import Predictor
+from foveal.inference.runner import Runner
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 from foveal.models.motip.boxes_only import NO_DETECTOR, WITH_A_DETECTOR, BoxesOnly
@@ -30,10 +31,10 @@ ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
 class Model:
     """A trained model, ready to predict. `card` holds its classes, threshold, scores and the origin of its weights."""
 
-    def __init__(self, predictor: Predictor, card: ModelCard) -> None:
+    def __init__(self, predictor: Runner, card: ModelCard) -> None:
         self._predictor = predictor
         self.card = card
-        self.max_objects: int = predictor.detector.max_objects
+        self.max_objects: int = predictor.max_objects
         """The most objects that it reports for one image."""
 
     def __repr__(self) -> str:

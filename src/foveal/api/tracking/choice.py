@@ -33,7 +33,7 @@ class Trained(NamedTuple):
         from foveal.models.devices import choose_device
 
         if isinstance(model, Model):
-            return cls(model.card, model._predictor.detector.tracker)
+            return cls(model.card, model._predictor.tracker)
         detector, card = open_model(model)
         return cls(card, detector.tracker and detector.tracker.to(choose_device(device)).eval())
 

@@ -1,0 +1,61 @@
+"""Images in, objects out: all that is the same whether PyTorch or an export's runtime does the work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from foveal.core.arrays import Pixels
+from foveal.core.boxes import box_areas
+from foveal.core.instances import Instances
+from foveal.core.masks import mask_array
+from foveal.core.preparation import Preparation
+
+if TYPE_CHECKING:
+    from foveal.models.motip.decoder import IdentityDecoder
+
+T = TypeVar("T")
+SCORING_THRESHOLD = 0.001
+"""The least score of the predictions that AP is computed from."""
+_CPU_BATCH_PIXELS = 1 << 19
+_GPU_BATCH_PIXELS = 1 << 23
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def _restored(objects: Instances, preparation: Preparation, height: int, width: int) -> Instances:
+    """In the original image's pixels. Each mask is run-length coded before the next is enlarged."""
+    boxes = preparation.restore_boxes(objects.boxes, height, width)
+    objects = objects.replace(boxes=boxes)[box_areas(boxes) > 0]
+    if objects.masks is None:
+        return objects
+    scale = preparation.restoring_scale(height, width)
+    return objects.replace(masks=mask_array(mask.scaled(scale).to_rle(height, width) for mask in objects.masks))
+
+
+class Runner(ABC):
+    tracker: "IdentityDecoder | None" = None
+
+    def __init__(self, preparation: Preparation, max_objects: int, on_cpu: bool) -> None:
+        self.preparation, self.max_objects = preparation, max_objects
+        height, width = preparation.size
+        self.batch = max(1, min(32, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // (height * width)))
+
+    @abstractmethod
+    def run(self, pixels: Pixels, min_score: float) -> list[Instances]:
+        """The objects of (B, H, W, 3) prepared images, in their pixels and surest first. Masks are `SoftMask`s."""
+
+    def stream(self, images: Iterable[Pixels], min_score: float) -> Iterator[Instances]:
+        """The objects of each RGB image in turn, in its own pixels. Only one full-size image is held at a time."""
+        prepared = ((self.preparation.prepare(image), image.shape[:2]) for image in images)
+        for batch in batched(prepared, self.batch):
+            for _, alike in groupby(batch, key=lambda item: item[0].shape):
+                inputs, sizes = zip(*alike, strict=True)
+                for objects, size in zip(self.run(np.stack(inputs), min_score), sizes, strict=True):
+                    yield _restored(objects, self.preparation, *size)
