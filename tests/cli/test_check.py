@@ -11,7 +11,11 @@ from PIL import Image, ImageOps
 
 import foveal
 from foveal.cli.main import main
+from foveal.core.instances import Instances
+from foveal.data.checks.sizes import check_object_sizes
+from foveal.data.dataset import Split
 from foveal.data.findings import Code
+from foveal.data.scenes import CLASSES
 from foveal.data.writing import write_dataset
 from tests.label_sets import IMAGE, coco, cvat_video, generated, make, one_object_in_each_format, voc
 
@@ -78,6 +82,16 @@ def test_small_objects_get_a_size_that_would_do_even_without_images(tmp_path, ca
     advice = [f["message"] for f in check_json(capsys, tmp_path)["findings"] if f["code"] == "objects-too-small"]
     assert "At --size 1088" in advice[0]
     assert "objects-too-small" not in str(check_json(capsys, tmp_path, "--size", 1088))
+
+
+@pytest.mark.parametrize(
+    ("image", "side", "advice"),
+    [(4000, 20, ". Train with --tile 800"), (4000, 6, ". Train with --tile 640"), (800, 4, "in the images themselves")],
+)
+def test_tiles_are_advised_where_they_would_help(image, side, advice):
+    split = Split.from_instances(CLASSES, ["a.jpg"], [(image, image)], [Instances([[0, 0, side, side]], [0])])
+    [finding] = check_object_sizes([split], 640)
+    assert finding.message.endswith(advice)
 
 
 def test_previews_show_the_labels_and_overwrite_nothing(tmp_path, capsys):

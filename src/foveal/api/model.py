@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, overload
+from typing import Any, TypeAlias, TypeGuard, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,12 @@ from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
 from foveal.core.images import array_pixels, image_pixels, read_image
 from foveal.core.instances import Frame, Instances
+from foveal.core.tiles import require_tile
 from foveal.data.footage import Footage, Shot
 from foveal.data.video import is_video_file
 from foveal.inference.predictor import Predictor
 from foveal.inference.runner import Runner
+from foveal.inference.tiling import tiled
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 from foveal.models.motip.boxes_only import NO_DETECTOR, WITH_A_DETECTOR, BoxesOnly
@@ -31,11 +33,13 @@ ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
 class Model:
     """A trained model, ready to predict. `card` holds its classes, threshold, scores and the origin of its weights."""
 
-    def __init__(self, predictor: Runner, card: ModelCard) -> None:
+    def __init__(self, predictor: Runner, card: ModelCard, tile: int | None = None) -> None:
         self._predictor = predictor
         self.card = card
         self.max_objects: int = predictor.max_objects
-        """The most objects that it reports for one image."""
+        """The most objects that it reports for one image or, with tiles, for each tile."""
+        self.tile: int | None = (card.tile if tile is None else int(tile)) or None
+        """The side of the tiles in which it predicts larger images."""
 
     def __repr__(self) -> str:
         return f"<Model: {self.card.architecture.name}, {len(self.card.classes)} classes>"
@@ -79,19 +83,20 @@ class Model:
             images = (shot.pixels for shot in shots if shot.pixels is not None)
         frames: deque[Frame] = deque()
 
-        def pixels() -> Iterator[Pixels]:
-            for image in images:
-                try:
-                    decoded, frame = self._open(image)
-                except InputError as error:
-                    if on_error is None:
-                        raise
-                    on_error(error)
-                    continue
-                frames.append(frame)
-                yield decoded
+        def readable(image: ImageLike) -> Pixels | None:
+            try:
+                decoded, frame = self._open(image)
+            except InputError as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+                return None
+            frames.append(frame)
+            return decoded
 
-        found = self._predictor.stream(pixels(), self.card.threshold if score is None else score)
+        # A generator would keep a large image in memory while its objects are used.
+        pixels = filter(_was_read, map(readable, images))
+        found = tiled(self._predictor, self.tile).stream(pixels, self.card.threshold if score is None else score)
         return (
             objects.replace(class_map=class_map, frame=frames.popleft())[kept[objects.classes]] for objects in found
         )
@@ -109,6 +114,10 @@ class Model:
             )
         pixels = image_pixels(image, decoding) if isinstance(image, Image.Image) else array_pixels(image, decoding)
         return pixels, Frame(pixels.shape[1], pixels.shape[0], pixels)
+
+
+def _was_read(pixels: Pixels | None) -> TypeGuard[Pixels]:
+    return pixels is not None
 
 
 def found_in_shots(
@@ -131,13 +140,25 @@ def found_in_shots(
     yield from ((shot, nothing) for shot in waiting)
 
 
-def load(model: str | os.PathLike[str], *, device: str | None = None, network: Detector | None = None) -> Model:
+def load(
+    model: str | os.PathLike[str] | Model,
+    *,
+    device: str | None = None,
+    network: Detector | None = None,
+    tile: int | None = None,
+) -> Model:
     """Open a run (its best model), a model file, an official YOLOX file or `hf:OWNER/NAME`.
 
     For a model of your own class, pass an instance of it as `network`.
+    `tile` predicts larger images in tiles of that side: by default as the model was trained, and with 0 never.
+    A `Model` that is already open stays as it is, and shares its network with the one returned.
     """
+    if tile is not None:
+        require_tile(tile)
+    if isinstance(model, Model):
+        return model if tile is None else Model(model._predictor, model.card, tile)
     chosen = choose_device(device)
     detector, card = open_model(model, network)
     if isinstance(detector, BoxesOnly):
         raise InputError(NO_DETECTOR, WITH_A_DETECTOR, model)
-    return Model(Predictor(detector, chosen), card)
+    return Model(Predictor(detector, chosen), card, tile)

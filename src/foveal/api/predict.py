@@ -15,6 +15,7 @@ from foveal.core.files import require_unused, write_atomically
 from foveal.core.images import encode_image
 from foveal.core.instances import Frame, Instances
 from foveal.core.messages import counted, note, progress_of, warn
+from foveal.core.tiles import TileGrid
 from foveal.data.findings import announce
 from foveal.data.footage import Footage
 from foveal.data.media import Media, find_media, with_frames
@@ -35,13 +36,14 @@ def predict(
     classes: Sequence[str] = (),
     out: str | os.PathLike[str] | None = None,
     to: str | None = None,
+    tile: int | None = None,
     device: str | None = None,
 ) -> list[Instances]:
     """The objects in each image or frame of a file, a folder or a glob. The options are those of `foveal predict`.
 
     A video's pixels are not kept, so to draw on its frames use `Model.stream`.
     """
-    found = predict_each(model, source, score=score, classes=classes, out=out, to=to, device=device)
+    found = predict_each(model, source, score=score, classes=classes, out=out, to=to, tile=tile, device=device)
     return [objects for objects, _ in found]
 
 
@@ -53,6 +55,7 @@ def predict_each(
     classes: Sequence[str],
     out: str | os.PathLike[str] | None,
     to: str | None = None,
+    tile: int | None = None,
     device: str | None,
 ) -> Generator[_Found, None, None]:
     """Each image's objects as they are found. `out` gets drawings and `predictions.jsonl`, or labels `to` a format."""
@@ -64,7 +67,7 @@ def predict_each(
             raise InputError("--to has no folder to write to", "Name a new one with --out.")
     if folder is not None:
         require_unused(folder)
-    loaded = model if isinstance(model, Model) else load(model, device=device)
+    loaded = load(model, device=device, tile=tile)
     if folder is not None and to is not None:
         found = _as_labels(loaded, media, score, classes, folder, to)
     else:
@@ -72,10 +75,21 @@ def predict_each(
     full = 0
     with closing(found):
         for objects, frame in found:
-            full += score is None and len(objects) >= loaded.max_objects
+            full += score is None and _is_full(objects, loaded)
             yield objects, frame
     if full:
-        warn(f"{counted(full, 'image')} reached the most objects that the model reports, {loaded.max_objects}.")
+        most = f"the most objects that the model reports{' in a tile' if loaded.tile else ''}, {loaded.max_objects}"
+        remedy = "A smaller --tile" if loaded.tile else "--tile PX"
+        warn(f"{counted(full, 'image')} reached {most}. {remedy} gives room for more.")
+
+
+def _is_full(objects: Instances, model: Model) -> bool:
+    if not model.tile or len(objects) < model.max_objects:
+        return len(objects) >= model.max_objects
+    assert objects.frame is not None
+    return (
+        TileGrid(objects.frame.height, objects.frame.width, model.tile).fullest(objects.boxes)[1] >= model.max_objects
+    )
 
 
 def _as_labels(

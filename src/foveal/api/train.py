@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import time as clock
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,7 @@ from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 
 PathLike = str | os.PathLike[str]
+_TILES = "tiles.tmp"
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ def train(
     epochs: int | None = None,
     time: str | float | None = None,
     size: int | None = None,
+    tile: int | None = None,
     batch: int | None = None,
     seed: int | None = None,
     val: PathLike | None = None,
@@ -92,6 +95,7 @@ def train(
         epochs=epochs,
         time=parse_time(time),
         size=size,
+        tile=tile,
         batch=batch,
         seed=seed,
         patience=patience,
@@ -119,11 +123,15 @@ def train(
         else:
             config = read_config(folder.config)
             request = relocated(config, request)
+            tiles = folder.path / _TILES
+            if request.tile and ranks.leads:
+                stack.callback(shutil.rmtree, tiles, ignore_errors=True)
             if devices > 1:
                 ranks = stack.enter_context(
                     launched(devices, chosen, _rank_arguments(folder, request, device, workers))
                 )
-            training_data = opener.same_data(config)
+            # A folder for each machine, as only within one do all writers have different process ids.
+            training_data = opener.same_data(config).keeping_tiles_in(tiles / str(ranks.rank - ranks.local_rank))
             machine = Machine(ranks, chosen, workers, hooks)
             run_loop(folder, config, training_data, opener.detector, machine, started + opener.fetching_seconds)
         progress = ranks.from_leader(lambda: folder.load_state(tensors=False)[1])

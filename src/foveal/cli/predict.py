@@ -12,6 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="an image, a video, a folder, a MOT sequence or a quoted glob")
     parser.add_argument("--score", type=float, metavar="X", help="the least score to report (default: the model's own)")
     parser.add_argument("--classes", action="extend", nargs="+", default=[], metavar="NAME", help="keep only these")
+    parser.add_argument(
+        "--tile", type=int, metavar="PX", help="cut larger images into tiles; 0 for none (default: as it was trained)"
+    )
     parser.add_argument("--out", metavar="DIR", help="a new folder for the drawings and predictions.jsonl")
     parser.add_argument(
         "--to", metavar="FORMAT", help="fill --out with pre-labels instead: coco, yolo, voc, labelme, cvat or mot"
@@ -25,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     from foveal.api.predict import predict_each
     from foveal.data.predictions import FoundImage
 
-    choices = {name: getattr(options, name) for name in ("score", "classes", "out", "to", "device")}
+    choices = {name: getattr(options, name) for name in ("score", "classes", "out", "to", "tile", "device")}
     with closing(predict_each(options.model, options.source, **choices)) as results:
         for objects, frame in results:
             found = FoundImage.of(objects, frame)

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model.add_argument("--backbone", metavar="NAME", help="a pretrained timm backbone, or dinov2-small")
     model.add_argument("--weights", metavar="SOURCE|none", help="a model to start from, or none for random weights")
     model.add_argument("--size", type=int, metavar="PX", help="the input's long side, a multiple of 32")
+    model.add_argument("--tile", type=int, metavar="PX", help="cut larger images into tiles, to see small objects")
 
     recipe = parser.add_argument_group("length and recipe")
     recipe.add_argument("--epochs", type=int, metavar="N", help="passes over the data")

@@ -62,6 +62,8 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     classes: ClassMap
     preparation: Preparation
     decoding: Decoding = Decoding()
+    tile: int | None = None
+    """The side of the tiles that it was trained on, in which it predicts too."""
     threshold: float = 0.25
     """The score from which `predict` reports an object: the one with the best F1, once the model was validated."""
     scores: dict[str, Any] = {}

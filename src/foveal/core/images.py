@@ -32,6 +32,8 @@ warnings.filterwarnings("ignore", rf".* exceeds limit of {MAX_PIXELS} pixels", I
 # Naming the decoders keeps a file with a misleading suffix away from the rest, some of which start other programs.
 _DECODERS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")
 _DECODER_FAILURES = (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error)
+_ROWS_AT_ONCE = 256
+"""Of a deep image as floats, which for all of a large one would take gigabytes."""
 _JPEG_END = b"\xff\xd9"
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
 
@@ -177,8 +179,12 @@ def _to_eight_bits(colours: NDArray[Any], decoding: Decoding) -> Pixels:
         if colours.dtype.kind == "f" and np.nanmax(colours) > 2:
             cause = f"a float image should run from 0 to 1, but this one reaches {np.nanmax(colours):g}"
             raise InputError(cause, "Scale it, or convert it to uint8.")
-    scaled = np.nan_to_num(colours.astype(np.float32) * np.float32(255 / white), copy=False)
-    return np.asarray(scaled.clip(0, 255).round(), np.uint8)
+    pixels = np.empty(colours.shape, np.uint8)
+    for top in range(0, len(colours), _ROWS_AT_ONCE):
+        rows = slice(top, top + _ROWS_AT_ONCE)
+        scaled = np.nan_to_num(colours[rows].astype(np.float32) * np.float32(255 / white), copy=False)
+        pixels[rows] = scaled.clip(0, 255).round()
+    return pixels
 
 
 def _samples(image: Image.Image, path: str | Path) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """Generated scenes of textured shapes that overlap, with exact boxes, masks and, over a clip, identities."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 
 from foveal.core.arrays import Bools, Floats, Pixels
-from foveal.core.boxes import xyxy_to_xywh
+from foveal.core.boxes import box_intersections, xyxy_to_xywh
 from foveal.core.classes import ClassMap
 from foveal.core.files import write_atomically
 from foveal.core.images import encode_image
 from foveal.core.instances import Instances
-from foveal.core.masks import Rle, mask_array
+from foveal.core.masks import Patch, Rle, mask_array
 
 CLASSES = ClassMap(("ball", "box", "star"), (1, 2, 3))
 _LEAST_VISIBLE = 0.4
@@ -118,6 +118,38 @@ def _render(
     return (canvas + random.normal(0, 5, canvas.shape)).clip(0, 255).astype(np.uint8), objects
 
 
+def generate_large_scene(
+    random: np.random.Generator, size: int, count: int, sides: tuple[float, float] = (16, 24)
+) -> tuple[Pixels, Instances]:
+    """A square still with up to `count` shapes that do not overlap, each about `sides` pixels across, among streaks."""
+    blotches = random.uniform(40, 150, (size // 100 + 2,) * 2 + (1,)) + random.uniform(
+        -20, 20, (size // 100 + 2,) * 2 + (3,)
+    )
+    image = np.asarray(cv2.resize(blotches.astype(np.uint8), (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
+    for x, y, *colour in random.integers(0, (size, size, 256, 256, 256), (2 * count, 5)).tolist():
+        across, down = random.normal(0, sides[0], 2).round().astype(int).tolist()
+        cv2.line(image, (x, y), (x + across, y + down), colour, int(random.integers(1, 4)), cv2.LINE_AA)
+    kinds, patches, taken = [], [], np.zeros((0, 4))
+    for radius in (random.uniform(*sides, count) / 1.7).tolist():
+        room = 2 * int(radius) + 4
+        left, top = random.integers(size - room + 1, size=2).tolist()
+        square = np.array([[left, top, left + room, top + room]], np.float64)
+        if box_intersections(square, taken).any():
+            continue
+        shape = replace(_Shape.draw(random, round(radius / 0.12)), radius=radius, start=np.full(2, room / 2))
+        inside, colours = shape.render(room, 0, np.zeros(2))
+        image[top : top + room, left : left + room][inside] = colours
+        kinds.append(shape.kind)
+        patches.append(Patch(left, top, inside).trimmed())
+        taken = np.vstack([taken, square])
+    for rows in np.array_split(image, size // 256 + 1):
+        rows[:] = (rows + random.integers(-8, 9, rows.shape, np.int16)).clip(0, 255)
+    masks = mask_array(patch.to_rle(size, size) for patch in patches)
+    return image, Instances(
+        np.array([patch.box() for patch in patches]), np.array(kinds), masks=masks, class_map=CLASSES
+    )
+
+
 def write_clips(folder: Path, counts: Mapping[str, int], size: int, frames: int, seed: int = 0) -> None:
     """That many clips for each split, as MOT sequences of one class."""
     for number, (split, count) in enumerate(counts.items()):
@@ -132,14 +164,24 @@ def write_clips(folder: Path, counts: Mapping[str, int], size: int, frames: int,
             write_atomically(home / "gt" / "gt.txt", "".join(rows))
 
 
-def write_scenes(folder: Path, counts: Mapping[str, int], size: int, seed: int = 0) -> None:
+def _still(random: np.random.Generator, size: int) -> tuple[Pixels, Instances]:
+    return next(generate_clip(random, size))
+
+
+def write_scenes(
+    folder: Path,
+    counts: Mapping[str, int],
+    size: int,
+    seed: int = 0,
+    generate: Callable[[np.random.Generator, int], tuple[Pixels, Instances]] = _still,
+) -> None:
     """That many stills for each split, as a COCO set with masks."""
     categories = [{"id": id_, "name": name} for name, id_ in zip(CLASSES.names, CLASSES.ids, strict=True)]
     for number, (split, count) in enumerate(counts.items()):
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
         for index in range(1, count + 1):
-            image, objects = next(generate_clip(np.random.default_rng([seed, number, index]), size))
+            image, objects = generate(np.random.default_rng([seed, number, index]), size)
             name = f"{split}-{index:04d}.jpg"
             write_atomically(folder / "images" / split / name, encode_image(image))
             images.append({"id": index, "file_name": name, "width": size, "height": size})

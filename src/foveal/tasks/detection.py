@@ -17,7 +17,8 @@ from foveal.core.card import ModelCard
 from foveal.core.drawing import contact_sheet
 from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
-from foveal.data.augment.geometry import zoom
+from foveal.core.tiles import SMALLEST_TILE, TileGrid
+from foveal.data.augment.geometry import shift, zoom
 from foveal.data.augment.warping import Placement
 from foveal.data.dataset import Split
 from foveal.data.loader import Loaded, Sampler, Stills, load_batches
@@ -26,6 +27,8 @@ from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
 from foveal.inference.predictor import SCORING_THRESHOLD, Predictor, batched
+from foveal.inference.runner import Runner
+from foveal.inference.tiling import Tiler, tiled
 from foveal.metrics.detection import Metrics, deciding_score, score_detections
 from foveal.models.detector import Detector, Loss, Role, Targets
 from foveal.models.storage import write_model
@@ -127,7 +130,7 @@ class DetectionTask:
 
     def predict(self, model: Detector, split: Split, keep: Callable[[Instances], T]) -> list[T]:
         """What is kept of each image's objects, on every rank."""
-        predictor = Predictor(model, self._device)
+        predictor = self._predictor(model)
         # Ranks take whole batches, so that each image is predicted once, beside the same others as on one rank.
         batches = list(batched(range(len(split)), predictor.batch))[self.ranks.rank :: self.ranks.count]
         mine = [index for batch in batches for index in batch]
@@ -162,6 +165,7 @@ class DetectionTask:
         return contact_sheet([sample.objects[0].draw(sample.frames[0]) for sample in samples])
 
     def validation_pictures(self, model: nn.Module, metrics: Metrics) -> dict[str, Pixels]:
+        """With tiles, each image is shown by its fullest."""
         assert self.val is not None
         val, preparation = self.val, self.model.preparation
         shown = range(min(len(val), _PICTURED_VALIDATION_IMAGES))
@@ -170,10 +174,14 @@ class DetectionTask:
         for index, objects in zip(shown, found, strict=True):
             assert objects.scores is not None
             sure = objects[objects.scores >= metrics["operating_point"]["score"]].replace(class_map=val.class_map)
-            pixels, (height, width) = preparation.prepare(val.image(index)), val.sizes[index].tolist()
-            fitted_height, fitted_width = preparation.fitted_size(height, width)
-            fitted = Placement(index, zoom(fitted_width / width, fitted_height / height), (0, 0, width, height))
-            for sheet, drawn in zip(sheets.values(), (val.objects(index, masks=self._segments), sure), strict=True):
+            labels, (height, width) = val.objects(index, masks=self._segments), val.sizes[index].tolist()
+            grid = TileGrid(height, width, self.card.tile or max(SMALLEST_TILE, height, width))
+            left, top, right, bottom = grid.fullest(labels.boxes)[0].tolist()
+            pixels = preparation.prepare(val.image(index)[top:bottom, left:right])
+            fitted_height, fitted_width = preparation.fitted_size(bottom - top, right - left)
+            matrix = zoom(fitted_width / (right - left), fitted_height / (bottom - top)) @ shift(-left, -top)
+            fitted = Placement(index, matrix, (left, top, right, bottom))
+            for sheet, drawn in zip(sheets.values(), (labels, sure), strict=True):
                 sheet.append(fitted.move(drawn, (height, width), preparation.size).draw(pixels))
         return {name: contact_sheet(pictures) for name, pictures in sheets.items()}
 
@@ -188,10 +196,13 @@ class DetectionTask:
             tensors |= {f"{number}/{name}": column for name, column in (columns | {"present": targets.present}).items()}
         return tensors, [str(self.train.path(draw.image)) for request in requests for draw in request.draws]
 
-    def _validation(self, model: nn.Module) -> tuple[Split, Predictor]:
+    def _validation(self, model: nn.Module) -> tuple[Split, Runner | Tiler]:
         assert self.val is not None
         assert isinstance(model, Detector)
-        return self.val, Predictor(model, self._device)
+        return self.val, self._predictor(model)
+
+    def _predictor(self, model: Detector) -> Runner | Tiler:
+        return tiled(Predictor(model, self._device), self.card.tile)
 
     def load(self, requests: Iterator[BatchRequest]) -> Generator[Loaded, None, None]:
         return load_batches(self.sampler, requests, self.workers, pinned=self._device.type == "cuda")

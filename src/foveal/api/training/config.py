@@ -38,7 +38,8 @@ class RunConfig(Settings, frozen=True, kw_only=True):
 
     def card(self) -> ModelCard:
         fields = ("architecture", "origin", "classes", "preparation", "decoding")
-        return ModelCard(task=self.architecture.task, **{field: getattr(self, field) for field in fields})
+        tile = self.request.tile or None
+        return ModelCard(task=self.architecture.task, tile=tile, **{field: getattr(self, field) for field in fields})
 
     def plain(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])

@@ -1,7 +1,11 @@
 """The images that a run trains and is validated on."""
 
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, training_split
 from foveal.api.training.request import NONE, Request
@@ -10,16 +14,21 @@ from foveal.core.messages import counted, note, warn
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code, announce
 from foveal.data.reading import read_dataset
+from foveal.data.tiles import Tiles, cut_into_tiles
 from foveal.models.motip.boxes_only import BOXES_ONLY
 
 
 class TrainingData(NamedTuple):
     train: Split
+    """In a run with tiles, these are they."""
     val: Split | None
 
     def without_images(self) -> Split | None:
         """The first split, if any, that lacks most of its own."""
         return next((split for split in self if split is not None and not _has_images(split)), None)
+
+    def keeping_tiles_in(self, folder: Path) -> "TrainingData":
+        return self._replace(train=replace(self.train, store=folder)) if isinstance(self.train, Tiles) else self
 
     def fingerprint(self) -> dict[str, dict[str, str]]:
         return {name: split.fingerprint() for name, split in self._asdict().items() if split is not None}
@@ -27,6 +36,9 @@ class TrainingData(NamedTuple):
 
 def read_training_data(request: Request) -> TrainingData:
     assert request.data is not None
+    if request.tile and (request.task == "track" or request.model == BOXES_ONLY):
+        remedy = "Train a detector with --tile alone: `foveal track` follows its objects with ByteTrack or motip-boxes."
+        raise InputError("a tracker cannot be trained on tiles", remedy)
     dataset = _read(request.data, request, request.format, request.images)
     name, train = training_split(dataset)
     val, origin = None, ""
@@ -51,7 +63,21 @@ def read_training_data(request: Request) -> TrainingData:
         f"Data: {dataset.format}, {counted(len(train.class_map), 'class', 'classes')}; "
         f"{counted(len(train), 'image')} with {counted(len(train.boxes), 'object')} to train on, {validation}."
     )
-    return TrainingData(train, val)
+    return TrainingData(_in_tiles(train, request.tile) if request.tile else train, val)
+
+
+def _in_tiles(split: Split, tile: int) -> Tiles:
+    tiles = cut_into_tiles(split, tile)
+    if split.sizes.max() <= tile:
+        note(f"No training image is larger than a tile of {tile} px, so none is cut.")
+        return tiles
+    cut = ~tiles.is_whole
+    empty = int((cut & (np.diff(tiles.offsets) == 0)).sum())
+    note(
+        f"Tiles: an epoch is {counted(int(cut.sum()), 'tile')} of {tile} px ({empty:,} with no objects) "
+        f"and {counted(len(split), 'whole view')}."
+    )
+    return tiles
 
 
 def _read(source: str, request: Request, format: str | None, images: str | None) -> Dataset:

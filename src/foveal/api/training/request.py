@@ -9,6 +9,7 @@ import numpy as np
 
 from foveal.core.errors import InputError
 from foveal.core.settings import Count, Positive, Settings, Side
+from foveal.core.tiles import require_tile
 from foveal.engine.editing import flatten, parse_value
 
 S = TypeVar("S", bound=Settings)
@@ -36,6 +37,7 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     time: Positive | None = None
     """Seconds."""
     size: Side | None = None
+    tile: int | None = None
     batch: Count | None = None
     seed: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = None
     patience: Count | None = None
@@ -45,6 +47,8 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
 def make_request(**options: Any) -> Request:
     if options["epochs"] is not None and options["time"] is not None:
         raise InputError("--epochs and --time both set the run's length", "Give one of them.")
+    if options.get("tile") is not None:
+        require_tile(options["tile"])
     return checked_options(options, Request, "train")
 
 

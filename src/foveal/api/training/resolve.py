@@ -36,7 +36,7 @@ def resolve(
     request, wishes = read_wishes(request)
     train, seed = data.train, request.seed or 0
     bare = data.without_images()
-    if bare is train and not request.model and request.weights in (None, NONE):
+    if bare is train and not request.model and not request.tile and request.weights in (None, NONE):
         note(f"The frames are missing, such as {train.path(0)}, so only a tracker is trained. --images DIR names them.")
         request = replace(request, model=BOXES_ONLY)
     task = TaskChoice(request.task, train, request.data)
@@ -60,6 +60,8 @@ def resolve(
         raise InputError(cause, remedy, request.data if bare is train else request.val)
     fetching_seconds = time.monotonic() - started
     architecture = start.architecture
+    if request.tile and architecture.name == BOXES_ONLY:
+        raise InputError(f"{BOXES_ONLY} sees no images, and so no tiles", "Leave --tile out.")
     if request.task == "track" or architecture.name == BOXES_ONLY:
         recipe, architecture = fit_tracker(wishes, start, data, device, rank_count)
     elif any(key.startswith("tracker.") for key in request.set or ()):

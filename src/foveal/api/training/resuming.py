@@ -28,6 +28,7 @@ def require_same_request(folder: RunFolder, config: RunConfig, request: Request)
         "recipe": recipe.name,
         "task": architecture.task,
         "seed": config.seed,
+        "tile": config.request.tile or 0,
         **{name: getattr(recipe, name) for name in ("epochs", "size", "batch")},
     }
     changed = []

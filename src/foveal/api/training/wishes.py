@@ -46,7 +46,7 @@ class Wishes(NamedTuple):
 
 
 def read_wishes(request: Request) -> tuple[Request, Wishes]:
-    """A recipe file changes the fields that it names. A run's `config.yaml` also supplies its model and seed."""
+    """A recipe file changes the fields that it names. A run's `config.yaml` also supplies its model, tile and seed."""
     base, inherited = request.recipe, {}
     edits: list[tuple[dict[str, Any], str]] = []
     if request.recipe is not None and request.recipe not in RECIPES:
@@ -58,6 +58,7 @@ def read_wishes(request: Request) -> tuple[Request, Wishes]:
             earlier = read_config(path)
             tree = earlier.plain()["recipe"]
             request = replace(request, seed=earlier.seed if request.seed is None else request.seed)
+            request = replace(request, tile=earlier.request.tile if request.tile is None else request.tile)
             if not request.model and request.weights in (None, NONE):
                 request = _with_model_of(earlier, request)
                 inherited = earlier.request.set or {}

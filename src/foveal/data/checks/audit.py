@@ -1,6 +1,5 @@
 """The checks that are too slow or too specific for every read."""
 
-import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,18 +8,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.core.arrays import Floats
-from foveal.core.boxes import box_sides
 from foveal.core.errors import InputError
 from foveal.core.images import Decoding, read_image
-from foveal.core.messages import counted, progress_of
+from foveal.core.messages import progress_of
 from foveal.data.checks.duplicates import find_duplicates, thumbnail
-from foveal.data.dataset import Dataset, Split
+from foveal.data.checks.sizes import check_object_sizes
+from foveal.data.dataset import Dataset
 from foveal.data.findings import Code, Finding
 
-# The finest feature map of most detectors has a cell for every 8 pixels.
-_LEAST_SIDE = 8
-_TOLERATED_SHARE = 0.05
 _PIXELS_DECODED_AT_ONCE = 200_000_000
 
 
@@ -28,29 +23,8 @@ def audit(dataset: Dataset, size: int) -> Iterator[Finding]:
     """`size` is the longer side of the model's input."""
     if "val" not in dataset.splits and Code.NO_VALIDATION.slug not in {finding.code for finding in dataset.findings}:
         yield Code.NO_VALIDATION.at(None, f"the set has only {' and '.join(map(repr, dataset.splits))}")
-    yield from _check_object_sizes(dataset, size)
+    yield from check_object_sizes(list(dataset.splits.values()), size)
     yield from _check_pixels(dataset)
-
-
-def _shorter_sides(split: Split) -> Floats:
-    """Each object's, as a share of its image's longer side."""
-    longer = split.sizes.max(axis=1)[split.owners]
-    counted_here = (longer > 0) & ~split.crowd
-    return np.asarray(box_sides(split.boxes).min(axis=1)[counted_here] / longer[counted_here], np.float64)
-
-
-def _check_object_sizes(dataset: Dataset, size: int) -> Iterator[Finding]:
-    shares = np.concatenate([_shorter_sides(split) for split in dataset.splits.values()])
-    small = int((shares * size < _LEAST_SIDE).sum())
-    if small > _TOLERATED_SHARE * len(shares):
-        enough = 32 * math.ceil(_LEAST_SIDE / np.quantile(shares, _TOLERATED_SHARE, method="higher") / 32)
-        advice = f"At --size {enough}, 95% would be large enough"
-        if enough > max(split.sizes.max() for split in dataset.splits.values()) + 32:
-            advice += ", but that is more than the images have: they are small in the images themselves"
-        elif enough > 1280:
-            advice += "; cutting the images into tiles costs less"
-        message = f"{small:,} of {counted(len(shares), 'object')} ({small / len(shares):.0%})"
-        yield Code.OBJECTS_TOO_SMALL.at(None, f"{message} are under {_LEAST_SIDE} px across at --size {size}. {advice}")
 
 
 def _check_pixels(dataset: Dataset) -> Iterator[Finding]:

@@ -1,0 +1,58 @@
+"""Whether objects can still be seen at the input's size, and what would help."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from foveal.core.arrays import Floats
+from foveal.core.boxes import box_sides
+from foveal.core.messages import counted
+from foveal.data.dataset import Split
+from foveal.data.findings import Code, Finding
+
+# The finest feature map of most detectors has a cell for every 8 pixels.
+_LEAST_SIDE = 8
+_CLEAR_SIDE = 16
+_TOLERATED_SHARE = 0.05
+_LARGEST_INPUT = 1280
+_WORTH_TILING = 1.5
+"""The least size of an image, in tiles."""
+
+
+def check_object_sizes(splits: Sequence[Split], size: int) -> Iterator[Finding]:
+    """`size` is the longer side of the model's input."""
+    sides, images = _sides(splits)
+    shares = sides / images
+    small = int((shares * size < _LEAST_SIDE).sum())
+    if small <= _TOLERATED_SHARE * len(shares):
+        return
+    enough = 32 * math.ceil(_LEAST_SIDE / _smallest(shares) / 32)
+    advice = f"At --size {enough}, 95% would be large enough"
+    if enough > images.max() + 32:
+        advice += ", but that is more than the images have: they are small in the images themselves"
+    if tile := advised_tile(splits, size):
+        advice = f"Train with --tile {tile}" if enough > _LARGEST_INPUT else f"{advice}; or train with --tile {tile}"
+    message = f"{small:,} of {counted(len(shares), 'object')} ({small / len(shares):.0%})"
+    yield Code.OBJECTS_TOO_SMALL.at(None, f"{message} are under {_LEAST_SIDE} px across at --size {size}. {advice}")
+
+
+def advised_tile(splits: Sequence[Split], size: int) -> int | None:
+    """The largest tile that shows small objects clearly, without enlarging them; None if tiles would not help."""
+    sides, images = _sides(splits)
+    small = sides * size / images < _LEAST_SIDE
+    if small.sum() <= _TOLERATED_SHARE * len(sides):
+        return None
+    tile = max(size, 32 * int(size * _smallest(sides) / _CLEAR_SIDE / 32))
+    return tile if np.median(images[small]) >= _WORTH_TILING * tile else None
+
+
+def _sides(splits: Sequence[Split]) -> tuple[Floats, Floats]:
+    """Each object's shorter side, and its image's longer one."""
+    sides = np.concatenate([box_sides(split.boxes).min(axis=1)[~split.crowd] for split in splits])
+    images = np.concatenate([split.sizes.max(axis=1)[split.owners][~split.crowd] for split in splits])
+    return sides[images > 0].astype(np.float64), images[images > 0].astype(np.float64)
+
+
+def _smallest(values: Floats) -> float:
+    return float(np.quantile(values, _TOLERATED_SHARE, method="higher"))

@@ -1,0 +1,38 @@
+"""Predicts a large image as overlapping tiles and a whole view, after SAHI (Akyon et al., 2022)."""
+
+from collections.abc import Iterable, Iterator
+
+from foveal.core.arrays import Pixels
+from foveal.core.instances import Instances
+from foveal.core.preparation import resize
+from foveal.core.tiles import TileGrid
+from foveal.inference.merging import CREDIBLE, merge_views
+from foveal.inference.runner import SCORING_THRESHOLD, Runner
+
+
+class Tiler:
+    """Stands in for a `Runner`. An image that fits in one tile is predicted as it is."""
+
+    batch = 1
+    """Images at a time: it is their tiles that are batched."""
+
+    def __init__(self, predictor: Runner, tile: int) -> None:
+        self._predictor, self._tile = predictor, tile
+
+    def stream(self, images: Iterable[Pixels], min_score: float) -> Iterator[Instances]:
+        # Unlike a loop's variable, `map` lets go of each image before the next is decoded.
+        return map(lambda image: self._predict(image, min_score), images)  # noqa: C417
+
+    def _predict(self, image: Pixels, min_score: float) -> Instances:
+        grid = TileGrid(image.shape[0], image.shape[1], self._tile)
+        if len(grid) == 1:
+            return next(self._predictor.stream([image], min_score))
+        views = [image[top:bottom, left:right] for left, top, right, bottom in grid.windows.tolist()]
+        # A doubtful piece may complete a sure one.
+        least = min(min_score, max(CREDIBLE * min_score, SCORING_THRESHOLD))
+        *tiles, whole = self._predictor.stream([*views, resize(image, *grid.whole_size)], least)
+        return merge_views(grid, tiles, whole, min_score)
+
+
+def tiled(predictor: Runner, tile: int | None) -> Runner | Tiler:
+    return Tiler(predictor, tile) if tile else predictor
