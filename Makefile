@@ -1,17 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: browser demo test
 
 demo: .venv/.installed
 	$(BIN)/foveal demo
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest
+
+# The report is tested in Chromium. Without one those tests skip, except where CI is set.
+browser:
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq \
+			&& DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium >/dev/null; } \
+		|| echo "Install Chromium to test the report in a browser."
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -16,6 +16,7 @@ from foveal.data.scenes import write_clips
 from foveal.tasks.tracking import batches, comparison, frozen_detector, joint
 from tests.clips import SIDE, corners, scene, write_clip
 from tests.engine.runs import lines
+from tests.reports import sections_of, text_of
 
 SHORT = {"clip.length": 8}
 
@@ -167,6 +168,20 @@ def test_train_eval_and_track_agree_on_each_tracker(looks_run, clips, tracker, t
     assert foveal.evaluate(looks_run, clips, tracker=tracker)["tracking"]["HOTA"] == pytest.approx(expected, abs=1e-3)
     foveal.track(looks_run, clips / "val", tracker=tracker, out=tmp_path / "out", fill_gaps=False)
     assert foveal.score(tmp_path / "out", clips)["tracking"]["HOTA"] == pytest.approx(expected, abs=0.01)
+
+
+def test_reports_show_the_trackers_table(looks_run, boxes_run, clips, tmp_path):
+    for run in (looks_run, boxes_run):
+        ended, trackers = text_of(run.path / "report.html"), run.metrics["trackers"]
+        assert (
+            f"tracker scores {trackers['learned']['HOTA']:.3f} and ByteTrack {trackers['bytetrack']['HOTA']:.3f}"
+            in ended
+        )
+        assert "tracker HOTA DetA AssA MOTA IDF1" in ended
+        assert text_of(foveal.report(run)) == ended
+        assert ("gallery" in sections_of(run.path / "report.html")) == (run is looks_run)
+    tracks = foveal.evaluate(looks_run, clips, report=tmp_path / "r.html")["tracking"]
+    assert f"all {tracks['HOTA']:.3f} {tracks['DetA']:.3f}" in text_of(tmp_path / "r.html")
 
 
 def test_a_tracking_model_still_predicts_and_starts_other_runs(looks_run, boxes_run, clips, tmp_path, capsys):

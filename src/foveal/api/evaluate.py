@@ -1,6 +1,7 @@
 """`foveal.evaluate`."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from foveal.api.tracking.scoring import score_tracking
 from foveal.core.arrays import Ints
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, first_few
+from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, progress_of
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import announce
@@ -23,6 +25,8 @@ from foveal.data.reading import read_dataset
 from foveal.inference.predictor import SCORING_THRESHOLD
 from foveal.inference.tracking.trials import apart_for_tracking
 from foveal.inference.tracking.truth import has_tracks, with_class_named
+from foveal.reporting.page import require_room_for_report, write_report
+from foveal.reporting.subject import Predicted, Subject
 
 _IMAGES = "image names"
 
@@ -33,6 +37,7 @@ def evaluate(
     *,
     split: str | None = None,
     class_agnostic: bool = False,
+    report: str | os.PathLike[str] | None = None,
     tracker: str | os.PathLike[str] = "auto",
     device: str | None = None,
     format: str | None = None,
@@ -41,7 +46,9 @@ def evaluate(
     crowds_as_objects: bool = False,
 ) -> dict[str, Any]:
     """Score a model on labelled data. The options and the result are those of `foveal eval --json`."""
-    source = os.fspath(data)
+    source, page = os.fspath(data), None if report is None else Path(report).expanduser()
+    if page is not None:
+        require_room_for_report(page)
     loaded = model if isinstance(model, Model) else load(model, device=device)
     dataset = read_dataset(source, format=format, images=images, exif=exif, crowds_as_objects=crowds_as_objects)
     announce(dataset.findings)
@@ -51,22 +58,42 @@ def evaluate(
         name, chosen = _unseen_part(dataset, name, card)
     chosen = chosen.with_white_level_of(card.decoding)
     chosen = chosen if class_agnostic else with_class_named(chosen, card.classes.names)
-    indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, chosen, source)
+    each_image = found_in_split(loaded, chosen, source, class_agnostic)
     warn_if_crowded(chosen, loaded.max_objects, scored=True, class_agnostic=class_agnostic)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
-    pixels = map(chosen.image, progress_of(range(len(chosen)), "Predicting"))
     follows = maker_for(tracker, Trained.of(loaded, device), device) if has_tracks(chosen) else None
     found, tracked = [], []
-    for objects in loaded.stream(pixels, score=SCORING_THRESHOLD):
-        objects = objects.replace(classes=indices[objects.classes], frame=None)[indices[objects.classes] >= 0]
-        plain, for_tracker = apart_for_tracking(objects)
+    for plain, for_tracker in map(apart_for_tracking, each_image):
         found.append(plain)
         tracked += [for_tracker] if follows else []
     metrics = score_split(chosen, found, class_agnostic)
-    if follows is None:
-        return metrics
-    return metrics | score_tracking(
-        chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects
+    if follows is not None:
+        metrics |= score_tracking(chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects)
+    if page is not None:
+        subject = Subject(
+            model=card.architecture.name if isinstance(model, Model) else os.fspath(model),
+            data=source,
+            card=card,
+            metrics=metrics,
+            settings={"Split": name, "Its own threshold": card.threshold}
+            | ({"Classes": "all taken as one"} if class_agnostic else {}),
+            predicted=Predicted(chosen, found, class_agnostic),
+            splits={name: chosen},
+            findings=dataset.findings,
+        )
+        write_report(page, subject)
+        note(f"The report is {page}.")
+    return metrics
+
+
+def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool = False) -> Iterator[Instances]:
+    """Each image's objects, as they are scored: down to the least score, and with the split's class indices."""
+    card = model.card
+    indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, split, source)
+    pixels = map(split.image, progress_of(range(len(split)), "Predicting"))
+    return (
+        objects.replace(classes=indices[objects.classes], frame=None)[indices[objects.classes] >= 0]
+        for objects in model.stream(pixels, score=SCORING_THRESHOLD)
     )
 
 

@@ -23,6 +23,5 @@ def run(options: argparse.Namespace) -> None:
         )
         return
     print_metrics(result.metrics, confusion=False)
-    print(
-        f"\nLook at {result.path.parent / 'predictions.jpg'}. On your own data: foveal train DATA --out RUN --time 3m"
-    )
+    print(f"\nLook at {result.path.parent / 'predictions.jpg'}, and open {result.path / 'report.html'}.")
+    print("On your own data: foveal train DATA --out RUN --time 3m")

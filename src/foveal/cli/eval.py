@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder, a model file or hf:OWNER/NAME")
     parser.add_argument("data", metavar="DATA", help="a data set's folder or label file")
     add_scoring_options(parser)
+    parser.add_argument("--report", metavar="FILE", help="also write an HTML report of the scores and errors")
     add_tracker_option(parser)
     add_device_option(parser)
     add_data_options(parser)
@@ -23,6 +24,7 @@ def run(options: argparse.Namespace) -> None:
         options.data,
         split=options.split,
         class_agnostic=options.class_agnostic,
+        report=options.report,
         tracker=options.tracker,
         device=options.device,
         **data_options(options),

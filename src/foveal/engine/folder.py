@@ -34,12 +34,24 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def incident(self) -> Path:
         return self.path / "non-finite"
 
     @property
     def resume_command(self) -> str:
-        return f"foveal train --resume {self.path if sys.platform == 'win32' else shlex.quote(str(self.path))}"
+        return f"foveal train --resume {self._quoted}"
+
+    @property
+    def report_command(self) -> str:
+        return f"foveal report {self._quoted}"
+
+    @property
+    def _quoted(self) -> str:
+        return str(self.path) if sys.platform == "win32" else shlex.quote(str(self.path))
 
     def model(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"

@@ -1,7 +1,7 @@
 """All that a run writes down or tells its hooks. Only rank 0 has a recorder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic
 
 import msgspec
@@ -39,9 +39,16 @@ def diagnose(outcome: Outcome) -> str:
 
 
 class Recorder(Generic[B]):
-    def __init__(self, folder: RunFolder, learner: Learner[B], hooks: Sequence[Hook], save_every: int | None) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        learner: Learner[B],
+        hooks: Sequence[Hook],
+        save_every: int | None,
+        report: Callable[[Progress], None],
+    ) -> None:
         self.folder, self.learner, self.hooks, self.save_every = folder, learner, hooks, save_every
-        self.task = learner.task
+        self.task, self._report = learner.task, report
 
     def start(self, progress: Progress) -> None:
         self.folder.rewind_metrics(progress.metrics_bytes)
@@ -82,7 +89,10 @@ class Recorder(Generic[B]):
             )
 
     def publish(self, progress: Progress) -> None:
-        """Write the model files of the evaluation that has just been saved. Doing it twice changes nothing."""
+        """Write the models of the evaluation that has just been saved and, after the last, the report.
+
+        Doing it twice changes nothing.
+        """
         last = progress.last
         assert last is not None
         is_best = last == progress.best
@@ -97,6 +107,8 @@ class Recorder(Generic[B]):
                     self._picture(name, picture, progress.step)
             for hook in self.hooks:
                 hook.on_evaluation(last.metrics, progress.step, is_best)
+        if progress.ending:
+            self._report(progress)
 
     def incident(self, outcome: Outcome, step: int, requests: Sequence[BatchRequest]) -> None:
         """Keep all that is needed to repeat a step that was not finite, the other ranks' samples too."""

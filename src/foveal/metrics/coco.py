@@ -27,7 +27,7 @@ def coco_scores(truth: Sequence[Instances], found: Sequence[Instances], classes:
     true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
     labels = _labels(true, owners(truth), np.zeros((len(truth), 2), np.int64), classes)
     boxes = xyxy_to_xywh(predicted.boxes.astype(np.float64))
-    results = labels.load_res(np.column_stack([owners(found), boxes, _scores(predicted), predicted.classes]))
+    results = labels.load_res(np.column_stack([owners(found), boxes, scores_of(predicted), predicted.classes]))
     return _summary(hotcoco.COCOeval(labels, results, "bbox"), true, classes)
 
 
@@ -39,24 +39,26 @@ def coco_mask_scores(
     A true object with only a box is a crowd region of that box: it is neither missed nor found falsely.
     A prediction with only a box counts as that box, as in pycocotools.
     """
-    true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
+    true, predicted = for_mask_scoring(Instances.concatenate(truth)), Instances.concatenate(found)
     true_owners, predicted_owners = owners(truth), owners(found)
-    unmasked = np.array([mask is None for mask in _masks(true)], bool)
-    true = true.replace(crowd=_crowd(true) | unmasked)
-    labels = _labels(true, true_owners, sizes, classes, _run_lengths(true, sizes[true_owners]))
-    columns = predicted_owners.tolist(), predicted.classes.tolist(), _scores(predicted).tolist()
+    labels = _labels(true, true_owners, sizes, classes, run_lengths(true, sizes[true_owners]))
+    columns = predicted_owners.tolist(), predicted.classes.tolist(), scores_of(predicted).tolist()
     results = [
         {"image_id": image, "category_id": kind, "score": score, "segmentation": mask}
-        for image, kind, score, mask in zip(*columns, _run_lengths(predicted, sizes[predicted_owners]), strict=True)
+        for image, kind, score, mask in zip(*columns, run_lengths(predicted, sizes[predicted_owners]), strict=True)
     ]
     return _summary(hotcoco.COCOeval(labels, labels.load_res(results), "segm"), true, classes)
 
 
-def _crowd(objects: Instances) -> Bools:
+def for_mask_scoring(true: Instances) -> Instances:
+    return true.replace(crowd=crowd_flags(true) | np.array([mask is None for mask in _masks(true)], bool))
+
+
+def crowd_flags(objects: Instances) -> Bools:
     return np.zeros(len(objects), bool) if objects.crowd is None else objects.crowd
 
 
-def _scores(objects: Instances) -> Floats:
+def scores_of(objects: Instances) -> Floats:
     return np.ones(len(objects)) if objects.scores is None else objects.scores
 
 
@@ -64,7 +66,7 @@ def _masks(objects: Instances) -> list[Mask | None]:
     return [None] * len(objects) if objects.masks is None else list(objects.masks)
 
 
-def _run_lengths(objects: Instances, sizes: Ints) -> list[Any]:
+def run_lengths(objects: Instances, sizes: Ints) -> list[Any]:
     return [
         (mask or Polygons((box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2),))).to_rle(*size).to_coco()
         for mask, box, size in zip(_masks(objects), objects.boxes, sizes.tolist(), strict=True)
@@ -81,7 +83,7 @@ def _labels(
         category_ids=true.classes,
         boxes=xyxy_to_xywh(true.boxes.astype(np.float64)),
         area=box_areas(true.boxes) if true.areas is None else true.areas,
-        iscrowd=_crowd(true),
+        iscrowd=crowd_flags(true),
         segmentation=masks,
     )
 
@@ -91,7 +93,7 @@ def _summary(scorer: hotcoco.COCOeval, true: Instances, classes: ClassMap) -> di
     scorer.accumulate()
     assert scorer.eval is not None
     precision, recall = (np.asarray(scorer.eval[key]) for key in ("precision", "recall"))
-    counts = np.bincount(true.classes[~_crowd(true)], minlength=len(classes))
+    counts = np.bincount(true.classes[~crowd_flags(true)], minlength=len(classes))
     per_class = {
         name: {"objects": int(counts[index]), **_headline(precision[:, :, [index]], recall[:, [index]])}
         for index, name in enumerate(classes.names)

@@ -28,7 +28,7 @@ def score_detections(
     Given the images' (I, 2) heights and widths, masks are scored too, where both sides have them.
     """
     if class_agnostic:
-        truth, found, classes = _as_one_class(truth), _as_one_class(found), ANY_OBJECT
+        truth, found, classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
     metrics: Metrics = {"bbox": coco_scores(truth, found, classes)}
     if class_agnostic:
         metrics["bbox"]["CorLoc"] = correct_localisation(truth, found)
@@ -41,13 +41,18 @@ def has_masks(images: Sequence[Instances]) -> bool:
     return any(objects.masks is not None for objects in images)
 
 
-def deciding_score(metrics: Metrics) -> float:
-    """The figure by which one model is better than another: mask AP if most objects have masks, or else box AP."""
+def deciding_kind(metrics: Metrics) -> str:
+    """`segm` if most objects have masks, or else `bbox`."""
 
     def objects(kind: str) -> int:
         return sum(row["objects"] for row in metrics.get(kind, {}).get("per_class", {}).values())
 
-    return float(metrics["segm" if 2 * objects("segm") >= max(1, objects("bbox")) else "bbox"]["AP"] or 0.0)
+    return "segm" if 2 * objects("segm") >= max(1, objects("bbox")) else "bbox"
+
+
+def deciding_score(metrics: Metrics) -> float:
+    """The figure by which one model is better than another."""
+    return float(metrics[deciding_kind(metrics)]["AP"] or 0.0)
 
 
 def correct_localisation(truth: Sequence[Instances], found: Sequence[Instances]) -> float | None:
@@ -60,5 +65,5 @@ def correct_localisation(truth: Sequence[Instances], found: Sequence[Instances])
     return float(np.mean(hits)) if hits else None
 
 
-def _as_one_class(images: Sequence[Instances]) -> list[Instances]:
+def as_one_class(images: Sequence[Instances]) -> list[Instances]:
     return [objects.replace(classes=np.zeros_like(objects.classes), class_map=ANY_OBJECT) for objects in images]

@@ -48,13 +48,20 @@ class _Outcome(NamedTuple):
         }
 
 
+def rates_by_threshold(
+    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap
+) -> dict[float, dict[str, float]]:
+    """Precision, recall, F1 and IoU at each of the thresholds that the operating point is chosen from."""
+    return _sweep(_candidates(truth, found), len(classes))
+
+
 def operating_point(truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap) -> dict[str, Any]:
     """Precision, recall, F1, IoU and confusion at the threshold with the best F1 (the highest, in a tie).
 
     IoU is the mean over hits, misses and false alarms, the last two counting as 0.
     """
     candidates, count = _candidates(truth, found), len(classes)
-    f1 = {score: _outcome(candidates, score, count).rates(slice(count))["f1"] for score in THRESHOLDS}
+    f1 = {score: rates["f1"] for score, rates in _sweep(candidates, count).items()}
     # A model that finds nothing has no best threshold; the lowest at least shows what it does.
     best = max(reversed(THRESHOLDS), key=f1.__getitem__) if any(f1.values()) else THRESHOLDS[0]
     outcome = _outcome(candidates, best, count)
@@ -69,6 +76,10 @@ def operating_point(truth: Sequence[Instances], found: Sequence[Instances], clas
             "matrix": outcome.confusion[np.ix_(shown, shown)].tolist(),
         },
     }
+
+
+def _sweep(candidates: _Candidates, class_count: int) -> dict[float, dict[str, float]]:
+    return {score: _outcome(candidates, score, class_count).rates(slice(class_count)) for score in THRESHOLDS}
 
 
 def _candidates(truth: Sequence[Instances], found: Sequence[Instances]) -> _Candidates:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from foveal.api.reporting.ending import FinalReport, ReportedDetection
 from foveal.api.splits import warn_if_crowded
 from foveal.api.training.config import RunConfig
 from foveal.api.training.data import TrainingData
@@ -29,7 +30,6 @@ from foveal.models.motip.boxes_only import BoxesOnly
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM
 from foveal.models.weights import require_fit
-from foveal.tasks.detection import DetectionTask
 from foveal.tasks.tracking.from_boxes import BoxTrackingTask
 from foveal.tasks.tracking.with_frames import TrackingTask
 
@@ -74,11 +74,11 @@ def run_loop(
     detector.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count()
     task: Task[Any]
-    crowds = bool(request.crowds_as_objects)
+    crowds, detection = bool(request.crowds_as_objects), None
     if isinstance(detector, BoxesOnly):
         task, workers = BoxTrackingTask(detector, config.card(), data.train, data.val, ranks, crowds), 0
     else:
-        detection = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
+        detection = ReportedDetection(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
         task = detection if detector.tracker is None else TrackingTask(detection, crowds)
     learner: Learner[Any] = Learner(task, recipe, config.seed, ranks, dtype)
     tensors, progress = folder.load_state()
@@ -96,7 +96,9 @@ def run_loop(
     note(f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {loaders}.")
     if recipe.epochs:
         note(f"Plan: {Timetable(recipe, progress.plan).describe()}.")
-    recorder = Recorder(folder, learner, [Display(), *machine.hooks], request.save_every) if ranks.leads else None
+    hooks = [Display(), *([detection] if detection else []), *machine.hooks]
+    report = FinalReport(folder, config, data, detection)
+    recorder = Recorder(folder, learner, hooks, request.save_every, report.write) if ranks.leads else None
     clock = Clock(recipe.seconds, progress.seconds + time.monotonic() - started)
     trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
     try:
@@ -115,3 +117,5 @@ def run_loop(
     if progress.skipped:
         warn(f"{counted(progress.skipped, 'update')} had values that were not finite, and changed nothing.")
     note(f"Training {progress.ending}, after {duration(progress.seconds)}.")
+    if report.is_written:
+        note(f"The report is {folder.report}.")

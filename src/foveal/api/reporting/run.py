@@ -1,0 +1,91 @@
+"""The subject of a run's report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from foveal.api.evaluate import found_in_split
+from foveal.api.model import Model
+from foveal.api.score import score_split
+from foveal.api.training.config import RunConfig
+from foveal.api.training.data import TrainingData
+from foveal.api.training.request import NONE, Request
+from foveal.core.errors import InputError
+from foveal.core.messages import counted, duration
+from foveal.data.dataset import Split
+from foveal.data.findings import Code, Finding
+from foveal.data.reading import read_dataset
+from foveal.engine.folder import RunFolder
+from foveal.engine.progress import Progress
+from foveal.models.motip.boxes_only import BOXES_ONLY
+from foveal.models.storage import read_model
+from foveal.reporting.history import read_history
+from foveal.reporting.subject import Predicted, Subject, Training
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    folder: RunFolder
+    config: RunConfig
+    progress: Progress | None
+    """None if the resumable state was removed."""
+
+    @property
+    def has_model(self) -> bool:
+        return self.folder.model("best").is_file()
+
+    @property
+    def has_detector(self) -> bool:
+        return self.has_model and self.config.architecture.name != BOXES_ONLY
+
+    def subject(self, request: Request, data: TrainingData | None) -> Subject:
+        """All but the predictions. `request` says where the data is now."""
+        folder, progress = self.folder, self.progress
+        best = progress.best if progress else None
+        training = Training(
+            history=read_history(folder.metrics),
+            config=folder.config.read_text("utf-8"),
+            ending=progress.ending if progress else "ended",
+            seconds=progress.seconds if progress else None,
+            has_model=self.has_model,
+            best_step=best.step if best else None,
+            validates="val" in self.config.fingerprint,
+        )
+        return Subject(
+            model=str(folder.path),
+            data=str(request.data),
+            card=self.config.card(),
+            metrics=best.metrics if best else read_model(folder.model("best"))[1].scores if self.has_model else {},
+            settings=self._settings(),
+            training=training,
+            splits={name: split for name, split in data._asdict().items() if split is not None} if data else {},
+            findings=self._findings(request) if data else None,
+        )
+
+    def _settings(self) -> dict[str, object]:
+        recipe = self.config.recipe
+        return {
+            "Recipe": recipe.name,
+            "Length": counted(recipe.epochs, "epoch") if recipe.epochs else duration(recipe.seconds or 0),
+            "Batch": recipe.batch,
+            "Optimizer": f"{recipe.optimizer.kind}, at a rate of {recipe.optimizer.rate:g}",
+            "Seed": self.config.seed,
+        }
+
+    def _findings(self, request: Request) -> Sequence[Finding] | None:
+        needs_images = self.config.architecture.name != BOXES_ONLY
+        exif, crowds = request.exif or "auto", bool(request.crowds_as_objects)
+        read = partial(read_dataset, exif=exif, crowds_as_objects=crowds, require_images=needs_images)
+        try:
+            findings = read(str(request.data), format=request.format, images=request.images).findings
+            findings += read(request.val).findings if request.val and request.val != NONE else ()
+        except InputError:
+            return None
+        return [finding for finding in findings if needs_images or finding.code != Code.IMAGE_MISSING.slug]
+
+
+def with_predictions(subject: Subject, model: Model, val: Split) -> Subject:
+    """Scored anew, as the labels may have been corrected, and a trainer may have replaced the model."""
+    found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, subject.data)]
+    tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}
+    return replace(subject, predicted=Predicted(val, found), metrics=score_split(val, found, False) | tracks)

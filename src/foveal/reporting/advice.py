@@ -1,0 +1,194 @@
+"""What to do next. Each rule speaks only where the figures support it, and the most pressing come first."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.core.errors import first_few
+from foveal.core.messages import counted
+from foveal.data.findings import Code
+from foveal.metrics.detection import deciding_kind
+from foveal.reporting.analysis import Analysis
+from foveal.reporting.subject import Subject
+from foveal.reporting.tables import training_counts
+from foveal.reporting.wording import ERRORS
+
+_MOST_STEPS = 3
+_BARELY_LEARNT, _GOOD = 0.1, 0.7
+"""In AP50."""
+_SUSPECT_SHARE, _FEWEST_SUSPECTS = 0.02, 3
+_CLEAR_CHANGE = 0.02
+"""In AP or HOTA; less may be noise."""
+_FEW_EXAMPLES, _ENOUGH_EXAMPLES, _FEWEST_TO_JUDGE = 200, 500, 10
+_MORE_LABELS = "Label more images"
+
+
+class Step(NamedTuple):
+    title: str
+    reason: str
+    command: str = ""
+    section: str = ""
+    """The part of the page that shows more."""
+
+
+def next_steps(subject: Subject, analysis: Analysis | None) -> list[Step]:
+    rules: tuple[Callable[[Subject, Analysis | None], Iterator[Step]], ...] = (
+        *(_unfinished, _unscored, _leak, _barely_learnt, _label_mistakes, _training_length),
+        *(_tracks, _small_objects, _rare_classes, _little_data, _costliest_error),
+    )
+    steps = {step.title: step for rule in rules for step in rule(subject, analysis)}
+    return list(steps.values())[:_MOST_STEPS] or [_try_it(subject)]
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["foveal", *words])
+
+
+def _longer(subject: Subject) -> str:
+    if subject.training is None:
+        return _command("train", subject.data, "--out", "NEW_RUN", "--weights", subject.model)
+    epochs = str(max(2, round(3 * subject.training.history.epochs)))
+    recipe = f"{subject.model}/config.yaml"
+    return _command("train", subject.data, "--out", "NEW_RUN", "--recipe", recipe, "--epochs", epochs)
+
+
+def _unfinished(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    if subject.training and not subject.training.ending:
+        reason = "Scores mostly rise until the end. If it is not running now, it goes on from where it stopped."
+        yield Step("Let the training finish", reason, _command("train", "--resume", subject.model))
+
+
+def _unscored(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    if subject.training and not subject.training.validates and _has_detector(subject):
+        reason = "A falling loss does not show that a model works. Label some images that it has not seen."
+        yield Step("Score the model", reason, _command("eval", subject.model, "DATA", "--report", "scores.html"))
+
+
+def _leak(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    if subject.metrics and (count := sum(found.code == Code.SPLIT_LEAK.slug for found in subject.findings or ())):
+        reason = f"Splits share {counted(count, 'image')}, so the scores may flatter the model."
+        yield Step("Keep each image in one split", reason, _command("check", subject.data), "data")
+
+
+def _barely_learnt(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    score = subject.metrics.get("bbox", {}).get("AP50")
+    if score is None or score >= _BARELY_LEARNT:
+        return
+    reason = f"At an AP50 of {score:.3f}, the model has learnt little of this data."
+    if subject.training and subject.card.origin.source == "random":
+        reason += " It started from random weights; pretrained ones learn from far fewer labels and steps."
+    reason += " First see that the labels fit their images: foveal check DATA --preview DIR."
+    yield Step("Train for longer" if subject.training else "Train on this data", reason, _longer(subject))
+
+
+def _label_mistakes(_: Subject, analysis: Analysis | None) -> Iterator[Step]:
+    if analysis is None:
+        return
+    count, labels = analysis.strong_suspects, len(analysis.matching.true)
+    if count >= max(_FEWEST_SUSPECTS, _SUSPECT_SHARE * labels):
+        reason = (
+            f"The model is sure of {count:,} objects that the {labels:,} labels lack or contradict. If it is right, it "
+            "is better than these scores say, and the training labels probably need the same corrections."
+        )
+        yield Step("Review the likely label mistakes", reason, section="labels")
+
+
+def _training_length(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    training = subject.training
+    if training is None or not training.ending or not training.history.scores or "tracking" in subject.metrics:
+        return
+    wanted = "mask AP" if "bbox" in subject.metrics and deciding_kind(subject.metrics) == "segm" else "box AP"
+    name = wanted if wanted in training.history.scores else "AP"
+    if name not in training.history.scores:
+        return
+    steps, scores = training.history.scores[name]
+    if (fall := scores.max() - scores[-1]) >= _CLEAR_CHANGE:
+        reason = f"Validation {name} fell by {fall:.3f} after its best, so longer training will not help."
+        yield Step(_MORE_LABELS, reason, section="training")
+    late = np.flatnonzero((steps >= 0.6 * steps[-1]) & (steps <= 0.85 * steps[-1]))
+    if len(late) and (gain := scores[-1] - scores[: late[-1] + 1].max()) >= _CLEAR_CHANGE:
+        share = 1 - steps[late[-1]] / steps[-1]
+        reason = f"Validation {name} still rose by {gain:.3f} in the last {share:.0%} of the run."
+        yield Step("Train for longer", reason, _longer(subject), "training")
+
+
+def _tracks(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    scores = subject.metrics.get("tracking")
+    if not scores or scores["HOTA"] is None or abs(scores["DetA"] - scores["AssA"]) < 2 * _CLEAR_CHANGE:
+        return
+    parts = f"Finding objects (DetA) scores {scores['DetA']:.3f}, and following them (AssA) {scores['AssA']:.3f}."
+    if scores["AssA"] < scores["DetA"]:
+        remedy = "for longer, or on more sequences" if subject.card.architecture.tracker else "with --task track"
+        yield Step("Improve the tracker", f"{parts} Train one {remedy}.", section="tracking")
+    elif "bbox" in subject.metrics:
+        yield Step("Improve the detector before the tracker", parts, section="tracking")
+
+
+def _small_objects(subject: Subject, analysis: Analysis | None) -> Iterator[Step]:
+    if analysis is None or analysis.errors.ap50 < _BARELY_LEARNT:
+        return
+    scores, areas = subject.metrics[deciding_kind(subject.metrics)], analysis.split.areas[~analysis.split.crowd]
+    small, larger = int((areas < 32**2).sum()), max(scores["APm"] or 0, scores["APl"] or 0)
+    input_side, image_side = max(subject.card.preparation.size), np.median(analysis.split.sizes.max(axis=1))
+    if small < max(_FEWEST_TO_JUDGE, 0.15 * len(areas)) or (scores["APs"] or 0) >= larger / 2:
+        return
+    if input_side < image_side:
+        reason = (
+            f"{small / len(areas):.0%} of the objects are small, and their AP is {scores['APs'] or 0:.3f} against "
+            f"{larger:.3f} for larger ones. The input is {input_side} px, and the images are about {image_side:.0f}."
+        )
+        yield Step("Train at a larger --size", reason)
+
+
+def _rare_classes(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    if "bbox" not in subject.metrics or not (trained := training_counts(subject)):
+        return
+    scores = subject.metrics[deciding_kind(subject.metrics)]
+    judged = {name: row["AP"] for name, row in scores["per_class"].items() if row["objects"] >= _FEWEST_TO_JUDGE}
+    few = min(_FEW_EXAMPLES, max(trained.values()) / 3)
+    weak = [name for name in sorted(judged, key=judged.__getitem__) if judged[name] < 0.7 * scores["AP"]]
+    if rare := [name for name in weak if trained.get(name, 0) < few]:
+        reason = (
+            f"{rare[0]} has an AP of {judged[rare[0]]:.3f}, against {scores['AP']:.3f} overall, and only "
+            f"{counted(trained.get(rare[0], 0), 'object')} to learn from."
+        )
+        yield Step(f"Label more of {first_few(rare, 3)}", reason, section="classes")
+
+
+def _little_data(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    if "bbox" not in subject.metrics or not (trained := [n for n in training_counts(subject).values() if n]):
+        return
+    score, usual = subject.metrics[deciding_kind(subject.metrics)]["AP50"] or 0, int(np.median(trained))
+    if _BARELY_LEARNT <= score < _GOOD and usual < _ENOUGH_EXAMPLES:
+        objects = counted(usual, "object") + (" of a usual class" if len(trained) > 1 else "")
+        reason = (
+            f"AP50 is {score:.3f}, from only {objects} to learn from. The model can draft labels for you to correct."
+        )
+        yield Step(_MORE_LABELS, reason, _command("predict", subject.model, "IMAGES", "--out", "new", "--to", "coco"))
+
+
+def _costliest_error(_: Subject, analysis: Analysis | None) -> Iterator[Step]:
+    if analysis is None or analysis.errors.ap50 < _BARELY_LEARNT:
+        return
+    kind, lost = max(analysis.lost_ap.items(), key=lambda item: item[1])
+    if lost >= _CLEAR_CHANGE:
+        words = ERRORS[kind]
+        reason = f"The costliest error is {words.meaning}: it takes {lost:.3f} from AP50. {words.remedy}"
+        yield Step(words.step, reason, section="errors")
+
+
+def _try_it(subject: Subject) -> Step:
+    reason = "Nothing in these figures stands out. Footage from where the model will work is the real test."
+    if not _has_detector(subject):
+        command = _command("track", subject.model, "VIDEO", "--out", "tracks", "--detections", "FILE")
+        return Step("Try it on a detector's boxes", "So far it has seen only boxes made from labels.", command)
+    if subject.card.architecture.tracker:
+        return Step("Try it on new video", reason, _command("track", subject.model, "VIDEO", "--out", "tracks"))
+    return Step("Try it on new images", reason, _command("predict", subject.model, "IMAGES", "--out", "pictures"))
+
+
+def _has_detector(subject: Subject) -> bool:
+    tracker = subject.card.architecture.tracker
+    return tracker is None or bool(tracker.looks)

@@ -1,0 +1,81 @@
+"""What a model's predictions say about its errors and about the labels."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.core.arrays import Floats, Ints
+from foveal.core.classes import ANY_OBJECT
+from foveal.metrics.detection import Metrics, as_one_class, deciding_kind
+from foveal.metrics.errors import Error, Errors
+from foveal.metrics.matching import NONE, match
+from foveal.metrics.operating_point import rates_by_threshold
+from foveal.metrics.suspects import find_suspects
+from foveal.reporting.subject import Predicted
+
+_SUSPECT_SHARE_OF_THRESHOLD, _LEAST_SUSPECT_SCORE = 0.8, 0.2
+"""A poor model's threshold is so low that reaching it is no sign of confidence."""
+_LEAST_AP50_TO_ACCUSE = 0.6
+
+
+class Faults(NamedTuple):
+    """F errors at the operating point: the wrong predictions, then the missed objects."""
+
+    images: Ints
+    classes: Ints
+    kinds: Ints
+    boxes: Floats
+
+
+class Analysis:
+    def __init__(self, predicted: Predicted, metrics: Metrics) -> None:
+        self.split, self.classes = predicted.split, predicted.split.class_map
+        self.by_masks = deciding_kind(metrics) == "segm"
+        self.threshold: float = metrics["operating_point"]["score"]
+        truth, found = self.split.labels(masks="segm" in metrics), predicted.found
+        if predicted.class_agnostic:
+            truth, found, self.classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
+        self.box_matching = match(truth, found)
+        self.matching = match(truth, found, self.split.sizes) if self.by_masks else self.box_matching
+        self.errors = Errors.of(self.matching, len(self.classes))
+        self.lost_ap = self.errors.lost_ap()
+        self.rates = rates_by_threshold(truth, found, self.classes)
+        self.sure = self.matching.scores >= self.threshold
+        self.missed = self.errors.missed(self.sure)
+        confident = max(_LEAST_SUSPECT_SCORE, _SUSPECT_SHARE_OF_THRESHOLD * self.threshold)
+        self.suspects = find_suspects(self.box_matching, confident)
+
+    @property
+    def kinds(self) -> list[Error]:
+        """Those that are possible with this many classes."""
+        return [kind for kind in Error if len(self.classes) > 1 or kind not in (Error.CLASS, Error.BOTH)]
+
+    @property
+    def can_judge_labels(self) -> bool:
+        return self.errors.ap50 >= _LEAST_AP50_TO_ACCUSE
+
+    @cached_property
+    def faults(self) -> Faults:
+        matching, wrong, missed = self.matching, self.sure & (self.errors.kinds != NONE), self.missed
+        return Faults(
+            np.concatenate([matching.predicted_images[wrong], matching.true_images[missed]]),
+            np.concatenate([matching.predicted.classes[wrong], matching.true.classes[missed]]),
+            np.concatenate([self.errors.kinds[wrong], np.full(missed.sum(), Error.MISSED)]),
+            np.concatenate([matching.predicted.boxes[wrong], matching.true.boxes[missed]]),
+        )
+
+    @cached_property
+    def fault_counts(self) -> Ints:
+        """(classes, kinds)."""
+        cells = self.faults.classes * len(Error) + self.faults.kinds
+        return np.bincount(cells, minlength=len(self.classes) * len(Error)).reshape(-1, len(Error))
+
+    @cached_property
+    def strong_suspects(self) -> int:
+        """How many are as sure as the surer three quarters of the model's right predictions."""
+        right = self.box_matching.scores[self.sure & (self.box_matching.hits != NONE)]
+        if not self.can_judge_labels or not len(right):
+            return 0
+        usual = np.quantile(right, 0.25)
+        return sum(bool(suspect.suspicion >= usual) for suspect in self.suspects)

@@ -1,0 +1,94 @@
+"""The geometry of a line chart, in percent of its plot, so that its text keeps its size on any screen."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.core.arrays import Floats
+from foveal.reporting.history import Curve
+
+_MOST_DOTS = 30
+
+
+class Mark(NamedTuple):
+    at: float
+    text: str
+
+
+class Line(NamedTuple):
+    name: str
+    path: str
+    dots: list[tuple[float, float]]
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    x_title: str
+    x_ticks: list[Mark]
+    y_ticks: list[Mark]
+    lines: list[Line]
+    bands: list[tuple[float, float, str]]
+    """The start, width and name of each stage."""
+    rule: Mark | None
+
+
+def line_chart(
+    title: str,
+    caption: str,
+    curves: Mapping[str, Curve],
+    x_title: str,
+    right: float,
+    top: float | None = None,
+    *,
+    dotted: bool = False,
+    stages: Mapping[str, float] | None = None,
+    rule: Mark | None = None,
+) -> Chart:
+    """Both axes start at 0, unless a curve goes below. Without a `top`, the curves set it."""
+    values = np.concatenate([curve.y for curve in curves.values()])
+    bottom = min(0.0, float(np.nanmin(values)))
+    step = _tick_step((top or float(np.nanmax(values))) - bottom)
+    bottom = math.floor(bottom / step) * step
+    top = max(math.ceil((top or float(np.nanmax(values))) / step - 1e-9) * step, bottom + step)
+
+    def across(x: Floats | float) -> Floats:
+        return np.asarray(100 * x / right).round(2)
+
+    def down(y: Floats | float) -> Floats:
+        return np.asarray(100 * (top - y) / (top - bottom)).round(2).clip(0, 100)
+
+    starts = [float(across(start)) for start in (stages or {}).values()]
+    return Chart(
+        title,
+        caption,
+        x_title,
+        [Mark(float(across(x)), _number(x)) for x in np.arange(0, right * 1.001, _tick_step(right))],
+        [Mark(float(down(y)), _number(y)) for y in np.arange(bottom, top + step / 2, step)],
+        [_line(name, across(curve.x), down(curve.y), dotted) for name, curve in curves.items()],
+        list(zip(starts, np.diff([*starts, 100]).round(2).tolist(), stages or (), strict=True)),
+        Mark(float(across(rule.at)), rule.text) if rule else None,
+    )
+
+
+def _line(name: str, x: Floats, y: Floats, dotted: bool) -> Line:
+    drawn = ~np.isnan(y)
+    starts, ends = drawn & ~np.append(False, drawn[:-1]), drawn & ~np.append(drawn[1:], False)
+    points = zip(np.where(starts, "M", "L")[drawn], x[drawn], y[drawn], strict=True)
+    dots = drawn if dotted and len(x) <= _MOST_DOTS else starts & ends
+    path = "".join(f"{move}{left:g} {top:g}" for move, left, top in points)
+    return Line(name, path, list(zip(x[dots].tolist(), y[dots].tolist(), strict=True)))
+
+
+def _tick_step(span: float) -> float:
+    """A round number that cuts the span into five parts at most."""
+    if span <= 0:
+        return 0.2
+    unit = 10.0 ** math.floor(math.log10(span / 5))
+    return next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 5 + 1e-9)
+
+
+def _number(value: float) -> str:
+    return f"{value / 1000:.3g}k" if 1000 <= value < 1e6 else f"{round(value, 9) + 0:.3g}"

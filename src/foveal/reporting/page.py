@@ -1,0 +1,108 @@
+"""Fills the page's templates and writes the file."""
+
+import os
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from foveal.core.errors import InputError, first_few
+from foveal.core.files import write_atomically, writing
+from foveal.core.messages import counted, printable
+from foveal.data.findings import summarise
+from foveal.reporting import curves, tables
+from foveal.reporting.advice import next_steps
+from foveal.reporting.analysis import Analysis
+from foveal.reporting.gallery import frame_of
+from foveal.reporting.illustrations import illustrate
+from foveal.reporting.mistakes import CLOSE_UP, MOST_LISTED, mistake
+from foveal.reporting.subject import Subject
+from foveal.reporting.summary import headline_figures, summary
+from foveal.reporting.wording import ERRORS
+
+_OPENING = '<!doctype html>\n<html lang="en" data-foveal-report="'
+"""Every report starts so, and goes on with its format's version."""
+
+
+def require_room_for_report(file: Path) -> None:
+    """Only a report may be replaced."""
+    with writing(file):
+        if os.path.lexists(file) and not (file.is_file() and _is_report(file)):
+            cause = "is a folder" if file.is_dir() else "exists and is not a report, so Foveal leaves it as it is"
+            raise InputError(cause, "Give the report a new file's name, such as scores.html.", file)
+        home = next(folder for folder in file.absolute().parents if folder.exists())
+        if not home.is_dir() or not os.access(home, os.W_OK):
+            raise InputError(f"cannot be written in {home}", "Choose another place to write to.", file)
+
+
+def write_report(file: Path, subject: Subject) -> None:
+    page = printable(_templates().get_template("page.html").render(_contents(subject)))
+    require_room_for_report(file)
+    write_atomically(file, page)
+
+
+def _is_report(file: Path) -> bool:
+    with file.open(encoding="utf-8", errors="replace") as text:
+        return text.read(len(_OPENING)) == _OPENING
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"figure": _figure, "counted": counted}
+    templates.globals["version"] = version("foveal")
+    return templates
+
+
+def _figure(value: object) -> str:
+    if isinstance(value, float | int):
+        return f"{value:.3f}" if isinstance(value, float) else f"{value:,}"
+    return "\N{EN DASH}" if value is None else str(value)
+
+
+def _contents(subject: Subject) -> dict[str, Any]:
+    analysis = Analysis(subject.predicted, subject.metrics) if subject.predicted else None
+    findings = summarise(subject.findings or (), 5, subject.data)
+    return {
+        "subject": subject,
+        "name": Path(os.path.abspath(subject.model)).name if os.path.lexists(subject.model) else subject.model,  # noqa: PTH100
+        "card": subject.card,
+        "notices": subject.notices,
+        "figures": list(headline_figures(subject.metrics)),
+        "summary": summary(subject),
+        "steps": next_steps(subject, analysis),
+        "training_charts": curves.training_charts(subject.training) if subject.training else [],
+        "class_table": tables.class_table(subject, analysis),
+        "confusion": tables.confusion(subject.metrics),
+        "tracking_tables": tables.tracking_tables(subject.metrics),
+        "split_table": tables.split_table(subject.splits),
+        "findings": [(level, paragraph.split("\n  ")) for level, paragraph in findings],
+        "analysis": analysis,
+    } | (_error_contents(subject, analysis) if analysis else {})
+
+
+def _error_contents(subject: Subject, analysis: Analysis) -> dict[str, Any]:
+    pictures = illustrate(analysis)
+    cells = [cell.split(":") for plate in pictures.plates for cell in plate.faults]
+    unreadable = [f"Some images cannot be read, and are not shown: {first_few(pictures.unreadable)}."]
+    return {
+        "notices": [*subject.notices, *(unreadable if pictures.unreadable else ())],
+        "curve_charts": list(filter(None, [curves.precision_recall_chart(analysis), curves.threshold_chart(analysis)])),
+        "lost_ap": tables.lost_ap(analysis),
+        "frame": frame_of(analysis),
+        "plates": pictures.plates,
+        "faulty_images": len(set(analysis.faults.images.tolist())),
+        "class_choices": {index: analysis.classes.names[index] for index in sorted({int(cell[0]) for cell in cells})},
+        "kind_choices": {kind.name.lower(): ERRORS[kind].name for kind in analysis.kinds},
+        "mistakes": [mistake(analysis, suspect) for suspect in analysis.suspects[:MOST_LISTED]],
+        "close_up_frame": CLOSE_UP,
+        "close_ups": sorted(pictures.close_ups.items()),
+    }

@@ -1,0 +1,89 @@
+"""The figures and plain sentences that open a report."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from foveal.core.messages import counted, duration
+from foveal.metrics.detection import Metrics, deciding_kind
+from foveal.reporting.subject import Subject
+
+_FEW_OBJECTS = 100
+
+
+class Figure(NamedTuple):
+    name: str
+    value: str
+    meaning: str
+
+
+def headline_figures(metrics: Metrics) -> Iterator[Figure]:
+    tracking = metrics.get("tracking")
+    if tracking and tracking["HOTA"] is not None:
+        yield Figure("HOTA", f"{tracking['HOTA']:.3f}", "finding and following objects")
+        yield Figure("IDF1", f"{tracking['IDF1']:.3f}", "boxes that keep the right identity")
+        if "bbox" not in metrics:
+            yield Figure("DetA", f"{tracking['DetA']:.3f}", "finding alone")
+            yield Figure("AssA", f"{tracking['AssA']:.3f}", "following alone")
+    if "bbox" not in metrics or (scores := metrics[kind := deciding_kind(metrics)])["AP"] is None:
+        return
+    prefix = "Mask " if kind == "segm" else "Box " if tracking or "segm" in metrics else ""
+    yield Figure(f"{prefix}AP", f"{scores['AP']:.3f}", "mean over IoUs of 0.5 to 0.95")
+    yield Figure(f"{prefix}AP50", f"{scores['AP50']:.3f}", "at an IoU of 0.5")
+    if not tracking:
+        yield Figure("Precision", f"{metrics['operating_point']['precision']:.0%}", "of predictions are right")
+        yield Figure("Recall", f"{metrics['operating_point']['recall']:.0%}", "of objects are found")
+
+
+def summary(subject: Subject) -> str:
+    return " ".join([*_detection(subject), *_tracking(subject.metrics), *_training(subject)])
+
+
+def _detection(subject: Subject) -> Iterator[str]:
+    metrics = subject.metrics
+    if "bbox" not in metrics:
+        return
+    point, classes = metrics["operating_point"], metrics[deciding_kind(metrics)]["per_class"]
+    objects = sum(row["objects"] for row in metrics["bbox"]["per_class"].values())
+    images = f" in {counted(len(subject.predicted.split), 'image')}" if subject.predicted else ""
+    if not objects:
+        yield f"There are no labelled objects{images} to score against."
+        return
+    if not point["recall"]:
+        yield f"The model finds none of the {counted(objects, 'labelled object')}{images}."
+        return
+    yield (
+        f"The model finds {point['recall']:.0%} of the {counted(objects, 'labelled object')}{images}, and "
+        f"{point['precision']:.0%} of what it reports is right, at a score of {point['score']:.2f} or more."
+    )
+    ranked = sorted((row["AP"], name) for name, row in classes.items() if row["AP"] is not None)
+    if len(ranked) > 1:
+        (low, weakest), (high, strongest) = ranked[0], ranked[-1]
+        yield f"It is best at {strongest} (AP {high:.2f}) and weakest at {weakest} ({low:.2f})."
+    if objects < _FEW_OBJECTS:
+        yield "With so few objects, the scores are rough."
+
+
+def _tracking(metrics: Metrics) -> Iterator[str]:
+    if not (scores := metrics.get("tracking")) or scores["HOTA"] is None:
+        return
+    switches, sequences = counted(scores["IDSW"], "time"), counted(len(scores["per_sequence"]), "sequence")
+    yield f"Its tracks score a HOTA of {scores['HOTA']:.3f} over {sequences}, and switch identity {switches}."
+    if "learned" in (both := metrics.get("trackers", {})):
+        learned, bytetrack = both["learned"]["HOTA"], both["bytetrack"]["HOTA"]
+        yield f"On the same detections, the learned tracker scores {learned:.3f} and ByteTrack {bytetrack:.3f}."
+    if "bbox" not in metrics:
+        yield "The detections were simulated from the labels."
+
+
+def _training(subject: Subject) -> Iterator[str]:
+    if (training := subject.training) is None:
+        return
+    history = training.history
+    length = f"{history.epochs:,.1f}".removesuffix(".0")
+    done = f"{length} epoch{'' if length == '1' else 's'}"
+    done += f" in {duration(training.seconds)}" if training.seconds and training.ending else ""
+    yield f"Training {training.ending}, after {done}." if training.ending else f"Training is unfinished, at {done}."
+    if not training.has_model:
+        yield "There is no model yet: the first comes with the first evaluation."
+    elif not training.validates:
+        yield "It has no validation images, so nothing is known of how good the model is."
