@@ -5,10 +5,11 @@ from foveal.core.preparation import Preparation
 from foveal.data.augment.geometry import Affine
 from foveal.data.augment.settings import Augment
 from foveal.data.clips import Clip, Timeline
-from foveal.data.loader import Sampler, Stills
+from foveal.data.loader import Sampler
 from foveal.data.reading import read_dataset
 from foveal.data.sampling import BatchRequest, Draw, Stream
 from foveal.data.scenes import write_clips
+from foveal.data.stills import Stills
 from tests.clips import SIDE, scene
 
 

@@ -10,6 +10,7 @@ import torch
 
 import foveal
 from foveal.data import loader
+from foveal.data.stills import Decoded
 from foveal.engine import folder
 from foveal.tasks.cache import TensorCache
 from tests.engine.processes import alone
@@ -82,7 +83,10 @@ def test_a_full_disk_loses_no_saved_state(most_bytes, file, tiny_scenes, run, tm
     ],
     ids=["vanishes", "breaks-in-a-worker", "vanishes-from-validation"],
 )
-def test_an_image_lost_mid_run_is_named_and_no_step_is_lost(split, damage, workers, own_scenes, run, unbroken):
+def test_an_image_lost_mid_run_is_named_and_no_step_is_lost(
+    split, damage, workers, own_scenes, run, unbroken, monkeypatch
+):
+    monkeypatch.setattr(Decoded, "admits", lambda *_: False)  # One that is kept decoded would not be missed.
     image = own_scenes / "images" / split / f"{split}-0003.jpg"
     content = image.read_bytes()
     with pytest.raises(foveal.InputError, match=rf"{image.name}: .*foveal train --resume") as caught:

@@ -107,9 +107,10 @@ class Moving:
     def size(self, index: int) -> tuple[int, int]:
         return self.stills.size(index)
 
-    def frames(self, index: int) -> list[Pixels]:
+    def frames(self, index: int, halvings: int = 0) -> list[Pixels]:
         if self.timeline.is_video:
-            return [self.stills.frames(image)[0] for image in self.timeline.images(index, self.times).tolist()]
+            images = self.timeline.images(index, self.times).tolist()
+            return [self.stills.frames(image, halvings)[0] for image in images]
         (still,) = self.stills.frames(index)
         frames = [np.zeros_like(still) for _ in self.times]
         for time, frame in zip(self.times, frames, strict=True):

@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -15,41 +15,16 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from foveal.core.arrays import Pixels
-from foveal.core.errors import FovealError, InputError, first_line
+from foveal.core.errors import FovealError, first_line
 from foveal.core.instances import Instances
 from foveal.core.memory import return_free_memory
 from foveal.core.preparation import Preparation
 from foveal.data.augment.pipeline import Clips, Sample, make_sample
 from foveal.data.augment.settings import Augment
 from foveal.data.clips import Moving, Timeline
-from foveal.data.dataset import Split
 from foveal.data.sampling import BatchRequest, Draw, generator
-
-
-@dataclass(frozen=True)
-class Stills:
-    """A split's images, each as a clip of one frame."""
-
-    split: Split
-    masks: bool = False
-
-    def __len__(self) -> int:
-        return len(self.split)
-
-    def size(self, index: int) -> tuple[int, int]:
-        height, width = self.split.sizes[index].tolist()
-        return height, width
-
-    def frames(self, index: int) -> list[Pixels]:
-        image = self.split.image(index)
-        if image.shape[:2] != self.size(index):
-            cause = "is {1} x {0} pixels, but its labels are for {3} x {2}".format(*image.shape[:2], *self.size(index))
-            raise InputError(cause, "Restore the image that was labelled.", self.split.path(index))
-        return [image]
-
-    def objects(self, index: int) -> list[Instances]:
-        return [self.split.objects(index, masks=self.masks).without_crowds()]
+from foveal.data.stills import Decoded
+from foveal.data.stills import Stills as Stills
 
 
 @dataclass(frozen=True)
@@ -71,11 +46,13 @@ class Sampler(Dataset[Loaded | FovealError]):
         augment = request.augment
         if augment.plain_views and (draw.view == 0 or (draw.view == 1 and augment.flip)):
             augment = Augment(flip=draw.view, min_box=augment.min_box)
-        clips: Clips = Stills(self.stills.split, masks=True) if augment.copy_paste else self.stills
+        stills = replace(self.stills, masks=True) if augment.copy_paste else self.stills
+        # A fixed view is made once, and its features are kept instead.
+        clips: Clips = stills if draw.view is None else replace(stills, kept=Decoded(room=0))
         random = generator(request.seed, draw.stream, *draw.counters)
         if request.clip:
             clips = Moving(clips, self.timeline, draw.times, random.uniform(-1, 1, 2))
-        return make_sample(clips, draw.image, augment, self.preparation, request.size, random)
+        return make_sample(clips, draw.image, augment, self.preparation, request.size, random, request.canvas)
 
     def __getitem__(self, request: BatchRequest) -> Loaded | FovealError:
         try:
@@ -83,10 +60,8 @@ class Sampler(Dataset[Loaded | FovealError]):
         # Raised in a worker, it would reach the user wrapped in the worker's traceback.
         except FovealError as error:
             return error
-        pixels = np.array([frame for sample in samples for frame in sample.frames], np.uint8).reshape(
-            -1, *request.size, 3
-        )
-        tensor = torch.from_numpy(pixels)
+        pixels = np.array([frame for sample in samples for frame in sample.frames], np.uint8)
+        tensor = torch.from_numpy(pixels.reshape(-1, *(request.canvas or request.size), 3))
         if get_worker_info() and samples:
             try:
                 # Left to the worker's queue, a failure here would drop the batch, and the trainer would wait for ever.

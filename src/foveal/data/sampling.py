@@ -50,6 +50,8 @@ class BatchRequest:
     augment: Augment
     size: tuple[int, int]
     clip: Clip | None = None
+    canvas: tuple[int, int] | None = None
+    """The size to paint at, for the device to enlarge. Objects are at `size` all the same."""
 
 
 @lru_cache(maxsize=2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -57,7 +58,8 @@ class MaskTargets:
         """(N + 1, H / stride, W / stride) how much of each cell a mask covers, in 0 to 255. The last is blank."""
         grid = np.zeros((len(self) + 1, self.size[0] // stride, self.size[1] // stride), np.uint8)
         for cells, patch in zip(grid, self.patches, strict=False):
-            aligned = np.pad(patch.bitmap, [(side.start % stride, -side.stop % stride) for side in patch.region])
+            above, below, before, after = (end % stride for side in patch.region for end in (side.start, -side.stop))
+            aligned = cv2.copyMakeBorder(patch.bitmap.view(np.uint8), above, below, before, after, cv2.BORDER_CONSTANT)
             height, width = aligned.shape[0] // stride, aligned.shape[1] // stride
             cells[patch.top // stride :, patch.left // stride :][:height, :width] = _coverage(aligned, height, width)
         return self.to_device(grid)
@@ -80,6 +82,6 @@ class MaskTargets:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
 
-def _coverage(bitmap: NDArray[np.bool_], height: int, width: int) -> Pixels:
-    levels = bitmap.astype(np.uint8) * np.uint8(255)
+def _coverage(bitmap: NDArray[Any], height: int, width: int) -> Pixels:
+    levels = bitmap.view(np.uint8) * np.uint8(255)
     return np.asarray(cv2.resize(levels, (width, height), interpolation=cv2.INTER_AREA), np.uint8)

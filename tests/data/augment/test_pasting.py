@@ -26,7 +26,7 @@ class Blobs:
     def size(self, index):
         return 60 + 20 * index, 140 - 15 * index
 
-    def frames(self, index):
+    def frames(self, index, halvings=0):
         return [np.full((*self.size(index), 3), (50 * index, 250 - 15 * index**2, 255), np.uint8)] * self.count
 
     def objects(self, index):

@@ -1,5 +1,6 @@
 """Each source shows flat rectangles on black, so that a sample's pixels tell where its objects really are."""
 
+import cv2
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from foveal import Instances, Preparation
 from foveal.core.boxes import box_ious, box_sides
 from foveal.core.masks import Polygons, Rle, mask_array
-from foveal.data.augment.colour import HsvGain, HsvShift, Photometric
+from foveal.data.augment.colour import HsvGain, HsvShift, Photometric, _map_hsv
 from foveal.data.augment.geometry import Affine, Crop, ZoomOut, centred_in
 from foveal.data.augment.pipeline import make_sample
 from foveal.data.augment.settings import Augment, Mixup
@@ -58,7 +59,7 @@ class Rectangles:
     def size(self, index):
         return self.clips[index][0].shape[:2]
 
-    def frames(self, index):
+    def frames(self, index, halvings=0):
         return [self.clips[index][0]] * 2
 
     def objects(self, index):
@@ -159,3 +160,26 @@ def test_hue_wraps_around_red():
     assert (shifted[:, 0] == 255).all()
     assert 0 < shifted[:, 1].max() <= 45
     assert 0 < shifted[:, 2].max() <= 45
+
+
+@pytest.mark.parametrize(("gain", "shift"), [(1.015, 0), (1.9, 0), (1, -7), (1, 70), (1, 100)])
+def test_hsv_changes_equal_their_definition(gain, shift):
+    image = np.random.default_rng(0).integers(256, size=(40, 64, 3), dtype=np.uint8)
+    gains, shifts = (gain, 1.43, 0.77), (shift, -9, 12)
+    levels = (cv2.cvtColor(image, cv2.COLOR_RGB2HSV) * gains + shifts).round()
+    levels[..., 0] %= 180
+    expected = cv2.cvtColor(levels.clip(0, 255).astype(np.uint8), cv2.COLOR_HSV2RGB)
+    errors = np.abs(_map_hsv(gains, shifts)(image).astype(int) - expected)
+    assert (errors > 2).mean() < 0.01  # Halves may round either way.
+    assert errors.max() <= 10
+
+
+def test_the_fill_is_recoloured_with_the_rest():
+    augment = replace(UPRIGHT["mosaic, scaled"], fill=100)
+    lighter = replace(augment, colour=HsvShift(hue=0, saturation=0))
+    changed = 0
+    for plain, coloured in zip(samples(augment), samples(lighter), strict=True):
+        levels = np.unique(coloured.frames[0][(plain.frames[0] == 100).all(axis=2)])
+        assert np.ptp(levels) <= 1 if len(levels) else True
+        changed += bool(len(levels)) and abs(int(levels[0]) - 100) > 1
+    assert changed > 5

@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from foveal.core.arrays import Floats, Pixels
 from foveal.core.settings import Amount, Settings, Share
@@ -13,13 +14,20 @@ Recolour = Callable[[Pixels], Pixels]
 _LEVELS = np.arange(256.0)
 
 
-def _map_hsv(hue: Floats, saturation: Floats, value: Floats) -> Recolour:
-    """Each argument is (256,), what every level becomes. Hue runs from 0 to 180 and wraps."""
-    table = np.dstack([hue.round() % 180, saturation.round().clip(0, 255), value.round().clip(0, 255)]).astype(np.uint8)
+def _map_hsv(gains: ArrayLike = (1, 1, 1), shifts: ArrayLike = (0, 0, 0)) -> Recolour:
+    """Multiplies and then moves hue, saturation and value. Hue runs from 0 to 180 and wraps."""
+    matrix = np.column_stack([np.diag(gains), shifts]).astype(np.float64)
+    hues = (_LEVELS * matrix[0, 0] + matrix[0, 3]).round()
+    # A matrix is four times as quick as tables, and OpenCV itself wraps the hues that still fit in a byte.
+    by_table = hues[0] < 0 or hues[180] > 255
+    if by_table:
+        matrix[0] = 1, 0, 0, 0
 
     def recolour(image: Pixels) -> Pixels:
-        mapped = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), table)
-        return np.asarray(cv2.cvtColor(mapped, cv2.COLOR_HSV2RGB), np.uint8)
+        converted = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
+        if by_table:
+            cv2.insertChannel(cv2.LUT(cv2.extractChannel(converted, 0), (hues % 180).astype(np.uint8)), converted, 0)
+        return np.asarray(cv2.cvtColor(cv2.transform(converted, matrix), cv2.COLOR_HSV2RGB, converted), np.uint8)
 
     return recolour
 
@@ -38,7 +46,7 @@ class HsvGain(Settings, frozen=True, tag="hsv-gain", tag_field="kind"):
 
     def draw(self, random: np.random.Generator) -> Recolour:
         gains = 1 + random.uniform(-1, 1, 3) * (self.hue, self.saturation, self.value)
-        return _map_hsv(*(_LEVELS * gain for gain in gains))
+        return _map_hsv(gains=gains)
 
 
 class HsvShift(Settings, frozen=True, tag="hsv-shift", tag_field="kind"):
@@ -50,7 +58,7 @@ class HsvShift(Settings, frozen=True, tag="hsv-shift", tag_field="kind"):
 
     def draw(self, random: np.random.Generator) -> Recolour:
         shifts = random.uniform(-1, 1, 3) * (self.hue, self.saturation, self.value) * random.integers(2, size=3)
-        return _map_hsv(*(_LEVELS + shift for shift in shifts))
+        return _map_hsv(shifts=shifts)
 
 
 class Photometric(Settings, frozen=True, tag="photometric", tag_field="kind"):
@@ -68,8 +76,7 @@ class Photometric(Settings, frozen=True, tag="photometric", tag_field="kind"):
         light, contrast, saturation, hue = random.uniform(-1, 1, 4) * (random.random(4) < self.probability)
         steps = [_map_levels(_LEVELS * (1 + light * self.brightness_gain) + light * self.brightness_shift)]
         if saturation or hue:
-            hues, saturations = _LEVELS + hue * self.hue_degrees / 2, _LEVELS * (1 + saturation * self.saturation)
-            steps.append(_map_hsv(hues, saturations, _LEVELS))
+            steps.append(_map_hsv((1, 1 + saturation * self.saturation, 1), (hue * self.hue_degrees / 2, 0, 0)))
         steps.insert(int(random.integers(1, 3)), _map_levels(_LEVELS * (1 + contrast * self.contrast)))
         if self.shuffle_channels and random.random() < self.probability:
             steps.append(partial(np.take, indices=random.permutation(3), axis=2))

@@ -17,7 +17,7 @@ def shift(x: float, y: float) -> Floats:
 
 
 def zoom(x: float, y: float) -> Floats:
-    return np.diag([float(x), float(y), 1.0])
+    return np.array([[x, 0, 0], [0, y, 0], [0, 0, 1]], np.float64)
 
 
 def mirror(size: tuple[int, int], across: bool, down: bool = False) -> Floats:

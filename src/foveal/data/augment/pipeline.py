@@ -1,20 +1,22 @@
 """Builds one training sample: draws every parameter once, then renders each frame alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
 
 from foveal.core.arrays import Pixels
-from foveal.core.boxes import box_sides, clip_boxes, warp_boxes
+from foveal.core.boxes import box_sides
 from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
+from foveal.data.augment.colour import Recolour
 from foveal.data.augment.geometry import Window, mirror, shift, zoom
 from foveal.data.augment.pasting import paste, pasteable
 from foveal.data.augment.settings import Augment, CopyPaste
-from foveal.data.augment.warping import Placement
+from foveal.data.augment.warping import Bounds, Placement
 
 _MOST_SOURCES = 9  # two mosaics, and an image to paste from
 
@@ -26,7 +28,8 @@ class Clips(Protocol):
 
     def size(self, index: int) -> tuple[int, int]: ...
 
-    def frames(self, index: int) -> Sequence[Pixels]: ...
+    def frames(self, index: int, halvings: int = 0) -> Sequence[Pixels]:
+        """RGB, perhaps with a fourth channel that means nothing. They may be halved up to so many times."""
 
     def objects(self, index: int) -> Sequence[Instances]: ...
 
@@ -102,14 +105,19 @@ class _Layout:
     def _mosaic(self, image: int) -> list[Placement]:
         """Four images that meet at a point of a canvas twice the input's size. The canvas is never built."""
         height, width = self.preparation.size
-        y, x = self.random.uniform(0.5, 1.5, 2) * (height, width)
-        canvas = np.array([[0, 0, 2 * width, 2 * height]], np.float64)
+        y, x = (self.random.uniform(0.5, 1.5, 2) * (height, width)).tolist()
         placements = []
         for corner, member in enumerate(self.random.permutation([image, *(self.partner() for _ in range(3))])):
             fitted, (tile_height, tile_width) = self._fitted(int(member))
-            matrix = shift(x - tile_width * (corner % 2 == 0), y - tile_height * (corner < 2)) @ fitted.matrix
-            left, top, right, bottom = clip_boxes(warp_boxes(canvas, np.linalg.inv(matrix)), fitted.window)[0]
-            placements.append(Placement(fitted.image, matrix, (left, top, right, bottom)))
+            left, top = x - tile_width * (corner % 2 == 0), y - tile_height * (corner < 2)
+            _, _, whole_width, whole_height = fitted.window
+            window = (
+                whole_width * max(0, -left / tile_width),
+                whole_height * max(0, -top / tile_height),
+                whole_width * min(1, (2 * width - left) / tile_width),
+                whole_height * min(1, (2 * height - top) / tile_height),
+            )
+            placements.append(Placement(fitted.image, shift(left, top) @ fitted.matrix, window))
         return placements
 
 
@@ -120,8 +128,12 @@ def make_sample(
     preparation: Preparation,
     size: tuple[int, int],
     random: np.random.Generator,
+    canvas: tuple[int, int] | None = None,
 ) -> Sample:
-    """A sample of this height and width. It is laid out at the preparation's size, then scaled in the same warp."""
+    """A sample of this height and width. It is laid out at the preparation's size, then scaled in the same warp.
+
+    Without copy-paste, the frames alone may be asked for at the size of another `canvas`.
+    """
     layout = _Layout(clips, augment, preparation, random)
     as_mosaic = random.random() < augment.mosaic
     layers, weight = [layout.picture(image, as_mosaic)], 0.5
@@ -133,9 +145,12 @@ def make_sample(
             layers.append(layout.jittered(layout.partner()))
     flips = mirror(size, random.random() < augment.flip, random.random() < augment.flip_vertical)
     finish = flips @ zoom(size[1] / preparation.size[1], size[0] / preparation.size[0])
-    layers = [[placement.then(finish) for placement in layer] for layer in layers]
+    layers = [_showing([placement.then(finish) for placement in layer], size) for layer in layers]
 
-    frames, *others = (_paint(clips, layer, size, augment.fill) for layer in layers)
+    painted = layers
+    if canvas:
+        painted = [[own.then(zoom(canvas[1] / size[1], canvas[0] / size[0])) for own in layer] for layer in layers]
+    frames, *others = (_paint(clips, layer, canvas or size, augment.fill) for layer in painted)
     for other in others:
         for frame, partner in zip(frames, other, strict=True):
             cv2.addWeighted(frame, weight, partner, 1 - weight, 0, frame)
@@ -147,23 +162,46 @@ def make_sample(
         offered = [pasteable(own, augment.min_box) for own in _move(clips, source, len(placements), size)]
         pasted = paste(frames, objects, _paint(clips, [source], size, augment.fill), offered, settings, random)
         objects = [_large_enough(own, augment) for own in pasted]
+        painted = [*painted, [source]]
     if augment.colour:
-        frames = list(map(augment.colour.draw(random), frames))
+        recolour, hull = augment.colour.draw(random), _hull(chain(*painted), canvas or size)
+        for frame in frames:
+            _recolour(frame, recolour, hull, augment.fill)
     return Sample(frames, objects)
 
 
+def _showing(layer: list[Placement], size: tuple[int, int]) -> list[Placement]:
+    """Never none, since a source tells how many frames there are."""
+    return [placement for placement in layer if placement.bounds(*size)] or layer[:1]
+
+
+def _hull(placements: Iterable[Placement], size: tuple[int, int]) -> Bounds:
+    lefts, tops, rights, bottoms = zip(*(own.bounds(*size) or (0, 0, 1, 1) for own in placements), strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
+
+
+def _recolour(frame: Pixels, recolour: Recolour, painted: Bounds, fill: int) -> None:
+    """In place. Outside what was painted there is only the fill, of which one row is worked out."""
+    left, top, right, bottom = painted
+    frame[top:bottom, left:right] = recolour(frame[top:bottom, left:right])
+    row = recolour(np.full_like(frame[:1], fill))
+    frame[:top], frame[bottom:] = row, row
+    frame[top:bottom, :left], frame[top:bottom, right:] = row[:, :left], row[:, right:]
+
+
 def _large_enough(objects: Instances, augment: Augment) -> Instances:
-    return objects[(box_sides(objects.boxes) >= augment.min_box).all(axis=1)]
+    large = box_sides(objects.boxes) >= augment.min_box
+    return objects if large.all() else objects[large.all(axis=1)]
 
 
 def _paint(clips: Clips, layer: list[Placement], size: tuple[int, int], fill: int) -> list[Pixels]:
     canvases: list[Pixels] = []
     for placement in layer:
-        frames = clips.frames(placement.image)
-        canvases = canvases or [np.full((*size, 3), fill, np.uint8) for _ in frames]
+        frames = clips.frames(placement.image, placement.halvings)
+        canvases = canvases or [np.full((*size, frame.shape[2]), fill, np.uint8) for frame in frames]
         for frame, canvas in zip(frames, canvases, strict=True):
-            placement.paint(frame, canvas)
-    return canvases
+            placement.of_resized(clips.size(placement.image), frame).paint(frame, canvas)
+    return [np.asarray(cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB), np.uint8) for canvas in canvases]
 
 
 def _move(clips: Clips, placement: Placement, slot: int, size: tuple[int, int]) -> list[Instances]:
