@@ -6,9 +6,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from foveal.models.dense import assignment
 from foveal.models.dense.assignment import assign, points_inside
+from foveal.models.dense.inside import Inside
 from foveal.models.dense.soft_labels import soft_label_assigner
 from foveal.models.detector import Targets
-from foveal.models.yolov8.loss import task_aligned_assigner
+from foveal.models.yolov8.loss import listed_task_aligned_assigner, task_aligned_assigner
 from foveal.models.yolox.loss import simota_assigner
 from tests.models.dense import plain
 from tests.models.dense.scenes import grid_for, random_predictions, random_targets, targets_of
@@ -16,6 +17,7 @@ from tests.models.dense.scenes import grid_for, random_predictions, random_targe
 PLAIN = {
     simota_assigner: plain.simota,
     task_aligned_assigner: plain.task_aligned,
+    listed_task_aligned_assigner: plain.task_aligned,
     soft_label_assigner: plain.soft_label,
 }
 each_assigner = pytest.mark.parametrize("assigner", PLAIN)
@@ -83,6 +85,15 @@ def test_a_point_on_an_edge_is_not_inside():
     assert grid.points[inside].tolist() == [[12, 12], [20, 12], [8, 8], [16, 16]]
 
 
+def test_the_listed_pairs_are_those_inside():
+    grid = grid_for(32, 64)
+    targets = targets_of([(4, 4, 21, 20, 0), (-9, -9, 99, 99, 0), (5, 5, 6, 6, 0)], [], [(12, 0, 60, 28, 0)])
+    images, objects, points = points_inside(grid, targets).nonzero().T
+    listed = Inside.of(grid, targets)
+    assert listed.objects.tolist() == (3 * images + objects).tolist()
+    assert listed.points.tolist() == (len(grid.points) * images + points).tolist()
+
+
 class PeakMemory(TorchDispatchMode):
     """The most bytes that tensors made inside it held at one time."""
 
@@ -97,7 +108,7 @@ class PeakMemory(TorchDispatchMode):
         return result
 
 
-@each_assigner
+@pytest.mark.parametrize("assigner", [simota_assigner, task_aligned_assigner, soft_label_assigner])
 def test_memory_is_bounded_for_a_thousand_objects_an_image(assigner):
     images, objects, points = 16, 1000, 8400
     with torch.device("meta"):

@@ -49,9 +49,12 @@ Assigner = Callable[[Tensor, Tensor, Grid, Targets], Assignment]
 
 
 @torch.no_grad()
-def assign(assigner: Assigner, classes: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:
+def assign(
+    assigner: Assigner, classes: Tensor, boxes: Tensor, grid: Grid, targets: Targets, most_pairs: int | None = None
+) -> Assignment:
     """Run an assigner over the batch, in as few groups of images as the memory bound allows."""
-    group = max(1, (MAX_PAIRS_ON_CPU if boxes.is_cpu else MAX_PAIRS) // (targets.boxes.shape[1] * boxes.shape[1]))
+    most_pairs = most_pairs or (MAX_PAIRS_ON_CPU if boxes.is_cpu else MAX_PAIRS)
+    group = max(1, most_pairs // (targets.boxes.shape[1] * boxes.shape[1]))
     # The same values, stored coordinate by coordinate, so that operations on pairs are vectorised.
     boxes = boxes.transpose(1, 2).contiguous().transpose(1, 2)
     grid = grid._replace(points=grid.points.T.contiguous().T)

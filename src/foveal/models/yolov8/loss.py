@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from foveal.models.dense import inside
 from foveal.models.dense.assignment import (
     Assignment,
     assign,
@@ -19,6 +20,7 @@ from foveal.models.yolov8.outputs import BINS, Yolov8Outputs, mean_distances
 
 _MOST_POINTS = 10
 """That one object takes."""
+_MOST_PAIRS_TO_LIST_FROM = 1 << 22
 
 
 def task_aligned_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:
@@ -27,11 +29,40 @@ def task_aligned_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Ta
     A point's quality is its alignment, scaled so that the object's best point gets the object's best CIoU.
     """
     overlaps = ciou(targets.boxes[:, :, None], boxes[:, None]).relu_().mul_(points_inside(grid, targets))
-    alignments = at_object_classes(logits, targets).sigmoid_().sqrt_().mul_(overlaps.square().pow_(3))
+    alignments = _alignments(at_object_classes(logits, targets), overlaps)
     best, points = alignments.topk(min(_MOST_POINTS, alignments.shape[2]), sorted=False)
     objects, positive = settle_claims(points, best > 0, overlaps)
     overlap, alignment = (pairs.gather(1, objects[:, None])[:, 0] * positive for pairs in (overlaps, alignments))
+    return _with_quality(objects, positive, overlap, alignment, targets)
 
+
+def listed_task_aligned_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:
+    """The same from only the pairs that can be chosen, which on a CPU is many times as fast."""
+    pairs, (images, point_count, class_count) = inside.Inside.of(grid, targets), logits.shape
+    true, predicted = (
+        torch.stack([edge.flatten().index_select(0, rows) for edge in own.unbind(2)]).T
+        for own, rows in ((targets.boxes, pairs.objects), (boxes, pairs.points))
+    )
+    overlaps = ciou(true, predicted).relu_()
+    alignments = _alignments(logits.take(pairs.points * class_count + targets.classes.take(pairs.objects)), overlaps)
+    won = pairs.winners(pairs.best(alignments, _MOST_POINTS), overlaps, images * point_count)
+
+    def by_point(values: Tensor) -> Tensor:
+        return values.new_zeros(images, point_count).put_(pairs.points[won], values)
+
+    objects, positive = pairs.objects[won] % targets.boxes.shape[1], torch.ones_like(won, dtype=torch.bool)
+    return _with_quality(
+        by_point(objects), by_point(positive), by_point(overlaps[won]), by_point(alignments[won]), targets
+    )
+
+
+def _alignments(logits: Tensor, overlaps: Tensor) -> Tensor:
+    return logits.sigmoid_().sqrt_().mul_(overlaps.square().pow_(3))
+
+
+def _with_quality(
+    objects: Tensor, positive: Tensor, overlap: Tensor, alignment: Tensor, targets: Targets
+) -> Assignment:
     def objects_best(values: Tensor) -> Tensor:
         return values.new_zeros(targets.classes.shape).scatter_reduce_(1, objects, values, "amax").gather(1, objects)
 
@@ -51,7 +82,11 @@ def distribution_focal_loss(log_chances: Tensor, distances: Tensor) -> Tensor:
 
 def yolov8_losses(outputs: Yolov8Outputs, targets: Targets) -> dict[str, Loss]:
     with torch.no_grad():
-        assignment = assign(task_aligned_assigner, outputs.logits, outputs.boxes(), outputs.grid, targets)
+        given = outputs.logits, outputs.boxes(), outputs.grid, targets
+        if inside.waiting_is_free(outputs.logits):
+            assignment = assign(listed_task_aligned_assigner, *given, _MOST_PAIRS_TO_LIST_FROM)
+        else:
+            assignment = assign(task_aligned_assigner, *given)
     cross_entropy = softplus(outputs.logits).sum()
     cross_entropy = cross_entropy - (assignment.quality * assignment.own_class(outputs.logits, targets)).sum()
 
