@@ -3,9 +3,30 @@
 import timm
 import torch
 import torch.nn.functional as F
+from timm.models.hgnet import ConvBNAct
 from torch import Tensor, nn
 
+from foveal.models.dense.inside import waiting_is_free
+
 _RIGHT_AND_BELOW = (0, 1, 0, 1)
+
+
+class ScaledUnit(nn.Module):
+    """timm's convolution, norm and ReLU with a learnt scale and shift after them, under the same names."""
+
+    def __init__(self, unit: ConvBNAct) -> None:
+        super().__init__()
+        self.conv, self.bn, self.lab = unit.conv, unit.bn, unit.lab
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, scale = self.conv(x), self.lab.scale
+        if self.training and waiting_is_free(x) and not torch.compiler.is_compiling() and scale > 0:
+            # A positive scale passes through the ReLU into the norm, which halves the passes over the map.
+            scaled = {"weight": scale * self.bn.weight, "bias": scale * self.bn.bias}
+            x = torch.func.functional_call(self.bn, scaled, x, tie_weights=False).relu_() + self.lab.bias
+        else:
+            x = self.lab(self.bn(x).relu())
+        return x
 
 
 class HGNet(nn.Module):
@@ -14,6 +35,10 @@ class HGNet(nn.Module):
     def __init__(self, name: str, levels: int) -> None:
         super().__init__()
         network = timm.create_model(name, num_classes=0, head_hidden_size=None)
+        for parent in list(network.modules()):
+            for child, unit in parent.named_children():
+                if isinstance(unit, ConvBNAct) and not isinstance(unit.lab, nn.Identity):
+                    setattr(parent, child, ScaledUnit(unit))
         self.stem, self.stages = network.stem, network.stages
         self.channels = tuple(stage["num_chs"] for stage in network.feature_info[-levels:])
         self.strides = tuple(stage["reduction"] for stage in network.feature_info[-levels:])
