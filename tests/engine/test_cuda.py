@@ -70,3 +70,18 @@ def test_more_devices_than_there_are_writes_nothing(tiny_scenes, run):
     with pytest.raises(foveal.InputError, match="Ask for fewer"):
         foveal.train(tiny_scenes, out=run, device="cuda", devices=torch.cuda.device_count() + 1)
     assert not run.exists()
+
+
+@pytest.mark.parametrize(("model", "most"), [("yolov8-n", 1), ("yolox-nano", 1), ("rtmdet-tiny", 1), ("dfine-n", 2)])
+def test_cuda_itself_counts_few_waits(model, most, tiny_scenes, run):
+    hooks = [After(2, lambda: torch.cuda.set_sync_debug_mode("warn"))]
+    hooks.append(After(3, lambda: torch.cuda.set_sync_debug_mode("default")))
+    with pytest.warns(UserWarning, match="synchroniz") as caught:
+        foveal.train(tiny_scenes, out=run, model=model, weights="none", size=64, batch=2, epochs=1, hooks=hooks)
+    assert sum("called a synchronizing" in str(warning.message) for warning in caught) <= most
+
+
+def test_a_compiled_network_learns(tiny_scenes, run):
+    train_tiny(tiny_scenes, run, epochs=40, device="cuda", set={"precision": "auto", "compile": True})
+    losses = [line["loss"] for line in lines(run, "update")]
+    assert sum(losses[-20:]) < 0.9 * sum(losses[:20])

@@ -10,7 +10,7 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from foveal.core.errors import FovealError
+from foveal.core.errors import FovealError, first_line
 from foveal.core.messages import warn
 from foveal.data.sampling import Stream, generator
 from foveal.engine.average import Average, running_statistics
@@ -59,6 +59,8 @@ class Learner(Generic[B]):
         self.average = Average(task.model)
         if ranks.count > 1 and self.device.type == "cuda":
             convert_sync_batchnorm(task.model)  # torch's own would drop the activations that timm's norms carry
+        if recipe.compile:
+            task.model.compile()  # Copies, such as the one that predicts, are not compiled.
         self.optimizer = RoleOptimizer(task.model, task.roles(), recipe.optimizer)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self.parts = 1
@@ -156,6 +158,11 @@ class Learner(Generic[B]):
                 remedy = "Resume with more devices, so that each holds less of the batch."
                 raise FovealError(f"{self.device} ran out of memory at step {step}", remedy) from error
             return None
+        except RuntimeError as error:
+            if not self.recipe.compile or not isinstance(error, torch._dynamo.exc.TorchDynamoException):
+                raise
+            remedy = "It needs a C++ compiler. Install one and resume, or train without compile=true."
+            raise FovealError(f"torch.compile failed ({first_line(error)})", remedy) from error
 
     def _backward(self, batches: Sequence[B], step: int) -> Tensor:
         weights = torch.tensor(list(self._weights.values())).to(self.device, non_blocking=True)

@@ -141,6 +141,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
     size: Side | None = None
     """The input's long side."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool = False
+    """Pass the network through `torch.compile`, in stages whose backbone trains."""
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = Schedule()
     ema: Ema | None = Ema()
