@@ -16,6 +16,7 @@ parser.add_argument("data")
 parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
 parser.add_argument("--test", action="store_true", help="also score the test split")
 parser.add_argument("--keep", help="a folder to keep the runs in")
+parser.add_argument("--figures", type=Path, help="a file to write each seed's figures to, as JSON")
 options, train_options = parser.parse_known_args()
 
 rows = []
@@ -33,3 +34,5 @@ with tempfile.TemporaryDirectory() as scratch:
         rows.append(row | {"seconds": trained.seconds, "peak GB": trained.peak_gigabytes})
         print(f"seed {seed}:", "  ".join(f"{name} {value:.4g}" for name, value in rows[-1].items()), flush=True)
 print("mean:  ", "  ".join(f"{name} {statistics.mean(row[name] for row in rows):.4g}" for name in rows[0]))
+if options.figures:
+    options.figures.write_text(json.dumps(rows))
