@@ -78,7 +78,9 @@ def test_tiny_objects_in_a_huge_image_are_shown_close_up(tmp_path):
     boxes, classes = np.hstack([corners, corners + 10]), np.zeros(4)
     truth, found = Instances(boxes[:3], classes[:3]), Instances(boxes[3:], classes[3:], np.array([0.9]))
     subject = subject_of(tmp_path, ["bird"], [truth], [found], size=(3000, 4000))
-    pictures = illustrate(Analysis(subject.predicted, subject.metrics))
+    analysis = Analysis(subject.predicted, subject.metrics)
+    assert next_steps(subject, analysis)[0].title == "Train in tiles"
+    pictures = illustrate(analysis)
     (plate,), (close_up,) = pictures.plates, pictures.close_ups.values()
     assert plate.summary == "3 missed, 1 background"
     assert [shape.right - shape.left >= 12 for shape in plate.picture.shapes] == [True] * 3

@@ -16,7 +16,7 @@ from foveal.metrics.operating_point import MATCH_IOU
 NONE = -1
 BACKGROUND_IOU = 0.1
 """A prediction that overlaps no object by more than this is on the background."""
-_PREDICTIONS_AT_ONCE = 512
+PREDICTIONS_AT_ONCE = 512
 
 
 class Overlaps(NamedTuple):
@@ -100,8 +100,8 @@ def _iou_tables(labelled: Instances, guessed: Instances, mask_size: Ints | None)
         return
     crowd, true_boxes = crowd_flags(labelled), labelled.boxes.astype(np.float64)
     true_masks = [] if mask_size is None else run_lengths(labelled, np.tile(mask_size, (len(labelled), 1)))
-    for first in range(0, len(guessed), _PREDICTIONS_AT_ONCE):
-        block = slice(first, first + _PREDICTIONS_AT_ONCE)
+    for first in range(0, len(guessed), PREDICTIONS_AT_ONCE):
+        block = slice(first, first + PREDICTIONS_AT_ONCE)
         boxes = guessed.boxes[block].astype(np.float64)
         if mask_size is None:
             shared, areas = box_intersections(boxes, true_boxes), box_areas(boxes)[:, None]

@@ -6,7 +6,7 @@ import numpy as np
 
 from foveal.core.arrays import Floats, Ints
 from foveal.core.boxes import box_areas, box_intersections, box_ious
-from foveal.metrics.matching import NONE, Matching
+from foveal.metrics.matching import NONE, PREDICTIONS_AT_ONCE, Matching
 from foveal.metrics.operating_point import MATCH_IOU
 
 _PART_SHARE = 0.8
@@ -34,26 +34,31 @@ def find_suspects(matching: Matching, least_score: float) -> list[Suspect]:
 
     sure = np.flatnonzero(scores >= least_score)
     sure = sure[np.lexsort((-scores[sure], matching.predicted_images[sure]))]
-    suspects = []
-    for rows in np.split(sure, np.flatnonzero(np.diff(matching.predicted_images[sure])) + 1):
-        boxes = matching.predicted.boxes[rows]
-        for place in np.flatnonzero(~confirmed[rows]):
-            if (box_ious(boxes[place : place + 1], boxes[:place]) >= MATCH_IOU).any():
-                continue
-            row = int(rows[place])
-            image, label, score = int(matching.predicted_images[row]), int(contradicted[row]), float(scores[row])
-            suspicion = score * _novelty(matching, row, support) if label == NONE else score - float(support[label])
-            if suspicion > 0:
-                suspects.append(Suspect(suspicion, image, row, label))
-    return sorted(suspects, key=lambda suspect: -suspect.suspicion)
+    suspicion = np.zeros(len(scores))
+    for in_image in np.split(sure, np.flatnonzero(np.diff(matching.predicted_images[sure])) + 1):
+        boxes, doubtful = matching.predicted.boxes[in_image], np.flatnonzero(~confirmed[in_image])
+        for first in range(0, len(doubtful), PREDICTIONS_AT_ONCE):
+            places = doubtful[first : first + PREDICTIONS_AT_ONCE]
+            rows, surer = in_image[places], np.arange(len(boxes)) < places[:, None]
+            is_surest_there = ~((box_ious(boxes[places], boxes) >= MATCH_IOU) & surer).any(axis=1)
+            suspicion[rows] = scores[rows] * is_surest_there * _novelty(matching, rows, support)
+            mislabelled = rows[is_surest_there & (contradicted[rows] != NONE)]
+            suspicion[mislabelled] = scores[mislabelled] - support[contradicted[mislabelled]]
+    rows = np.argsort(-suspicion, kind="stable")[: (suspicion > 0).sum()]
+    columns = suspicion[rows], matching.predicted_images[rows], rows, contradicted[rows]
+    return list(map(Suspect, *(column.tolist() for column in columns)))
 
 
-def _novelty(matching: Matching, row: int, support: Floats) -> float:
-    """How unlikely it is that a prediction is only a poor box for one of its image's labels."""
-    image, box = matching.predicted_images[row], matching.predicted.boxes[row : row + 1]
-    labels: Ints = np.arange(*np.searchsorted(matching.true_images, [image, image + 1]))
-    boxes, alike = matching.true.boxes[labels], matching.true.classes[labels] == matching.predicted.classes[row]
+def _novelty(matching: Matching, rows: Ints, support: Floats) -> Floats:
+    """For predictions in one image, how unlikely it is that each is only a poor box for one of its labels."""
+    image, boxes = matching.predicted_images[rows[0]], matching.predicted.boxes[rows]
+    labels = slice(*np.searchsorted(matching.true_images, [image, image + 1]))
+    labelled, alike = (
+        matching.true.boxes[labels],
+        matching.predicted.classes[rows, None] == matching.true.classes[labels],
+    )
     # A label that a sure prediction of its own has found is a neighbour, and explains less.
-    explained = (box_ious(box, boxes)[0] / MATCH_IOU * (1 - support[labels] / 2)).max(initial=0)
-    nested = box_intersections(box, boxes)[0] >= _PART_SHARE * np.minimum(box_areas(box), box_areas(boxes))
-    return float(max(0, 1 - explained / 2) * (_PART_WEIGHT if (nested & alike).any() else 1))
+    explained = (box_ious(boxes, labelled) * (1 - support[labels] / 2)).max(axis=1, initial=0)
+    smaller = np.minimum(box_areas(boxes)[:, None], box_areas(labelled))
+    nested = (box_intersections(boxes, labelled) >= _PART_SHARE * smaller) & alike
+    return np.asarray((1 - explained) * np.where(nested.any(axis=1), _PART_WEIGHT, 1))

@@ -8,6 +8,7 @@ import numpy as np
 
 from foveal.core.errors import first_few
 from foveal.core.messages import counted
+from foveal.data.checks.sizes import advised_tile
 from foveal.data.findings import Code
 from foveal.metrics.detection import deciding_kind
 from foveal.reporting.analysis import Analysis
@@ -35,7 +36,7 @@ class Step(NamedTuple):
 
 def next_steps(subject: Subject, analysis: Analysis | None) -> list[Step]:
     rules: tuple[Callable[[Subject, Analysis | None], Iterator[Step]], ...] = (
-        *(_unfinished, _unscored, _leak, _barely_learnt, _label_mistakes, _training_length),
+        *(_unfinished, _unscored, _leak, _tiles, _barely_learnt, _label_mistakes, _training_length),
         *(_tracks, _small_objects, _rare_classes, _little_data, _costliest_error),
     )
     steps = {step.title: step for rule in rules for step in rule(subject, analysis)}
@@ -70,6 +71,15 @@ def _leak(subject: Subject, _: Analysis | None) -> Iterator[Step]:
     if subject.metrics and (count := sum(found.code == Code.SPLIT_LEAK.slug for found in subject.findings or ())):
         reason = f"Splits share {counted(count, 'image')}, so the scores may flatter the model."
         yield Step("Keep each image in one split", reason, _command("check", subject.data), "data")
+
+
+def _tiles(subject: Subject, analysis: Analysis | None) -> Iterator[Step]:
+    card, side = subject.card, max(subject.card.preparation.size)
+    if analysis is None or card.tile or card.architecture.tracker or analysis.errors.ap50 >= _GOOD:
+        return
+    if tile := advised_tile([analysis.split], side):
+        reason = f"Many objects are too small to see once their images are shrunk to the input's {side} px."
+        yield Step("Train in tiles", reason, _command("train", subject.data, "--out", "NEW_RUN", "--tile", str(tile)))
 
 
 def _barely_learnt(subject: Subject, _: Analysis | None) -> Iterator[Step]:
@@ -134,7 +144,7 @@ def _small_objects(subject: Subject, analysis: Analysis | None) -> Iterator[Step
     input_side, image_side = max(subject.card.preparation.size), np.median(analysis.split.sizes.max(axis=1))
     if small < max(_FEWEST_TO_JUDGE, 0.15 * len(areas)) or (scores["APs"] or 0) >= larger / 2:
         return
-    if input_side < image_side:
+    if input_side < image_side and not subject.card.tile:
         reason = (
             f"{small / len(areas):.0%} of the objects are small, and their AP is {scores['APs'] or 0:.3f} against "
             f"{larger:.3f} for larger ones. The input is {input_side} px, and the images are about {image_side:.0f}."

@@ -15,6 +15,7 @@ from foveal.core.messages import counted, duration
 from foveal.data.dataset import Split
 from foveal.data.findings import Code, Finding
 from foveal.data.reading import read_dataset
+from foveal.data.tiles import Tiles
 from foveal.engine.folder import RunFolder
 from foveal.engine.progress import Progress
 from foveal.models.motip.boxes_only import BOXES_ONLY
@@ -58,7 +59,7 @@ class RunRecord:
             metrics=best.metrics if best else read_model(folder.model("best"))[1].scores if self.has_model else {},
             settings=self._settings(),
             training=training,
-            splits={name: split for name, split in data._asdict().items() if split is not None} if data else {},
+            splits={name: _uncut(split) for name, split in data._asdict().items() if split is not None} if data else {},
             findings=self._findings(request) if data else None,
         )
 
@@ -82,6 +83,10 @@ class RunRecord:
         except InputError:
             return None
         return [finding for finding in findings if needs_images or finding.code != Code.IMAGE_MISSING.slug]
+
+
+def _uncut(split: Split) -> Split:
+    return split.source if isinstance(split, Tiles) else split
 
 
 def with_predictions(subject: Subject, model: Model, val: Split) -> Subject:
