@@ -90,6 +90,14 @@ def test_a_failed_report_does_not_fail_the_run(tiny_scenes, tmp_path, capsys):
     assert "Next step Score the model" in text_of(foveal.report(run))
 
 
+def test_bccd_makes_a_small_page(sample_data, trained, tmp_path):
+    """A model of other things errs everywhere, and so fills the page."""
+    foveal.evaluate(trained, sample_data / "bccd", class_agnostic=True, report=tmp_path / "r.html")
+    assert (tmp_path / "r.html").read_text("utf-8").count("<image ") >= 18
+    assert (tmp_path / "r.html").stat().st_size < 5e6
+    assert "Boxes with no area, dropped (2)" in text_of(tmp_path / "r.html")
+
+
 def test_a_folder_that_is_no_run_is_refused(tmp_path, capsys):
     assert main(["report", str(tmp_path)]) == 2
     assert "holds no run" in capsys.readouterr().err

@@ -44,8 +44,28 @@ def trained(scores, ending="finished"):
     ],
 )
 def test_the_next_step_follows_the_figures(tmp_path, found, fields, title):
-    subject = subject_of(tmp_path, ["cell"], [objects(*LABELS)] * 4, [objects(*found)] * 4, **fields)
+    subject = subject_of(tmp_path, ["cell"], [objects(*LABELS)] * 20, [objects(*found)] * 20, **fields)
     assert next_steps(subject, Analysis(subject.predicted, subject.metrics))[0].title == title
+
+
+def test_a_suggested_command_reads_the_data_as_the_run_did(tmp_path):
+    options = {"format": None, "images": "my images", "exif": "auto", "crowds_as_objects": True, "val": "other"}
+    subject = subject_of(
+        tmp_path, ["cell"], [objects(*LABELS)], [objects()], training=trained([0]), data_options=options
+    )
+    assert next_steps(subject, None)[0].command == (
+        "foveal train data '--images=my images' --crowds-as-objects --val=other "
+        "--out NEW_RUN --recipe run/config.yaml --epochs 3"
+    )
+
+
+def test_errors_keep_to_the_limit_of_the_ap_that_is_shown(tmp_path):
+    truth = objects(*((20 * place, 0) for place in range(200)))
+    subject = subject_of(tmp_path, ["cell"], [truth], [truth.replace(scores=np.full(200, 0.9))], size=(20, 4000))
+    write_report(tmp_path / "r.html", subject)
+    assert "so it counts 100 objects that the model found as missed" in text_of(tmp_path / "r.html")
+    subject.metrics["bbox"]["AP50"] = 1.0
+    assert not any(Analysis(subject.predicted, subject.metrics).lost_ap.values())
 
 
 @pytest.mark.parametrize(

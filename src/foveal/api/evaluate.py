@@ -50,7 +50,8 @@ def evaluate(
     if page is not None:
         require_room_for_report(page)
     loaded = model if isinstance(model, Model) else load(model, device=device)
-    dataset = read_dataset(source, format=format, images=images, exif=exif, crowds_as_objects=crowds_as_objects)
+    reading: dict[str, Any] = {"format": format, "images": images, "exif": exif, "crowds_as_objects": crowds_as_objects}
+    dataset = read_dataset(source, **reading)
     announce(dataset.findings)
     name, chosen = scoring_split(dataset, split, source)
     card = loaded.card
@@ -73,6 +74,7 @@ def evaluate(
         subject = Subject(
             model=card.architecture.name if isinstance(model, Model) else os.fspath(model),
             data=source,
+            data_options=reading,
             card=card,
             metrics=metrics,
             settings={"Split": name, "Its own threshold": card.threshold}

@@ -35,6 +35,8 @@ class Errors:
     """(P,) each prediction's `Error`, or `NONE` where it is right or lies in a crowd region."""
     targets: Ints
     """(P,) the object that an error of class or of location is on, or `NONE`."""
+    capped: bool = True
+    """Whether AP keeps to COCO's limit on the predictions of a class in an image."""
 
     @classmethod
     def of(cls, matching: Matching, class_count: int) -> "Errors":
@@ -68,6 +70,10 @@ class Errors:
     def ap50(self) -> float:
         return _mean(self.precisions)
 
+    @property
+    def uncounted_hits(self) -> int:
+        return int(((self.matching.hits != NONE) & ~self._counted).sum())
+
     def lost_ap(self) -> dict[Error, float]:
         """What AP50 would gain if one kind of error alone were put right. The gains need not add up to all the loss."""
         return {kind: max(0.0, _mean(self._precisions_without(kind)) - self.ap50) for kind in Error}
@@ -97,7 +103,7 @@ class Errors:
 
     @cached_property
     def _counted(self) -> Bools:
-        return self.matching.within_cap() & ~self.matching.excused()
+        return ~self.matching.excused() & (self.matching.within_cap() if self.capped else True)
 
     @cached_property
     def _ranked(self) -> Ints:

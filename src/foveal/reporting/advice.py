@@ -13,6 +13,7 @@ from foveal.data.findings import Code
 from foveal.metrics.detection import deciding_kind
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.subject import Subject
+from foveal.reporting.summary import FEW_OBJECTS
 from foveal.reporting.tables import training_counts
 from foveal.reporting.wording import ERRORS
 
@@ -37,22 +38,34 @@ class Step(NamedTuple):
 def next_steps(subject: Subject, analysis: Analysis | None) -> list[Step]:
     rules: tuple[Callable[[Subject, Analysis | None], Iterator[Step]], ...] = (
         *(_unfinished, _unscored, _leak, _tiles, _barely_learnt, _label_mistakes, _training_length),
-        *(_tracks, _small_objects, _rare_classes, _little_data, _costliest_error),
+        *(_learned_tracker, _tracks, _small_objects, _rare_classes, _little_data, _few_to_score, _costliest_error),
     )
     steps = {step.title: step for rule in rules for step in rule(subject, analysis)}
-    return list(steps.values())[:_MOST_STEPS] or [_try_it(subject)]
+    chosen = list(steps.values())[:_MOST_STEPS] or [_try_it(subject)]
+    is_users_class = "class" in subject.card.architecture.options  # No command can build it.
+    return [step._replace(command="") for step in chosen] if is_users_class else chosen
 
 
 def _command(*words: str) -> str:
     return shlex.join(["foveal", *words])
 
 
+def _on_data(subject: Subject, command: str, *words: str) -> str:
+    options = {name: value for name, value in subject.data_options.items() if name != "val" or command == "train"}
+    flags = [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in options.items()
+        if value and value != "auto"
+    ]
+    return _command(command, subject.data, *flags, *words)
+
+
 def _longer(subject: Subject) -> str:
     if subject.training is None:
-        return _command("train", subject.data, "--out", "NEW_RUN", "--weights", subject.model)
+        return _on_data(subject, "train", "--out", "NEW_RUN", "--weights", subject.model)
     epochs = str(max(2, round(3 * subject.training.history.epochs)))
     recipe = f"{subject.model}/config.yaml"
-    return _command("train", subject.data, "--out", "NEW_RUN", "--recipe", recipe, "--epochs", epochs)
+    return _on_data(subject, "train", "--out", "NEW_RUN", "--recipe", recipe, "--epochs", epochs)
 
 
 def _unfinished(subject: Subject, _: Analysis | None) -> Iterator[Step]:
@@ -70,7 +83,7 @@ def _unscored(subject: Subject, _: Analysis | None) -> Iterator[Step]:
 def _leak(subject: Subject, _: Analysis | None) -> Iterator[Step]:
     if subject.metrics and (count := sum(found.code == Code.SPLIT_LEAK.slug for found in subject.findings or ())):
         reason = f"Splits share {counted(count, 'image')}, so the scores may flatter the model."
-        yield Step("Keep each image in one split", reason, _command("check", subject.data), "data")
+        yield Step("Keep each image in one split", reason, _on_data(subject, "check"), "data")
 
 
 def _tiles(subject: Subject, analysis: Analysis | None) -> Iterator[Step]:
@@ -79,7 +92,7 @@ def _tiles(subject: Subject, analysis: Analysis | None) -> Iterator[Step]:
         return
     if tile := advised_tile([analysis.split], side):
         reason = f"Many objects are too small to see once their images are shrunk to the input's {side} px."
-        yield Step("Train in tiles", reason, _command("train", subject.data, "--out", "NEW_RUN", "--tile", str(tile)))
+        yield Step("Train in tiles", reason, _on_data(subject, "train", "--out", "NEW_RUN", "--tile", str(tile)))
 
 
 def _barely_learnt(subject: Subject, _: Analysis | None) -> Iterator[Step]:
@@ -124,6 +137,15 @@ def _training_length(subject: Subject, _: Analysis | None) -> Iterator[Step]:
         yield Step("Train for longer", reason, _longer(subject), "training")
 
 
+def _learned_tracker(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+    if not (trackers := subject.metrics.get("trackers")) or not (subject.training and subject.training.ending):
+        return
+    learned, bytetrack = (trackers.get(name, {}).get("HOTA") or 0 for name in ("learned", "bytetrack"))
+    if bytetrack - learned >= _CLEAR_CHANGE:
+        reason = f"The learned tracker is {bytetrack - learned:.3f} of HOTA behind ByteTrack, so ByteTrack is used."
+        yield Step("Train for longer", reason, _longer(subject), "tracking")
+
+
 def _tracks(subject: Subject, _: Analysis | None) -> Iterator[Step]:
     scores = subject.metrics.get("tracking")
     if not scores or scores["HOTA"] is None or abs(scores["DetA"] - scores["AssA"]) < 2 * _CLEAR_CHANGE:
@@ -161,7 +183,7 @@ def _rare_classes(subject: Subject, _: Analysis | None) -> Iterator[Step]:
     weak = [name for name in sorted(judged, key=judged.__getitem__) if judged[name] < 0.7 * scores["AP"]]
     if rare := [name for name in weak if trained.get(name, 0) < few]:
         reason = (
-            f"{rare[0]} has an AP of {judged[rare[0]]:.3f}, against {scores['AP']:.3f} overall, and only "
+            f"{rare[0]} has an AP of {judged[rare[0]]:.3f}, against {scores['AP']:.3f} overall, and "
             f"{counted(trained.get(rare[0], 0), 'object')} to learn from."
         )
         yield Step(f"Label more of {first_few(rare, 3)}", reason, section="classes")
@@ -177,6 +199,12 @@ def _little_data(subject: Subject, _: Analysis | None) -> Iterator[Step]:
             f"AP50 is {score:.3f}, from only {objects} to learn from. The model can draft labels for you to correct."
         )
         yield Step(_MORE_LABELS, reason, _command("predict", subject.model, "IMAGES", "--out", "new", "--to", "coco"))
+
+
+def _few_to_score(_: Subject, analysis: Analysis | None) -> Iterator[Step]:
+    if analysis is not None and (count := int((~analysis.split.crowd).sum())) < FEW_OBJECTS:
+        reason = f"The scores rest on {counted(count, 'object')}, too few to tell a real gain from chance."
+        yield Step("Label more images to score on", reason, section="data")
 
 
 def _costliest_error(_: Subject, analysis: Analysis | None) -> Iterator[Step]:

@@ -12,9 +12,11 @@ import msgspec
 import numpy as np
 
 from foveal.core.arrays import Floats
+from foveal.reporting.wording import TRACKERS
 
 TOTAL = "total"
-_MOST_POINTS, _MOST_TERMS = 160, 5
+_FEWEST_POINTS, _MOST_POINTS, _STEPS_IN_A_POINT = 40, 160, 10
+_MOST_TERMS = 5
 
 
 class _Scores(msgspec.Struct):
@@ -34,8 +36,7 @@ class _Line(msgspec.Struct):
     trackers: dict[str, Any] = {}
 
     def scores(self) -> dict[str, float | None]:
-        """The one that decides on the best model comes first."""
-        named = {f"HOTA, {key}": self.trackers[key]["HOTA"] for key in ("learned", "bytetrack") if key in self.trackers}
+        named = {f"HOTA, {name}": self.trackers[key]["HOTA"] for key, name in TRACKERS.items() if key in self.trackers}
         for kind, scores in (("mask ", self.segm), ("box " if self.segm or named else "", self.bbox)):
             named |= {f"{kind}AP": scores.AP, f"{kind}AP50": scores.AP50} if scores else {}
         return named
@@ -88,7 +89,8 @@ def _lines(file: Path) -> Iterator[_Line]:
 def _smoothed(curve: Curve, history: History) -> Curve:
     """No mean spans two stages, and nor does the line: they may have different losses."""
     stages = np.searchsorted(list(history.stages.values()), curve.x)
-    bins = np.unique(stages + curve.x * _MOST_POINTS // (history.steps + 1), return_inverse=True)[1]
+    points = np.clip(history.steps // _STEPS_IN_A_POINT, _FEWEST_POINTS, _MOST_POINTS)
+    bins = np.unique(stages + curve.x * points // (history.steps + 1), return_inverse=True)[1]
     x, y, stage = (np.bincount(bins, column) / np.bincount(bins) for column in (*curve, stages))
     breaks = np.flatnonzero(np.diff(stage)) + 1
     return Curve(np.insert(x, breaks, np.nan), np.insert(y, breaks, np.nan))

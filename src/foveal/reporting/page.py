@@ -12,6 +12,7 @@ from foveal.core.errors import InputError, first_few
 from foveal.core.files import write_atomically, writing
 from foveal.core.messages import counted, printable
 from foveal.data.findings import summarise
+from foveal.metrics.coco import MAX_DETECTIONS
 from foveal.reporting import curves, tables
 from foveal.reporting.advice import next_steps
 from foveal.reporting.analysis import Analysis
@@ -22,6 +23,7 @@ from foveal.reporting.subject import Subject
 from foveal.reporting.summary import headline_figures, summary
 from foveal.reporting.wording import ERRORS
 
+_UNCOUNTED_SHARE = 0.02
 _OPENING = '<!doctype html>\n<html lang="en" data-foveal-report="'
 """Every report starts so, and goes on with its format's version."""
 
@@ -31,7 +33,7 @@ def require_room_for_report(file: Path) -> None:
     with writing(file):
         if os.path.lexists(file) and not (file.is_file() and _is_report(file)):
             cause = "is a folder" if file.is_dir() else "exists and is not a report, so Foveal leaves it as it is"
-            raise InputError(cause, "Give the report a new file's name, such as scores.html.", file)
+            raise InputError(cause, "Move it away, or give the report another name.", file)
         home = next(folder for folder in file.absolute().parents if folder.exists())
         if not home.is_dir() or not os.access(home, os.W_OK):
             raise InputError(f"cannot be written in {home}", "Choose another place to write to.", file)
@@ -92,9 +94,14 @@ def _contents(subject: Subject) -> dict[str, Any]:
 def _error_contents(subject: Subject, analysis: Analysis) -> dict[str, Any]:
     pictures = illustrate(analysis)
     cells = [cell.split(":") for plate in pictures.plates for cell in plate.faults]
-    unreadable = [f"Some images cannot be read, and are not shown: {first_few(pictures.unreadable)}."]
+    notices = list(subject.notices)
+    if pictures.unreadable:
+        notices.append(f"Some images cannot be read, and are not shown: {first_few(pictures.unreadable)}.")
+    if (uncounted := analysis.errors.uncounted_hits) > _UNCOUNTED_SHARE * len(analysis.matching.true):
+        limit = f"COCO's AP takes only the {MAX_DETECTIONS} surest predictions of a class in an image"
+        notices.append(f"{limit}, so it counts {counted(uncounted, 'object')} that the model found as missed.")
     return {
-        "notices": [*subject.notices, *(unreadable if pictures.unreadable else ())],
+        "notices": notices,
         "curve_charts": list(filter(None, [curves.precision_recall_chart(analysis), curves.threshold_chart(analysis)])),
         "lost_ap": tables.lost_ap(analysis),
         "frame": frame_of(analysis),

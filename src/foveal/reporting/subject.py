@@ -37,6 +37,8 @@ class Subject:
     model: str
     """What to call it in a command."""
     data: str
+    data_options: Mapping[str, object] = field(default_factory=dict)
+    """The other keywords that the data was read with."""
     card: ModelCard
     metrics: Metrics
     settings: Mapping[str, object]

@@ -7,7 +7,7 @@ from foveal.core.messages import counted, duration
 from foveal.metrics.detection import Metrics, deciding_kind
 from foveal.reporting.subject import Subject
 
-_FEW_OBJECTS = 100
+FEW_OBJECTS = 100
 
 
 class Figure(NamedTuple):
@@ -59,7 +59,7 @@ def _detection(subject: Subject) -> Iterator[str]:
     if len(ranked) > 1:
         (low, weakest), (high, strongest) = ranked[0], ranked[-1]
         yield f"It is best at {strongest} (AP {high:.2f}) and weakest at {weakest} ({low:.2f})."
-    if objects < _FEW_OBJECTS:
+    if objects < FEW_OBJECTS:
         yield "With so few objects, the scores are rough."
 
 

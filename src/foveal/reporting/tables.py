@@ -12,11 +12,10 @@ from foveal.metrics.detection import Metrics, deciding_kind
 from foveal.metrics.errors import Error
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.subject import Subject
-from foveal.reporting.wording import ERRORS
+from foveal.reporting.wording import ERRORS, TRACKERS
 
 _MOST_CONFUSED_CLASSES = 12
 _MOST_SEQUENCES = 200
-_TRACKER_NAMES = {"learned": "learned", "bytetrack": "ByteTrack"}
 _TRACKING_KEYS = ("HOTA", "DetA", "AssA", "MOTA", "IDF1", "IDSW", "FP", "FN", "objects")
 _TRACKING_TITLES = {"IDSW": "switches", "FP": "false", "FN": "missed"}
 
@@ -113,7 +112,7 @@ def tracking_tables(metrics: Metrics) -> list[Table]:
     compared = metrics.get("trackers", {})
     trackers = {
         name + (" (chosen)" if key == compared["winner"] else ""): compared[key]
-        for key, name in _TRACKER_NAMES.items()
+        for key, name in TRACKERS.items()
         if key in compared
     }
     sequences = sorted(scores["per_sequence"].items(), key=lambda item: item[1]["HOTA"] or 0)

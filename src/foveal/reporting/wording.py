@@ -1,8 +1,10 @@
-"""What the page calls each kind of error."""
+"""What the page calls each tracker and each kind of error."""
 
 from typing import NamedTuple
 
 from foveal.metrics.errors import Error
+
+TRACKERS = {"learned": "learned", "bytetrack": "ByteTrack"}
 
 
 class Wording(NamedTuple):

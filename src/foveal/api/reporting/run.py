@@ -23,6 +23,8 @@ from foveal.models.storage import read_model
 from foveal.reporting.history import read_history
 from foveal.reporting.subject import Predicted, Subject, Training
 
+_DATA_OPTIONS = ("format", "images", "exif", "crowds_as_objects", "val")
+
 
 @dataclass(frozen=True)
 class RunRecord:
@@ -55,6 +57,7 @@ class RunRecord:
         return Subject(
             model=str(folder.path),
             data=str(request.data),
+            data_options={name: getattr(request, name) for name in _DATA_OPTIONS},
             card=self.config.card(),
             metrics=best.metrics if best else read_model(folder.model("best"))[1].scores if self.has_model else {},
             settings=self._settings(),
