@@ -51,6 +51,8 @@ def test_each_kind_is_told_from_the_others():
         ),
         ([(0, 0), (100, 1)], [(100, 0, 0.9), (0, 0, 0.8)], 1 / 4, {Error.CLASS: 3 / 4}),
         ([(0, 0), (100, 1)], [(105, 0, 0.9), (0, 0, 0.8), (100, 1, 0.7)], 3 / 4, {Error.BOTH: 1 / 4}),
+        # An object goes to its surest error, whatever the kind.
+        ([(0, 0)], [(5, 0, 0.9), (0, 1, 0.8)], 0, {Error.LOCATION: 1}),
         ([(0, 0), (100, 1)], [], 0, {Error.MISSED: 1}),
         ([], [(0, 0, 0.9)], 0, {}),
     ],

@@ -121,9 +121,10 @@ def test_history_keeps_stages_apart_and_skips_what_is_not_whole(tmp_path):
         {"event": "update", "step": step, "epoch": step / 100, "stage": "ab"[step > 1001], "loss": loss}
         for step, loss in enumerate(losses, 1)
     ] + [{"event": "evaluation", "step": 2000, "epoch": 20, "bbox": {"AP": 0.4, "AP50": None}}]
-    (tmp_path / "m.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines) + '{"event": "upd')
+    (tmp_path / "m.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines) + 'junk\n{"event": "upd')
     history = read_history(tmp_path / "m.jsonl")
     assert (history.steps, history.epochs, history.stages) == (2000, 20, {"a": 0, "b": 1001})
+    assert history.damaged_lines == 1
     smoothed = history.losses["total"].y
     assert len(smoothed) < 170
     assert (np.isnan(smoothed).sum(), set(smoothed[~np.isnan(smoothed)])) == (1, {1, 3})

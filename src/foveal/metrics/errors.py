@@ -83,10 +83,12 @@ class Errors:
         classes, right, counts = matching.predicted.classes.copy(), matching.hits != NONE, self._counts
         if kind == Error.MISSED:
             counts = counts - self._per_class(self.missed(self._counted))
-        # Of the errors on an object that is not found, the surest becomes its hit. All others are dropped.
-        curable = ranked[(self.kinds[ranked] == kind) & (self.targets[ranked] != NONE)]
+        # Of the errors on an object that is not found, the surest becomes its hit, if it is of this kind.
+        # The others of this kind are dropped.
+        curable = ranked[self.targets[ranked] != NONE]
         curable = curable[~self.found(self._counted)[self.targets[curable]]]
-        cured = curable[np.unique(self.targets[curable], return_index=True)[1]]
+        surest = curable[np.unique(self.targets[curable], return_index=True)[1]]
+        cured = surest[self.kinds[surest] == kind]
         classes[cured], right[cured] = matching.true.classes[self.targets[cured]], True
         return self._precisions(ranked[(self.kinds[ranked] != kind) | right[ranked]], classes, right, counts)
 

@@ -57,6 +57,7 @@ class History:
     losses: dict[str, Curve] = field(default_factory=dict)
     """The total and the largest terms, as means over runs of steps."""
     scores: dict[str, Curve] = field(default_factory=dict)
+    damaged_lines: int = 0
 
 
 def read_history(file: Path) -> History:
@@ -64,6 +65,9 @@ def read_history(file: Path) -> History:
     losses: dict[str, array[float]] = defaultdict(lambda: array("d"))
     scores: dict[str, array[float]] = defaultdict(lambda: array("d"))
     for line in _lines(file):
+        if line is None:
+            history.damaged_lines += 1
+            continue
         if line.event == "update":
             history.stages.setdefault(line.stage, history.steps)
             history.steps, history.epochs = line.step, line.epoch
@@ -78,12 +82,15 @@ def read_history(file: Path) -> History:
     return history
 
 
-def _lines(file: Path) -> Iterator[_Line]:
+def _lines(file: Path) -> Iterator[_Line | None]:
     decoder = msgspec.json.Decoder(_Line)
     with suppress(FileNotFoundError), file.open("rb") as lines:
         for text in lines:
-            with suppress(msgspec.DecodeError):  # A trainer may be in the middle of the last line.
+            try:
                 yield decoder.decode(text)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                if text.endswith(b"\n"):  # Or else a trainer is in the middle of it.
+                    yield None
 
 
 def _smoothed(curve: Curve, history: History) -> Curve:
