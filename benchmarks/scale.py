@@ -22,6 +22,8 @@ from PIL import Image
 
 SIDE, OBJECTS, CLASSES, ORIGINALS = 64, 7, 10, 16
 VALIDATION_IMAGES = 64
+LABEL_FILES = 500
+"""The rest are links, as some disks take many minutes to delete 100,000 files."""
 MEMORY_BOUND, DISK_BOUND = 16 << 20, 32 << 20
 """In place of the real ones, so that both are reached in a few steps."""
 
@@ -46,8 +48,11 @@ def generate(folder, count, layout):
 def write_yolo(folder, split, boxes, classes):
     (labels := folder / "labels" / split).mkdir(parents=True)
     for index, columns in enumerate(zip(classes, boxes.tolist(), strict=True)):
-        rows = (" ".join(map(str, [kind, *box])) for kind, box in zip(*columns, strict=True))
-        (labels / f"{index}.txt").write_text("\n".join(rows))
+        if index < LABEL_FILES:
+            rows = (" ".join(map(str, [kind, *box])) for kind, box in zip(*columns, strict=True))
+            (labels / f"{index}.txt").write_text("\n".join(rows))
+        else:
+            os.link(labels / f"{index % LABEL_FILES}.txt", labels / f"{index}.txt")
     names = [f"class {kind}" for kind in range(CLASSES)]
     (folder / "data.yaml").write_text(json.dumps({"train": "images/train", "val": "images/val", "names": names}))
 
