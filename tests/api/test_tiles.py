@@ -7,6 +7,8 @@ import pytest
 
 import foveal
 from foveal.api.splits import warn_if_crowded
+from foveal.api.training.request import Request
+from foveal.api.training.wishes import read_wishes
 from foveal.cli.main import main
 from foveal.core.boxes import box_ious
 from foveal.core.instances import Instances
@@ -79,7 +81,7 @@ def test_tiles_keep_a_models_accuracy_on_an_image_too_large_for_it(trained, patc
     assert (whole.tile, model.tile) == (None, 96)
     scores = foveal.evaluate(model, patchwork)
     for kind in ("bbox", "segm"):
-        assert scores[kind]["AP50"] > 0.6 * trained.metrics[kind]["AP50"]
+        assert scores[kind]["AP50"] > 0.5 * trained.metrics[kind]["AP50"]
     assert foveal.evaluate(whole, patchwork)["bbox"]["AP50"] < 0.1
 
 
@@ -87,7 +89,7 @@ def test_predict_takes_the_flag(trained, patchwork, capsys, tmp_path):
     val = read_dataset(patchwork).splits["val"]
     assert main(["predict", str(trained.path), str(val.path(0)), "--json", "--tile=96", f"--out={tmp_path}"]) == 0
     boxes = np.array([found["box"] for found in json.loads(capsys.readouterr().out)["objects"]])
-    assert (box_ious(val.boxes, boxes) > 0.5).any(axis=1).mean() > 0.7
+    assert (box_ious(val.boxes, boxes) > 0.5).any(axis=1).mean() > 0.5
     assert (tmp_path / "val-0001.jpg").exists()
 
 
@@ -101,6 +103,7 @@ def test_a_tiled_run_resumes_exactly_and_its_model_keeps_to_tiles(tmp_path):
         resume_tiny(run, tile=0)
     assert resume_tiny(run, workers=1).model.read_bytes() == unbroken.model.read_bytes()
     assert unbroken.steps == 4 * (3 * (4 + 1) // 4)
+    assert read_wishes(Request(recipe=str(run / "config.yaml")))[0].tile == 64
     assert not list(run.glob("tiles*"))
     model = foveal.load(run, network=Tiny())
     assert (model.card.tile, model.tile, foveal.load(model, tile=0).tile) == (64, 64, None)

@@ -5,7 +5,6 @@ from foveal.api.training.data import TrainingData
 from foveal.core.boxes import box_sides
 from foveal.core.messages import counted, duration, note, warn
 from foveal.data.checks.sizes import advised_tile
-from foveal.data.tiles import Tiles
 from foveal.engine.recipe import Stage
 from foveal.models.detector import Detector
 from foveal.models.motip.boxes_only import BOXES_ONLY
@@ -33,11 +32,8 @@ def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> N
     if origin.source == "random" and "backbone" in recipe.stages[0].frozen:
         warn("The backbone is frozen at random weights. Name a pretrained --backbone, or another --recipe.")
     train = data.train
-    if (
-        not isinstance(train, Tiles)
-        and not config.architecture.tracker
-        and (tile := advised_tile([train], max(height, width)))
-    ):
+    may_tile = config.request.tile is None and not config.architecture.tracker
+    if may_tile and (tile := advised_tile([train], max(height, width))):
         warn(f"Many objects are too small to see once their images are shrunk to the input. Try --tile {tile}.")
         return
     least = max(stage.augment.min_box for stage in recipe.stages)

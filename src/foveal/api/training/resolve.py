@@ -36,7 +36,7 @@ def resolve(
     request, wishes = read_wishes(request)
     train, seed = data.train, request.seed or 0
     bare = data.without_images()
-    if bare is train and not request.model and not request.tile and request.weights in (None, NONE):
+    if bare is train and not request.model and request.weights in (None, NONE):
         note(f"The frames are missing, such as {train.path(0)}, so only a tracker is trained. --images DIR names them.")
         request = replace(request, model=BOXES_ONLY)
     task = TaskChoice(request.task, train, request.data)
