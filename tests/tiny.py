@@ -7,7 +7,6 @@ import foveal
 from foveal.models.dense.assignment import assign
 from foveal.models.dense.grid import boxes_from_distances, flatten_levels, grid_of
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
-from foveal.models.dense.suppression import suppress
 
 STRIDE = 8
 WIDTH = 8
@@ -32,6 +31,7 @@ class Tiny(foveal.Detector):
     def __init__(self, class_count=3, dropout=0.1):
         super().__init__(class_count, foveal.Preparation(size=(64, 64)))
         self.loss_weights = {"class": 1.0, "box": 1.0}
+        self.max_iou, self.max_objects = 0.6, 30
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             self.backbone = _Backbone(_block(3, 2), _block(WIDTH, 2), _block(WIDTH, 2))
@@ -50,9 +50,9 @@ class Tiny(foveal.Detector):
         logits, boxes, grid = outputs
         return soft_label_losses(logits, boxes, assign(soft_label_assigner, logits, boxes, grid, targets), targets)
 
-    def decode(self, outputs, min_score):
+    def candidates(self, outputs):
         logits, boxes, _ = outputs
-        return suppress(boxes, logits.sigmoid(), min_score, 0.6, 30)
+        return boxes, logits.sigmoid()
 
 
 def train_tiny(data, out, *, set=None, **options):

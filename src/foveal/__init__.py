@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from foveal.api.discover import Discovery as Discovery
     from foveal.api.discover import discover as discover
     from foveal.api.evaluate import evaluate as evaluate
+    from foveal.api.export import export as export
     from foveal.api.model import Model as Model
     from foveal.api.model import load as load
     from foveal.api.models import list_models as list_models
@@ -38,6 +39,7 @@ _HOMES = {
     "Model": "foveal.api.model",
     "load": "foveal.api.model",
     "evaluate": "foveal.api.evaluate",
+    "export": "foveal.api.export",
     "score": "foveal.api.score",
     "predict": "foveal.api.predict",
     "track": "foveal.api.track",

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from foveal.models.catalogue import FAMILIES, build_detector, name_architecture
+from foveal.models.dfine.encoder import RepBlock
 from foveal.models.folding import folded
 
 
@@ -25,7 +26,8 @@ def test_a_folded_copy_loses_its_norms_and_finds_the_same(name):
     detector = unsettle(build_detector(name_architecture(name), 2))
     twin, images = folded(detector, detector.example_input()), torch.rand(1, 3, 96, 64)
     assert norms(detector)
-    assert len(norms(twin)) == {"rtmdet-tiny": 12, "rtmdet-ins-tiny": 6}.get(name, 0)  # its levels share convolutions
+    assert not norms(twin)
+    assert not any(isinstance(module, RepBlock) for module in twin.modules())
     with torch.no_grad():
         expected, got = (network.decode(network(images), 0)[0] for network in (detector, twin))
     assert got.scores[:20] == pytest.approx(expected.scores[:20], rel=1e-3)

@@ -6,12 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from msgspec import structs
 
 from foveal import Instances, Targets
 from foveal.core.classes import ClassMap
 from foveal.core.masks import Patch, mask_array
-from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.dense.assignment import centre_offsets
 from foveal.models.dfine.masks import QueryMasks, TrueMasks
 from foveal.models.picked import Picked
@@ -20,50 +18,18 @@ from foveal.models.rtmdet.masks import DynamicMasks
 from foveal.models.transfer import transfer_weights
 from tests.models.dense.scenes import grid_for
 from tests.models.dfine.scenes import total
+from tests.models.learnt import SEGMENTERS, SIDE, losses_of, segmenter, segmenter_architecture, triangles, untrained
 
-SIDE = 64
-SMALL = {"quick": ("test_resnet", {}), "rtmdet-ins-tiny": (None, {}), "dfine-n": ("test_resnet", {"denoising": 8})}
-each_head = pytest.mark.parametrize("name", SMALL)
+each_head = pytest.mark.parametrize("name", SEGMENTERS)
 
 
 def build(name, masks=True):
-    torch.manual_seed(0)
-    backbone, options = SMALL[name]
-    architecture = structs.replace(name_architecture(name, backbone), options=options, masks=masks)
-    return build_detector(architecture, 2).to(memory_format=torch.channels_last)
-
-
-def triangles(count):
-    """Two to an image, each filling a random half of its box: the box alone has an IoU of a half with it."""
-    random = np.random.default_rng(0)
-    pixels, images = random.integers(0, 60, (count, SIDE, SIDE, 3), np.uint8), []
-    for image in pixels:
-        patches = []
-        for kind in range(2):
-            bitmap = np.rot90(np.tri(30, dtype=bool), random.integers(4))
-            patches.append(Patch(32 * kind + 1, int(random.integers(SIDE - 30)), bitmap))
-            image[patches[-1].region][bitmap, kind] = 230
-        images.append(Instances([patch.box() for patch in patches], [0, 1], masks=mask_array(patches)))
-    return torch.from_numpy(pixels), images
-
-
-def losses_of(detector, pixels, images):
-    targets = Targets.pad(images, pixels.device, tuple(pixels.shape[1:3]))
-    return detector.losses(detector(detector.normalise(pixels), targets), targets)
+    return untrained(segmenter_architecture(name, masks))
 
 
 @each_head
 def test_it_learns_masks(name):
-    detector, (pixels, images), steps = build(name), triangles(3), 100
-    optimizer = torch.optim.AdamW(detector.parameters(), fused=True)
-    rate = 1e-3 if name == "dfine-n" else 3e-3
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps, pct_start=0.1, cycle_momentum=False)
-    for _ in range(steps):
-        optimizer.zero_grad()
-        total(losses_of(detector, pixels, images)).backward()
-        torch.nn.utils.clip_grad_norm_(detector.parameters(), 1)
-        optimizer.step()
-        schedule.step()
+    detector, _, pixels, images = segmenter(name)
     with torch.no_grad():
         found = detector.decode(detector(detector.normalise(pixels)), 0.01)
     ious = []

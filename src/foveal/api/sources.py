@@ -5,6 +5,7 @@ from pathlib import Path
 
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
+from foveal.deploy.exported import find_export
 from foveal.engine.folder import RunFolder
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
@@ -28,6 +29,10 @@ def open_model(source: str | os.PathLike[str], network: Detector | None = None) 
     path = Path(source).expanduser()
     if is_checkpoint(source):
         return import_pretrained(os.fspath(source))
+    if find_export(path):
+        raise InputError(
+            "is an export, which can only be run", "Name the run or the model file that it came from.", path
+        )
     if path.is_dir():
         path = RunFolder(path).model("best")
         if not path.is_file():

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import foveal
-from foveal.cli import check, convert, demo, discover, eval, models, predict, report, score, track, train
+from foveal.cli import check, convert, demo, discover, eval, export, models, predict, report, score, track, train
 from foveal.core.errors import FovealError, InputError, suggest
 from foveal.core.messages import printable
 
-_COMMANDS = (demo, check, convert, train, report, eval, score, predict, track, discover, models)
+_COMMANDS = (demo, check, convert, train, report, eval, score, predict, track, discover, export, models)
 
 
 class _Parser(argparse.ArgumentParser):

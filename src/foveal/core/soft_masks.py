@@ -2,12 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from foveal.core.arrays import Floats
 from foveal.core.masks import Patch, Rle
+
+MaskSpan = Literal["box", "input", "input within box"]
+"""What a model's mask logits tile: each object's box, or the whole input, of which only the box may count."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,3 +49,9 @@ class SoftMask:
 
     def to_rle(self, height: int, width: int) -> Rle:
         return self.to_patch(height, width).to_rle(height, width)
+
+
+def soft_masks(logits: Floats, boxes: Floats, span: MaskSpan, size: tuple[int, int]) -> NDArray[np.object_]:
+    """From (N, h, w) logits and their (N, 4) boxes, in an input of that height and width."""
+    extents = boxes if span == "box" else np.full_like(boxes, [0, 0, size[1], size[0]])
+    return np.fromiter(map(SoftMask, logits, extents, extents if span == "input" else boxes), object)

@@ -12,9 +12,13 @@ from torch import Tensor, nn
 from foveal.core.card import Origin
 from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
+from foveal.core.soft_masks import MaskSpan, soft_masks
+from foveal.models.dense.suppression import survivors
 from foveal.models.looks import pooled_looks
 from foveal.models.mask_targets import MaskTargets
 from foveal.models.motip.decoder import IdentityDecoder
+from foveal.models.picked import Picked
+from foveal.models.queries.selection import surest
 
 Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
 Kind = Literal["weight", "bias", "norm"]
@@ -92,6 +96,10 @@ class Detector(nn.Module, ABC):
     loss_weights: Mapping[str, float]
     """Every term that `losses` can give, with its multiplier: 1, or 0 for a term that a stage must switch on."""
     takes_drop_loss = False
+    max_iou: float | None = None
+    """Of two candidates of a class that overlap by more, the less sure one is dropped. None suppresses nothing."""
+    mask_span: MaskSpan = "box"
+    """What `mask_logits` cover. A segmenter's outputs also tell the input's height and width, as `size`."""
 
     def __init__(self, class_count: int, preparation: Preparation) -> None:
         super().__init__()
@@ -116,9 +124,36 @@ class Detector(nn.Module, ABC):
         Every trainable parameter must reach some term, even in a batch with no objects.
         """
 
-    @abstractmethod
+    def candidates(self, outputs: Any) -> tuple[Tensor, Tensor]:
+        """(B, P, 4) boxes in the input's pixels and their (B, P, K) scores, from which objects are picked.
+
+        A detector that cannot say this overrides `decode` instead, and then cannot be exported.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define either `candidates` or `decode`")
+
+    def mask_logits(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
+        """A segmenter's (B, N, h, w) masks, for the (B, N) candidates with (B, N, 4) boxes picked in some images."""
+        raise NotImplementedError(f"{type(self).__name__} has a mask head, so it must define `mask_logits`")
+
+    def pick(self, outputs: Any, min_score: float) -> list[Picked]:
+        boxes, scores = self.candidates(outputs)
+        if self.max_iou is None:
+            return surest(boxes, scores, min_score, self.max_objects)
+        images = zip(boxes, scores, strict=True)
+        return [survivors(*image, min_score, self.max_iou, self.max_objects) for image in images]
+
     def decode(self, outputs: Any, min_score: float) -> list[Instances]:
         """Each image's scored objects in the input's pixels, surest first."""
+        picked = self.pick(outputs, min_score)
+        if self.mask_head is None:
+            return [image.instances() for image in picked]
+        return [self._with_masks(outputs, index, image.worth_masks()) for index, image in enumerate(picked)]
+
+    def _with_masks(self, outputs: Any, image: int, picked: Picked) -> Instances:
+        objects, device = picked.instances(), next(self.parameters()).device
+        sources, boxes = picked.sources[None].to(device), picked.boxes[None].to(device)
+        logits = self.mask_logits(outputs, slice(image, image + 1), sources, boxes)[0].float().numpy(force=True)
+        return objects.replace(masks=soft_masks(logits, objects.boxes, self.mask_span, outputs.size))
 
     def describe(
         self, images: Tensor, features: list[Tensor], outputs: Any, min_score: float

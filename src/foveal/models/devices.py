@@ -1,9 +1,8 @@
 """Where a network runs, and in which precision."""
 
-import os
-
 import torch
 
+from foveal.core.cores import usable_cores as usable_cores
 from foveal.core.errors import InputError, first_line
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -40,7 +39,3 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 def precision_name(dtype: torch.dtype) -> str:
     return next(name for name, other in _DTYPES.items() if other == dtype)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""Folds batch norms into the convolutions before them, for a network that will only run forwards."""
+"""Folds batch norms and parallel branches into convolutions, for a network that will only run forwards."""
 
 import copy
 from collections import Counter
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils._pytree import tree_leaves
 
+from foveal.models.merging import merge_blocks
+
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -17,6 +19,7 @@ M = TypeVar("M", bound=nn.Module)
 def folded(network: M, example: Tensor) -> M:
     """A faster copy in evaluation mode. The pairs are found by running `example`, so any network will do."""
     twin = copy.deepcopy(network).eval().requires_grad_(False)
+    merge_blocks(twin)
     pairs = _find_pairs(twin, lambda: twin(example))
     if not pairs:
         return twin

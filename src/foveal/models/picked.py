@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from foveal.core.instances import Instances
-from foveal.core.soft_masks import SoftMask
 
-_MOST_UNSURE, _UNSURE = 100, 0.05
+MOST_UNSURE, UNSURE = 100, 0.05
 
 
 class Picked(NamedTuple):
@@ -25,15 +23,5 @@ class Picked(NamedTuple):
 
     def worth_masks(self) -> "Picked":
         """A mask costs far more than a box, so past the first hundred, unsure objects are left out."""
-        count = max(_MOST_UNSURE, int((self.scores >= _UNSURE).sum()))
+        count = max(MOST_UNSURE, int((self.scores >= UNSURE).sum()))
         return Picked(*(column[:count] for column in self))
-
-    def with_masks(self, logits: Tensor, size: tuple[int, int] | None, cropped: bool) -> Instances:
-        """(N, h, w) logits tile an input of that height and width or, with no size, each object's own box.
-
-        `cropped` masks end at their boxes.
-        """
-        objects = self.instances()
-        extents = objects.boxes if size is None else np.full_like(objects.boxes, [0, 0, size[1], size[0]])
-        masks = map(SoftMask, logits.float().numpy(force=True), extents, objects.boxes if cropped else extents)
-        return objects.replace(masks=np.fromiter(masks, object))

@@ -7,6 +7,7 @@ import torch
 from foveal.core.boxes import box_ious
 from foveal.core.preparation import IMAGENET_MEAN
 from foveal.models.detector import Targets
+from tests.models import learnt
 from tests.models.dense.scenes import build, coloured_rectangles, random_targets, targets_of
 
 PARAMETERS = {
@@ -116,19 +117,9 @@ def test_the_neck_and_head_sit_on_another_backbone(name, backbone):
 
 @each_family
 def test_it_learns(name):
-    detector, steps = build(name, 2).to(memory_format=torch.channels_last), 80
-    pixels, targets = coloured_rectangles(4, 64)
-    images = detector.normalise(pixels)
-    optimizer = torch.optim.AdamW(detector.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, steps, pct_start=0.1, cycle_momentum=False)
-    for _ in range(steps):
-        optimizer.zero_grad()
-        summed(detector.losses(detector(images), targets)).backward()
-        optimizer.step()
-        schedule.step()
+    detector, _, pixels, labels = learnt.dense(name)
     with torch.no_grad():
-        # So few steps leave the norms' statistics behind, so the batch's own are used.
-        found = detector.decode(detector(images), min_score=0.01)
-    for objects, boxes, classes in zip(found, targets.boxes.numpy(), targets.classes.numpy(), strict=True):
-        right = box_ious(boxes, objects.boxes[:2]) * (classes[:, None] == objects.classes[:2])
+        found = detector.decode(detector(detector.normalise(pixels)), min_score=0.01)
+    for objects, truth in zip(found, labels, strict=True):
+        right = box_ious(truth.boxes, objects.boxes[:2]) * (truth.classes[:, None] == objects.classes[:2])
         assert np.all(right.max(axis=1, initial=0) > 0.7), right

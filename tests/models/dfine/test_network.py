@@ -11,7 +11,8 @@ from foveal.models.detector import Targets
 from foveal.models.dfine.denoising import Denoiser
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.selection import select
-from tests.models.dfine.scenes import ap50, fit, losses_of, scenes, total
+from tests.models import learnt
+from tests.models.dfine.scenes import ap50, losses_of, scenes, total
 
 
 def nano(backbone=None, classes=2, **options):
@@ -20,9 +21,8 @@ def nano(backbone=None, classes=2, **options):
 
 
 def test_it_learns():
-    detector, batch = nano(), scenes(8)
-    assert ap50(detector, *batch) < 0.1
-    fit(detector, [batch] * 80, rate=1e-3)
+    detector, _, *batch = learnt.dfine()
+    assert ap50(nano(), *batch) < 0.1
     assert ap50(detector, *batch) > 0.9
 
 

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from foveal.api.model import Model, load
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, suggest
 from foveal.core.messages import note
+from foveal.deploy.exported import find_export
 from foveal.inference.tracking import bytetrack
 from foveal.inference.tracking.tracker import Tracker
 
 if TYPE_CHECKING:
-    from foveal.api.model import Model
     from foveal.models.motip.decoder import IdentityDecoder
 
 KINDS = ("auto", "bytetrack", "learned")
@@ -27,18 +28,18 @@ class Trained(NamedTuple):
     decoder: "IdentityDecoder | None"
 
     @classmethod
-    def of(cls, model: "str | os.PathLike[str] | Model", device: str | None) -> "Trained":
-        from foveal.api.model import Model  # ByteTrack alone never waits for torch.
-        from foveal.api.sources import open_model
+    def of(cls, model: str | os.PathLike[str] | Model, device: str | None) -> "Trained":
+        if isinstance(model, Model) or find_export(Path(model).expanduser()):
+            loaded = model if isinstance(model, Model) else load(model, device=device)
+            return cls(loaded.card, loaded._predictor.tracker)
+        from foveal.api.sources import open_model  # ByteTrack and exports never wait for torch.
         from foveal.models.devices import choose_device
 
-        if isinstance(model, Model):
-            return cls(model.card, model._predictor.tracker)
         detector, card = open_model(model)
         return cls(card, detector.tracker and detector.tracker.to(choose_device(device)).eval())
 
     @classmethod
-    def of_boxes(cls, model: "str | os.PathLike[str] | Model", device: str | None, use: str) -> "Trained":
+    def of_boxes(cls, model: str | os.PathLike[str] | Model, device: str | None, use: str) -> "Trained":
         """A tracker for the boxes of any detector."""
         trained, place = cls.of(model, device), model if isinstance(model, str | os.PathLike) else None
         if trained.decoder is None or trained.decoder.shape.looks:
@@ -69,7 +70,7 @@ def maker_for(tracker: str | os.PathLike[str], own: Trained | None, device: str 
 
 
 def load_tracker(
-    model: "str | os.PathLike[str] | Model",
+    model: str | os.PathLike[str] | Model,
     *,
     tracker: str = "auto",
     threshold: float | None = None,

@@ -1,18 +1,14 @@
 """What YOLOX, YOLOv8 and RTMDet have in common: three levels in, a box and class scores at every cell out."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
 
 import torch
 from msgspec.structs import replace
-from torch import Tensor, nn
+from torch import nn
 
-from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import Adapter, Style
-from foveal.models.dense.suppression import suppress
 from foveal.models.detector import Detector
 
 MAX_LOG_CELLS = 8.0
@@ -21,9 +17,6 @@ MAX_LOG_CELLS = 8.0
 
 class DenseDetector(Detector):
     """`adapter` gives the backbone's maps the `widths` and strides of the family's own, which pass unchanged."""
-
-    max_iou: ClassVar[float]
-    """Of two boxes of a class that overlap by more, the less sure one is dropped."""
 
     def __init__(
         self, class_count: int, preparation: Preparation, backbone: nn.Module, widths: Sequence[int], style: Style
@@ -34,14 +27,6 @@ class DenseDetector(Detector):
             adapter = Adapter(backbone.channels, backbone.strides, widths, PYRAMID_STRIDES, style)
         super().__init__(class_count, preparation)
         self.backbone, self.adapter = backbone, adapter
-
-    @abstractmethod
-    def candidates(self, outputs: Any) -> tuple[Tensor, Tensor]:
-        """(B, P, 4) boxes and their (B, P, K) scores, before suppression."""
-
-    def decode(self, outputs: Any, min_score: float) -> list[Instances]:
-        boxes, scores = self.candidates(outputs)
-        return suppress(boxes, scores, min_score, self.max_iou, self.max_objects)
 
 
 def predictor(inputs: int, outputs: int, bias: float | Sequence[float] | None = None) -> nn.Conv2d:

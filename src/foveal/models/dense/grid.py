@@ -19,7 +19,9 @@ class Grid(NamedTuple):
 
 def grid_of(maps: Sequence[Tensor], strides: Sequence[int], offset: float = 0.5) -> Grid:
     """A point for each cell of the (B, C, H, W) maps, `offset` cells from its top left corner."""
-    return _grid(tuple((level.shape[2], level.shape[3]) for level in maps), tuple(strides), offset, maps[0].device)
+    # A tensor that was made while tracing holds no values, and must not be kept.
+    make = _grid.__wrapped__ if torch.compiler.is_compiling() else _grid
+    return make(tuple((level.shape[2], level.shape[3]) for level in maps), tuple(strides), offset, maps[0].device)
 
 
 @lru_cache(maxsize=32)

@@ -25,8 +25,18 @@ _EPSILON = 1e-6
 class QueryMasks(NamedTuple):
     kernels: Tensor
     """(L, B, Q, C)."""
-    pixels: tuple[Tensor, ...]
-    """(C, H, W) for each image. As slices of one tensor, each would get a gradient as large as the whole."""
+    pixels: Tensor | tuple[Tensor, ...]
+    """(B, C, H, W)."""
+
+    def by_image(self) -> "QueryMasks":
+        """For the losses. As slices of one tensor, each image's pixels would get a gradient as large as the whole."""
+        return self._replace(pixels=tuple(self.pixels))
+
+    def of_last_layer(self, images: slice, queries: Tensor) -> Tensor:
+        """(B, N, H, W) for (B, N) queries of some images."""
+        assert isinstance(self.pixels, Tensor)
+        kernels = self.kernels[-1, images].gather(1, queries[..., None].expand(-1, -1, _WIDTH))
+        return torch.unflatten(kernels @ self.pixels[images].flatten(2), 2, self.pixels.shape[2:])
 
     def logits(self, image: int, layers: int | slice | Tensor, queries: slice | Tensor) -> Tensor:
         """(..., H * W) for the chosen kernels of one image."""
@@ -54,7 +64,7 @@ class MaskHead(nn.Module):
         for level in coarser:
             summed = summed + F.interpolate(level, summed.shape[2:], mode="bilinear")
         pixels = self.refine(F.interpolate(self.fuse(summed).relu(), scale_factor=2, mode="bilinear")).relu()
-        return QueryMasks(self.kernel(queries).float() / math.sqrt(_WIDTH), pixels.float().unbind())
+        return QueryMasks(self.kernel(queries).float() / math.sqrt(_WIDTH), pixels.float())
 
 
 class TrueMasks(NamedTuple):

@@ -24,10 +24,8 @@ from foveal.models.dfine.masks import MaskHead, QueryMasks, TrueMasks
 from foveal.models.dfine.published import COCO_ONLY
 from foveal.models.dfine.settings import SIZES, Options, Size
 from foveal.models.family import Family, read_options
-from foveal.models.picked import Picked
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects
-from foveal.models.queries.selection import surest
 
 
 class DFineOutputs(NamedTuple):
@@ -44,6 +42,7 @@ class DFineOutputs(NamedTuple):
 
 class DFine(Detector):
     mask_head: MaskHead | None
+    mask_span = "input within box"  # The loss never looks outside an object's box, so nothing there can be trusted.
 
     def __init__(
         self, class_count: int, size: Size, options: Options, backbone: Backbone | None = None, masks: bool = False
@@ -85,29 +84,22 @@ class DFine(Detector):
         return None if self.mask_head is None else self.mask_head(encoded, queries)
 
     def losses(self, outputs: DFineOutputs, targets: Targets) -> dict[str, Loss]:
-        masks = outputs.masks and (outputs.masks, TrueMasks.of(targets, outputs.masks))
+        masks = outputs.masks and (outputs.masks.by_image(), TrueMasks.of(targets, outputs.masks))
         return self.criterion(outputs.predictions, Objects.of(targets, outputs.size), outputs.denoised, masks)
 
-    def decode(self, outputs: DFineOutputs, min_score: float) -> list[Instances]:
-        boxes, logits, masks = outputs.predictions.boxes[-1], outputs.predictions.logits[-1], outputs.masks
-        images = surest(to_pixels(boxes, outputs.size), logits.sigmoid(), min_score, self.max_objects)
-        if masks is None:
-            return [picked.instances() for picked in images]
-        cells = masks.pixels[0].shape[1:]
-        # The loss never looks outside an object's box, so nothing there can be trusted.
-        return [
-            picked.with_masks(masks.logits(image, -1, picked.sources).unflatten(1, cells), outputs.size, cropped=True)
-            for image, picked in enumerate(map(Picked.worth_masks, images))
-        ]
+    def candidates(self, outputs: DFineOutputs) -> tuple[Tensor, Tensor]:
+        return to_pixels(outputs.predictions.boxes[-1], outputs.size), outputs.predictions.logits[-1].sigmoid()
+
+    def mask_logits(self, outputs: DFineOutputs, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
+        assert outputs.masks is not None
+        return outputs.masks.of_last_layer(images, sources)
 
     def describe(
         self, images: Tensor, features: list[Tensor], outputs: DFineOutputs, min_score: float
     ) -> list[tuple[Instances, Tensor]]:
-        boxes, logits = outputs.predictions.boxes[-1], outputs.predictions.logits[-1]
-        found = surest(to_pixels(boxes, outputs.size), logits.sigmoid(), min_score, self.max_objects)
         return [
             (picked.instances(), queries.index_select(0, picked.sources.to(queries.device)))
-            for picked, queries in zip(found, outputs.embeddings, strict=True)
+            for picked, queries in zip(self.pick(outputs, min_score), outputs.embeddings, strict=True)
         ]
 
     def class_tensors(self) -> Iterator[Tensor]:

@@ -54,7 +54,7 @@ class BoxMasks(nn.Module):
         crops = roi_align(self.reduce(features).float(), regions, _CELLS, 1 / self.stride, 1, aligned=True)
         quarters: Tensor = self.cells(self.tower((crops + self.place).contiguous(memory_format=torch.channels_last)))
         # A pixel shuffle, spelt out because torch's has no gradient for a batch of none.
-        return torch.unflatten(quarters, 1, (2, 2)).permute(0, 3, 1, 4, 2).reshape(len(boxes), 2 * _CELLS, 2 * _CELLS)
+        return torch.unflatten(quarters, 1, (2, 2)).permute(0, 3, 1, 4, 2).flatten(3).flatten(1, 2)
 
     def trained_on(self, features: Tensor, masks: MaskTargets) -> TrainedMasks:
         masks = masks.at_most(_MOST_PER_IMAGE)

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from foveal.core.card import Architecture
-from foveal.core.instances import Instances
 from foveal.core.settings import Count, Settings, Share
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS, Adapter, ConvNorm
@@ -17,16 +16,13 @@ from foveal.models.dense.assignment import assign
 from foveal.models.dense.detector import MAX_LOG_CELLS, predictor
 from foveal.models.dense.grid import Grid, boxes_from_distances, flatten_levels, grid_of
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
-from foveal.models.dense.suppression import survivors
 from foveal.models.detector import Detector, Loss, Targets
 from foveal.models.family import Family, read_options
-from foveal.models.picked import Picked
 from foveal.models.quick.masks import BoxMasks, TrainedMasks
 
 _STARTING_REACH = (1.5, 3.0, 3.0)
 """Cells from a point to its box's edges, by level, before training. It decides which level an object first goes to."""
 _MOST_EMPHASIS = 4.0
-_MAX_IOU = 0.6
 BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
 
 
@@ -42,6 +38,7 @@ class QuickOutputs(NamedTuple):
     boxes: Tensor
     """(B, P, 4)."""
     grid: Grid
+    size: tuple[int, int]
     fine: Tensor
     """(B, C, H, W) the finest map, which masks are read from."""
     masks: TrainedMasks | None
@@ -50,6 +47,7 @@ class QuickOutputs(NamedTuple):
 class Quick(Detector):
     mask_head: BoxMasks | None
     takes_drop_loss = True
+    max_iou = 0.6
 
     def __init__(self, class_count: int, backbone: Backbone, options: QuickOptions, masks: bool = False) -> None:
         super().__init__(class_count, backbone.preparation())
@@ -84,25 +82,21 @@ class Quick(Detector):
         masks = None
         if self.mask_head is not None and targets is not None and targets.masks is not None:
             masks = self.mask_head.trained_on(fine, targets.masks)
-        return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid, fine, masks)
+        return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid, size, fine, masks)
 
     def losses(self, outputs: QuickOutputs, targets: Targets) -> dict[str, Loss]:
         assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
         losses = soft_label_losses(outputs.logits, outputs.boxes, assignment, targets, self.emphasis)
         return losses if outputs.masks is None else losses | {"mask": outputs.masks.loss()}
 
-    def decode(self, outputs: QuickOutputs, min_score: float) -> list[Instances]:
-        return [
-            self._described(survivors(boxes, logits.sigmoid(), min_score, _MAX_IOU, self.max_objects), fine)
-            for boxes, logits, fine in zip(outputs.boxes, outputs.logits, outputs.fine, strict=True)
-        ]
+    def candidates(self, outputs: QuickOutputs) -> tuple[Tensor, Tensor]:
+        return outputs.boxes, outputs.logits.sigmoid()
 
-    def _described(self, picked: Picked, fine: Tensor) -> Instances:
-        if self.mask_head is None:
-            return picked.instances()
-        picked = picked.worth_masks()
-        logits = self.mask_head(fine[None], torch.zeros_like(picked.sources), picked.boxes)
-        return picked.with_masks(logits, None, cropped=True)
+    def mask_logits(self, outputs: QuickOutputs, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
+        assert self.mask_head is not None
+        owners = torch.arange(boxes.shape[0], device=boxes.device)[:, None].expand_as(sources)
+        logits: Tensor = self.mask_head(outputs.fine[images], owners.flatten(), boxes.flatten(0, 1))
+        return torch.unflatten(logits, 0, sources.shape)
 
     def class_tensors(self) -> Iterator[Tensor]:
         return iter([*self.class_layers.parameters(), self.emphasis])

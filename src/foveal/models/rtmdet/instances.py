@@ -7,12 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from foveal.core.card import Architecture
-from foveal.core.instances import Instances
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.dense.assignment import Assignment, assign
 from foveal.models.dense.grid import boxes_from_distances, grid_of, predict_levels
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
-from foveal.models.dense.suppression import survivors
 from foveal.models.detector import Loss, Targets
 from foveal.models.family import Family
 from foveal.models.mask_targets import MaskTargets
@@ -28,6 +26,7 @@ _LOSS_STRIDE = 4
 
 class RtmdetIns(Rtmdet):
     max_iou = 0.6
+    mask_span = "input"
     mask_head: DynamicMaskHead
 
     def __init__(self, class_count: int, size: Size, backbone: Backbone | None = None) -> None:
@@ -53,14 +52,9 @@ class RtmdetIns(Rtmdet):
         losses = soft_label_losses(outputs.logits, outputs.boxes, assignment, targets)
         return losses | {"mask": _mask_loss(outputs, assignment, targets, masks)}
 
-    def decode(self, outputs: RtmdetOutputs, min_score: float) -> list[Instances]:
+    def mask_logits(self, outputs: RtmdetOutputs, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
         assert outputs.masks is not None
-        found = []
-        for boxes, scores, kernels, prototypes in zip(*self.candidates(outputs), *outputs.masks, strict=True):
-            picked = survivors(boxes, scores, min_score, self.max_iou, self.max_objects).worth_masks()
-            logits = DynamicMasks(kernels[None], prototypes[None]).logits(outputs.grid, picked.sources[None])
-            found.append(picked.with_masks(logits[0], outputs.size, cropped=False))
-        return found
+        return DynamicMasks(*(part[images] for part in outputs.masks)).logits(outputs.grid, sources)
 
 
 def _mask_loss(outputs: RtmdetOutputs, assignment: Assignment, targets: Targets, masks: MaskTargets) -> Loss:

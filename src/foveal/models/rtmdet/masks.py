@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from foveal.models.backbones import PYRAMID_STRIDES
-from foveal.models.dense.assignment import rows_at
 from foveal.models.dense.csp import Convs
 from foveal.models.dense.detector import predictor
 from foveal.models.dense.grid import Grid, by_level, predict_levels
@@ -32,13 +31,14 @@ class DynamicMasks(NamedTuple):
 
     def logits(self, grid: Grid, points: Tensor) -> Tensor:
         """(B, N, H / 8, W / 8) for (B, N) points."""
-        first, second, last, first_bias, second_bias, last_bias = rows_at(self.kernels, points).split(_KERNEL_PARTS, 2)
+        kernels = self.kernels.gather(1, points[..., None].expand(-1, -1, self.kernels.shape[2]))
+        first, second, last, first_bias, second_bias, last_bias = kernels.split(_KERNEL_PARTS, 2)
         first, second = first.unflatten(2, (_CHANNELS, -1)), second.unflatten(2, (_CHANNELS, -1))
         # An offset is a point less a cell. The point's part goes into the bias, so that all objects share one input.
         by_offset = first[..., :2] / (_REACH_IN_CELLS * grid.strides[points][..., None, None])
         first_bias = first_bias + (by_offset * grid.points[points][:, :, None]).sum(dim=3)
         height, width = self.prototypes.shape[2:]
-        cells = grid.points[: height * width].T.expand(len(points), -1, -1)
+        cells = grid.points[: height * width].T.expand(points.shape[0], -1, -1)
         inputs = torch.cat([cells, self.prototypes.flatten(2)], dim=1)
         hidden = torch.cat([-by_offset, first[..., 2:]], dim=3).flatten(1, 2) @ inputs
         hidden = (hidden.unflatten(1, (points.shape[1], _CHANNELS)) + first_bias[..., None]).relu()

@@ -1,0 +1,40 @@
+"""Finds an export, and runs it like any other model."""
+
+from pathlib import Path
+
+from foveal.core.arrays import Pixels
+from foveal.core.instances import Instances
+from foveal.core.soft_masks import soft_masks
+from foveal.deploy.description import feed, read_description
+from foveal.deploy.runtimes import RUNTIMES, Runtime
+from foveal.inference.runner import Runner
+
+STEM = "model"
+"""Of an export's files, where it was given a folder."""
+
+
+def find_export(path: Path) -> tuple[type[Runtime], Path] | None:
+    """The runtime and the file of the export that `path` names, if it names one."""
+    for runtime in RUNTIMES:
+        file = path / f"{STEM}{runtime.suffix}" if path.is_dir() else path
+        if file.suffix.lower() == runtime.suffix and file.is_file():
+            return runtime, file
+    return None
+
+
+class Exported(Runner):
+    def __init__(self, runtime: type[Runtime], path: Path, device: str | None) -> None:
+        self._runtime = runtime(path, device)
+        self.description = read_description(self._runtime.metadata, path)
+        super().__init__(self.description.card.preparation, self.description.max_objects, self._runtime.on_cpu)
+
+    def run(self, pixels: Pixels, min_score: float) -> list[Instances]:
+        counts, *columns = self._runtime(feed(pixels, min_score))
+        found = []
+        for image, count in enumerate(counts):
+            boxes, classes, scores, *masks = (column[image, :count] for column in columns)
+            objects = Instances(boxes, classes, scores)
+            if (span := self.description.mask_span) is not None:
+                objects = objects.replace(masks=soft_masks(masks[0], objects.boxes, span, self.preparation.size))
+            found.append(objects)
+        return found

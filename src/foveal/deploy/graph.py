@@ -1,0 +1,83 @@
+"""A detector as one ONNX graph, from 8-bit pixels to objects."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from foveal.core.errors import FovealError, first_line
+from foveal.deploy.description import INPUTS, OUTPUTS
+from foveal.deploy.selection import NO_SUPPRESSION, pick, pick_in_onnx
+from foveal.models.detector import Detector
+
+OPSET = 18
+
+
+class _Whole(nn.Module):
+    def __init__(self, detector: Detector) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, images: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
+        """(B, H, W, 3) prepared RGB images and a (1,) threshold give what `OUTPUTS` names."""
+        detector, masks = self.detector, self.detector.mask_head is not None
+        outputs = detector(detector.normalise(images))
+        boxes, scores = detector.candidates(outputs)
+        max_iou = NO_SUPPRESSION if detector.max_iou is None else detector.max_iou
+        counts, sources, classes, scores = pick(boxes, scores, min_score, max_iou, detector.max_objects, masks)
+        boxes = boxes.gather(1, sources[..., None].expand(-1, -1, 4))
+        found = counts, boxes, classes, scores
+        return (*found, detector.mask_logits(outputs, slice(None), sources, boxes)) if masks else found
+
+
+def trace(detector: Detector) -> onnx.ModelProto:
+    """Of a detector on the CPU whose norms are folded."""
+    example = torch.zeros(2, *detector.preparation.size, 3, dtype=torch.uint8), torch.zeros(1)
+    try:
+        with quietly(), torch.no_grad():
+            program = torch.onnx.export(
+                _Whole(detector).eval(),
+                example,
+                input_names=INPUTS,
+                output_names=OUTPUTS if detector.mask_head else OUTPUTS[:-1],
+                dynamic_shapes=({0: "batch"}, None),
+                custom_translation_table={torch.ops.foveal.pick.default: pick_in_onnx},
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = f"PyTorch cannot put this network into ONNX ({first_line(error.__cause__ or error)})"
+        raise FovealError(cause, "Train with another backbone, or upgrade PyTorch.") from error
+    assert program is not None
+    return _tidied(program.model_proto)
+
+
+def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Without the tracer's notes, which hold paths of the machine that it ran on."""
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del part.metadata_props[:]
+    for output in graph.output[1:]:
+        output.type.tensor_type.shape.dim[1].dim_param = "objects"
+    return model
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter's warnings concern its own internals, and the gate judges the result."""
+    loggers = {
+        logger: logger.level for logger in map(logging.getLogger, ("", "torch", "torch.onnx", "onnxscript", "onnx_ir"))
+    }
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)

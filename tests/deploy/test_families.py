@@ -1,0 +1,68 @@
+"""Every family's export is the same model as its source, in both runtimes."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import foveal
+from foveal.core.card import ModelCard
+from foveal.core.classes import ClassMap
+from foveal.models.storage import write_model
+from tests.deploy.tracing import trace_once
+from tests.models import learnt
+
+FAMILIES = {
+    "yolox": (learnt.dense, "yolox-nano"),
+    "yolov8": (learnt.dense, "yolov8-n"),
+    "rtmdet": (learnt.dense, "rtmdet-tiny"),
+    "dfine": (learnt.dfine,),
+    "quick with masks": (learnt.segmenter, "quick"),
+    "rtmdet-ins": (learnt.segmenter, "rtmdet-ins-tiny"),
+    "dfine with masks": (learnt.segmenter, "dfine-n"),
+}
+CLASSES = ClassMap(("a", "b"), (1, 2))
+
+
+def write_set(folder, pixels, labels):
+    images, annotations = [], []
+    (folder / "images" / "val").mkdir(parents=True)
+    for number, (image, objects) in enumerate(zip(pixels.numpy(), labels, strict=True)):
+        Image.fromarray(image).save(folder / "images" / "val" / f"{number}.png")
+        images.append({"id": number, "file_name": f"{number}.png", "width": learnt.SIDE, "height": learnt.SIDE})
+        for index, (x1, y1, x2, y2) in enumerate(objects.boxes.tolist()):
+            row = {
+                "image_id": number,
+                "category_id": int(objects.classes[index]) + 1,
+                "bbox": [x1, y1, x2 - x1, y2 - y1],
+            }
+            if objects.masks is not None:
+                row["segmentation"] = objects.masks[index].to_rle(learnt.SIDE, learnt.SIDE).to_coco()
+            annotations.append(row | {"id": len(annotations)})
+    categories = [{"id": id_, "name": name} for name, id_ in zip(CLASSES.names, CLASSES.ids, strict=True)]
+    (folder / "annotations").mkdir()
+    labels = {"images": images, "annotations": annotations, "categories": categories}
+    (folder / "annotations" / "val.json").write_text(json.dumps(labels))
+    return folder
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_model_that_has_learnt_passes_the_gate(family, tmp_path, monkeypatch):
+    trace_once(monkeypatch, family)
+    make, *name = FAMILIES[family]
+    detector, architecture, pixels, labels = make(*name)
+    card = ModelCard(
+        task=architecture.task, architecture=architecture, classes=CLASSES, preparation=detector.preparation
+    )
+    write_model(source := tmp_path / "model.safetensors", detector.state_dict(), card)
+    data = write_set(tmp_path / "data", pixels, labels)
+    for runtime in ("onnx", "openvino"):
+        result = foveal.export(source, to=runtime, out=tmp_path / runtime, data=data)
+        assert result["agreement"]["objects"] > 300
+        for part in ("bbox", "segm") if architecture.masks else ("bbox",):
+            assert result["exported"][part]["AP50"] > 0.85
+            assert result["exported"][part]["AP"] == pytest.approx(result["source"][part]["AP"], abs=1e-3)
+        model = foveal.load(result["path"])
+        assert model.card == card
+        assert [len(objects) for objects in model.predict(list(np.zeros((2, 9, 70, 3), np.uint8)), score=1)] == [0, 0]
