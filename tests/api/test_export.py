@@ -16,8 +16,9 @@ from onnx import numpy_helper
 import foveal
 from foveal.cli.main import main
 from foveal.core.classes import ClassMap
-from foveal.data.scenes import write_clips
+from foveal.core.images import Decoding, read_image
 from foveal.models.storage import read_model, write_model
+from tests.clips import write_clip
 from tests.deploy.tracing import trace_once
 from tests.tiny import Tiny, train_tiny
 
@@ -67,9 +68,9 @@ def test_an_export_predicts_scores_and_tracks_as_its_source(to, exports, trained
     assert got.names.tolist() == expected.names.tolist() != []
     np.testing.assert_allclose(got.boxes, expected.boxes, atol=0.01)
     assert foveal.evaluate(model, scenes)["bbox"]["AP"] == pytest.approx(trained.metrics["bbox"]["AP"], abs=1e-3)
-    write_clips(tmp_path / "clips", {"val": 1}, 96, 6)
+    clip = write_clip(tmp_path / "still.mp4", [read_image(first_image(scenes), Decoding())] * 4)
     reports = [
-        foveal.track(one, tmp_path / "clips" / "val" / "val-001", out=tmp_path / name, video=False).sequences[0]
+        foveal.track(one, clip, out=tmp_path / name, video=False).sequences[0]
         for name, one in (("source", trained), ("export", model))
     ]
     expected, got = (np.loadtxt(report.results, delimiter=",") for report in reports)
@@ -90,9 +91,9 @@ def test_int8_is_smaller_and_calibrates_on_training_images(to, trained, scenes, 
     assert min(result["latency_ms"].values()) > 0
 
 
-def scale_last_weights(factor):
+def scale_first_weights(factor):
     def damage(model):
-        name = [node for node in model.graph.node if node.op_type == "Conv"][-6].input[1]
+        name = [node for node in model.graph.node if node.op_type == "Conv"][0].input[1]
         weights = next(tensor for tensor in model.graph.initializer if tensor.name == name)
         weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights) * np.float32(factor), name))
 
@@ -106,7 +107,7 @@ def skip_suppression(model):
 
 
 @each_format
-@pytest.mark.parametrize("damage", [scale_last_weights(1.02), skip_suppression])
+@pytest.mark.parametrize("damage", [scale_first_weights(1.02), skip_suppression])
 def test_a_damaged_export_fails_and_leaves_nothing(to, damage, trained, tmp_path, monkeypatch, capsys):
     trace_once(monkeypatch, "trained", damage)
     said = refusal(capsys, "export", trained.path, "--to", to, "--out", tmp_path / "new" / "folder", status=1)

@@ -13,8 +13,8 @@ from foveal.core.instances import Instances
 from foveal.core.soft_masks import SoftMask
 from foveal.inference.runner import Runner
 
-_SUREST = 20
-"""Of each image. Further down, objects are so alike that rounding decides which of them are kept."""
+_SUREST = 90
+"""Of each image: short of the hundred at which a segmenter stops, where rounding decides which is the last."""
 _BATCHES = (1, 2, 3, 4, 3, 2, 1)
 PROBES = sum(_BATCHES)
 _NOISE = 3

@@ -1,6 +1,7 @@
 """Pretrained backbones: any timm feature pyramid, and vision transformers such as DINOv2."""
 
 import re
+from collections.abc import Sequence
 
 import timm
 import torch
@@ -69,10 +70,16 @@ class Transformer(Backbone):
         self.patch = network.patch_embed.patch_size[0]
         self.channels, self.strides = (network.embed_dim,) * 3, (16, 16, 16)
 
+    def fix_size(self, size: Sequence[int]) -> None:
+        """Resample the position embeddings now, for inputs of this height and width alone."""
+        getattr(self.network, "set_input_size")(img_size=self._resized(size))  # noqa: B009
+
+    def _resized(self, size: Sequence[int]) -> tuple[int, ...]:
+        return tuple(side // 16 * self.patch for side in size)
+
     def forward(self, images: Tensor) -> list[Tensor]:
-        size = [side // 16 * self.patch for side in images.shape[2:]]
         if self.patch != 16:
-            images = F.interpolate(images, size, mode="bilinear")
+            images = F.interpolate(images, self._resized(images.shape[2:]), mode="bilinear")
         tap = getattr(self.network, "forward_intermediates")  # noqa: B009
         maps: list[Tensor] = tap(images, indices=self.taps, norm=True, intermediates_only=True)
         return maps

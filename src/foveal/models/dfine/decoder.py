@@ -55,7 +55,7 @@ def _class_head(width: int, class_count: int) -> nn.Linear:
 
 
 def _inverse_sigmoid(x: Tensor) -> Tensor:
-    return (x.clamp(1e-5, 1) / (1 - x).clamp(1e-5, 1)).log()
+    return (x.clamp(1e-5, 1.0) / (1 - x).clamp(1e-5, 1.0)).log()
 
 
 class Proposer(nn.Module):
@@ -77,7 +77,9 @@ class Proposer(nn.Module):
         content = self.embed(flatten_levels(maps) * inside).float()
         logits = self.class_head(content).float()
         chosen = logits.detach().amax(dim=2).topk(min(self.queries, len(anchors))).indices
-        content, logits = (torch.take_along_dim(column, chosen[..., None], dim=1) for column in (content, logits))
+        content, logits = (
+            column.gather(1, chosen[..., None].expand(-1, -1, column.shape[2])) for column in (content, logits)
+        )
         anchor_logits = torch.where(inside, _inverse_sigmoid(anchors), _SATURATING_LOGIT)[chosen]
         return Proposals(content, logits, (self.box_head(content).float() + anchor_logits).sigmoid())
 

@@ -21,8 +21,9 @@ def select(boxes: Tensor, scores: Tensor, min_score: float, max_objects: int) ->
 
 def surest(boxes: Tensor, scores: Tensor, min_score: float, max_objects: int) -> list[Picked]:
     """The same, with the query that gave each object."""
-    best, queries, classes = best_pairs(scores.detach(), max_objects)
+    has_area = (boxes[..., 2:] > boxes[..., :2]).all(dim=2, keepdim=True)
+    best, queries, classes = best_pairs(scores.detach().where(has_area, -1), max_objects)
     chosen = torch.take_along_dim(boxes.detach(), queries[..., None], dim=1)
-    usable = (best >= min_score) & (chosen[..., 2:] > chosen[..., :2]).all(dim=2)
+    usable = best >= min_score
     columns = [column.cpu() for column in (chosen, classes, best, queries)]
     return [Picked(*(column[image, kept] for column in columns)) for image, kept in enumerate(usable.cpu())]
