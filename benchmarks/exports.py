@@ -16,7 +16,12 @@ from foveal.api.splits import train_and_val
 from foveal.data.reading import read_dataset
 
 TURNS = 5
-FORMS = {"ONNX": ["onnx"], "ONNX, INT8": ["onnx", "--int8"], "OpenVINO": ["openvino"], "OpenVINO, INT8": ["openvino", "--int8"]}
+FORMS = {
+    "ONNX": ["onnx"],
+    "ONNX, INT8": ["onnx", "--int8"],
+    "OpenVINO": ["openvino"],
+    "OpenVINO, INT8": ["openvino", "--int8"],
+}
 
 
 def milliseconds(model, files):

@@ -93,7 +93,7 @@ def test_int8_is_smaller_and_calibrates_on_training_images(to, trained, scenes, 
 
 def scale_first_weights(factor):
     def damage(model):
-        name = [node for node in model.graph.node if node.op_type == "Conv"][0].input[1]
+        name = next(node for node in model.graph.node if node.op_type == "Conv").input[1]
         weights = next(tensor for tensor in model.graph.initializer if tensor.name == name)
         weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights) * np.float32(factor), name))
 

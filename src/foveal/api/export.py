@@ -3,41 +3,40 @@
 import os
 import statistics
 import time
-from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-import numpy as np
 import torch
 
-from foveal.api.evaluate import evaluate
+from foveal.api.evaluate import found_in_split
 from foveal.api.model import Model
+from foveal.api.score import score_split
 from foveal.api.sources import open_model
-from foveal.api.splits import train_and_val
+from foveal.api.splits import scoring_split, train_and_val, training_split
 from foveal.core.arrays import Pixels
 from foveal.core.card import ModelCard
-from foveal.core.errors import FovealError, InputError, suggest
+from foveal.core.errors import InputError, suggest
 from foveal.core.files import writing
 from foveal.core.messages import counted, note, warn
-from foveal.core.preparation import resize
-from foveal.data.dataset import Split
+from foveal.data.dataset import Dataset, Split
+from foveal.data.findings import announce
 from foveal.data.reading import read_dataset
-from foveal.data.scenes import generate_clip
 from foveal.deploy.description import KEY, Description
 from foveal.deploy.exported import Exported
-from foveal.deploy.gate import EXACT, PROBES, QUANTISED, agreement
+from foveal.deploy.gate import EXACT, PROBES, QUANTISED, require_agreement, require_same_ap
 from foveal.deploy.placing import destination, staged
+from foveal.deploy.probes import generated_probes, views_of
 from foveal.deploy.runtimes import RUNTIMES, Runtime, require
 from foveal.inference.predictor import Predictor
 from foveal.inference.runner import Runner
+from foveal.inference.tracking.truth import with_class_named
+from foveal.metrics.detection import Metrics
 from foveal.models.detector import Detector
 from foveal.models.motip.boxes_only import NO_DETECTOR, BoxesOnly
 
 _MAX_DROP, _MAX_INT8_DROP = 0.005, 0.02
 _CALIBRATION_IMAGES = 128
-_NOTHING_WRITTEN = "Nothing was written."
 
 
 def export(
@@ -64,31 +63,29 @@ def export(
     path = destination(Path(out).expanduser(), runtime)
     detector, card = _exportable(model, network)
     source = Predictor(detector, torch.device("cpu"))
-    reading: dict[str, Any] = {"format": format, "images": images, "exif": exif, "crowds_as_objects": crowds_as_objects}
     result: dict[str, Any] = {"path": str(path)}
-    if data is None:
-        calibration, probes = None, list(_generated_scenes(card))
-    else:
-        train, val = (
-            split.with_white_level_of(card.decoding)
-            for split in train_and_val(read_dataset(os.fspath(data), **reading))
+    train = val = None
+    if data is not None:
+        dataset = read_dataset(
+            os.fspath(data), format=format, images=images, exif=exif, crowds_as_objects=crowds_as_objects
         )
-        calibration, probes = train if int8 else None, [_fitted(image, card) for image in _spread(val, PROBES, card)]
-        score = partial(evaluate, data=data, split="val", **reading)
-        result["source"] = score(Model(source, card))
+        announce(dataset.findings)
+        train, val = _splits(dataset, os.fspath(data), card, int8)
+        result["source"] = _score("the source", Model(source, card), val, data)
+    probes = list(generated_probes(card) if val is None else views_of(val, PROBES, card))
     with staged(path, runtime) as draft:
-        _write(source.detector, card, runtime, calibration, draft)
+        _write(source.detector, card, runtime, train, draft)
         exported = Exported(runtime, draft, device)
-        result["agreement"] = _require_agreement(source, exported, probes, int8, card.threshold)
-        if data is not None:
-            result["exported"] = score(Model(exported, card))
-            _require_same_ap(result["source"], result["exported"], allowed_drop)
-        sizes = (
-            sum(tensor.nbytes for tensor in detector.state_dict().values()),
-            sum(file.stat().st_size for file in runtime.files(draft)),
-        )
-        result["bytes"] = dict(zip(("source", "exported"), sizes, strict=True))
-        result["latency_ms"] = _latencies({"source": source, "exported": exported}, probes[0], card.threshold)
+        result["agreement"] = require_agreement(source, exported, probes, QUANTISED if int8 else EXACT, card.threshold)
+        if data is not None and val is not None:
+            result["exported"] = _score("the export", Model(exported, card), val, data)
+            require_same_ap(result["source"], result["exported"], allowed_drop)
+        result["bytes"] = {
+            "source": sum(tensor.nbytes for tensor in detector.state_dict().values()),
+            "exported": sum(file.stat().st_size for file in runtime.files(draft)),
+        }
+        runners = {"source": source, "exported": exported}
+        result["latency_ms"] = {side: _latency(runner, probes[0], card.threshold) for side, runner in runners.items()}
     return result
 
 
@@ -130,26 +127,20 @@ def _exportable(model: str | os.PathLike[str], network: Detector | None) -> tupl
     return detector, replace(card, task=architecture.task, architecture=architecture, tracking=tuning, scores=scores)
 
 
-def _generated_scenes(card: ModelCard) -> Iterator[Pixels]:
-    height, width = card.preparation.size
-    for seed in range(PROBES):
-        scene, _ = next(generate_clip(np.random.default_rng(seed), min(max(height, width, 64), 320)))
-        yield resize(scene, height, width)
+def _splits(dataset: Dataset, source: str, card: ModelCard, calibrates: bool) -> tuple[Split | None, Split]:
+    """The images to calibrate on, if any are needed, and those to score."""
+    val = scoring_split(dataset, "val", source)[1].with_white_level_of(card.decoding)
+    if not len(val.boxes):
+        raise InputError("has no objects in its validation split", "Name a labelled set.", source)
+    if calibrates and training_split(dataset)[0] == "val":
+        warn("The set has no training split, so INT8 is calibrated on images that it is then scored on.")
+    train = train_and_val(dataset)[0].with_white_level_of(card.decoding) if calibrates else None
+    return train, with_class_named(val, card.classes.names)
 
 
-def _spread(split: Split, most: int, card: ModelCard) -> Iterator[Pixels]:
-    """Images from all over the split, as the model sees them: for a tiled one, the tile around an object."""
-    for index in np.unique(np.linspace(0, len(split) - 1, most).astype(int)).tolist():
-        image, boxes = split.image(index), split.objects(index).boxes
-        if tile := getattr(card, "tile", None):
-            centre = boxes[index % len(boxes)].reshape(2, 2).mean(axis=0) if len(boxes) else np.zeros(2)
-            left, top = np.minimum(centre - tile / 2, np.array(image.shape[1::-1]) - tile).clip(min=0).astype(int)
-            image = image[top : top + tile, left : left + tile].copy()
-        yield image
-
-
-def _fitted(image: Pixels, card: ModelCard) -> Pixels:
-    return resize(image, *card.preparation.fitted_size(*image.shape[:2]))
+def _score(name: str, model: Model, val: Split, data: str | os.PathLike[str]) -> Metrics:
+    note(f"Scoring {name} on {counted(len(val), 'validation image')}.")
+    return score_split(val, list(found_in_split(model, val, os.fspath(data))), class_agnostic=False)
 
 
 def _write(detector: Detector, card: ModelCard, runtime: type[Runtime], calibration: Split | None, path: Path) -> None:
@@ -161,7 +152,7 @@ def _write(detector: Detector, card: ModelCard, runtime: type[Runtime], calibrat
     with writing(path):
         if calibration is not None:
             note(f"Calibrating on {counted(min(len(calibration), _CALIBRATION_IMAGES), 'training image')}.")
-            prepared = map(card.preparation.prepare, _spread(calibration, _CALIBRATION_IMAGES, card))
+            prepared = map(card.preparation.prepare, views_of(calibration, _CALIBRATION_IMAGES, card))
             graph = quantised(graph, prepared, runtime.needs_integer_outputs, path.with_name("quantised.onnx"))
         description = Description(
             card=card,
@@ -173,38 +164,11 @@ def _write(detector: Detector, card: ModelCard, runtime: type[Runtime], calibrat
         runtime.write(graph.SerializeToString(), description, path)
 
 
-def _require_agreement(
-    source: Runner, exported: Runner, probes: Sequence[Pixels], int8: bool, threshold: float
-) -> dict[str, Any]:
-    tolerance = QUANTISED if int8 else EXACT
-    found = agreement(source, exported, probes, tolerance, threshold)
-    if found.share < tolerance.share:
-        cause = f"the export differs from its source: {found.share:.1%} of {counted(found.objects, 'object')} agree"
-        remedy = (
-            "Export without --int8, or train for longer." if int8 else "Try the other format, or upgrade the runtime."
-        )
-        raise FovealError(f"{cause} ({tolerance}), and {tolerance.share:.0%} must", f"{_NOTHING_WRITTEN} {remedy}")
-    return found._asdict() | {
-        "tolerance": {name: getattr(tolerance, name) for name in ("box_iou", "score_logit", "mask_iou", "share")}
-    }
-
-
-def _require_same_ap(source: dict[str, Any], exported: dict[str, Any], allowed_drop: float) -> None:
-    for part, name in (("bbox", "AP"), ("segm", "mask AP")):
-        before, after = (metrics.get(part, {}).get("AP") or 0.0 for metrics in (source, exported))
-        if before - after > allowed_drop:
-            cause = f"the export's {name} falls from {before:.3f} to {after:.3f}, by more than {allowed_drop}"
-            raise FovealError(cause, f"{_NOTHING_WRITTEN} To accept the fall, raise --max-drop.")
-
-
-def _latencies(runners: dict[str, Runner], image: Pixels, threshold: float) -> dict[str, float]:
+def _latency(runner: Runner, image: Pixels, threshold: float) -> float:
     """The median milliseconds from one image's pixels to its objects, over about a second."""
-    medians = {}
-    for name, runner in runners.items():
-        times: list[float] = []
-        while len(times) < 3 or (len(times) < 30 and sum(times) < 1):
-            started = time.perf_counter()
-            next(runner.stream([image], threshold))
-            times.append(time.perf_counter() - started)
-        medians[name] = 1000 * statistics.median(times)
-    return medians
+    times: list[float] = []
+    while len(times) < 3 or (len(times) < 30 and sum(times) < 1):
+        started = time.perf_counter()
+        next(runner.stream([image], threshold))
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times)

@@ -4,14 +4,14 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeGuard, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, overload
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from foveal.api.runners import open_runner
 from foveal.api.selection import chosen_classes, require_score
-from foveal.api.sources import open_model
 from foveal.core.arrays import Pixels
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
@@ -20,12 +20,11 @@ from foveal.core.instances import Frame, Instances
 from foveal.core.tiles import require_tile
 from foveal.data.footage import Footage, Shot
 from foveal.data.video import is_video_file
-from foveal.inference.predictor import Predictor
 from foveal.inference.runner import Runner
 from foveal.inference.tiling import tiled
-from foveal.models.detector import Detector
-from foveal.models.devices import choose_device
-from foveal.models.motip.boxes_only import NO_DETECTOR, WITH_A_DETECTOR, BoxesOnly
+
+if TYPE_CHECKING:
+    from foveal.models.detector import Detector
 
 ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
 
@@ -144,7 +143,7 @@ def load(
     model: str | os.PathLike[str] | Model,
     *,
     device: str | None = None,
-    network: Detector | None = None,
+    network: "Detector | None" = None,
     tile: int | None = None,
 ) -> Model:
     """Open a run (its best model), a model file, an official YOLOX file or `hf:OWNER/NAME`.
@@ -157,8 +156,4 @@ def load(
         require_tile(tile)
     if isinstance(model, Model):
         return model if tile is None else Model(model._predictor, model.card, tile)
-    chosen = choose_device(device)
-    detector, card = open_model(model, network)
-    if isinstance(detector, BoxesOnly):
-        raise InputError(NO_DETECTOR, WITH_A_DETECTOR, model)
-    return Model(Predictor(detector, chosen), card, tile)
+    return Model(*open_runner(model, device, network), tile)

@@ -1,23 +1,28 @@
-"""Runs an export beside its source, and measures how far they agree."""
+"""Runs an export beside its source, and refuses it unless they agree."""
 
 from collections.abc import Sequence
 from itertools import cycle, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logit
 
 from foveal.core.arrays import Bools, Floats, Pixels
 from foveal.core.boxes import box_ious
+from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
+from foveal.core.messages import counted
+from foveal.core.preparation import Preparation
 from foveal.core.soft_masks import SoftMask
 from foveal.inference.runner import Runner
+from foveal.metrics.detection import Metrics
 
 _SUREST = 90
 """Of each image: short of the hundred at which a segmenter stops, where rounding decides which is the last."""
 _BATCHES = (1, 2, 3, 4, 3, 2, 1)
 PROBES = sum(_BATCHES)
 _NOISE = 3
+_NOTHING_WRITTEN = "Nothing was written."
 
 
 class Tolerance(NamedTuple):
@@ -30,41 +35,49 @@ class Tolerance(NamedTuple):
     """Of objects that must agree."""
     only_reported: bool
     """Whether objects below the model's threshold are left out."""
-
-    def __str__(self) -> str:
-        return f"box IoU {self.box_iou}, score within {self.score_logit} as a logit, mask IoU {self.mask_iou}"
+    remedy: str
 
 
-EXACT = Tolerance(box_iou=0.995, score_logit=0.005, mask_iou=0.99, share=0.99, only_reported=False)
-QUANTISED = Tolerance(box_iou=0.5, score_logit=1.0, mask_iou=0.5, share=0.9, only_reported=True)
+EXACT = Tolerance(0.995, 0.005, 0.99, 0.99, only_reported=False, remedy="Try the other format, or a newer runtime.")
+QUANTISED = Tolerance(0.5, 1.0, 0.5, 0.9, only_reported=True, remedy="Export without --int8, or train for longer.")
 
 
-class Agreement(NamedTuple):
-    objects: int
-    share: float
-
-
-def agreement(
+def require_agreement(
     source: Runner, export: Runner, images: Sequence[Pixels], tolerance: Tolerance, threshold: float
-) -> Agreement:
-    """Over each model's surest objects in the images, which go through in batches of several sizes.
-
-    The worst image is left out: where two candidates all but tie, rounding can change all that follows from them.
-    """
-    prepared = np.stack([source.preparation.prepare(image) for image in islice(cycle(images), PROBES)])
-    # Faint noise, because the candidates of a flat region tie exactly.
-    noisy = prepared + np.random.default_rng(0).integers(-_NOISE, _NOISE + 1, prepared.shape, np.int8)
-    batches = np.split(noisy.clip(0, 255).astype(np.uint8), np.cumsum(_BATCHES)[:-1])
-    least, verdicts = threshold if tolerance.only_reported else 0, []
-    for batch in batches:
-        for first, second in zip(source.run(batch, 0), export.run(batch, 0), strict=True):
-            pairs = (first, second), (second, first)
-            size = source.preparation.size
-            verdicts.append(
-                np.concatenate([_has_twin(_surest(one, least), other, tolerance, size) for one, other in pairs])
-            )
+) -> dict[str, Any]:
+    """How many objects were compared, the share of them that agree, and the limits."""
+    least, size = threshold if tolerance.only_reported else 0, source.preparation.size
+    verdicts = [
+        np.concatenate([_has_twin(_surest(one, least), other, tolerance, size) for one, other in (pair, pair[::-1])])
+        for batch in _batches(images, source.preparation)
+        for pair in zip(source.run(batch, 0), export.run(batch, 0), strict=True)
+    ]
+    # The worst image is left out: where two candidates all but tie, rounding can change all that follows from them.
     agreed = np.concatenate(sorted(verdicts, key=lambda image: int((~image).sum()))[:-1])
-    return Agreement(len(agreed), float(agreed.mean()) if len(agreed) else 0.0)
+    share = float(agreed.mean()) if len(agreed) else 0.0
+    if share < tolerance.share:
+        cause = (
+            f"the export differs from its source: {share:.1%} of {counted(len(agreed), 'object')} agree, to a box IoU "
+            f"of {tolerance.box_iou} and {tolerance.score_logit} in the score's logit, and {tolerance.share:.0%} must"
+        )
+        raise FovealError(cause, f"{_NOTHING_WRITTEN} {tolerance.remedy}")
+    limits = {name: getattr(tolerance, name) for name in ("box_iou", "score_logit", "mask_iou", "share")}
+    return {"objects": len(agreed), "share": share, "tolerance": limits}
+
+
+def require_same_ap(source: Metrics, exported: Metrics, allowed_drop: float) -> None:
+    for part, name in (("bbox", "AP"), ("segm", "mask AP")):
+        before, after = (metrics.get(part, {}).get("AP") or 0.0 for metrics in (source, exported))
+        if before - after > allowed_drop:
+            cause = f"the export's {name} falls from {before:.3f} to {after:.3f}, by more than {allowed_drop}"
+            raise FovealError(cause, f"{_NOTHING_WRITTEN} To accept the fall, raise --max-drop.")
+
+
+def _batches(images: Sequence[Pixels], preparation: Preparation) -> list[Pixels]:
+    """Of several sizes, and with faint noise, because the candidates of a flat region would tie exactly."""
+    prepared = np.stack([preparation.prepare(image) for image in islice(cycle(images), PROBES)])
+    noisy = prepared + np.random.default_rng(0).integers(-_NOISE, _NOISE + 1, prepared.shape, np.int8)
+    return np.split(noisy.clip(0, 255).astype(np.uint8), np.cumsum(_BATCHES)[:-1])
 
 
 def _surest(objects: Instances, least: float) -> Instances:
