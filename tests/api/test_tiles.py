@@ -12,12 +12,13 @@ from foveal.api.training.wishes import read_wishes
 from foveal.cli.main import main
 from foveal.core.boxes import box_ious
 from foveal.core.instances import Instances
-from foveal.core.masks import Rle, mask_array
+from foveal.core.masks import Patch, Rle, mask_array
 from foveal.data import dataset
 from foveal.data.dataset import Split
 from foveal.data.reading import read_dataset
 from foveal.data.scenes import CLASSES, generate_large_scene, write_scenes
 from foveal.data.tiles import cut_into_tiles
+from foveal.metrics.detection import score_detections
 from tests.engine.runs import After, Killed, die
 from tests.tiny import Tiny, resume_tiny, train_tiny
 
@@ -83,6 +84,27 @@ def test_tiles_keep_a_models_accuracy_on_an_image_too_large_for_it(trained, patc
     for kind in ("bbox", "segm"):
         assert scores[kind]["AP50"] > 0.5 * trained.metrics[kind]["AP50"]
     assert foveal.evaluate(whole, patchwork)["bbox"]["AP50"] < 0.1
+
+
+def test_eval_takes_the_flag(trained, patchwork, capsys):
+    assert main(["eval", str(trained.path), str(patchwork), "--json", "--tile=96"]) == 0
+    assert json.loads(capsys.readouterr().out)["bbox"]["AP50"] > 0.5 * trained.metrics["bbox"]["AP50"]
+
+
+def test_with_tiles_ap_counts_every_detection():
+    corners = np.mgrid[:20, :20].reshape(2, -1).T * 10
+    masks = mask_array(Patch(x, y, np.ones((8, 8), bool)).to_rle(200, 200) for x, y in corners)
+    objects, sizes = [Instances(np.hstack([corners, corners + 8]), np.zeros(400), masks=masks)], np.array([[200, 200]])
+    capped, tiled = (score_detections(objects, objects, CLASSES, sizes, tiled=on) for on in (False, True))
+    for kind in ("bbox", "segm"):
+        assert [capped[kind]["AP"], tiled[kind]["AP"], tiled[kind]["AR100"]] == pytest.approx([26 / 101, 1, 0.25])
+
+
+def test_small_objects_in_a_large_image_are_not_buried_by_their_captions():
+    drawn = Instances([[1500, 1020, 1520, 1040]], [0], [0.9]).draw(np.zeros((2000, 3000, 3), np.uint8))
+    assert drawn[1039, 1500].any()
+    assert not drawn[1030, 1504:1516].any()
+    assert drawn.any(axis=(1, 2)).sum() < 40
 
 
 def test_predict_takes_the_flag(trained, patchwork, capsys, tmp_path):

@@ -39,6 +39,7 @@ def evaluate(
     class_agnostic: bool = False,
     report: str | os.PathLike[str] | None = None,
     tracker: str | os.PathLike[str] = "auto",
+    tile: int | None = None,
     device: str | None = None,
     format: str | None = None,
     images: str | Path | None = None,
@@ -49,7 +50,7 @@ def evaluate(
     source, page = os.fspath(data), None if report is None else Path(report).expanduser()
     if page is not None:
         require_room_for_report(page)
-    loaded = model if isinstance(model, Model) else load(model, device=device)
+    loaded = load(model, device=device, tile=tile)
     reading: dict[str, Any] = {"format": format, "images": images, "exif": exif, "crowds_as_objects": crowds_as_objects}
     dataset = read_dataset(source, **reading)
     announce(dataset.findings)
@@ -60,14 +61,14 @@ def evaluate(
     chosen = chosen.with_white_level_of(card.decoding)
     chosen = chosen if class_agnostic else with_class_named(chosen, card.classes.names)
     each_image = found_in_split(loaded, chosen, source, class_agnostic)
-    warn_if_crowded(chosen, loaded.max_objects, scored=True, class_agnostic=class_agnostic)
+    warn_if_crowded(chosen, loaded.max_objects, scored=True, class_agnostic=class_agnostic, tile=loaded.tile)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     follows = maker_for(tracker, Trained.of(loaded, device), device) if has_tracks(chosen) else None
     found, tracked = [], []
     for plain, for_tracker in map(apart_for_tracking, each_image):
         found.append(plain)
         tracked += [for_tracker] if follows else []
-    metrics = score_split(chosen, found, class_agnostic)
+    metrics = score_split(chosen, found, class_agnostic, tiled=bool(loaded.tile))
     if follows is not None:
         metrics |= score_tracking(chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects)
     if page is not None:
@@ -79,7 +80,7 @@ def evaluate(
             metrics=metrics,
             settings={"Split": name, "Its own threshold": card.threshold}
             | ({"Classes": "all taken as one"} if class_agnostic else {}),
-            predicted=Predicted(chosen, found, class_agnostic),
+            predicted=Predicted(chosen, found, class_agnostic, bool(loaded.tile)),
             splits={name: chosen},
             findings=dataset.findings,
         )

@@ -51,7 +51,7 @@ def score(
     return score_split(chosen, found, class_agnostic)
 
 
-def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) -> Metrics:
+def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool, tiled: bool = False) -> Metrics:
     """Masks are scored where the labels and the predictions both have them."""
     masks = has_masks(found) and split.has_masks
     if masks:
@@ -62,4 +62,4 @@ def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) 
     elif has_masks(found):
         note("The predicted masks are not scored, as the labels have none.")
     truth = split.labels(masks=masks)
-    return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)
+    return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic, tiled=tiled)

@@ -12,6 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scoring_options(parser)
     parser.add_argument("--report", metavar="FILE", help="also write an HTML report of the scores and errors")
     add_tracker_option(parser)
+    parser.add_argument(
+        "--tile", type=int, metavar="PX", help="cut larger images into tiles; 0 for none (default: as it was trained)"
+    )
     add_device_option(parser)
     add_data_options(parser)
 
@@ -26,6 +29,7 @@ def run(options: argparse.Namespace) -> None:
         class_agnostic=options.class_agnostic,
         report=options.report,
         tracker=options.tracker,
+        tile=options.tile,
         device=options.device,
         **data_options(options),
     )

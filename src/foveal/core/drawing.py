@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from foveal.core.arrays import Pixels
+from foveal.core.boxes import box_sides
 from foveal.core.instances import Instances
 from foveal.core.masks import Patch
 
@@ -18,6 +19,8 @@ _PALETTE = (
 )
 # Pillow's own font is the fallback; it has only Latin letters.
 _SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
+_ROWS_AT_ONCE = 1024
+"""Pillow makes two copies of what it hands to NumPy."""
 
 
 @cache
@@ -42,14 +45,14 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     height, width = image.shape[:2]
     tracks = np.full(len(objects), -1) if objects.track_ids is None else objects.track_ids
     colours = [colour_of(index) for index in np.where(tracks < 0, objects.classes, tracks).tolist()]
-    pixels = image.copy()
+    pixels, side = image.copy(), _lettering_side(objects, max(height, width))
     if objects.masks is not None:
         for mask, colour in zip(objects.masks, colours, strict=True):
             if mask is not None:
-                _tint(pixels, mask.to_patch(height, width), colour)
+                _tint(pixels, mask.to_patch(height, width), colour, max(1, round(side / 800)))
     canvas = Image.fromarray(pixels)
     pen = ImageDraw.Draw(canvas)
-    font = _font(max(9, max(height, width) // 55))
+    font = _font(max(9, side // 55))
     scores = [""] * len(objects) if objects.scores is None else [f" {score:.2f}" for score in objects.scores]
     captions = [
         " ".join(name.split()) + (score if track < 0 else f" #{track}")
@@ -59,15 +62,23 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     for box, caption, colour in reversed(list(zip(objects.boxes.tolist(), captions, colours, strict=True))):
         left, top, right, bottom = box
         corners = (left, top, max(left, right - 1), max(top, bottom - 1))
-        pen.rectangle(corners, outline=colour, width=max(1, round(max(height, width) / 400)))
+        pen.rectangle(corners, outline=colour, width=max(1, round(side / 400)))
         _, _, text_width, text_height = pen.textbbox((0, 0), caption, font)
         x, y = max(0, min(left, width - text_width - 4)), max(0, top - text_height - 2)
         pen.rectangle((x, y, x + text_width + 3, y + text_height + 1), fill=colour)
         pen.text((x + 2, y), caption, fill="black", font=font)
-    return np.asarray(canvas)
+    for top in range(0, height, _ROWS_AT_ONCE):
+        pixels[top : top + _ROWS_AT_ONCE] = np.asarray(canvas.crop((0, top, width, min(height, top + _ROWS_AT_ONCE))))
+    return pixels
 
 
-def _tint(pixels: Pixels, patch: Patch, colour: tuple[int, int, int]) -> None:
+def _lettering_side(objects: Instances, long_side: int) -> int:
+    """Lines and text grow with the image, unless they would bury its objects."""
+    are_tiny = len(objects) and np.median(box_sides(objects.boxes).max(axis=1)) < long_side / 80
+    return min(long_side, 640) if are_tiny else long_side
+
+
+def _tint(pixels: Pixels, patch: Patch, colour: tuple[int, int, int], line: int) -> None:
     """Outlined, so that objects of one class which touch can be told apart."""
     import cv2
 
@@ -76,7 +87,7 @@ def _tint(pixels: Pixels, patch: Patch, colour: tuple[int, int, int]) -> None:
         blend = np.column_stack([0.6 * np.eye(3), 0.4 * np.array(colour)])
         cv2.copyTo(cv2.transform(region, blend), inside, region)
         outlines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(region, outlines, -1, colour, max(1, round(max(pixels.shape) / 800)))
+        cv2.drawContours(region, outlines, -1, colour, line)
 
 
 def contact_sheet(pictures: Sequence[Pixels], columns: int | None = None, gap: int = 4) -> Pixels:

@@ -22,17 +22,22 @@ def owners(images: Sequence[Instances]) -> Ints:
     return np.repeat(np.arange(len(images)), [len(objects) for objects in images])
 
 
-def coco_scores(truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap) -> dict[str, Any]:
-    """Box scores overall, by size and by class. One that no true object falls under is None."""
+def coco_scores(
+    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap, most: int = MAX_DETECTIONS
+) -> dict[str, Any]:
+    """Box scores overall, by size and by class. One that no true object falls under is None.
+
+    The `most` surest detections of a class in an image count, though `AR1`, `AR10` and `AR100` keep to their own.
+    """
     true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
     labels = _labels(true, owners(truth), np.zeros((len(truth), 2), np.int64), classes)
     boxes = xyxy_to_xywh(predicted.boxes.astype(np.float64))
     results = labels.load_res(np.column_stack([owners(found), boxes, scores_of(predicted), predicted.classes]))
-    return _summary(hotcoco.COCOeval(labels, results, "bbox"), true, classes)
+    return _summary(hotcoco.COCOeval(labels, results, "bbox"), true, classes, most)
 
 
 def coco_mask_scores(
-    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap, sizes: Ints
+    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap, sizes: Ints, most: int = MAX_DETECTIONS
 ) -> dict[str, Any]:
     """The same for the masks in images of those (I, 2) heights and widths.
 
@@ -47,7 +52,7 @@ def coco_mask_scores(
         {"image_id": image, "category_id": kind, "score": score, "segmentation": mask}
         for image, kind, score, mask in zip(*columns, run_lengths(predicted, sizes[predicted_owners]), strict=True)
     ]
-    return _summary(hotcoco.COCOeval(labels, labels.load_res(results), "segm"), true, classes)
+    return _summary(hotcoco.COCOeval(labels, labels.load_res(results), "segm"), true, classes, most)
 
 
 def for_mask_scoring(true: Instances) -> Instances:
@@ -88,7 +93,9 @@ def _labels(
     )
 
 
-def _summary(scorer: hotcoco.COCOeval, true: Instances, classes: ClassMap) -> dict[str, Any]:
+def _summary(scorer: hotcoco.COCOeval, true: Instances, classes: ClassMap, most: int) -> dict[str, Any]:
+    if most > MAX_DETECTIONS:
+        scorer.params.max_dets = [1, 10, MAX_DETECTIONS, most]
     scorer.evaluate()
     scorer.accumulate()
     assert scorer.eval is not None
@@ -115,7 +122,7 @@ def _headline(precision: Floats, recall: Floats) -> dict[str, float | None]:
         "AP": _mean(overall),
         "AP50": _mean(overall[0]),
         "AP75": _mean(overall[5]),
-        "AR100": _mean(recall[..., 0, -1]),
+        "AR100": _mean(recall[..., 0, 2]),
     }
 
 

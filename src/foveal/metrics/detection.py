@@ -9,7 +9,7 @@ from foveal.core.arrays import Ints
 from foveal.core.boxes import box_ious
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.instances import Instances
-from foveal.metrics.coco import coco_mask_scores, coco_scores
+from foveal.metrics.coco import MAX_DETECTIONS, coco_mask_scores, coco_scores
 from foveal.metrics.operating_point import MATCH_IOU, operating_point
 
 Metrics: TypeAlias = dict[str, Any]
@@ -22,18 +22,21 @@ def score_detections(
     sizes: Ints | None = None,
     *,
     class_agnostic: bool = False,
+    tiled: bool = False,
 ) -> Metrics:
     """`truth` and `found` hold the objects of the same images, in one order, with indices into `classes`.
 
     Given the images' (I, 2) heights and widths, masks are scored too, where both sides have them.
+    A `tiled` image may hold thousands of objects, so there AP counts every detection.
     """
     if class_agnostic:
         truth, found, classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
-    metrics: Metrics = {"bbox": coco_scores(truth, found, classes)}
+    most = max(MAX_DETECTIONS, *map(len, found)) if tiled else MAX_DETECTIONS
+    metrics: Metrics = {"bbox": coco_scores(truth, found, classes, most)}
     if class_agnostic:
         metrics["bbox"]["CorLoc"] = correct_localisation(truth, found)
     if sizes is not None and has_masks(truth) and has_masks(found):
-        metrics["segm"] = coco_mask_scores(truth, found, classes, sizes)
+        metrics["segm"] = coco_mask_scores(truth, found, classes, sizes, most)
     return metrics | {"operating_point": operating_point(truth, found, classes)}
 
 

@@ -41,6 +41,8 @@ class Matching:
     overlaps: Overlaps
     hits: Ints
     """(P,) the object that each prediction found, or `NONE`. Leaving the less sure ones out changes no other's."""
+    tiled: bool = False
+    """Whether AP counts every prediction."""
 
     @property
     def scores(self) -> Floats:
@@ -74,10 +76,12 @@ class Matching:
         order = np.lexsort((-self.scores, groups))
         within = np.empty(len(order), bool)
         within[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < MAX_DETECTIONS
-        return within
+        return within | self.tiled
 
 
-def match(truth: Sequence[Instances], found: Sequence[Instances], mask_sizes: Ints | None = None) -> Matching:
+def match(
+    truth: Sequence[Instances], found: Sequence[Instances], mask_sizes: Ints | None = None, tiled: bool = False
+) -> Matching:
     """By boxes or, given the images' (I, 2) heights and widths, by masks."""
     if mask_sizes is not None:
         truth = [for_mask_scoring(objects) for objects in truth]
@@ -91,7 +95,9 @@ def match(truth: Sequence[Instances], found: Sequence[Instances], mask_sizes: In
     order = np.lexsort((-columns, -ious))  # In a tie, pycocotools takes the later object.
     overlaps = Overlaps(rows[order], columns[order], ious[order])
     true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
-    return Matching(true, predicted, owners(truth), owners(found), overlaps, _greedy_hits(true, predicted, overlaps))
+    return Matching(
+        true, predicted, owners(truth), owners(found), overlaps, _greedy_hits(true, predicted, overlaps), tiled
+    )
 
 
 def _iou_tables(labelled: Instances, guessed: Instances, mask_size: Ints | None) -> Iterator[tuple[int, Floats]]:

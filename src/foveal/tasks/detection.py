@@ -142,8 +142,9 @@ class DetectionTask:
         """Of the validation images' objects."""
         val, self._found = self.val, found[:_PICTURED_VALIDATION_IMAGES]
         assert val is not None
+        in_tiles = bool(self.card.tile)
         return self.ranks.from_leader(
-            lambda: score_detections(val.labels(masks=self._segments), found, val.class_map, val.sizes)
+            lambda: score_detections(val.labels(masks=self._segments), found, val.class_map, val.sizes, tiled=in_tiles)
         )
 
     def evaluation_seconds(self, model: nn.Module) -> float:

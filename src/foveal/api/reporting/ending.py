@@ -57,7 +57,8 @@ class FinalReport:
         if self.detection is None or self.data.val is None:
             return subject
         if self.detection.best is not None:
-            return replace(subject, predicted=Predicted(self.data.val, self.detection.best))
+            predicted = Predicted(self.data.val, self.detection.best, tiled=bool(subject.card.tile))
+            return replace(subject, predicted=predicted)
         # The best model is from before the run was resumed.
         trained = self.detection.model
         network = copy.deepcopy(trained) if self.config.architecture.name == CUSTOM else None

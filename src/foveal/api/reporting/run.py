@@ -96,4 +96,6 @@ def with_predictions(subject: Subject, model: Model, val: Split) -> Subject:
     """Scored anew, as the labels may have been corrected, and a trainer may have replaced the model."""
     found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, subject.data)]
     tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}
-    return replace(subject, predicted=Predicted(val, found), metrics=score_split(val, found, False) | tracks)
+    tiled = bool(model.tile)
+    metrics = score_split(val, found, False, tiled) | tracks
+    return replace(subject, predicted=Predicted(val, found, tiled=tiled), metrics=metrics)

@@ -90,7 +90,8 @@ def run_loop(
 
     for split in data:
         if split is not None and not isinstance(detector, BoxesOnly):
-            warn_if_crowded(split, detector.max_objects, scored=split is data.val)
+            scored = split is data.val
+            warn_if_crowded(split, detector.max_objects, scored, tile=request.tile if scored else None)
     processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""
     loaders = counted(workers, "loader worker")
     note(f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {loaders}.")
