@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
-from foveal import Instances, Preparation
+from foveal import InputError, Instances, Preparation
 from foveal.core.classes import ANY_OBJECT
 from foveal.data.augment.settings import Augment
 from foveal.data.dataset import Split
@@ -63,3 +63,17 @@ def test_boxes_stay_on_objects_of_halved_images(split):
             rows, columns = np.nonzero(pixels[..., 0] > 137)
             lit = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
             assert objects.boxes[0] == pytest.approx(lit, abs=0.75)
+
+
+@pytest.mark.parametrize(("orientation", "halvings"), [(1, 2), (6, 3), (3, 4)])
+def test_a_large_jpeg_is_never_decoded_whole(orientation, halvings, tmp_path, monkeypatch):
+    blotches = np.random.default_rng(0).integers(256, size=(3, 4, 3), dtype=np.uint8)
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(blotches).resize((640, 480)).save(file := tmp_path / "photo.jpg", exif=exif, quality=95)
+    size = (640, 480) if orientation == 6 else (480, 640)
+    split, relabelled = (Split.from_instances(ANY_OBJECT, [file], [own], [Instances.empty()]) for own in (size, (8, 8)))
+    with pytest.raises(InputError, match="its labels are for 8 x 8"):
+        Stills(relabelled).frames(0, halvings)
+    expected = np.asarray(Image.fromarray(split.image(0)).reduce(1 << halvings), int)
+    monkeypatch.delattr(Split, "image")
+    assert np.abs(Stills(split).frames(0, halvings)[0][..., :3] - expected).mean() < 2

@@ -109,6 +109,19 @@ def read_image(path: str | Path, decoding: Decoding) -> Pixels:
         raise InputError(error.cause, error.remedy, path) from error
 
 
+def read_reduced(path: str | Path, decoding: Decoding, size: tuple[int, int], factor: int) -> Pixels | None:
+    """A JPEG of this height and width at a half, a quarter or an eighth of both. None for any other file."""
+    with open_image(path) as image:
+        orientation, (width, height) = _orientation(image) if decoding.apply_exif else 1, image.size
+        if image.format != "JPEG" or image.mode not in ("RGB", "L") or height % factor or width % factor:
+            return None
+        if size == ((width, height) if orientation >= 5 else (height, width)):
+            with suppress(ValueError):
+                least = {"min_height": height // factor, "min_width": width // factor}
+                return _upright(simplejpeg.decode_jpeg(Path(path).read_bytes(), **least), orientation)
+    return None
+
+
 def read_peak(path: str | Path) -> float:
     """The largest colour value in the file, before any scaling."""
     with open_image(path) as image:

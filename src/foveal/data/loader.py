@@ -23,8 +23,7 @@ from foveal.data.augment.pipeline import Clips, Sample, make_sample
 from foveal.data.augment.settings import Augment
 from foveal.data.clips import Moving, Timeline
 from foveal.data.sampling import BatchRequest, Draw, generator
-from foveal.data.stills import Decoded
-from foveal.data.stills import Stills as Stills
+from foveal.data.stills import Decoded, Stills
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from torch.utils.data import get_worker_info
 
 from foveal.core.arrays import Pixels
 from foveal.core.errors import InputError
+from foveal.core.images import read_reduced
 from foveal.core.instances import Instances
 from foveal.core.masks import Patch, Polygons
 from foveal.core.preparation import shrink_for_sampling
@@ -55,8 +56,7 @@ class Stills:
         """With a fourth channel, with which OpenCV warps more than twice as fast."""
         frame = self.kept.frames.get((index, halvings))
         if frame is None:
-            halved = shrink_for_sampling(self._read(index), 0.5 ** (halvings + 1))
-            frame = np.asarray(cv2.cvtColor(halved, cv2.COLOR_RGB2RGBA), np.uint8)
+            frame = np.asarray(cv2.cvtColor(self._halved(index, halvings), cv2.COLOR_RGB2RGBA), np.uint8)
             frame.flags.writeable = False
             if self.kept.admits(frame.nbytes):
                 self.kept.frames[index, halvings] = frame
@@ -69,6 +69,14 @@ class Stills:
             if self.kept.admits(_label_bytes(objects)):
                 self.kept.objects[index, self.masks] = objects
         return [objects]
+
+    def _halved(self, index: int, halvings: int) -> Pixels:
+        # A decoder saves much only from a quarter down, and goes no lower than an eighth.
+        for done in range(min(halvings, 3), 1, -1):
+            reduced = read_reduced(self.split.path(index), self.split.decoding, self.size(index), 1 << done)
+            if reduced is not None:
+                return shrink_for_sampling(reduced, 0.5 ** (halvings - done + 1))
+        return shrink_for_sampling(self._read(index), 0.5 ** (halvings + 1))
 
     def _read(self, index: int) -> Pixels:
         image = self.split.image(index)

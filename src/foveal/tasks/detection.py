@@ -21,8 +21,10 @@ from foveal.core.tiles import SMALLEST_TILE, TileGrid
 from foveal.data.augment.geometry import shift, zoom
 from foveal.data.augment.warping import Placement
 from foveal.data.dataset import Split
-from foveal.data.loader import Loaded, Sampler, Stills, load_batches
+from foveal.data.delivery import delivered, painted_within
+from foveal.data.loader import Loaded, Sampler, load_batches
 from foveal.data.sampling import BatchRequest, Draw
+from foveal.data.stills import Stills
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
@@ -104,8 +106,11 @@ class DetectionTask:
         if "backbone" in self._stage.frozen:
             yield from self._feature_batches(requests, self._stage.views)
             return
+        on_cuda = self._device.type == "cuda"
+        if on_cuda:
+            requests = (painted_within(request, self.input_size) for request in requests)
         with closing(self.load(requests)) as loader:
-            for loaded in loader:
+            for loaded in delivered(loader, self._device) if on_cuda else loader:
                 yield ImageBatch(loaded.pixels, loaded.objects, loaded.request.size)
 
     def one_off_work(self) -> OneOffWork:
