@@ -13,7 +13,7 @@ from sides import learning, speeds
 from sides.launching import Bench
 from sides.table import HEAD, markdown
 
-from foveal.models.devices import usable_cores
+from foveal.core.cores import usable_cores
 
 ROWS = ("time-to-ap", "ap", *speeds.SPEEDS, "arithmetic")
 SETUPS = ("resnet18-tuned", "default", "tuned")

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import foveal
-from foveal.models.devices import usable_cores
+from foveal.core.cores import usable_cores
 
 _OFFLINE = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false", "HF_HUB_OFFLINE": "1"}
 

@@ -38,7 +38,9 @@ def test_the_input_is_only_as_square_as_the_images_need():
     assert fit([(480, 640)] * 5 + [(640, 480)]) == (320, 320)
 
 
-@pytest.mark.parametrize(("seconds", "views", "unfrozen"), [(5, None, False), (60, 4, False), (3600, 16, True)])
+@pytest.mark.parametrize(
+    ("seconds", "views", "unfrozen"), [(3, None, False), (5, 1, False), (60, 4, False), (3600, 16, True)]
+)
 def test_views_and_unfreezing_follow_the_budget(monkeypatch, seconds, views, unfrozen):
     monkeypatch.setattr(choices, "_view_seconds", lambda *_: 0.025)
     detector = Tiny()

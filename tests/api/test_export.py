@@ -17,6 +17,7 @@ import foveal
 from foveal.cli.main import main
 from foveal.core.classes import ClassMap
 from foveal.core.images import Decoding, read_image
+from foveal.inference.predictor import Predictor
 from foveal.models.storage import read_model, write_model
 from tests.clips import write_clip
 from tests.deploy.tracing import trace_once
@@ -129,6 +130,18 @@ def test_a_fall_in_ap_fails_unless_it_is_allowed(trained, scenes, tmp_path, monk
     assert main([*map(str, arguments), "--max-drop", "0.5"]) == 0
     printed = capsys.readouterr().out
     assert all(word in printed for word in ("size, MB", "one image, ms", "AP", "objects agree", "a.onnx"))
+
+
+def test_an_export_inside_a_run_does_not_stand_in_for_it(exports, trained, tmp_path):
+    shutil.copy(exports["onnx"], shutil.copytree(trained.path, tmp_path / "run") / "model.onnx")
+    assert isinstance(foveal.load(tmp_path / "run")._predictor, Predictor)
+
+
+def test_an_export_is_tiled_and_reported_on_like_any_model(exports, trained, scenes, tmp_path):
+    expected = foveal.evaluate(trained, scenes, tile=64)["bbox"]["AP"]
+    got = foveal.evaluate(exports["onnx"], scenes, tile=64, report=tmp_path / "page.html")["bbox"]["AP"]
+    assert got == pytest.approx(expected, abs=1e-3) != trained.metrics["bbox"]["AP"]
+    assert "in tiles of 64 px" in (tmp_path / "page.html").read_text()
 
 
 def test_class_names_stay_text(trained, tmp_path):

@@ -23,6 +23,9 @@ class Spelt(foveal.Detector):
     def outputs(self, features, size, targets=None):
         return (features[:, 0] + features[:, 1] / 256 + features[:, 2] / 65536) / 256
 
+    def example_input(self):
+        return torch.zeros(1, 3, POINTS, 7)
+
     def losses(self, outputs, targets):
         raise NotImplementedError
 

@@ -1,10 +1,12 @@
 import pytest
 import torch
+from timm.models.fastvit import MobileOneBlock
 from torch import nn
 
 from foveal.models.catalogue import FAMILIES, build_detector, name_architecture
 from foveal.models.dfine.encoder import RepBlock
 from foveal.models.folding import folded
+from foveal.models.packing import pack_convolutions
 
 
 def norms(network):
@@ -31,6 +33,10 @@ def test_a_folded_copy_loses_its_norms_and_finds_the_same(name):
     with torch.no_grad():
         expected, got = (network.decode(network(images), 0)[0] for network in (detector, twin))
     assert got.scores[:20] == pytest.approx(expected.scores[:20], rel=1e-3)
+    pack_convolutions(twin)
+    with torch.no_grad():
+        twin(torch.rand(2, 3, 128, 128))  # Its weights are laid out for this other size.
+        assert twin.decode(twin(images), 0)[0].scores[:20] == pytest.approx(got.scores[:20], rel=1e-3)
 
 
 class Shortcut(nn.Module):
@@ -46,3 +52,16 @@ class Shortcut(nn.Module):
 def test_a_convolution_that_feeds_more_than_its_norm_is_left_alone():
     network, images = unsettle(Shortcut()), torch.rand(1, 3, 8, 8)
     assert torch.equal(folded(network, images)(images), network(images))
+
+
+def test_only_timms_blocks_are_reparameterised():
+    class Latent(Shortcut):
+        def reparameterize(self, mean, spread):
+            raise AssertionError
+
+    network, images = unsettle(nn.Sequential(Latent())), torch.rand(1, 3, 8, 8)
+    assert torch.equal(folded(network, images)(images), network(images))
+    block = unsettle(nn.Sequential(MobileOneBlock(3, 3, 3)))
+    twin = folded(block, images)
+    assert not norms(twin)
+    torch.testing.assert_close(twin(images), block(images))

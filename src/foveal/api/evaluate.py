@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from foveal.api.model import Model, load
@@ -22,7 +23,8 @@ from foveal.core.messages import counted, note, progress_of
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import announce
 from foveal.data.reading import read_dataset
-from foveal.inference.predictor import SCORING_THRESHOLD
+from foveal.deploy.exported import Exported
+from foveal.inference.runner import SCORING_THRESHOLD
 from foveal.inference.tracking.trials import apart_for_tracking
 from foveal.inference.tracking.truth import has_tracks, with_class_named
 from foveal.reporting.page import require_room_for_report, write_report
@@ -76,7 +78,8 @@ def evaluate(
             model=card.architecture.name if isinstance(model, Model) else os.fspath(model),
             data=source,
             data_options=reading,
-            card=card,
+            card=msgspec.structs.replace(card, tile=loaded.tile),
+            is_export=isinstance(loaded._predictor, Exported),
             metrics=metrics,
             settings={"Split": name, "Its own threshold": card.threshold}
             | ({"Classes": "all taken as one"} if class_agnostic else {}),

@@ -74,7 +74,7 @@ def export(
         result["source"] = _score("the source", Model(source, card), val, data)
     probes = list(generated_probes(card) if val is None else views_of(val, PROBES, card))
     with staged(path, runtime) as draft:
-        _write(source.detector, card, runtime, train, draft)
+        _write(detector, card, runtime, train, draft)
         exported = Exported(runtime, draft, device)
         result["agreement"] = require_agreement(source, exported, probes, QUANTISED if int8 else EXACT, card.threshold)
         if data is not None and val is not None:
@@ -111,6 +111,10 @@ def _allowed_drop(max_drop: float | None, int8: bool, has_data: bool) -> float:
 
 
 def _exportable(model: str | os.PathLike[str], network: Detector | None) -> tuple[Detector, ModelCard]:
+    if isinstance(model, Model):
+        raise InputError(
+            "a model that is open has been prepared to run here", "Export the run or the file that it came from."
+        )
     detector, card = open_model(model, network)
     if isinstance(detector, BoxesOnly):
         raise InputError(NO_DETECTOR, "Export the detector, and name this run as the export's --tracker.", model)
@@ -140,7 +144,7 @@ def _splits(dataset: Dataset, source: str, card: ModelCard, calibrates: bool) ->
 
 def _score(name: str, model: Model, val: Split, data: str | os.PathLike[str]) -> Metrics:
     note(f"Scoring {name} on {counted(len(val), 'validation image')}.")
-    return score_split(val, list(found_in_split(model, val, os.fspath(data))), class_agnostic=False)
+    return score_split(val, list(found_in_split(model, val, os.fspath(data))), False, tiled=bool(model.tile))
 
 
 def _write(detector: Detector, card: ModelCard, runtime: type[Runtime], calibration: Split | None, path: Path) -> None:

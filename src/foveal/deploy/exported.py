@@ -14,7 +14,9 @@ STEM = "model"
 
 
 def find_export(path: Path) -> tuple[type[Runtime], Path] | None:
-    """The runtime and the file of the export that `path` names, if it names one."""
+    """The runtime and the file of the export that `path` names, if it names one. A folder with a model does not."""
+    if path.is_dir() and any(path.glob("*.safetensors")):
+        return None
     for runtime in RUNTIMES:
         file = path / f"{STEM}{runtime.suffix}" if path.is_dir() else path
         if file.suffix.lower() == runtime.suffix and file.is_file():

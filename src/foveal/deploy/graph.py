@@ -1,11 +1,9 @@
 """A detector as one ONNX graph, from 8-bit pixels to objects."""
 
-import copy
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 import onnx
 import torch
@@ -16,6 +14,7 @@ from foveal.deploy.description import INPUTS, OUTPUTS
 from foveal.deploy.selection import NO_SUPPRESSION, pick, pick_in_onnx
 from foveal.models.backbones import Transformer
 from foveal.models.detector import Detector
+from foveal.models.folding import folded
 
 OPSET = 18
 
@@ -38,11 +37,10 @@ class _Whole(nn.Module):
 
 
 def trace(detector: Detector) -> onnx.ModelProto:
-    """Of a detector on the CPU whose norms are folded."""
-    if isinstance(detector.backbone, Transformer):
-        detector = copy.deepcopy(detector)
-        # OpenVINO would resample them a little differently.
-        cast(Transformer, detector.backbone).fix_size(detector.preparation.size)
+    """Of a detector on the CPU, which is left as it is."""
+    detector = folded(detector, detector.example_input())
+    if isinstance(detector.backbone, Transformer):  # OpenVINO would resample its positions a little differently.
+        detector.backbone.fix_size(detector.preparation.size)
     example = torch.zeros(2, *detector.preparation.size, 3, dtype=torch.uint8), torch.zeros(1)
     try:
         with quietly(), torch.no_grad():

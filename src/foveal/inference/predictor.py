@@ -5,11 +5,10 @@ import torch
 from foveal.core.arrays import Pixels
 from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
-from foveal.inference.runner import SCORING_THRESHOLD as SCORING_THRESHOLD
 from foveal.inference.runner import Runner
-from foveal.inference.runner import batched as batched
 from foveal.models.detector import Detector
 from foveal.models.folding import folded
+from foveal.models.packing import pack_convolutions
 
 
 class Predictor(Runner):
@@ -20,6 +19,8 @@ class Predictor(Runner):
         self.device = device
         detector = detector.to(device)
         self.detector: Detector = folded(detector, detector.example_input()).to(memory_format=torch.channels_last)
+        if device.type == "cpu":
+            pack_convolutions(self.detector)
         self.tracker = self.detector.tracker
 
     @torch.inference_mode()

@@ -35,8 +35,6 @@ class Errors:
     """(P,) each prediction's `Error`, or `NONE` where it is right or lies in a crowd region."""
     targets: Ints
     """(P,) the object that an error of class or of location is on, or `NONE`."""
-    capped: bool = True
-    """Whether AP keeps to COCO's limit on the predictions of a class in an image."""
 
     @classmethod
     def of(cls, matching: Matching, class_count: int) -> "Errors":
@@ -105,7 +103,7 @@ class Errors:
 
     @cached_property
     def _counted(self) -> Bools:
-        return ~self.matching.excused() & (self.matching.within_cap() if self.capped else True)
+        return ~self.matching.excused() & self.matching.within_cap()
 
     @cached_property
     def _ranked(self) -> Ints:

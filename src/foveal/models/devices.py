@@ -2,7 +2,6 @@
 
 import torch
 
-from foveal.core.cores import usable_cores as usable_cores
 from foveal.core.errors import InputError, first_line
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

@@ -18,13 +18,11 @@ M = TypeVar("M", bound=nn.Module)
 @torch.no_grad()
 def folded(network: M, example: Tensor) -> M:
     """A faster copy in evaluation mode. The pairs are found by running `example`, so any network will do."""
-    twin = copy.deepcopy(network).eval().requires_grad_(False)
+    # Kept in case a convolution also feeds something other than its norm, which only the outputs would show.
+    plain = copy.deepcopy(network).eval().requires_grad_(False)
+    twin = copy.deepcopy(plain)
     merge_blocks(twin)
     pairs = _find_pairs(twin, lambda: twin(example))
-    if not pairs:
-        return twin
-    # Kept in case a convolution also feeds something other than its norm, which only the outputs would show.
-    plain = copy.deepcopy(twin)
     norms: dict[nn.Module, nn.Module] = {}
     for conv, norm in pairs:
         assert norm.running_mean is not None

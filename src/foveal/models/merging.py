@@ -24,7 +24,7 @@ def merge_blocks(network: nn.Module) -> None:
             setattr(network, name, _one_branch(block))
         elif isinstance(block, SharedConv):
             setattr(network, name, _unshared(block))
-        elif hasattr(block, "reparameterize"):  # timm's name for it
+        elif type(block).__module__.startswith("timm.") and hasattr(block, "reparameterize"):
             getattr(block, "reparameterize")()  # noqa: B009 (nn.Module's attributes are typed as tensors)
             merge_blocks(block.eval().requires_grad_(False))
         else:

@@ -62,7 +62,9 @@ def _on_data(subject: Subject, command: str, *words: str) -> str:
 
 def _longer(subject: Subject) -> str:
     if subject.training is None:
-        return _on_data(subject, "train", "--out", "NEW_RUN", "--weights", subject.model)
+        weights = "ITS_SOURCE" if subject.is_export else subject.model
+        tile = ("--tile", str(subject.card.tile)) if subject.card.tile else ()
+        return _on_data(subject, "train", "--out", "NEW_RUN", "--weights", weights, *tile)
     epochs = str(max(2, round(3 * subject.training.history.epochs)))
     recipe = f"{subject.model}/config.yaml"
     return _on_data(subject, "train", "--out", "NEW_RUN", "--recipe", recipe, "--epochs", epochs)

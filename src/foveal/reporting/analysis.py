@@ -1,6 +1,5 @@
 """What a model's predictions say about its errors and about the labels."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -40,9 +39,6 @@ class Analysis:
         self.box_matching = match(truth, found, tiled=predicted.tiled)
         self.matching = match(truth, found, self.split.sizes, predicted.tiled) if self.by_masks else self.box_matching
         self.errors = Errors.of(self.matching, len(self.classes))
-        # The errors must be those of the AP on the page, which for huge images may count every prediction.
-        if not np.isclose(self.errors.ap50, metrics[deciding_kind(metrics)]["AP50"] or 0):
-            self.errors = replace(self.errors, capped=False)
         self.lost_ap = self.errors.lost_ap()
         self.rates = rates_by_threshold(truth, found, self.classes)
         self.sure = self.matching.scores >= self.threshold

@@ -41,6 +41,7 @@ class Subject:
     data_options: Mapping[str, object] = field(default_factory=dict)
     """The other keywords that the data was read with."""
     card: ModelCard
+    is_export: bool = False
     metrics: Metrics
     settings: Mapping[str, object]
     """Those that the card does not hold."""

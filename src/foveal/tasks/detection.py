@@ -28,8 +28,8 @@ from foveal.data.stills import Stills
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
-from foveal.inference.predictor import SCORING_THRESHOLD, Predictor, batched
-from foveal.inference.runner import Runner
+from foveal.inference.predictor import Predictor
+from foveal.inference.runner import SCORING_THRESHOLD, Runner, batched
 from foveal.inference.tiling import Tiler, tiled
 from foveal.metrics.detection import Metrics, deciding_score, score_detections
 from foveal.models.detector import Detector, Loss, Role, Targets

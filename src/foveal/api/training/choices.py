@@ -122,13 +122,15 @@ def fit_quick_stages(recipe: Recipe, detector: Detector, split: Split, device: t
     if recipe.seconds:
         seconds = _view_seconds(detector, recipe, device)
         views = _affordable_views(seconds, split, recipe.seconds)
+        caches = views >= _CACHING_SHARE  # There is time for a whole pass.
         unfrozen_epochs = (unfrozen.share or 0) * recipe.seconds / (_UNFROZEN_COST * seconds * len(split))
     else:
         # Nothing is timed, so that a run of so many epochs is the same on every machine with a CPU.
         views = (recipe.epochs or 0) / 5
+        caches = views >= 0.5
         unfrozen_epochs = (unfrozen.share or 0) * (recipe.epochs or 0) / (4 if device.type == "cpu" else 0.5)
     # With too few passes for a cache to pay, every image is drawn afresh.
-    cached = replace(cached, views=min(_MOST_VIEWS, max(1, round(views))) if views >= 0.5 else None)
+    cached = replace(cached, views=min(_MOST_VIEWS, max(1, round(views))) if caches else None)
     if unfrozen_epochs < _FEWEST_UNFROZEN_EPOCHS:
         unfrozen = replace(unfrozen, share=0.0)
     return replace(recipe, stages=(cached, unfrozen))

@@ -11,6 +11,7 @@ from foveal.api.reporting.ending import FinalReport, ReportedDetection
 from foveal.api.splits import warn_if_crowded
 from foveal.api.training.config import RunConfig
 from foveal.api.training.data import TrainingData
+from foveal.core.cores import usable_cores
 from foveal.core.errors import FovealError, InputError
 from foveal.core.messages import counted, duration, note, warn
 from foveal.engine.clock import Clock
@@ -25,7 +26,7 @@ from foveal.engine.task import Task
 from foveal.engine.timetable import Timetable
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
-from foveal.models.devices import choose_dtype, precision_name, usable_cores
+from foveal.models.devices import choose_dtype, precision_name
 from foveal.models.motip.boxes_only import BoxesOnly
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM

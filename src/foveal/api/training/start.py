@@ -64,6 +64,8 @@ def choose_start(
 def custom_start(detector: Detector, request: Request, classes: ClassMap, task: TaskChoice) -> Start:
     if request.backbone or request.weights:
         raise InputError("a detector of your own is trained as it is", "Leave out backbone and weights.")
+    if type(detector).decode is Detector.decode and type(detector).candidates is Detector.candidates:
+        raise InputError(f"{type(detector).__name__} cannot give objects", "Define `candidates`, or else `decode`.")
     if detector.class_count != len(classes):
         cause = f"the detector has {detector.class_count} classes, but the data has {len(classes)}"
         raise InputError(cause, f"Build it with class_count={len(classes)}.")

@@ -3,20 +3,14 @@
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from foveal.core.instances import Instances
 from foveal.models.picked import Picked
 
 MAX_CANDIDATES = 3000
 """(Point, class) pairs that enter suppression, whose cost grows with the square of their number."""
 
 
-def suppress(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, max_objects: int) -> list[Instances]:
-    """Non-maximum suppression within each class, for (B, P, 4) boxes with (B, P, K) scores."""
-    return [survivors(*image, min_score, max_iou, max_objects).instances() for image in zip(boxes, scores, strict=True)]
-
-
 def survivors(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, max_objects: int) -> Picked:
-    """The same for one image."""
+    """Non-maximum suppression within each class, for one image's (P, 4) boxes with (P, K) scores."""
     # Points are filtered before pairs are ranked: at a user's threshold, next to none are left.
     usable = ((scores.amax(dim=1) >= min_score) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)).nonzero()[:, 0]
     scores, class_count = scores[usable], scores.shape[1]

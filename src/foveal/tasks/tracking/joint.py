@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from foveal.inference.predictor import batched
+from foveal.inference.runner import batched
 from foveal.models.detector import Detector, Loss, Targets
 from foveal.tasks.tracking.batches import FRAMES, LEAST_SCORE, ClipBatch, Filmed, Sighted, identified, random_for
 

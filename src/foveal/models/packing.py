@@ -1,0 +1,49 @@
+"""Convolutions for prediction on a CPU: weights laid out for oneDNN once, not at every call, and SiLU fused in."""
+
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from foveal.models.blocks import ConvNorm
+
+_ACTIVATIONS: dict[type[nn.Module], str] = {nn.SiLU: "swish", nn.Identity: "none"}
+
+
+class _Packed(nn.Module):
+    def __init__(self, conv: nn.Conv2d, activation: str) -> None:
+        super().__init__()
+        self.conv, self.activation = conv, activation
+        self._weight: Tensor | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, operators = self.conv, torch.ops.mkldnn
+        geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+        if self._weight is None:  # The best layout depends on the input's size. Other sizes still work.
+            self._weight = operators._reorder_convolution_weight(conv.weight, *geometry, x.shape)
+        y: Tensor = operators._convolution_pointwise(x, self._weight, conv.bias, *geometry, self.activation, [], "")
+        return y
+
+
+def pack_convolutions(network: nn.Module) -> None:
+    """In place, in a folded fp32 network on the CPU, which can then be neither copied nor traced."""
+    if not _is_supported():
+        return
+    for parent in list(network.modules()):
+        for name, block in parent.named_children():
+            is_folded = isinstance(block, ConvNorm) and isinstance(block.norm, nn.Identity)
+            if is_folded and isinstance(block.conv, nn.Conv2d) and type(block.activation) in _ACTIVATIONS:
+                setattr(parent, name, _Packed(block.conv, _ACTIVATIONS[type(block.activation)]))
+
+
+@cache
+@torch.no_grad()
+def _is_supported() -> bool:
+    """The operators are those of PyTorch's compiler, and are neither in every build nor promised to stay."""
+    with torch.random.fork_rng(devices=[]):
+        conv, x = nn.Conv2d(8, 8, 3), torch.rand(1, 8, 8, 8).contiguous(memory_format=torch.channels_last)
+    try:
+        return torch.allclose(_Packed(conv, "swish")(x), F.silu(conv(x)), atol=1e-5)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
