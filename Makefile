@@ -11,7 +11,7 @@ test: .venv/.installed-dev browser
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 # The report is tested in Chromium. Without one those tests skip, except where CI is set.
 browser:

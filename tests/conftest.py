@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # No test downloads anything.
+os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}  # Tests share the cores, and round alike on any number.
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 SAMPLE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

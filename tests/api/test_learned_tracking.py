@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -178,7 +179,8 @@ def test_reports_show_the_trackers_table(looks_run, boxes_run, clips, tmp_path):
             in ended
         )
         assert "tracker HOTA DetA AssA MOTA IDF1" in ended
-        assert text_of(foveal.report(run)) == ended
+        # The last save counts the time that the first report took.
+        assert len({re.sub(r"epochs in [\dms ]+", "", text) for text in (ended, text_of(foveal.report(run)))}) == 1
         assert ("gallery" in sections_of(run.path / "report.html")) == (run is looks_run)
     tracks = foveal.evaluate(looks_run, clips, report=tmp_path / "r.html")["tracking"]
     assert f"all {tracks['HOTA']:.3f} {tracks['DetA']:.3f}" in text_of(tmp_path / "r.html")

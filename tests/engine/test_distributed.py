@@ -17,7 +17,7 @@ from foveal.data.dataset import Split
 from foveal.data.scenes import write_scenes
 from foveal.engine import heartbeat
 from foveal.engine.loop import Interrupted
-from foveal.inference import predictor
+from foveal.inference import runner
 from foveal.tasks.detection import DetectionTask
 from tests.engine.processes import Agent, alone, on_ranks, rank
 from tests.engine.runs import After, Cramped, Poisoned, assert_same_run, lines, progress, section, state, terminate
@@ -72,7 +72,7 @@ def test_two_ranks_match_one_process_on_a_dense_family(tiny_scenes, run, tmp_pat
 
 
 def _train_shareable(data, run, options):
-    predictor._CPU_BATCH_PIXELS = 3 * 64 * 64
+    runner._CPU_BATCH_PIXELS = 3 * 64 * 64
     syncs, read, image = [], [], Split.image
 
     def build_with_hook(network, *arguments, **keywords):
@@ -94,7 +94,7 @@ def _train_shareable(data, run, options):
 
 
 def _score(data, run):
-    predictor._CPU_BATCH_PIXELS = 3 * 64 * 64
+    runner._CPU_BATCH_PIXELS = 3 * 64 * 64
     return foveal.evaluate(foveal.load(run, network=Tiny(), device="cpu"), data)
 
 

@@ -112,9 +112,7 @@ def _allowed_drop(max_drop: float | None, int8: bool, has_data: bool) -> float:
 
 def _exportable(model: str | os.PathLike[str], network: Detector | None) -> tuple[Detector, ModelCard]:
     if isinstance(model, Model):
-        raise InputError(
-            "a model that is open has been prepared to run here", "Export the run or the file that it came from."
-        )
+        raise InputError("a loaded model cannot be exported", "Pass the run or the file that it came from.")
     detector, card = open_model(model, network)
     if isinstance(detector, BoxesOnly):
         raise InputError(NO_DETECTOR, "Export the detector, and name this run as the export's --tracker.", model)
