@@ -8,7 +8,7 @@ import sys
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torchvision.ops import batched_nms, generalized_box_iou_loss, sigmoid_focal_loss
+from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
 
 import foveal
 
@@ -25,6 +25,8 @@ class Backbone(nn.Sequential):
 
 
 class GridDetector(foveal.Detector):
+    max_iou = 0.5
+
     def __init__(self, class_count, size=128):
         super().__init__(class_count, foveal.Preparation(size=(size, size)))
         self.loss_weights = {"class": 1.0, "box": 1.0}
@@ -36,7 +38,7 @@ class GridDetector(foveal.Detector):
         """(P, 2) cell centres, with (B, P, 4) boxes and (B, P, K) class logits."""
         raw = self.head(features[0]).flatten(2).mT.float()
         rows, columns = (torch.arange(STRIDE / 2, side, STRIDE, device=raw.device) for side in size)
-        centres = torch.cartesian_prod(rows, columns).flip(1)
+        centres = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=2).flatten(0, 1)
         reach = STRIDE * F.softplus(raw[..., :4])
         return centres, torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2), raw[..., 4:]
 
@@ -54,14 +56,9 @@ class GridDetector(foveal.Detector):
             "box": foveal.Loss(generalized_box_iou_loss(boxes[near], true_boxes[near], "sum"), near.sum()),
         }
 
-    def decode(self, outputs, min_score):
-        found = []
-        for boxes, logits in zip(*outputs[1:], strict=True):
-            scores, classes = logits.sigmoid().max(dim=1)
-            kept = batched_nms(boxes, scores, classes, 0.5)[: self.max_objects]
-            kept = kept[scores[kept] >= min_score]
-            found.append(foveal.Instances(*(column[kept].numpy(force=True) for column in (boxes, classes, scores))))
-        return found
+    def candidates(self, outputs):
+        _, boxes, logits = outputs
+        return boxes, logits.sigmoid()
 
 
 def main(data, run, epochs="30", size=128):
