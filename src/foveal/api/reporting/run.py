@@ -1,20 +1,15 @@
 """The subject of a run's report."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from foveal.api.evaluate import found_in_split
 from foveal.api.model import Model
 from foveal.api.score import score_split
 from foveal.api.training.config import RunConfig
 from foveal.api.training.data import TrainingData
-from foveal.api.training.request import NONE, Request
-from foveal.core.errors import InputError
+from foveal.api.training.request import Request
 from foveal.core.messages import counted, duration
 from foveal.data.dataset import Split
-from foveal.data.findings import Code, Finding
-from foveal.data.reading import read_dataset
 from foveal.data.tiles import Tiles
 from foveal.engine.folder import RunFolder
 from foveal.engine.progress import Progress
@@ -62,8 +57,8 @@ class RunRecord:
             metrics=best.metrics if best else read_model(folder.model("best"))[1].scores if self.has_model else {},
             settings=self._settings(),
             training=training,
-            splits={name: _uncut(split) for name, split in data._asdict().items() if split is not None} if data else {},
-            findings=self._findings(request) if data else None,
+            splits={name: _uncut(split) for name, split in data.splits.items()} if data else {},
+            findings=data.findings if data else None,
         )
 
     def _settings(self) -> dict[str, object]:
@@ -75,17 +70,6 @@ class RunRecord:
             "Optimizer": f"{recipe.optimizer.kind}, at a rate of {recipe.optimizer.rate:g}",
             "Seed": self.config.seed,
         }
-
-    def _findings(self, request: Request) -> Sequence[Finding] | None:
-        needs_images = self.config.architecture.name != BOXES_ONLY
-        exif, crowds = request.exif or "auto", bool(request.crowds_as_objects)
-        read = partial(read_dataset, exif=exif, crowds_as_objects=crowds, require_images=needs_images)
-        try:
-            findings = read(str(request.data), format=request.format, images=request.images).findings
-            findings += read(request.val).findings if request.val and request.val != NONE else ()
-        except InputError:
-            return None
-        return [finding for finding in findings if needs_images or finding.code != Code.IMAGE_MISSING.slug]
 
 
 def _uncut(split: Split) -> Split:

@@ -1,5 +1,6 @@
 """The images that a run trains and is validated on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from foveal.api.training.request import NONE, Request
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, warn
 from foveal.data.dataset import Dataset, Split
-from foveal.data.findings import Code, announce
+from foveal.data.findings import Code, Finding, announce
 from foveal.data.reading import read_dataset
 from foveal.data.tiles import Tiles, cut_into_tiles
 from foveal.models.motip.boxes_only import BOXES_ONLY
@@ -22,16 +23,22 @@ class TrainingData(NamedTuple):
     train: Split
     """In a run with tiles, these are they."""
     val: Split | None
+    findings: Sequence[Finding]
+    """What reading the labels found."""
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train} | ({} if self.val is None else {"val": self.val})
 
     def without_images(self) -> Split | None:
         """The first split, if any, that lacks most of its own."""
-        return next((split for split in self if split is not None and not _has_images(split)), None)
+        return next((split for split in self.splits.values() if not _has_images(split)), None)
 
     def keeping_tiles_in(self, folder: Path) -> "TrainingData":
         return self._replace(train=replace(self.train, store=folder)) if isinstance(self.train, Tiles) else self
 
     def fingerprint(self) -> dict[str, dict[str, str]]:
-        return {name: split.fingerprint() for name, split in self._asdict().items() if split is not None}
+        return {name: split.fingerprint() for name, split in self.splits.items()}
 
 
 def read_training_data(request: Request) -> TrainingData:
@@ -41,13 +48,15 @@ def read_training_data(request: Request) -> TrainingData:
         raise InputError("a tracker cannot be trained on tiles", remedy)
     dataset = _read(request.data, request, request.format, request.images)
     name, train = training_split(dataset)
-    val, origin = None, ""
+    val, origin, findings = None, "", list(dataset.findings)
     if request.val is None:
         whole = len(train)
         train, val = train_and_val(dataset)
         origin = f" (held out of {name!r})" if len(train) < whole else ""
     elif request.val != NONE:
-        val = scoring_split(_read(request.val, request, None, None), None, request.val)[1]
+        other = _read(request.val, request, None, None)
+        val = scoring_split(other, None, request.val)[1]
+        findings += other.findings
         report_class_mismatch(train.class_map, val, request.val, "their objects are left out")
         val = val.with_classes(train.class_map).with_white_level_of(train.decoding)
         if shared := len(set(val.files.tolist()) & set(train.files.tolist())):
@@ -63,7 +72,7 @@ def read_training_data(request: Request) -> TrainingData:
         f"Data: {dataset.format}, {counted(len(train.class_map), 'class', 'classes')}; "
         f"{counted(len(train), 'image')} with {counted(len(train.boxes), 'object')} to train on, {validation}."
     )
-    return TrainingData(_in_tiles(train, request.tile) if request.tile else train, val)
+    return TrainingData(_in_tiles(train, request.tile) if request.tile else train, val, findings)
 
 
 def _in_tiles(split: Split, tile: int) -> Tiles:
@@ -87,8 +96,9 @@ def _read(source: str, request: Request, format: str | None, images: str | None)
     if request.model == BOXES_ONLY or (request.task == "track" and not (images or request.backbone)):
         dataset = read(require_images=False)
         if request.model == BOXES_ONLY or not _has_images(training_split(dataset)[1]):
-            announce([finding for finding in dataset.findings if finding.code != Code.IMAGE_MISSING.slug])
-            return dataset
+            findings = tuple(finding for finding in dataset.findings if finding.code != Code.IMAGE_MISSING.slug)
+            announce(findings)
+            return replace(dataset, findings=findings)
     dataset = read()
     announce(dataset.findings)
     return dataset

@@ -89,8 +89,8 @@ def run_loop(
     del tensors, saved
     ranks.gather(None)  # Rank 0 may not replace the state until all have read it.
 
-    for split in data:
-        if split is not None and not isinstance(detector, BoxesOnly):
+    for split in data.splits.values():
+        if not isinstance(detector, BoxesOnly):
             scored = split is data.val
             warn_if_crowded(split, detector.max_objects, scored, tile=request.tile if scored else None)
     processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""

@@ -80,7 +80,7 @@ def _require_tracks(data: TrainingData, detector: Detector, size: str) -> None:
         raise InputError("the validation labels have no tracks to score a tracker on", remedy)
     if not has_tracks(data.train):
         note("The training labels have no tracks, so clips are made by panning over the stills.")
-    for split in data:
+    for split in data.splits.values():
         for truth in truths_of(split, crowds_as_objects=False) if split and has_tracks(split) else ():
             require_distinct_ids(truth.labelled.only(truth.counted), truth.sequence.name)
 
