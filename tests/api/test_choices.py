@@ -32,6 +32,23 @@ def test_the_input_grows_for_small_objects_but_not_past_the_images(side, image, 
     assert choices.quick_size(split([(image, image)], side), CPU) == size
 
 
+@pytest.mark.parametrize(
+    ("side", "image", "seconds", "size"),
+    [
+        (42, 640, 50, 320),
+        (42, 640, 60, 416),
+        (42, 640, 600, 512),
+        (42, 448, 600, 416),
+        (64, 640, 600, 320),
+        (42, 640, None, 320),
+    ],
+)
+def test_spare_time_enlarges_the_input_while_objects_are_small(monkeypatch, side, image, seconds, size):
+    monkeypatch.setattr(choices, "_view_seconds", lambda *_: 0.025)
+    recipe, images = replace(built_in("quick", ""), seconds=seconds), split([(image, image)] * 100, side * image / 640)
+    assert choices.ample_size(320, recipe, Tiny(), images, CPU) == size
+
+
 def test_the_input_is_only_as_square_as_the_images_need():
     fit = lambda sizes: choices.fit_input(foveal.Preparation(), split(sizes), 320).size  # noqa: E731
     assert fit([(480, 640)] * 50 + [(640, 480)]) == (256, 320)
@@ -39,7 +56,7 @@ def test_the_input_is_only_as_square_as_the_images_need():
 
 
 @pytest.mark.parametrize(
-    ("seconds", "views", "unfrozen"), [(3, None, False), (5, 1, False), (60, 4, False), (3600, 16, True)]
+    ("seconds", "views", "unfrozen"), [(3, None, False), (5, 1, False), (60, 8, False), (3600, 16, True)]
 )
 def test_views_and_unfreezing_follow_the_budget(monkeypatch, seconds, views, unfrozen):
     monkeypatch.setattr(choices, "_view_seconds", lambda *_: 0.025)

@@ -4,6 +4,7 @@ import copy
 import math
 import timeit
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -27,7 +28,11 @@ _FINE_OBJECT_PIXELS = 24
 """A patch and a half of DINOv2's."""
 _DINOV2_COST = 3.3
 """Its time for a view, in ResNet-18's."""
+_AMPLE_OBJECT_PIXELS, _AMPLE_VIEWS = 32, 4
+"""Spare time goes into a larger input, until every class's median object is this wide or views would be fewer."""
 _CACHING_SHARE = 0.25
+_BOX_HEAD_CACHING_SHARE = 0.45
+"""A head without masks is so cheap that it would learn fewer views by heart."""
 _VIEW_OVERHEAD = 1.4
 """Decoding, augmenting and storing a view, on top of the backbone's best time."""
 _MOST_VIEWS = 16
@@ -54,6 +59,20 @@ def quick_size(split: Split, device: torch.device) -> int:
     return min(next(fitting, sizes[-1]), max(128, _round_up(float(np.median(split.sizes.max(axis=1))))))
 
 
+def ample_size(size: int, recipe: Recipe, detector: Detector, split: Split, device: torch.device) -> int:
+    """The largest long side that helps the smallest class, and that the budget affords. The detector's is `size`."""
+    largest = _round_up(float(np.median(split.sizes.max(axis=1))))
+    helpful = [
+        side
+        for below, side in pairwise(_QUICK_SIZES)
+        if size < side <= largest and _finest_class(split, below) < _AMPLE_OBJECT_PIXELS
+    ]
+    if not helpful or not recipe.seconds:
+        return size
+    views = _affordable_views(_view_seconds(detector, recipe, device), split, recipe.seconds, _caching_share(detector))
+    return max((side for side in helpful if views * (size / side) ** 2 >= _AMPLE_VIEWS), default=size)
+
+
 def own_size(preparation: Preparation) -> int:
     """The long side that a model was made for. One whose input has no fixed shape gets the short one."""
     return _round_up(max(preparation.size) if preparation.fit in ("letterbox", "stretch") else min(preparation.size))
@@ -70,14 +89,14 @@ def fit_input(preparation: Preparation, split: Split, long_side: int) -> Prepara
 def quick_model(split: Split, recipe: Recipe, device: torch.device) -> str:
     """DINOv2 knows more but is slower and coarser: it suits large objects when there is time for several views."""
     size = recipe.size or quick_size(split, device)
-    sides, classes = object_sides(split, size), split.classes[~split.crowd]
-    finest = min(float(np.median(sides[classes == index])) for index in np.unique(classes))
-    if finest < _FINE_OBJECT_PIXELS or not recipe.seconds:
+    if _finest_class(split, size) < _FINE_OBJECT_PIXELS or not recipe.seconds:
         return "quick-resnet18"
     with torch.random.fork_rng(devices=[]):
         probe = build_detector(name_architecture("quick-resnet18"), 1)
     probe.preparation = fit_input(probe.preparation, split, size)
-    views = _affordable_views(_DINOV2_COST * _view_seconds(probe, recipe, device), split, recipe.seconds)
+    views = _affordable_views(
+        _DINOV2_COST * _view_seconds(probe, recipe, device), split, recipe.seconds, _CACHING_SHARE
+    )
     return "quick-dinov2-small" if views >= 2 else "quick-resnet18"
 
 
@@ -121,8 +140,8 @@ def fit_quick_stages(recipe: Recipe, detector: Detector, split: Split, device: t
         return replace(recipe, stages=(whole,), optimizer=replace(recipe.optimizer, backbone_rate=1.0))
     if recipe.seconds:
         seconds = _view_seconds(detector, recipe, device)
-        views = _affordable_views(seconds, split, recipe.seconds)
-        caches = views >= _CACHING_SHARE  # There is time for a whole pass.
+        views = _affordable_views(seconds, split, recipe.seconds, _caching_share(detector))
+        caches = _affordable_views(seconds, split, recipe.seconds, share=1) >= 1
         unfrozen_epochs = (unfrozen.share or 0) * recipe.seconds / (_UNFROZEN_COST * seconds * len(split))
     else:
         # Nothing is timed, so that a run of so many epochs is the same on every machine with a CPU.
@@ -147,8 +166,18 @@ def _forward_seconds(detector: Detector, device: torch.device) -> float:
         return _least_seconds(lambda: network.decode(network(images.to(device)), 1.0)) / len(images)
 
 
-def _affordable_views(view_seconds: float, split: Split, budget: float) -> float:
-    return _CACHING_SHARE * budget / (_VIEW_OVERHEAD * view_seconds * len(split))
+def _finest_class(split: Split, long_side: int) -> float:
+    """The least of the classes' median sides."""
+    sides, classes = object_sides(split, long_side), split.classes[~split.crowd]
+    return min(float(np.median(sides[classes == index])) for index in np.unique(classes))
+
+
+def _caching_share(detector: Detector) -> float:
+    return _CACHING_SHARE if detector.mask_head else _BOX_HEAD_CACHING_SHARE
+
+
+def _affordable_views(view_seconds: float, split: Split, budget: float, share: float) -> float:
+    return share * budget / (_VIEW_OVERHEAD * view_seconds * len(split))
 
 
 def _view_seconds(detector: Detector, recipe: Recipe, device: torch.device) -> float:

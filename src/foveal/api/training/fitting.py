@@ -29,7 +29,11 @@ def fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device,
         base = replace(base, stages=tuple(replace(stage, frozen=()) for stage in base.stages))
     if wishes.adds_augmentation:
         base = edit(base, {"augment.plain_views": False}, "")
-    recipe = with_input(wishes.applied_to(base), start, train, device)
+    wanted = wishes.applied_to(base)
+    recipe = with_input(wanted, start, train, device)
+    if recipe.size and not wanted.size and _is_new_quick(start) and wanted.stages[0].frozen:
+        size = choices.ample_size(recipe.size, recipe, detector, train, device)
+        recipe = with_input(replace(recipe, size=size), start, train, device)
     if tracking := [stage.name for stage in recipe.stages if stage.clip]:
         raise InputError(f"stage {tracking[0]} trains a tracker", "Pass --task track, or take another recipe.")
     if not recipe.epochs and not recipe.seconds:
@@ -57,12 +61,15 @@ def fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device,
 def with_input(recipe: Recipe, start: Start, train: Split, device: torch.device) -> Recipe:
     """With its size settled, which the detector is given too."""
     detector = start.detector
-    is_new_quick = isinstance(detector, Quick) and not start.is_trained
     size = recipe.size or (
-        choices.quick_size(train, device) if is_new_quick else choices.own_size(detector.preparation)
+        choices.quick_size(train, device) if _is_new_quick(start) else choices.own_size(detector.preparation)
     )
     detector.preparation = choices.fit_input(detector.preparation, train, size)
     return replace(recipe, size=size)
+
+
+def _is_new_quick(start: Start) -> bool:
+    return isinstance(start.detector, Quick) and not start.is_trained
 
 
 def with_known_losses(stage: Stage, detector: Detector) -> Stage:
