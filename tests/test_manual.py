@@ -140,8 +140,6 @@ def test_the_files_extras_and_targets_that_are_named_exist(page):
     text = text_of(page)
     files = re.findall(r"(?<![\w/])(?:benchmarks|examples|tests|src)/[\w/]+\.(?:py|sh)", text)
     missing = [file for file in files if not (ROOT / file).exists()]
-    if missing == ["benchmarks/coco_scorers.py"]:
-        pytest.xfail("benchmarks.md names a script that was removed")
     assert not missing
     extras = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
     assert set(re.findall(r"'\.\[(\w+)\]'", text)) <= set(extras)

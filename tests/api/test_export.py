@@ -218,5 +218,5 @@ def test_bad_exports_are_explained(exports, scenes, tmp_path, capsys):
 
 def test_a_missing_runtime_names_its_extra(exports, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
-    with pytest.raises(foveal.InputError, match=r"pip install '\.\[openvino\]'"):
+    with pytest.raises(foveal.InputError, match=r"pip install -e '\.\[openvino\]'"):
         foveal.load(exports["openvino"])

@@ -231,6 +231,6 @@ def test_a_wrong_name_or_a_missing_extra_writes_nothing(tiny_scenes, run, monkey
     with pytest.raises(foveal.InputError, match="Did you mean 'wandb'"):
         train_tiny(tiny_scenes, run, log=["wanb"])
     monkeypatch.setitem(sys.modules, "mlflow", None)
-    with pytest.raises(foveal.InputError, match=r"pip install 'foveal\[mlflow\]'"):
+    with pytest.raises(foveal.InputError, match=r"pip install -e '\.\[mlflow\]'"):
         train_tiny(tiny_scenes, run, log="mlflow")
     assert not run.exists()

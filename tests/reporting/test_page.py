@@ -64,8 +64,7 @@ def test_errors_keep_to_the_limit_of_the_ap_that_is_shown(tmp_path):
     subject = subject_of(tmp_path, ["cell"], [truth], [truth.replace(scores=np.full(200, 0.9))], size=(20, 4000))
     write_report(tmp_path / "r.html", subject)
     assert "so it counts 100 objects that the model found as missed" in text_of(tmp_path / "r.html")
-    subject.metrics["bbox"]["AP50"] = 1.0
-    assert not any(Analysis(subject.predicted, subject.metrics).lost_ap.values())
+    assert not any(Analysis(replace(subject.predicted, tiled=True), subject.metrics).lost_ap.values())
 
 
 @pytest.mark.parametrize(

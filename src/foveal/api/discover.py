@@ -13,13 +13,13 @@ from foveal.api.discovering.results import write_results
 from foveal.api.discovering.rounds import Rounds, surer_ones
 from foveal.api.training.request import checked_options, parse_time
 from foveal.core.errors import InputError, first_few
+from foveal.core.files import PathLike
 from foveal.core.messages import counted, duration, note, printable, warn
 from foveal.engine.folder import RunFolder
 from foveal.engine.loop import Interrupted
 from foveal.models.backbones import short_name
 from foveal.models.devices import choose_device
 
-PathLike = str | os.PathLike[str]
 _ROUNDS = 2
 _BACKBONE = "dinov2-small"
 _SECONDS_PER_IMAGE, _SHORTEST_ROUND = 2.0, 240.0

@@ -146,7 +146,7 @@ def load(
     network: "Detector | None" = None,
     tile: int | None = None,
 ) -> Model:
-    """Open a run (its best model), a model file, an official YOLOX file or `hf:OWNER/NAME`.
+    """Open a run (its best model), a model file, an export, an official YOLOX file or `hf:OWNER/NAME`.
 
     For a model of your own class, pass an instance of it as `network`.
     `tile` predicts larger images in tiles of that side: by default as the model was trained, and with 0 never.

@@ -12,6 +12,7 @@ from foveal.api.training.data import TrainingData, read_training_data
 from foveal.api.training.request import Request
 from foveal.api.training.resuming import relocated
 from foveal.core.errors import InputError
+from foveal.core.files import PathLike
 from foveal.core.messages import note, warn
 from foveal.engine.folder import RunFolder
 from foveal.models.detector import Detector
@@ -19,7 +20,6 @@ from foveal.models.devices import choose_device
 from foveal.models.storage import CUSTOM
 from foveal.reporting.page import require_room_for_report, write_report
 
-PathLike = str | os.PathLike[str]
 _LACKING = "so this report lacks the pictures and the kinds of error"
 _MOVED = "If it has moved, say where: foveal report RUN --data DATA."
 

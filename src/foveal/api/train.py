@@ -16,6 +16,7 @@ from foveal.api.training.request import NONE, Request, make_request, parse_chang
 from foveal.api.training.resuming import FRESH_PARTS, relocated
 from foveal.api.training.running import Machine, run_loop
 from foveal.core.errors import InputError, suggest
+from foveal.core.files import PathLike
 from foveal.core.messages import logger, note
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Hook
@@ -26,7 +27,6 @@ from foveal.engine.recipes import RECIPES
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 
-PathLike = str | os.PathLike[str]
 _TILES = "tiles.tmp"
 
 

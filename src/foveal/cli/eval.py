@@ -7,7 +7,7 @@ from foveal.cli.output import add_device_option, add_tracker_option, print_json,
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run folder, a model file or hf:OWNER/NAME")
+    parser.add_argument("model", metavar="MODEL", help="a run folder, a model file, an export or hf:OWNER/NAME")
     parser.add_argument("data", metavar="DATA", help="a data set's folder or label file")
     add_scoring_options(parser)
     parser.add_argument("--report", metavar="FILE", help="also write an HTML report of the scores and errors")

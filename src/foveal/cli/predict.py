@@ -8,7 +8,7 @@ from foveal.core.messages import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run folder, a model file or hf:OWNER/NAME")
+    parser.add_argument("model", metavar="MODEL", help="a run folder, a model file, an export or hf:OWNER/NAME")
     parser.add_argument("source", metavar="SOURCE", help="an image, a video, a folder, a MOT sequence or a quoted glob")
     parser.add_argument("--score", type=float, metavar="X", help="the least score to report (default: the model's own)")
     parser.add_argument("--classes", action="extend", nargs="+", default=[], metavar="NAME", help="keep only these")

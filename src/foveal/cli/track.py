@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model",
         metavar="MODEL",
         nargs="?",
-        help="a run folder, a model file or hf:OWNER/NAME; optional with --detections",
+        help="a run folder, a model file, an export or hf:OWNER/NAME; optional with --detections",
     )
     parser.add_argument("source", metavar="SOURCE", help="a video, a folder of frames, a MOT sequence, or several")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new folder for the MOT text and the videos")

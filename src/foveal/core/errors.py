@@ -36,6 +36,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(known)}."
 
 
+def install_extra(extra: str) -> str:
+    """A remedy for an optional library that is missing."""
+    return f"In Foveal's folder, run: pip install -e '.[{extra}]'"
+
+
 def first_few(items: Iterable[object], shown: int = 5) -> str:
     """'a, b, c and 12 more'."""
     words = [str(item) for item in items]

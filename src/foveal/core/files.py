@@ -8,6 +8,7 @@ from pathlib import Path
 
 from foveal.core.errors import FovealError, InputError
 
+PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from foveal.core.cores import usable_cores
-from foveal.core.errors import InputError, first_line
+from foveal.core.errors import InputError, first_line, install_extra
 from foveal.deploy.description import AGAIN, KEY
 
 
@@ -22,8 +22,8 @@ def require(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        remedy = f"Install it: in Foveal's folder, pip install '.[{extra}]'."
-        raise InputError(f"this needs {module}, which cannot be imported ({first_line(error)})", remedy) from error
+        cause = f"this needs {module}, which cannot be imported ({first_line(error)})"
+        raise InputError(cause, install_extra(extra)) from error
 
 
 class Runtime(ABC):

@@ -7,8 +7,7 @@ from onnx import TensorProto
 from onnxscript import opset18 as op
 from torch import Tensor
 
-from foveal.models.dense.suppression import MAX_CANDIDATES
-from foveal.models.picked import MOST_UNSURE, UNSURE
+from foveal.models.picking import MAX_CANDIDATES, MOST_UNSURE, UNSURE
 
 NO_SUPPRESSION = 1.0
 _INT, _FLOAT = TensorProto.INT64, TensorProto.FLOAT

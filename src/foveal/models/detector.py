@@ -13,12 +13,10 @@ from foveal.core.card import Origin
 from foveal.core.instances import Instances
 from foveal.core.preparation import Preparation
 from foveal.core.soft_masks import MaskSpan, soft_masks
-from foveal.models.dense.suppression import survivors
 from foveal.models.looks import pooled_looks
 from foveal.models.mask_targets import MaskTargets
 from foveal.models.motip.decoder import IdentityDecoder
-from foveal.models.picked import Picked
-from foveal.models.queries.selection import surest
+from foveal.models.picking import Picked, surest, survivors
 
 Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
 Kind = Literal["weight", "bias", "norm"]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from foveal.models.blocks import ConvNorm
 
-_ACTIVATIONS: dict[type[nn.Module], str] = {nn.SiLU: "swish", nn.Identity: "none"}
+_ACTIVATIONS: dict[type, str] = {nn.SiLU: "swish", nn.Identity: "none"}
 
 
 class _Packed(nn.Module):

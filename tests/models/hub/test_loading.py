@@ -177,5 +177,5 @@ def test_a_pickle_is_read_only_for_its_tensors(folder):
 
 def test_without_transformers_the_extra_is_named(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"pip install 'foveal\[hub\]'"):
+    with pytest.raises(InputError, match=r"pip install -e '\.\[hub\]'"):
         import_pretrained(str(folder))

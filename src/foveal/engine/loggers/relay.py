@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from foveal.core.errors import InputError, first_line, suggest
+from foveal.core.errors import InputError, first_line, install_extra, suggest
 from foveal.core.files import write_atomically
 from foveal.core.messages import note, warn
 from foveal.engine.hooks import Hook, Update
@@ -35,7 +35,7 @@ class Relay(Hook):
             if name not in LOGGERS:
                 raise InputError(f"--log cannot be {name!r}", suggest(name, LOGGERS))
             if find_spec(name) is None:
-                raise InputError(f"--log {name} needs a library that is missing", f"Run: pip install 'foveal[{name}]'")
+                raise InputError(f"--log {name} needs a library that is missing", install_extra(name))
         self._names = names
         self._open: dict[str, Logger] = {}
 

@@ -1,1 +1,1 @@
-"""Online trackers: one frame's objects in, the same objects with identities out. Nothing here imports torch."""
+"""Online trackers: one frame's objects in, the same objects with identities out. Only `learned` imports torch."""

@@ -19,9 +19,9 @@ from foveal.models.hub.criterion import AUXILIARY_TERMS, TERMS, class_scores, se
 from foveal.models.hub.kinds import Kind, kind_of
 from foveal.models.hub.networks import class_parameters, new_network
 from foveal.models.hub.splitting import DetachedBackbone, carrier
+from foveal.models.picking import surest
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects
-from foveal.models.queries.selection import select
 
 
 class HubOptions(Settings, frozen=True):
@@ -81,7 +81,8 @@ class HubDetector(Detector):
         scores = class_scores(outputs.logits[-1], self.kind.scoring)
         if self.kind.scoring == "softmax":
             scores = scores.masked_fill(scores < scores.amax(dim=2, keepdim=True), -1)
-        return select(to_pixels(outputs.boxes[-1], outputs.size), scores, min_score, self.max_objects)
+        images = surest(to_pixels(outputs.boxes[-1], outputs.size), scores, min_score, self.max_objects)
+        return [picked.instances() for picked in images]
 
     def example_input(self) -> Tensor:
         """Tiled until it has a cell at stride 16 for each query, where the queries start from cells."""

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from foveal.core.errors import InputError, first_few, first_line
+from foveal.core.errors import InputError, first_few, first_line, install_extra
 from foveal.core.messages import counted
 from foveal.models.hub.kinds import kind_of
 from foveal.models.hub.repository import CONFIG, Repository
@@ -27,7 +27,7 @@ def _transformers() -> Iterator[ModuleType]:
     try:
         import transformers
     except ImportError as error:
-        raise InputError("hub models need the transformers package", "Run: pip install 'foveal[hub]'") from error
+        raise InputError("hub models need the transformers package", install_extra("hub")) from error
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

@@ -109,7 +109,10 @@ def _unpickle(path: Path) -> object:
     except Exception as error:
         if needed := re.search(r"GLOBAL (\S+)", str(error)):
             cause = f"holds a Python object ({needed[1]}), and Foveal runs no code from a file"
-            raise InputError(cause, "Save the model's state_dict() alone, and use that file.", path) from error
+            remedy = "Save the model's state_dict() alone, and use that file."
+            if needed[1].startswith("ultralytics."):
+                remedy = "Ultralytics' weights cannot be imported: train on the same data with `foveal train`."
+            raise InputError(cause, remedy, path) from error
         detail = "" if isinstance(error, pickle.UnpicklingError) else f" ({first_line(error).split('. ')[0]})"
         raise InputError(f"is damaged, or is not a PyTorch file{detail}", "Download it again.", path) from error
 

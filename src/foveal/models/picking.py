@@ -1,0 +1,59 @@
+"""From many candidates, each a box with class scores, to a few objects."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from foveal.core.instances import Instances
+
+MAX_CANDIDATES = 3000
+"""(Point, class) pairs that enter suppression, whose cost grows with the square of their number."""
+MOST_UNSURE, UNSURE = 100, 0.05
+
+
+class Picked(NamedTuple):
+    """N objects, surest first."""
+
+    boxes: Tensor
+    classes: Tensor
+    scores: Tensor
+    sources: Tensor
+    """(N,) the point or query that gave each."""
+
+    def instances(self) -> Instances:
+        return Instances(self.boxes.numpy(force=True), self.classes.numpy(force=True), self.scores.numpy(force=True))
+
+    def worth_masks(self) -> "Picked":
+        """A mask costs far more than a box, so past the first hundred, unsure objects are left out."""
+        count = max(MOST_UNSURE, int((self.scores >= UNSURE).sum()))
+        return Picked(*(column[:count] for column in self))
+
+
+def survivors(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, max_objects: int) -> Picked:
+    """Non-maximum suppression within each class, for one image's (P, 4) boxes with (P, K) scores."""
+    # Points are filtered before pairs are ranked: at a user's threshold, next to none are left.
+    usable = ((scores.amax(dim=1) >= min_score) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)).nonzero()[:, 0]
+    scores, class_count = scores[usable], scores.shape[1]
+    scores, pairs = scores.flatten().topk(min(MAX_CANDIDATES, int((scores >= min_score).sum())))
+    points, classes = usable[pairs // class_count], pairs % class_count
+    kept = batched_nms(boxes[points], scores, classes, max_iou)[:max_objects]
+    return Picked(boxes[points[kept]], classes[kept], scores[kept], points[kept])
+
+
+def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The (B, limit) scores, queries and classes of the highest of (B, Q, K) scores. A query may repeat."""
+    _, query_count, class_count = scores.shape
+    best, pairs = scores.flatten(1).topk(min(limit, query_count * class_count))
+    return best, pairs // class_count, pairs % class_count
+
+
+def surest(boxes: Tensor, scores: Tensor, min_score: float, max_objects: int) -> list[Picked]:
+    """With no suppression, from (B, Q, 4) boxes in pixels and (B, Q, K) scores."""
+    has_area = (boxes[..., 2:] > boxes[..., :2]).all(dim=2, keepdim=True)
+    best, queries, classes = best_pairs(scores.detach().where(has_area, -1), max_objects)
+    chosen = torch.take_along_dim(boxes.detach(), queries[..., None], dim=1)
+    usable = best >= min_score
+    columns = [column.cpu() for column in (chosen, classes, best, queries)]
+    return [Picked(*(column[image, kept] for column in columns)) for image, kept in enumerate(usable.cpu())]
