@@ -10,7 +10,7 @@ import work
 from torch.utils.flop_counter import FlopCounterMode
 
 import foveal
-from foveal.cli.process import tune_for_training
+from foveal.cli.process import tune_for_prediction, tune_for_training
 from foveal.core.boxes import xywh_to_xyxy
 from foveal.core.card import ModelCard
 from foveal.core.classes import ClassMap
@@ -85,6 +85,7 @@ def dfine_step(job):
 
 
 def prediction(job):
+    tune_for_prediction()
     files = work.images_in(job.data, "val")
     # Like its peer, it pads only to the next multiple of 32.
     sides = np.array(cv2.imread(files[0]).shape[:2])

@@ -186,6 +186,13 @@ def test_reports_show_the_trackers_table(looks_run, boxes_run, clips, tmp_path):
     assert f"all {tracks['HOTA']:.3f} {tracks['DetA']:.3f}" in text_of(tmp_path / "r.html")
 
 
+def test_an_export_keeps_the_detector_and_says_that_it_drops_the_tracker(looks_run, clips, tmp_path, capsys):
+    path = foveal.export(looks_run, to="onnx", out=tmp_path / "model.onnx")["path"]
+    assert "The learned tracker is not exported" in capsys.readouterr().err
+    expected = foveal.evaluate(looks_run, clips, tracker="bytetrack")["tracking"]["HOTA"]
+    assert foveal.evaluate(path, clips)["tracking"]["HOTA"] == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_tracking_model_still_predicts_and_starts_other_runs(looks_run, boxes_run, clips, tmp_path, capsys):
     assert foveal.load(looks_run).card.task == "track"
     assert main(["predict", str(looks_run.path), str(clips / "val" / "val-001" / "img1" / "000001.jpg"), "--json"]) == 0

@@ -125,7 +125,7 @@ assert "torch" not in sys.modules"""
 
 
 def test_every_code_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "data.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "findings.md").read_text("utf-8")
     assert [code.slug for code in Code if f"`{code.slug}`" not in page] == []
 
 

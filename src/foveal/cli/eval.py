@@ -21,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from foveal.api.evaluate import evaluate
+    from foveal.cli.process import tune_for_prediction
 
+    tune_for_prediction()
     metrics = evaluate(
         options.model,
         options.data,

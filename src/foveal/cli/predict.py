@@ -26,8 +26,10 @@ def run(options: argparse.Namespace) -> None:
     import msgspec
 
     from foveal.api.predict import predict_each
+    from foveal.cli.process import tune_for_prediction
     from foveal.data.predictions import FoundImage
 
+    tune_for_prediction()
     choices = {name: getattr(options, name) for name in ("score", "classes", "out", "to", "tile", "device")}
     with closing(predict_each(options.model, options.source, **choices)) as results:
         for objects, frame in results:

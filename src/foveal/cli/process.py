@@ -1,4 +1,4 @@
-"""Process-wide settings that speed up training on a CPU. The command makes them; a library has no right to."""
+"""Process-wide settings that speed up a network on a CPU. The command makes them; a library has no right to."""
 
 import ctypes
 import os
@@ -12,8 +12,16 @@ def tune_for_training() -> None:
     # oneDNN compiles a kernel for each layer and input size. Its 1,024 are too few when the size changes by the step.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, _KERNELS)
-    # Otherwise glibc returns each step's activations to the system, only to fault them in again on the next.
+    _keep_freed_memory(1 << 30)
+
+
+def tune_for_prediction() -> None:
+    _keep_freed_memory(256 << 20)
+
+
+def _keep_freed_memory(most: int) -> None:
+    """Otherwise glibc returns each batch's activations to the system, only to fault them in again for the next."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_TRIM_THRESHOLD, most)

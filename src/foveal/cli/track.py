@@ -30,7 +30,9 @@ def run(options: argparse.Namespace) -> None:
     import msgspec
 
     from foveal.api.track import track
+    from foveal.cli.process import tune_for_prediction
 
+    tune_for_prediction()
     names = ("out", "tracker", "detections", "classes", "score", "fill_gaps", "video", "device")
     report = track(options.model, options.source, **{name: getattr(options, name) for name in names})
     if options.json:
