@@ -30,7 +30,7 @@ class Trained(NamedTuple):
     @classmethod
     def of(cls, model: str | os.PathLike[str] | Model, device: str | None) -> "Trained":
         if isinstance(model, Model) or find_export(Path(model).expanduser()):
-            loaded = model if isinstance(model, Model) else load(model, device=device)
+            loaded = load(model, device=device)
             return cls(loaded.card, loaded._predictor.tracker)
         from foveal.api.sources import open_model  # ByteTrack and exports never wait for torch.
         from foveal.models.devices import choose_device

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from foveal.api.model import Model, found_in_shots, load
 from foveal.api.selection import chosen_classes, require_score
 from foveal.core.arrays import Bools, Floats
 from foveal.core.classes import ClassMap
@@ -22,9 +23,6 @@ from foveal.data.formats.mot_results import file_of_sequence
 from foveal.data.formats.mot_rows import has_frame_zero
 from foveal.data.media import truth_file
 from foveal.inference.tracking.bytetrack import USUAL_THRESHOLD
-
-if TYPE_CHECKING:
-    from foveal.api.model import Model
 
 _MOST_FRAMES = 10**8
 
@@ -41,19 +39,15 @@ class Feed(Protocol):
 
 class ModelFeed:
     def __init__(
-        self, model: "str | os.PathLike[str] | Model", device: str | None, classes: Sequence[str], score: float | None
+        self, model: str | os.PathLike[str] | Model, device: str | None, classes: Sequence[str], score: float | None
     ) -> None:
-        from foveal.api.model import Model, load  # Only this feed waits for torch.
-
         require_score(score)
-        self.model = model if isinstance(model, Model) else load(model, device=device)
+        self.model = load(model, device=device)
         card = self.model.card
         self.classes = _subset(card.classes, chosen_classes(card.classes, classes))
         self.threshold = card.threshold if score is None else score
 
     def frames(self, footage: Footage, least_score: float, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
-        from foveal.api.model import found_in_shots
-
         shots = footage.shots(self.model.card.decoding, f"Tracking {footage.name}")
         return found_in_shots(self.model, shots, least_score, self.classes.names)
 

@@ -56,12 +56,12 @@ def quick_size(split: Split, device: torch.device) -> int:
     """The smallest long side at which the small objects can still be seen, without enlarging the images."""
     sizes = _QUICK_SIZES if device.type == "cpu" else _QUICK_SIZES[-1:]
     fitting = (size for size in sizes if np.quantile(object_sides(split, size), 0.1) >= _SMALL_OBJECT_PIXELS)
-    return min(next(fitting, sizes[-1]), max(128, _round_up(float(np.median(split.sizes.max(axis=1))))))
+    return min(next(fitting, sizes[-1]), max(128, _usual_long_side(split)))
 
 
 def ample_size(size: int, recipe: Recipe, detector: Detector, split: Split, device: torch.device) -> int:
     """The largest long side that helps the smallest class, and that the budget affords. The detector's is `size`."""
-    largest = _round_up(float(np.median(split.sizes.max(axis=1))))
+    largest = _usual_long_side(split)
     helpful = [
         side
         for below, side in pairwise(_QUICK_SIZES)
@@ -164,6 +164,10 @@ def _forward_seconds(detector: Detector, device: torch.device) -> float:
     network, images = copy.deepcopy(detector).eval().to(device), torch.zeros(2, 3, *detector.preparation.size)
     with torch.no_grad():
         return _least_seconds(lambda: network.decode(network(images.to(device)), 1.0)) / len(images)
+
+
+def _usual_long_side(split: Split) -> int:
+    return _round_up(float(np.median(split.sizes.max(axis=1))))
 
 
 def _finest_class(split: Split, long_side: int) -> float:
