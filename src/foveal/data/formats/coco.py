@@ -195,7 +195,7 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
             if isinstance(annotation.attributes, dict) and not mask:
                 turn = annotation.attributes.get("rotation")
                 if isinstance(turn, int | float) and abs(turn) <= 360:
-                    box, rings = turned_box(draft, image, row, box, turn)
+                    box = turned_box(draft, image, row, box, turn)
         score = math.nan if annotation.score is None else annotation.score
         track = -1 if annotation.track_id is None else annotation.track_id
         crowd, area = bool(annotation.iscrowd), annotation.area or math.nan

@@ -64,7 +64,7 @@ def add_shapes(draft: Draft, image: int, label: int, row: int, shapes: list[Shap
     elif first.kind == "mask":
         rle = _read_mask(draft, image, row, first)
     else:
-        box, rings = turned_box(draft, image, row, first.values, first.degrees)
+        box = turned_box(draft, image, row, first.values, first.degrees)
     draft.add_object(image, label, row, box, rings, rle, track_id=track_id)
 
 

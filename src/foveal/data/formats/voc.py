@@ -121,6 +121,6 @@ def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | 
             continue
         upright = [number(corners.findtext(corner), f"<{corner}>", file, place) for corner in _CORNERS]
         turn = element.findtext("attributes/attribute[name='rotation']/value") or ""
-        box, rings = turned_box(draft, image, row, upright, float(turn) if is_number(turn) else 0)
+        box = turned_box(draft, image, row, upright, float(turn) if is_number(turn) else 0)
         difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true", "yes")
-        draft.add_object(image, draft.label(label, file), row, box, rings, crowd=difficult)
+        draft.add_object(image, draft.label(label, file), row, box, crowd=difficult)

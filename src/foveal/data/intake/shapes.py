@@ -1,4 +1,4 @@
-"""Drawn shapes as rings of x, y, x, y, ..."""
+"""Drawn shapes as upright boxes, or as rings of x, y, x, y, ..."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,16 +14,28 @@ def ellipse_ring(x: float, y: float, radius_x: float, radius_y: float, degrees: 
     return _placed(((radius_x * math.cos(angle), radius_y * math.sin(angle)) for angle in angles), x, y, degrees)
 
 
+def upright_box(draft: Draft, image: int, row: int, corners: Sequence[float]) -> Sequence[float]:
+    """The box around an oriented one, whose corners are x, y, x, y, ... They are no outline, so it has no mask."""
+    xs, ys = corners[::2], corners[1::2]
+    if not math.isfinite(sum(corners)):
+        return [math.nan] * 4
+    if len(set(xs)) > 2 or len(set(ys)) > 2:
+        draft.report_object(Code.BOX_ROTATED, image, row, "its angle is left out")
+    return min(xs), min(ys), max(xs), max(ys)
+
+
 def turned_box(
-    draft: Draft, image: int, row: int, box: Sequence[float], degrees: float
-) -> tuple[Sequence[float] | None, list[list[float]]]:
-    """An object's box and rings: a box that CVAT turns about its centre becomes a ring."""
-    if not degrees % 180:
-        return box, []
-    draft.report_object(Code.BOX_ROTATED, image, row, f"turned by {degrees:g} degrees")
+    draft: Draft, image: int, row: int, box: Sequence[float], degrees: float, pivot: tuple[float, float] | None = None
+) -> Sequence[float]:
+    """The upright box around `box` once it is turned clockwise about `pivot`, by default its centre."""
+    if not degrees % (360 if pivot else 180):
+        return box
     left, top, right, bottom = box
-    x, y = (right - left) / 2, (bottom - top) / 2
-    return None, [_placed([(-x, -y), (x, -y), (x, y), (-x, y)], left + x, top + y, degrees)]
+    x, y = pivot or ((left + right) / 2, (top + bottom) / 2)
+    offsets = [(side - x, end - y) for side in (left, right) for end in (top, bottom)]
+    draft.report_object(Code.BOX_ROTATED, image, row, f"turned by {degrees:g} degrees")
+    corners = _placed(offsets, x, y, degrees)
+    return min(corners[::2]), min(corners[1::2]), max(corners[::2]), max(corners[1::2])
 
 
 def _placed(points: Iterable[tuple[float, float]], x: float, y: float, degrees: float) -> list[float]:
