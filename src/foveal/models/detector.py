@@ -16,6 +16,7 @@ from foveal.core.soft_masks import MaskSpan, soft_masks
 from foveal.models.looks import pooled_looks
 from foveal.models.mask_targets import MaskTargets
 from foveal.models.motip.decoder import IdentityDecoder
+from foveal.models.overlap import on_regions
 from foveal.models.picking import Picked, surest, survivors
 
 Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
@@ -61,12 +62,19 @@ class Targets:
     """(B, M, 2) where an assigner takes the objects' centres to be, if not at their boxes'."""
     drop_loss: float | None = None
     """The stage's, for a detector that `takes_drop_loss`."""
+    ignored: tuple[Tensor, ...] = ()
+    """Each image's (R, 4) ignore regions, such as crowds: neither objects nor background. Empty if no image has any."""
 
     @classmethod
     def pad(
         cls, images: Sequence[Instances], device: torch.device | str = "cpu", mask_size: tuple[int, int] | None = None
     ) -> "Targets":
-        """With masks, given the input's height and width as `mask_size`."""
+        """Crowds become ignore regions. With masks, given the input's height and width as `mask_size`."""
+        regions = [objects.boxes[:0] if objects.crowd is None else objects.boxes[objects.crowd] for objects in images]
+        ignored: tuple[Tensor, ...] = ()
+        if any(lengths := [len(own) for own in regions]):
+            ignored = torch.from_numpy(np.concatenate(regions)).to(device, non_blocking=True).split_with_sizes(lengths)
+            images = [objects.without_crowds() for objects in images]
         counts = tuple(len(objects) for objects in images)
         present = np.arange(max(1, *counts)) < np.array(counts)[:, None]
         boxes, classes = np.zeros((*present.shape, 4), np.float32), np.zeros(present.shape, np.int64)
@@ -74,7 +82,14 @@ class Targets:
         classes[present] = np.concatenate([objects.classes for objects in images])
         moved = [torch.from_numpy(array).to(device, non_blocking=True) for array in (boxes, classes, present)]
         masks = mask_size and MaskTargets.of(images, mask_size, torch.device(device))
-        return cls(moved[0], moved[1], moved[2], counts, masks)
+        return cls(moved[0], moved[1], moved[2], counts, masks, ignored=ignored)
+
+    def ignores(self, boxes: Tensor, points: Tensor | None = None) -> Tensor:
+        """(B, P) the predictions that no loss may call background: those that lie on an ignore region.
+
+        They have (B, P, 4) boxes and, in a dense head, cells at (P, 2) points.
+        """
+        return on_regions(self.ignored, boxes, points)
 
     def of_images(self, images: slice) -> "Targets":
         """For an assigner: no more padding than those images need, and no masks."""

@@ -1,11 +1,14 @@
 """Overlap of (..., 4) tensors of x1, y1, x2, y2, element by element after broadcasting, and of masks."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 EPSILON = 1e-7
+_REGIONS_AT_ONCE = 64
+"""Bounds memory: the whole view of a large image can have thousands."""
 
 
 def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,6 +65,25 @@ def _squared_length(x: Tensor, y: Tensor) -> Tensor:
 def _slant(width: Tensor, height: Tensor) -> Tensor:
     """The angle of a box's diagonal, in right angles."""
     return torch.atan(width / (height + EPSILON)) * (2 / math.pi)
+
+
+def on_regions(regions: Sequence[Tensor], boxes: Tensor, points: Tensor | None = None) -> Tensor:
+    """(..., B, P) the (..., B, P, 4) boxes that lie at least half inside one of their image's (R, 4) regions.
+
+    That is COCO's rule for crowds. Boxes predicted at (P, 2) `points` also count if their point is inside.
+    """
+    found = boxes.new_zeros(boxes.shape[:-1], dtype=torch.bool)
+    for image, own in enumerate(regions):
+        for first in range(0, len(own), _REGIONS_AT_ONCE):
+            x1, y1, x2, y2 = boxes.detach()[..., image, None, :, :].movedim(-1, 0).contiguous()
+            left, top, right, bottom = own[first : first + _REGIONS_AT_ONCE, None].unbind(2)
+            width, height = x2.minimum(right) - x1.maximum(left), y2.minimum(bottom) - y1.maximum(top)
+            inside = (width.minimum(height) >= 0) & (2 * width * height >= (x2 - x1) * (y2 - y1))
+            if points is not None:
+                x, y = points.T
+                inside |= (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
+            found[..., image, :].logical_or_(inside.any(dim=-2))
+    return found
 
 
 def dice_loss(chances: Tensor, truth: Tensor) -> Tensor:
