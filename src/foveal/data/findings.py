@@ -21,8 +21,8 @@ class Code(Enum):
     LABELS_UNUSED = ("note", "Label files left out", "Name such a file itself to read it.")
     FOLDER_UNREADABLE = ("warning", "Folders that cannot be listed", "Allow reading them.")
     TEXT_ENCODING = ("note", "Files read as Windows-1252", "If names look wrong, save the files as UTF-8.")
-    ROWS_REINTERPRETED = ("warning", "Rows not in the format's usual form", "See the result with `check --preview`.")
-    LABELS_ARE_PREDICTIONS = ("warning", "Labels that are a model's output", "Review them before you train on them.")
+    ROWS_REINTERPRETED = ("warning", "Files with rows in an unusual form", "See the result with `check --preview`.")
+    LABELS_ARE_PREDICTIONS = ("warning", "Files of a model's output", "Review them before you train on them.")
 
     IMAGE_MISSING = ("warning", "Images not found", "Restore them, or name their folder with --images.")
     IMAGE_BROKEN = ("warning", "Images that cannot be decoded", "Restore or remove them.")
@@ -30,8 +30,8 @@ class Code(Enum):
     IMAGE_RENAMED = ("note", "Images found under a slightly different name", "")
     IMAGE_REPEATED = ("warning", "Images listed twice, merged", "")
     IMAGE_UNLABELLED = ("warning", "Images with no label file", "Give true background an empty label file.")
-    IMAGE_EXTRACTED = ("note", "Images unpacked into the cache", "")
-    SIZE_MISMATCH = ("warning", "Labels that state a wrong image size", "If the images were resized, export again.")
+    IMAGE_EXTRACTED = ("note", "Files whose images were unpacked into the cache", "")
+    SIZE_MISMATCH = ("warning", "Images whose stated size is wrong", "If the images were resized, export again.")
     EXIF_ROTATION = ("note", "Images with an EXIF rotation", "Override the rule with --exif apply or ignore.")
     DEEP_IMAGES = ("note", "Images of more than 8 bits", "")
 
@@ -41,6 +41,7 @@ class Code(Enum):
     BOX_OUTSIDE = ("warning", "Boxes outside their image, dropped", "Check that the labels belong to these images.")
     BOXES_MISPLACED = ("warning", "Boxes that seem not to fit their images", "Look at them with `check --preview`.")
     BOX_REPEATED = ("warning", "Repeated objects, dropped", "")
+    BOX_TINY = ("warning", "Boxes too tiny to be real", "They are kept. Delete those that are slips of the mouse.")
     BOX_ROTATED = ("warning", "Rotated boxes, read as the upright boxes around them", "Foveal predicts no angles.")
     BOX_INVALID = ("warning", "Objects whose coordinates are not numbers, dropped", "")
     KEYPOINTS_UNUSED = ("warning", "Keypoints, left out", "Their objects are kept. Foveal predicts no keypoints.")
@@ -62,16 +63,17 @@ class Code(Enum):
 
     SPLIT_MISSING = ("warning", "Splits that are named but not there", "")
     OUTSIDE_SPLITS = ("warning", "Labelled images in no split", "Add them to a split to use them.")
-    NO_VALIDATION = ("note", "No validation split", "Training holds a seeded part out; --val names your own.")
+    NO_VALIDATION = ("note", "No validation split", "Training holds a part out; --val names your own.")
     BACKGROUND = ("note", "Images with no objects, kept as background", "")
     SPLIT_LEAK = ("warning", "Images in more than one split", "Scores will be too high. Keep each in one split.")
     NEAR_DUPLICATE = ("warning", "Near-copies in different splits", "Scores may be too high. Keep them in one split.")
+    SHARED_CLIPS = ("warning", "Frames of clips that train has too", "Scores will be too high. Split by clip or time.")
     IMAGE_DUPLICATE = ("note", "Identical images within a split", "")
     OBJECTS_TOO_SMALL = ("warning", "Objects too small for the input size", "")
 
     FRAME_MAPPING = ("note", "How frames map to files", "")
-    FRAMES_INTERPOLATED = ("note", "Shapes filled in between key frames", "")
-    BENCHMARK_FILTER = ("note", "Rows that MOTChallenge does not count as objects", "")
+    FRAMES_INTERPOLATED = ("note", "Tracks filled in between key frames", "")
+    BENCHMARK_FILTER = ("note", "Files with rows that MOTChallenge does not count as objects", "")
     TRACK_REPEATED = ("warning", "Track ids used twice in a frame", "Give each object its own id.")
 
     NOT_WRITTEN = ("warning", "What the target format cannot hold", "")
@@ -84,19 +86,37 @@ class Code(Enum):
     def slug(self) -> str:
         return self.name.lower().replace("_", "-")
 
-    def at(self, file: object, message: str) -> "Finding":
+    def at(self, file: object, message: str, count: int = 1) -> "Finding":
         """A finding of this kind; `file` is None where it is about the whole set."""
-        return Finding(self.level, self.slug, None if file is None else str(file), message)
+        return Finding(self.level, self.slug, None if file is None else str(file), message, count)
 
 
-class Finding(msgspec.Struct, frozen=True, gc=False):
+class Finding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     level: Level
     code: str
     file: str | None
     message: str
+    count: int = 1
+    """How many of the things that its code's heading names it stands for."""
 
     def __str__(self) -> str:
         return self.message if self.file is None else f"{self.file}: {self.message}"
+
+
+def _count(code: Code, group: list[Finding]) -> int:
+    """How many there are of what the heading names, or 0 if it names nothing to count."""
+    match code:
+        case Code.MOSTLY_CROWDS | Code.CLASS_IDS_DIFFER | Code.CLASS_NAMES_CONFLICT | Code.CLASS_NAMES_MISSING:
+            return 0
+        case Code.SEVERAL_FORMATS | Code.NO_VALIDATION | Code.FRAME_MAPPING | Code.NOT_WRITTEN:
+            return 0
+        case Code.TEXT_ENCODING | Code.ROWS_REINTERPRETED | Code.SPLIT_LEAK | Code.NEAR_DUPLICATE | Code.IMAGE_BROKEN:
+            return len({finding.file for finding in group})
+        case Code.CLASS_DROPPED:
+            return len({finding.message for finding in group})
+        case Code.IMAGE_REPEATED:
+            return len(set(group))
+    return sum(finding.count for finding in group)
 
 
 def summarise(findings: Iterable[Finding], examples: int = 3, data: str | Path = ".") -> list[tuple[Level, str]]:
@@ -112,7 +132,7 @@ def summarise(findings: Iterable[Finding], examples: int = 3, data: str | Path =
     paragraphs = []
     for code in sorted(Code, key=lambda code: code.level != "warning"):
         if group := groups.get(code.slug):
-            count = f" ({len(group):,})" if len(group) > 1 else ""
+            count = f" ({total:,})" if (total := _count(code, group)) > 1 else ""
             shown = group if code is Code.NOT_WRITTEN else group[:examples]
             lines = [f"{code.heading}{count} [{code.slug}]", *(from_home.sub("", str(finding)) for finding in shown)]
             if len(group) > len(shown):

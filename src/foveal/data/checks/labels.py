@@ -31,16 +31,17 @@ def _check_classes(dataset: Dataset) -> Iterator[Finding]:
     counts = {name: class_counts(split) for name, split in dataset.splits.items()}
     used = np.sum(list(counts.values()), axis=0) > 0
     if len(unused := np.flatnonzero(~used)):
-        yield Code.CLASS_UNUSED.at(None, first_few((repr(names[index]) for index in unused), 10))
-    for split, count in counts.items():
-        for index in np.flatnonzero(used & (count == 0)):
-            yield Code.CLASS_ABSENT.at(None, f"{split} has no {names[index]!r}")
+        yield Code.CLASS_UNUSED.at(None, first_few((repr(names[index]) for index in unused), 10), len(unused))
+    for index in np.flatnonzero(used):
+        if lacking := [split for split, count in counts.items() if not count[index]]:
+            verb = "has" if len(lacking) == 1 else "have"
+            yield Code.CLASS_ABSENT.at(None, f"{' and '.join(lacking)} {verb} no {names[index]!r}")
     spellings = defaultdict(list)
     for name in names:
         spellings[re.sub(r"[\s_-]", "", name.casefold())].append(name)
     for alike in spellings.values():
         if len(alike) > 1:
-            yield Code.CLASS_NAMES_ALIKE.at(None, " and ".join(map(repr, alike)))
+            yield Code.CLASS_NAMES_ALIKE.at(None, " and ".join(map(repr, alike)), len(alike))
 
 
 def _check_shared_files(dataset: Dataset) -> Iterator[Finding]:
@@ -55,12 +56,12 @@ def _check_shared_files(dataset: Dataset) -> Iterator[Finding]:
 def _check_split(name: str, split: Split) -> Iterator[Finding]:
     total = len(split.boxes)
     if empty := int((np.diff(split.offsets) == 0).sum()):
-        yield Code.BACKGROUND.at(None, f"{name}: {empty:,} of {counted(len(split), 'image')}")
+        yield Code.BACKGROUND.at(None, f"{name}: {empty:,} of {counted(len(split), 'image')}", empty)
     if crowds := int(split.crowd.sum()):
         code = Code.MOSTLY_CROWDS if 2 * crowds > total else Code.CROWDS
-        yield code.at(None, f"{name}: {crowds:,} of {counted(total, 'object')} ({crowds / total:.0%})")
+        yield code.at(None, f"{name}: {crowds:,} of {counted(total, 'object')} ({crowds / total:.0%})", crowds)
     if split.masks and (bare := int((~split.masks.present).sum())):
-        yield Code.MASK_MISSING.at(None, f"{name}: {bare:,} of {counted(total, 'object')}")
+        yield Code.MASK_MISSING.at(None, f"{name}: {bare:,} of {counted(total, 'object')}", bare)
     if split.track_ids is not None:
         tracked = split.track_ids >= 0
         pairs = np.stack([split.owners[tracked], split.track_ids[tracked]], axis=1)
