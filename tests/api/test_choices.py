@@ -93,18 +93,10 @@ def test_on_a_gpu_auto_falls_back_aloud_but_a_named_model_fails(monkeypatch, cap
         start.choose_start(Request(model="dfine-n"), *rest)
 
 
-@pytest.mark.parametrize(("objects", "warnings"), [(100, 0), (101, 1), (301, 2)])
-def test_warns_of_more_objects_than_can_be_reported_or_scored(capsys, objects, warnings):
-    warn_if_crowded(split(np.array([(480, 640)]), objects=objects), 300, scored=True)
+@pytest.mark.parametrize(("objects", "limit", "warnings"), [(300, 300, 0), (301, 300, 1), (301, None, 0)])
+def test_warns_of_more_objects_than_can_be_reported(capsys, objects, limit, warnings):
+    warn_if_crowded(split(np.array([(480, 640)]), objects=objects), limit)
     assert capsys.readouterr().err.count("too few for 1 image") == warnings
-
-
-@pytest.mark.parametrize("class_agnostic", [False, True])
-def test_classes_scored_as_one_share_the_cap(capsys, class_agnostic):
-    labelled = foveal.Instances([[0, 0, 9, 9]] * 120, [0, 1] * 60)
-    crowded = Split.from_instances(ClassMap.numbered(["a", "b"]), ["a.jpg"], [(480, 640)], [labelled])
-    warn_if_crowded(crowded, None, scored=True, class_agnostic=class_agnostic)
-    assert ("too few for 1 image" in capsys.readouterr().err) == class_agnostic
 
 
 def resolved(data, **options):

@@ -91,13 +91,13 @@ def test_eval_takes_the_flag(trained, patchwork, capsys):
     assert json.loads(capsys.readouterr().out)["bbox"]["AP50"] > 0.5 * trained.metrics["bbox"]["AP50"]
 
 
-def test_with_tiles_ap_counts_every_detection():
+def test_ap_counts_as_many_detections_as_the_fullest_image_needs():
     corners = np.mgrid[:20, :20].reshape(2, -1).T * 10
     masks = mask_array(Patch(x, y, np.ones((8, 8), bool)).to_rle(200, 200) for x, y in corners)
     objects, sizes = [Instances(np.hstack([corners, corners + 8]), np.zeros(400), masks=masks)], np.array([[200, 200]])
-    capped, tiled = (score_detections(objects, objects, CLASSES, sizes, tiled=on) for on in (False, True))
+    metrics = score_detections(objects, objects, CLASSES, sizes)
     for kind in ("bbox", "segm"):
-        assert [capped[kind]["AP"], tiled[kind]["AP"], tiled[kind]["AR100"]] == pytest.approx([26 / 101, 1, 0.25])
+        assert [metrics[kind][key] for key in ("AP", "AR", "AR100", "max_detections")] == [1, 1, 0.25, 400]
 
 
 def test_small_objects_in_a_large_image_are_not_buried_by_their_captions():
@@ -147,7 +147,7 @@ def test_a_tracker_is_not_trained_on_tiles(tiny_scenes, tmp_path):
 @pytest.mark.parametrize(("spacing", "warnings"), [(50, 0), (5, 1)])
 def test_with_tiles_it_is_a_tile_that_can_be_too_crowded(spacing, warnings, caplog):
     corners = np.mgrid[:20, :20].reshape(2, -1).T * spacing
-    warn_if_crowded(labelled((1000, 1000), np.hstack([corners, corners + 4])), 300, scored=True, tile=200)
+    warn_if_crowded(labelled((1000, 1000), np.hstack([corners, corners + 4])), 300, tile=200)
     assert (
         len(caplog.records)
         == caplog.text.count("300 objects in a tile, too few for 1 image (a.jpg has 400)")

@@ -61,10 +61,12 @@ def test_a_suggested_command_reads_the_data_as_the_run_did(tmp_path):
 
 def test_errors_keep_to_the_limit_of_the_ap_that_is_shown(tmp_path):
     truth = objects(*((20 * place, 0) for place in range(200)))
-    subject = subject_of(tmp_path, ["cell"], [truth], [truth.replace(scores=np.full(200, 0.9))], size=(20, 4000))
-    write_report(tmp_path / "r.html", subject)
-    assert "so it counts 100 objects that the model found as missed" in text_of(tmp_path / "r.html")
-    assert not any(Analysis(replace(subject.predicted, tiled=True), subject.metrics).lost_ap.values())
+    found = objects(*((20 * place + 4000, 0) for place in range(50)), *((20 * place, 0) for place in range(200)))
+    found = found.replace(scores=np.linspace(0.9, 0.8, 250))
+    write_report(tmp_path / "r.html", subject_of(tmp_path, ["cell"], [truth], [found], size=(20, 5000)))
+    assert "so it counts 50 objects that the model found as missed" in text_of(tmp_path / "r.html")
+    subject = subject_of(tmp_path, ["cell"], [truth], [found[50:]], size=(20, 5000))
+    assert not any(Analysis(subject.predicted, subject.metrics).lost_ap.values())
 
 
 @pytest.mark.parametrize(

@@ -63,14 +63,14 @@ def evaluate(
     chosen = chosen.with_white_level_of(card.decoding)
     chosen = chosen if class_agnostic else with_class_named(chosen, card.classes.names)
     each_image = found_in_split(loaded, chosen, source, class_agnostic)
-    warn_if_crowded(chosen, loaded.max_objects, scored=True, class_agnostic=class_agnostic, tile=loaded.tile)
+    warn_if_crowded(chosen, loaded.max_objects, tile=loaded.tile)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     follows = maker_for(tracker, Trained.of(loaded, device), device) if has_tracks(chosen) else None
     found, tracked = [], []
     for plain, for_tracker in map(apart_for_tracking, each_image):
         found.append(plain)
         tracked += [for_tracker] if follows else []
-    metrics = score_split(chosen, found, class_agnostic, tiled=bool(loaded.tile))
+    metrics = score_split(chosen, found, class_agnostic)
     if follows is not None:
         metrics |= score_tracking(chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects)
     if page is not None:
@@ -83,7 +83,7 @@ def evaluate(
             metrics=metrics,
             settings={"Split": name, "Its own threshold": card.threshold}
             | ({"Classes": "all taken as one"} if class_agnostic else {}),
-            predicted=Predicted(chosen, found, class_agnostic, bool(loaded.tile)),
+            predicted=Predicted(chosen, found, class_agnostic),
             splits={name: chosen},
             findings=dataset.findings,
         )

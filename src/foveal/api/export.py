@@ -142,7 +142,7 @@ def _splits(dataset: Dataset, source: str, card: ModelCard, calibrates: bool) ->
 
 def _score(name: str, model: Model, val: Split, data: str | os.PathLike[str]) -> Metrics:
     note(f"Scoring {name} on {counted(len(val), 'validation image')}.")
-    return score_split(val, list(found_in_split(model, val, os.fspath(data))), False, tiled=bool(model.tile))
+    return score_split(val, list(found_in_split(model, val, os.fspath(data))), False)
 
 
 def _write(detector: Detector, card: ModelCard, runtime: type[Runtime], calibration: Split | None, path: Path) -> None:

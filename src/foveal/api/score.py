@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from foveal.api.splits import scoring_split, warn_if_crowded
+from foveal.api.splits import scoring_split
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
@@ -46,7 +46,6 @@ def score(
             raise InputError(f"names images of split {likeliest}, not of {name}", "Leave --split out.", read.path)
         name, chosen = likeliest, dataset.splits[likeliest]
     found = match_predictions(read, chosen, class_agnostic)
-    warn_if_crowded(chosen, None, scored=True, class_agnostic=class_agnostic)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     return score_split(chosen, found, class_agnostic)
 
@@ -62,4 +61,4 @@ def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool, 
     elif has_masks(found):
         note("The predicted masks are not scored, as the labels have none.")
     truth = split.labels(masks=masks)
-    return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic, tiled=tiled)
+    return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)

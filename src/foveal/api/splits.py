@@ -2,16 +2,13 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_few, suggest
 from foveal.core.messages import counted, warn
-from foveal.core.tiles import TileGrid
 from foveal.data.dataset import Dataset, Split
 from foveal.data.holdout import hold_out
 from foveal.data.tiles import Tiles
-from foveal.metrics.coco import MAX_DETECTIONS
+from foveal.inference.limits import object_counts
 
 _HOLD_OUT_SEED = 0
 """Not the run's seed, so that runs with different seeds, and `eval --split val`, are scored on the same images."""
@@ -59,26 +56,13 @@ def report_class_mismatch(known: ClassMap, split: Split, source: str | Path, fat
         warn(f"The model lacks {len(unknown)} of the classes of {source} ({first_few(unknown)}): {fate_of_unknown}.")
 
 
-def warn_if_crowded(
-    split: Split, max_objects: int | None, scored: bool, class_agnostic: bool = False, tile: int | None = None
-) -> None:
-    """Say if images hold more objects than a model can report or, in a split that is scored, than COCO's AP counts.
-
-    With a `tile`, the model's limit is for each tile, and AP counts every detection.
-    """
-    owners, classes = split.owners[~split.crowd], split.classes[~split.crowd]
-    counts = np.bincount(owners, minlength=1)
-    if tile:
-        for index in np.flatnonzero(counts > (max_objects or np.inf)).tolist():
-            height, width = split.sizes[index].tolist()
-            counts[index] = TileGrid(height, width, tile).fullest(
-                split.objects(index, masks=False).without_crowds().boxes
-            )[1]
-    if max_objects is not None and (over := int((counts > max_objects).sum())):
+def warn_if_crowded(split: Split, max_objects: int | None, tile: int | None = None) -> None:
+    """Say if images hold more objects than a model can report. With a `tile`, its limit is for each tile."""
+    if max_objects is None:
+        return
+    counts = object_counts(split, tile, max_objects)
+    if over := int((counts > max_objects).sum()):
         fullest = f"{split.path(int(counts.argmax())).name} has {counts.max():,}"
         most = f"{max_objects} objects{' in a tile' if tile or isinstance(split, Tiles) else ''}"
         views = counted(over, "tile" if isinstance(split, Tiles) else "image")
         warn(f"The model reports at most {most}, too few for {views} ({fullest}).")
-    groups, sizes = np.unique(owners * len(split.class_map) + (0 if class_agnostic else classes), return_counts=True)
-    if scored and not tile and (over := len(np.unique(groups[sizes > MAX_DETECTIONS] // len(split.class_map)))):
-        warn(f"COCO's AP counts at most {MAX_DETECTIONS} objects of a class, too few for {counted(over, 'image')}.")

@@ -71,9 +71,12 @@ def _print_tracking(scores: dict[str, Any], trackers: dict[str, Any]) -> None:
 
 
 def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
+    from foveal.metrics.coco import COCO_DETECTIONS
+
     boxes, point = metrics["bbox"], metrics["operating_point"]
-    scores, rates = ("AP", "AP50", "AP75", "AR100"), ("precision", "recall", "f1", "iou")
-    named = _overall_then_classes(boxes)
+    most = boxes.get("max_detections", COCO_DETECTIONS)
+    scores = ("AP", "AP50", "AP75", "AR" if most > COCO_DETECTIONS else "AR100")
+    rates, named = ("precision", "recall", "f1", "iou"), _overall_then_classes(boxes)
     points = [point, *(point["per_class"][name] for name, _ in named[1:])]
     rows = [
         [name, row["objects"], *map(row.get, scores), *map(own.get, rates)]
@@ -84,6 +87,8 @@ def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
         ["boxes" if "segm" in metrics else "class", "objects", *scores, "precision", "recall", "F1", "IoU"], rows
     )
     print(f"\nPrecision, recall, F1 and IoU are at a score of {point['score']:.2f}, where F1 is best.")
+    if most > COCO_DETECTIONS:
+        print(f"AP and AR count {most:,} predictions of a class in an image, not COCO's {COCO_DETECTIONS}.")
     _print_sizes(boxes)
     if boxes.get("CorLoc") is not None:
         print(f"CorLoc, the share of labelled images whose surest box is on an object: {boxes['CorLoc']:.3f}")

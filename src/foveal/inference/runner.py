@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 SCORING_THRESHOLD = 0.001
 """The least score of the predictions that AP is computed from."""
+KEPT_PER_LABEL = 3
+"""Predictions that scoring keeps for each object that an image may hold."""
 _CPU_BATCH_PIXELS = 1 << 19
 _GPU_BATCH_PIXELS = 1 << 23
 
@@ -51,7 +53,7 @@ class Runner(ABC):
     def run(self, pixels: Pixels, min_score: float) -> list[Instances]:
         """The objects of (B, H, W, 3) prepared images, in their pixels and surest first. Masks are `SoftMask`s."""
 
-    def stream(self, images: Iterable[Pixels], min_score: float) -> Iterator[Instances]:
+    def stream(self, images: Iterable[Pixels], min_score: float, limit: int | None = None) -> Iterator[Instances]:
         """The objects of each RGB image in turn, in its own pixels. Only one full-size image is held at a time."""
         prepared = ((self.preparation.prepare(image), image.shape[:2]) for image in images)
         for batch in batched(prepared, self.batch):

@@ -19,7 +19,7 @@ class Tiler:
     def __init__(self, predictor: Runner, tile: int) -> None:
         self._predictor, self._tile = predictor, tile
 
-    def stream(self, images: Iterable[Pixels], min_score: float) -> Iterator[Instances]:
+    def stream(self, images: Iterable[Pixels], min_score: float, limit: int | None = None) -> Iterator[Instances]:
         # Unlike a loop's variable, `map` lets go of each image before the next is decoded.
         return map(lambda image: self._predict(image, min_score), images)  # noqa: C417
 

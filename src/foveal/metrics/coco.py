@@ -1,6 +1,7 @@
 """COCO's average precision and recall (Lin et al., 2014), computed by hotcoco and equal to pycocotools'."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import hotcoco
@@ -12,9 +13,13 @@ from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
 from foveal.core.masks import Mask, Polygons
 
-MAX_DETECTIONS = 100
-"""Of each class in each image; the least sure beyond that are not scored."""
+COCO_DETECTIONS = 100
 _SIZES = {"s": 1, "m": 2, "l": 3}
+
+
+def max_detections(object_counts: Iterable[int]) -> int:
+    """How many predictions of a class are scored in an image: the fullest image's labels, rounded up to hundreds."""
+    return COCO_DETECTIONS * max(1, math.ceil(max(object_counts, default=0) / COCO_DETECTIONS))
 
 
 def owners(images: Sequence[Instances]) -> Ints:
@@ -22,29 +27,28 @@ def owners(images: Sequence[Instances]) -> Ints:
     return np.repeat(np.arange(len(images)), [len(objects) for objects in images])
 
 
-def coco_scores(
-    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap, most: int = MAX_DETECTIONS
-) -> dict[str, Any]:
+def coco_scores(truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap) -> dict[str, Any]:
     """Box scores overall, by size and by class. One that no true object falls under is None.
 
-    The `most` surest detections of a class in an image count, though `AR1`, `AR10` and `AR100` keep to their own.
+    The `max_detections` surest of a class in an image count, though `AR1`, `AR10` and `AR100` keep to their own.
     """
     true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
     labels = _labels(true, owners(truth), np.zeros((len(truth), 2), np.int64), classes)
     boxes = xyxy_to_xywh(predicted.boxes.astype(np.float64))
     results = labels.load_res(np.column_stack([owners(found), boxes, scores_of(predicted), predicted.classes]))
-    return _summary(hotcoco.COCOeval(labels, results, "bbox"), true, classes, most)
+    return _summary(hotcoco.COCOeval(labels, results, "bbox"), truth, classes)
 
 
 def coco_mask_scores(
-    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap, sizes: Ints, most: int = MAX_DETECTIONS
+    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap, sizes: Ints
 ) -> dict[str, Any]:
     """The same for the masks in images of those (I, 2) heights and widths.
 
     A true object with only a box is a crowd region of that box: it is neither missed nor found falsely.
     A prediction with only a box counts as that box, as in pycocotools.
     """
-    true, predicted = for_mask_scoring(Instances.concatenate(truth)), Instances.concatenate(found)
+    truth = [for_mask_scoring(objects) for objects in truth]
+    true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
     true_owners, predicted_owners = owners(truth), owners(found)
     labels = _labels(true, true_owners, sizes, classes, run_lengths(true, sizes[true_owners]))
     columns = predicted_owners.tolist(), predicted.classes.tolist(), scores_of(predicted).tolist()
@@ -52,7 +56,7 @@ def coco_mask_scores(
         {"image_id": image, "category_id": kind, "score": score, "segmentation": mask}
         for image, kind, score, mask in zip(*columns, run_lengths(predicted, sizes[predicted_owners]), strict=True)
     ]
-    return _summary(hotcoco.COCOeval(labels, labels.load_res(results), "segm"), true, classes, most)
+    return _summary(hotcoco.COCOeval(labels, labels.load_res(results), "segm"), truth, classes)
 
 
 def for_mask_scoring(true: Instances) -> Instances:
@@ -93,13 +97,14 @@ def _labels(
     )
 
 
-def _summary(scorer: hotcoco.COCOeval, true: Instances, classes: ClassMap, most: int) -> dict[str, Any]:
-    if most > MAX_DETECTIONS:
-        scorer.params.max_dets = [1, 10, MAX_DETECTIONS, most]
+def _summary(scorer: hotcoco.COCOeval, truth: Sequence[Instances], classes: ClassMap) -> dict[str, Any]:
+    if (most := max_detections(map(len, truth))) > COCO_DETECTIONS:
+        scorer.params.max_dets = [1, 10, COCO_DETECTIONS, most]
     scorer.evaluate()
     scorer.accumulate()
     assert scorer.eval is not None
     precision, recall = (np.asarray(scorer.eval[key]) for key in ("precision", "recall"))
+    true = Instances.concatenate(truth)
     counts = np.bincount(true.classes[~crowd_flags(true)], minlength=len(classes))
     per_class = {
         name: {"objects": int(counts[index]), **_headline(precision[:, :, [index]], recall[:, [index]])}
@@ -111,6 +116,7 @@ def _summary(scorer: hotcoco.COCOeval, true: Instances, classes: ClassMap, most:
         "AR1": _mean(recall[..., 0, 0]),
         "AR10": _mean(recall[..., 0, 1]),
         **{f"AR{size}": _mean(recall[..., index, -1]) for size, index in _SIZES.items()},
+        "max_detections": most,
         "per_class": per_class,
     }
 
@@ -122,6 +128,7 @@ def _headline(precision: Floats, recall: Floats) -> dict[str, float | None]:
         "AP": _mean(overall),
         "AP50": _mean(overall[0]),
         "AP75": _mean(overall[5]),
+        "AR": _mean(recall[..., 0, -1]),
         "AR100": _mean(recall[..., 0, 2]),
     }
 

@@ -9,8 +9,9 @@ from foveal.core.arrays import Ints
 from foveal.core.boxes import box_ious
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.instances import Instances
-from foveal.metrics.coco import MAX_DETECTIONS, coco_mask_scores, coco_scores
+from foveal.metrics.coco import coco_mask_scores, coco_scores
 from foveal.metrics.operating_point import MATCH_IOU, operating_point
+from foveal.metrics.resampling import ap_error
 
 Metrics: TypeAlias = dict[str, Any]
 
@@ -27,16 +28,16 @@ def score_detections(
     """`truth` and `found` hold the objects of the same images, in one order, with indices into `classes`.
 
     Given the images' (I, 2) heights and widths, masks are scored too, where both sides have them.
-    A `tiled` image may hold thousands of objects, so there AP counts every detection.
     """
     if class_agnostic:
         truth, found, classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
-    most = max(MAX_DETECTIONS, *map(len, found)) if tiled else MAX_DETECTIONS
-    metrics: Metrics = {"bbox": coco_scores(truth, found, classes, most)}
+    metrics: Metrics = {"bbox": coco_scores(truth, found, classes)}
     if class_agnostic:
         metrics["bbox"]["CorLoc"] = correct_localisation(truth, found)
     if sizes is not None and has_masks(truth) and has_masks(found):
-        metrics["segm"] = coco_mask_scores(truth, found, classes, sizes, most)
+        metrics["segm"] = coco_mask_scores(truth, found, classes, sizes)
+    kind = deciding_kind(metrics)
+    metrics[kind]["AP_error"] = ap_error(truth, found, sizes if kind == "segm" else None)
     return metrics | {"operating_point": operating_point(truth, found, classes)}
 
 
@@ -56,6 +57,11 @@ def deciding_kind(metrics: Metrics) -> str:
 def deciding_score(metrics: Metrics) -> float:
     """The figure by which one model is better than another."""
     return float(metrics[deciding_kind(metrics)]["AP"] or 0.0)
+
+
+def deciding_error(metrics: Metrics) -> float:
+    """That figure's standard error."""
+    return float(metrics[deciding_kind(metrics)]["AP_error"])
 
 
 def correct_localisation(truth: Sequence[Instances], found: Sequence[Instances]) -> float | None:

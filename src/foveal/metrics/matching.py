@@ -10,7 +10,7 @@ from hotcoco import mask as coco_mask
 from foveal.core.arrays import Bools, Floats, Ints
 from foveal.core.boxes import box_areas, box_intersections
 from foveal.core.instances import Instances
-from foveal.metrics.coco import MAX_DETECTIONS, crowd_flags, for_mask_scoring, owners, run_lengths, scores_of
+from foveal.metrics.coco import crowd_flags, for_mask_scoring, max_detections, owners, run_lengths, scores_of
 from foveal.metrics.operating_point import MATCH_IOU
 
 NONE = -1
@@ -41,8 +41,7 @@ class Matching:
     overlaps: Overlaps
     hits: Ints
     """(P,) the object that each prediction found, or `NONE`. Leaving the less sure ones out changes no other's."""
-    tiled: bool = False
-    """Whether AP counts every prediction."""
+    max_detections: int
 
     @property
     def scores(self) -> Floats:
@@ -75,14 +74,13 @@ class Matching:
         groups = self.predicted_images * (self.predicted.classes.max(initial=0) + 1) + self.predicted.classes
         order = np.lexsort((-self.scores, groups))
         within = np.empty(len(order), bool)
-        within[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < MAX_DETECTIONS
-        return within | self.tiled
+        within[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < self.max_detections
+        return within
 
 
-def match(
-    truth: Sequence[Instances], found: Sequence[Instances], mask_sizes: Ints | None = None, tiled: bool = False
-) -> Matching:
+def match(truth: Sequence[Instances], found: Sequence[Instances], mask_sizes: Ints | None = None) -> Matching:
     """By boxes or, given the images' (I, 2) heights and widths, by masks."""
+    most = max_detections(map(len, truth))
     if mask_sizes is not None:
         truth = [for_mask_scoring(objects) for objects in truth]
     parts, true_before, predicted_before = [Overlaps(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))], 0, 0
@@ -96,7 +94,7 @@ def match(
     overlaps = Overlaps(rows[order], columns[order], ious[order])
     true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
     return Matching(
-        true, predicted, owners(truth), owners(found), overlaps, _greedy_hits(true, predicted, overlaps), tiled
+        true, predicted, owners(truth), owners(found), overlaps, greedy_hits(true, predicted, overlaps), most
     )
 
 
@@ -117,10 +115,10 @@ def _iou_tables(labelled: Instances, guessed: Instances, mask_size: Ints | None)
             yield first, np.asarray(coco_mask.iou(masks, true_masks, crowd.tolist()))
 
 
-def _greedy_hits(true: Instances, predicted: Instances, overlaps: Overlaps) -> Ints:
+def greedy_hits(true: Instances, predicted: Instances, overlaps: Overlaps, least_iou: float = MATCH_IOU) -> Ints:
     """From the surest on, each prediction takes the free object of its class that it overlaps most."""
     agreeing = predicted.classes[overlaps.predicted] == true.classes[overlaps.true]
-    possible = agreeing & (overlaps.ious >= MATCH_IOU) & ~crowd_flags(true)[overlaps.true]
+    possible = agreeing & (overlaps.ious >= least_iou) & ~crowd_flags(true)[overlaps.true]
     rows, columns = overlaps.predicted[possible], overlaps.true[possible]
     order = np.lexsort((rows, -scores_of(predicted)[rows]))
     hits, taken = [NONE] * len(predicted), set()

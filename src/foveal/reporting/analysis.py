@@ -36,8 +36,8 @@ class Analysis:
         truth, found = self.split.labels(masks="segm" in metrics), predicted.found
         if predicted.class_agnostic:
             truth, found, self.classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
-        self.box_matching = match(truth, found, tiled=predicted.tiled)
-        self.matching = match(truth, found, self.split.sizes, predicted.tiled) if self.by_masks else self.box_matching
+        self.box_matching = match(truth, found)
+        self.matching = match(truth, found, self.split.sizes) if self.by_masks else self.box_matching
         self.errors = Errors.of(self.matching, len(self.classes))
         self.lost_ap = self.errors.lost_ap()
         self.rates = rates_by_threshold(truth, found, self.classes)

@@ -12,7 +12,6 @@ from foveal.core.errors import InputError, first_few
 from foveal.core.files import write_atomically, writing
 from foveal.core.messages import counted, printable
 from foveal.data.findings import summarise
-from foveal.metrics.coco import MAX_DETECTIONS
 from foveal.reporting import curves, tables
 from foveal.reporting.advice import next_steps
 from foveal.reporting.analysis import Analysis
@@ -98,7 +97,7 @@ def _error_contents(subject: Subject, analysis: Analysis) -> dict[str, Any]:
     if pictures.unreadable:
         notices.append(f"Some images cannot be read, and are not shown: {first_few(pictures.unreadable)}.")
     if (uncounted := analysis.errors.uncounted_hits) > _UNCOUNTED_SHARE * len(analysis.matching.true):
-        limit = f"COCO's AP takes only the {MAX_DETECTIONS} surest predictions of a class in an image"
+        limit = f"AP takes only the {analysis.matching.max_detections:,} surest predictions of a class in an image"
         notices.append(f"{limit}, so it counts {counted(uncounted, 'object')} that the model found as missed.")
     return {
         "notices": notices,

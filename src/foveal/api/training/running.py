@@ -91,8 +91,7 @@ def run_loop(
 
     for split in data.splits.values():
         if not isinstance(detector, BoxesOnly):
-            scored = split is data.val
-            warn_if_crowded(split, detector.max_objects, scored, tile=request.tile if scored else None)
+            warn_if_crowded(split, detector.max_objects, request.tile if split is data.val else None)
     processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""
     loaders = counted(workers, "loader worker")
     note(f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {loaders}.")

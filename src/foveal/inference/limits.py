@@ -1,0 +1,25 @@
+"""How many objects are kept of an image when a model is scored, where the threshold lets next to all through."""
+
+import numpy as np
+
+from foveal.core.arrays import Ints
+from foveal.core.tiles import TileGrid
+from foveal.data.dataset import Split
+from foveal.inference.runner import KEPT_PER_LABEL
+from foveal.metrics.coco import COCO_DETECTIONS, max_detections
+
+
+def scoring_limit(split: Split, tile: int | None) -> int:
+    """For each image or tile: 300, unless the labels are denser than COCO's."""
+    return KEPT_PER_LABEL * max_detections(object_counts(split, tile, COCO_DETECTIONS).tolist())
+
+
+def object_counts(split: Split, tile: int | None, few: int) -> Ints:
+    """(I,) the objects in each image or, where they are more than `few`, in its fullest tile."""
+    counts = np.bincount(split.owners[~split.crowd], minlength=1)
+    if tile:
+        for index in np.flatnonzero(counts > few).tolist():
+            height, width = split.sizes[index].tolist()
+            boxes = split.objects(index, masks=False).without_crowds().boxes
+            counts[index] = TileGrid(height, width, tile).fullest(boxes)[1]
+    return counts
