@@ -44,6 +44,8 @@ class Split:
     areas: Floats
     image_ids: Sequence[int | str] | None = None
     """The ids that the labels give the images, where they do."""
+    class_aliases: dict[int, int] = field(default_factory=dict)
+    """Class ids by the other ids that the label file has for them, which results made from that file use."""
     decoding: Decoding = field(default_factory=Decoding)
     masks: MaskStore | None = None
     scores: Floats | None = None

@@ -51,6 +51,7 @@ class Code(Enum):
     SHAPE_SKIPPED = ("warning", "Shapes that are not objects, left out", "Objects are boxes, outlines or masks.")
     OBJECT_ORPHANED = ("warning", "Objects of images that are not listed, dropped", "")
     CROWDS = ("note", "Crowd or difficult objects, neither trained on nor scored", "")
+    ISCROWD_IGNORED = ("note", "Ordinary masks that their exporter marks `iscrowd`, read as objects", "")
     MOSTLY_CROWDS = ("warning", "Most objects are marked as crowds", "If they are ordinary, use --crowds-as-objects.")
 
     CLASS_DROPPED = ("note", "Unused parent categories, dropped", "")
@@ -77,6 +78,7 @@ class Code(Enum):
     TRACK_REPEATED = ("warning", "Track ids used twice in a frame", "Give each object its own id.")
 
     NOT_WRITTEN = ("warning", "What the target format cannot hold", "")
+    ID_CHANGED = ("note", "Ids changed to suit the target", "")
     NAME_CHANGED = ("note", "Names changed to suit the target", "")
 
     def __init__(self, level: Level, heading: str, advice: str) -> None:
