@@ -54,7 +54,7 @@ def test_a_rotated_tiffs_header_agrees_with_its_pixels(tmp_path, apply):
 def test_every_mode_becomes_rgb(tmp_path, mode, suffix, expected):
     Image.new("RGB", (16, 8), (204, 102, 51)).convert(mode).save(path := tmp_path / f"a.{suffix}")
     pixels = read_image(path, Decoding())
-    assert (pixels.shape, pixels.dtype, read_header(path)) == ((8, 16, 3), np.uint8, (8, 16, 1, False, False))
+    assert (pixels.shape, pixels.dtype, read_header(path)) == ((8, 16, 3), np.uint8, (8, 16, 1, False, False, ""))
     np.testing.assert_allclose(pixels[4, 4], expected, atol=3)
 
 

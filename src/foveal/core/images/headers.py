@@ -1,0 +1,36 @@
+"""What is known of an image without decoding it, and the limit on its size."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from foveal.core.errors import InputError
+
+MAX_PIXELS = 500_000_000
+
+
+class ImageHeader(NamedTuple):
+    """The size is as stored, before any EXIF rotation."""
+
+    height: int
+    width: int
+    orientation: int = 1
+    """EXIF's 1 (upright) to 8."""
+    deep: bool = False
+    """More than 8 bits a channel."""
+    cut_short: bool = False
+    """A JPEG that lacks its last bytes."""
+    left_out: str = ""
+    """Which of its bands or pages are read, in words, if not all are."""
+
+    def size(self, apply_exif: bool) -> tuple[int, int]:
+        """Height and width, as decoded."""
+        return (self.width, self.height) if apply_exif and self.orientation >= 5 else (self.height, self.width)
+
+
+class ImageTooLargeError(InputError):
+    def __init__(self, file: str | Path | None, place: str | None = None) -> None:
+        cause = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
+        super().__init__(cause, "Cut it into tiles or scale it down.", file, place)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.file, self.place)
