@@ -27,6 +27,8 @@ class Code(Enum):
     IMAGE_MISSING = ("warning", "Images not found", "Restore them, or name their folder with --images.")
     IMAGE_BROKEN = ("warning", "Images that cannot be decoded", "Restore or remove them.")
     IMAGE_CUT_SHORT = ("warning", "JPEGs that lack their last bytes, kept", "Copy them again if you can.")
+    IMAGE_SKIPPED = ("warning", "Images in formats that are not read", "Save them as JPEG, PNG or TIFF.")
+    BANDS_LEFT_OUT = ("warning", "Images with bands or pages left out", "Save what shows the objects as RGB images.")
     IMAGE_RENAMED = ("note", "Images found under a slightly different name", "")
     IMAGE_REPEATED = ("warning", "Images listed twice, merged", "")
     IMAGE_UNLABELLED = ("warning", "Images with no label file", "Give true background an empty label file.")
