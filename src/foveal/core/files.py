@@ -2,6 +2,7 @@
 
 import errno
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,7 +27,8 @@ def writing(path: Path) -> Iterator[None]:
 
 def write_atomically(path: Path, content: bytes | str, *, durable: bool = False) -> None:
     """Replace `path` in one step, making its folder if need be. A durable write also outlasts a power cut."""
-    partial = path.with_name(f".{os.getpid()}{PARTIAL_SUFFIX}")
+    # Not from `tempfile`, whose files only their owner can read.
+    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
