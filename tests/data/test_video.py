@@ -4,9 +4,11 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from foveal.core.errors import InputError
-from foveal.data.video import read_frames
+from foveal.data.media import find_media
+from foveal.data.video import read_frames, salvage_frames, unpack_frames
 from tests.label_sets import codes, cvat_video, read, refusal
 
 
@@ -15,10 +17,12 @@ def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
-def write_video(path, times=(0, 1, 2, 9, 30)):
+def write_video(path, times=(0, 1, 2, 9, 30), pixel_shape=None):
     """96 x 64, at a variable rate. Frame i has the brightness 40 i, and a white top left corner."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate=25, width=96, height=64)
+        if pixel_shape:
+            stream.codec_context.sample_aspect_ratio = pixel_shape
         for index, time in enumerate(times):
             pixels = np.full((64, 96, 3), 40 * index, np.uint8)
             pixels[:16, :16] = 255
@@ -72,3 +76,31 @@ def test_a_file_that_is_no_video_is_named(tmp_path):
     (tmp_path / "clip.mp4").write_text("not a video")
     with pytest.raises(InputError, match=r"clip\.mp4: cannot be read as a video"):
         list(read_frames(tmp_path / "clip.mp4"))
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+@pytest.mark.parametrize(("pixel_shape", "width"), [(Fraction(2), 192), (Fraction(2, 3), 64), (Fraction(1), 96)])
+def test_pixels_that_are_not_square_are_shown_as_a_player_shows_them(tmp_path, suffix, pixel_shape, width):
+    path = write_video(tmp_path / f"clip.{suffix}", range(2), pixel_shape)
+    unpacked = np.asarray(Image.open(unpack_frames(path)[0]))
+    for frame in (next(read_frames(path)), next(salvage_frames(path, []))[0], unpacked):
+        assert frame.shape == (64, width, 3)
+        assert (frame[4, :, 0] > 128).sum() == pytest.approx(width / 6, abs=1)
+    assert Image.open(unpack_frames(path, (64, 96))[0]).size == (96, 64)
+
+
+def test_pixels_are_made_square_before_a_rotation(tmp_path):
+    quarter_turn_clockwise = struct.pack(">9i", 0, 1 << 16, 0, -(1 << 16), 0, 0, 0, 0, 1 << 30)
+    patch(path := write_video(tmp_path / "clip.mp4", range(2), Fraction(2)), b"tkhd", 44, quarter_turn_clockwise)
+    assert next(read_frames(path)).shape == (192, 64, 3)
+
+
+def test_pictures_and_videos_in_other_formats_are_named(tmp_path, capsys):
+    for name in ("a.GIF", "b.flv", "._c.gif", "notes.txt"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match=r"has only 2 files in a format that is not read .*a\.GIF.*b\.flv"):
+        find_media(tmp_path)
+    for name in ("d.HEIC", "e.avif"):
+        (tmp_path / name).touch()
+    assert [still.name for still in find_media(tmp_path).stills] == ["d.HEIC", "e.avif"]
+    assert "Skipped 2 files" in capsys.readouterr().err

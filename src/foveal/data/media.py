@@ -3,15 +3,16 @@
 import glob
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.core.errors import InputError
-from foveal.core.images import is_image_file, is_junk
+from foveal.core.errors import InputError, first_few
+from foveal.core.images import UNREADABLE_SUFFIXES, is_image_file, is_junk
 from foveal.core.messages import counted, note, warn
 from foveal.data.footage import Footage
 from foveal.data.formats.mot import FRAME_FOLDERS, read_sequence_info, stated_number
-from foveal.data.video import is_video_file
+from foveal.data.video import UNREADABLE_VIDEO_SUFFIXES, is_video_file
 
 _SEQUENCE_MARKS = ("seqinfo.ini", "gt/gt.txt", "det/det.txt")
 _REMEDY = "Name an image, a video, a folder of them or a glob such as 'photos/*.jpg'."
@@ -44,6 +45,7 @@ def find_media(source: str | os.PathLike[str]) -> Media:
             if home == homes[-1] and not (stills or footage):
                 raise
             warn(f"Skipped {error.file}: {error.cause}.")
+    _name_unreadable(files, None if stills or footage else path)
     if not (stills or footage):
         raise InputError(f"{'holds' if path.is_dir() else 'matches'} no images or videos", _REMEDY, path)
     return Media(stills, _named_apart(footage))
@@ -88,6 +90,20 @@ def truth_file(footage: Footage) -> Path | None:
     return next((file for name in ("gt/gt.txt", "gt.txt") if (file := footage.path / name).is_file()), None)
 
 
+def _name_unreadable(files: Iterable[Path], empty_source: Path | None = None) -> None:
+    """Pictures and videos in other formats are a warning or, in a source that has nothing else, an error."""
+    if names := sorted(str(file) for file in files if _is_unreadable(file) and not is_junk(file.name)):
+        which = f"{counted(len(names), 'file')} in a format that is not read ({first_few(names)})"
+        remedy = "Save pictures as JPEG or PNG, and videos as MP4."
+        if empty_source:
+            raise InputError(f"has only {which}", remedy, empty_source)
+        warn(f"Skipped {which}. {remedy}")
+
+
+def _is_unreadable(path: Path) -> bool:
+    return path.suffix.lower() in UNREADABLE_SUFFIXES + UNREADABLE_VIDEO_SUFFIXES
+
+
 def _walk(root: Path) -> list[Path]:
     """Files, and sequence folders without what they hold."""
     if _is_sequence(root):
@@ -105,7 +121,7 @@ def _is_sequence(folder: Path) -> bool:
 
 
 def _is_medium(path: Path) -> bool:
-    return path.is_dir() or is_image_file(path) or is_video_file(path)
+    return path.is_dir() or is_image_file(path) or is_video_file(path) or _is_unreadable(path)
 
 
 def _name_of(folder: Path) -> str:
@@ -128,7 +144,8 @@ def _sequence(folder: Path) -> Footage:
     info = read_sequence_info(file, []) if Path(file).is_file() else {}
     rate, length = stated_number(info, "frameRate", file), max(0, int(stated_number(info, "seqLength", file)))
     places = [folder / name for name in (info.get("imdir", ""), *FRAME_FOLDERS) if name]
-    for place in (*places, folder):
+    for place in dict.fromkeys((*places, folder)):
+        _name_unreadable(place.glob("*"))
         if images := sorted(filter(is_image_file, place.glob("*"))):
             return Footage.of_images(_name_of(folder), folder, images, rate, length)
     if len(videos := [path for path in folder.glob("*") if is_video_file(path) and not is_junk(path.name)]) == 1:

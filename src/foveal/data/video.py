@@ -19,11 +19,13 @@ from foveal.data.cache import cache_folder
 if TYPE_CHECKING:
     import av
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".m2ts", ".3gp")
+UNREADABLE_VIDEO_SUFFIXES = (".flv", ".ogv", ".mxf", ".h264", ".h265", ".hevc", ".mjpeg")
 # A playlist under a video's name would make the decoder open other files and addresses.
 _CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf"
 _REMEDY = "Restore it, or export its frames as images."
 _SLACK_SECONDS = 0.25
+_MOST_STRETCH = 8
 
 
 def is_video_file(path: Path) -> bool:
@@ -38,23 +40,24 @@ def read_video_header(path: Path) -> tuple[float | None, int | None]:
         return rate or None, stream.frames or round(rate * (container.duration or 0) / 1e6) or None
 
 
-def read_frames(path: Path) -> Iterator[Pixels]:
+def read_frames(path: Path, *, square_pixels: bool = True) -> Iterator[Pixels]:
     """Every decoded frame once, turned upright. The header's frame count and rate are not trusted."""
     with _opened(path) as (container, stream):
-        yield from map(_upright, container.decode(stream))
+        stretch = _stretch(stream) if square_pixels else 1
+        yield from (_shown(frame, stretch) for frame in container.decode(stream))
 
 
 def salvage_frames(path: Path, flaws: list[str]) -> Iterator[tuple[Pixels, float | None]]:
     """Like `read_frames`, with each frame's time in seconds. Damage is passed over, and described in `flaws`."""
     count, first_damage = 0, None
     with _opened(path) as (container, stream):
-        ends = [0.0]
+        ends, stretch = [0.0], _stretch(stream)
         for frame in _decode_around_damage(container, stream, ends):
             if frame is None:
                 first_damage = first_damage or count + 1
             else:
                 count += 1
-                yield _upright(frame), frame.time
+                yield _shown(frame, stretch), frame.time
         stated, start = (container.duration or 0) / 1e6, (container.start_time or 0) / 1e6
         slack = max(_SLACK_SECONDS, 2 / float(stream.average_rate or 30))
     if not count:
@@ -65,17 +68,22 @@ def salvage_frames(path: Path, flaws: list[str]) -> Iterator[tuple[Pixels, float
         flaws.append(f"it is damaged or cut short near frame {first_damage:,}")
 
 
-def unpack_frames(path: Path) -> list[Path]:
-    """The frames as JPEG files in the cache, which are written on the first call."""
+def unpack_frames(path: Path, labelled_size: tuple[float, float] = (0, 0)) -> list[Path]:
+    """The frames as JPEG files in the cache, which are written on the first call.
+
+    Some tools, such as CVAT, show pixels that are not square as stored. Labels that state that size get such frames.
+    """
+    with _opened(path) as (_, stream):
+        stretched = _stretch(stream) != 1 and sorted(labelled_size) != sorted((stream.height, stream.width))
     status = path.stat()
     key = hashlib.sha256(os.fsencode(f"{path.resolve()}|{status.st_size}|{status.st_mtime_ns}")).hexdigest()[:16]
-    folder = cache_folder("frames") / key
+    folder = cache_folder("frames") / (f"{key}-square" if stretched else key)
     receipt = folder / "frame-count"
     if receipt.exists() and receipt.read_text() == str(len(files := sorted(folder.glob("*.jpg")))):
         return files
     note(f"Unpacking the frames of {path} into {folder}")
     files = []
-    for number, pixels in enumerate(read_frames(path), 1):
+    for number, pixels in enumerate(read_frames(path, square_pixels=stretched), 1):
         files.append(folder / f"{number:08d}.jpg")
         write_atomically(files[-1], encode_image(pixels))
     write_atomically(receipt, str(len(files)))
@@ -94,7 +102,7 @@ def _opened(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.Vid
             stream = container.streams.video[0]
             if stream.codec_context is None:
                 raise InputError("is in a codec that cannot be decoded here", "Convert it to H.264.", path)
-            if stream.width * stream.height > MAX_PIXELS:
+            if stream.width * max(1, _stretch(stream)) * stream.height > MAX_PIXELS:
                 raise ImageTooLargeError(path)
             yield container, stream
     except (av.FFmpegError, OSError) as error:
@@ -143,5 +151,12 @@ def _decode_around_damage(
     yield from decoded(None)
 
 
-def _upright(frame: "av.VideoFrame") -> Pixels:
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), np.uint8)
+def _stretch(stream: "av.VideoStream") -> float:
+    """How much wider than high its pixels are, as in DV, HDV and many surveillance cameras' files."""
+    ratio = float(stream.sample_aspect_ratio or 1)
+    return ratio if 1 / _MOST_STRETCH <= ratio <= _MOST_STRETCH else 1
+
+
+def _shown(frame: "av.VideoFrame", stretch: float) -> Pixels:
+    pixels = frame.to_ndarray(format="rgb24", width=max(1, round(frame.width * stretch)), height=frame.height)
+    return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), np.uint8)
