@@ -15,6 +15,7 @@ from yolox.utils import postprocess
 from foveal.core.card import Origin
 from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError
+from foveal.core.preparation import IMAGENET_MEAN
 from foveal.models.catalogue import build_detector
 from foveal.models.yolox.weights import import_yolox
 from tests.models.dense.scenes import random_targets
@@ -182,3 +183,16 @@ def test_a_damaged_file_is_refused(damage, nano, tmp_path):
 def test_a_missing_file_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"absent\.pth: cannot be read"):
         import_yolox(tmp_path / "absent.pth")
+
+
+@pytest.mark.parametrize("legacy", [True, False])
+@pytest.mark.parametrize("contrast", [20, 255])
+@torch.no_grad()
+def test_weights_get_the_input_that_they_were_trained_on(legacy, contrast, tmp_path):
+    blocks = np.random.default_rng(0).integers(contrast, size=(26, 26, 3), dtype=np.uint8)
+    image = blocks.repeat(16, axis=0).repeat(16, axis=1)[:300]
+    expected = torch.from_numpy(ValTransform(legacy=legacy)(image[..., ::-1].copy(), None, (416, 416))[0]).float()[None]
+    detector, card = import_yolox(saved(randomised("nano", 1, expected).state_dict(), tmp_path))
+    assert (card.preparation.mean == IMAGENET_MEAN) == legacy
+    images = detector.normalise(torch.from_numpy(card.preparation.prepare(image))[None])
+    torch.testing.assert_close(images, expected, atol=1e-4, rtol=0)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from foveal.core.card import Architecture, ModelCard, Origin
@@ -15,11 +16,15 @@ from foveal.core.classes import ClassMap
 from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.core.messages import counted, note
+from foveal.core.preparation import IMAGENET_MEAN, IMAGENET_STD
 from foveal.models.detector import Detector
 from foveal.models.weights import load_exactly, renamed
 from foveal.models.yolox.network import SIZES, YOLOX, Yolox
 
 _STEM, _CLASS_BIAS = "backbone.backbone.stem.conv.conv.weight", "head.cls_preds.0.bias"
+_STEM_NORM = "backbone.backbone.stem.conv.bn"
+_MOST_NORMALISED_POWER = 50
+"""The mean square of normalised pixels is about 1, and that of pixels from 0 to 255 is in the thousands."""
 _REMEDY = "Use a .pth file that YOLOX released or that its trainer saved."
 # From Foveal's names to the file's, applied in this order.
 _RENAMES = {
@@ -56,6 +61,9 @@ def import_yolox(path: Path) -> tuple[Detector, ModelCard]:
     size, class_count = _size_and_class_count(tensors, path)
     detector = Yolox(class_count, SIZES[size])
     load_exactly(detector, tensors, path, {name: renamed(name, _RENAMES) for name in detector.state_dict()})
+    if _saw_normalised_input(tensors):
+        detector.preparation = replace(detector.preparation, channels="rgb", mean=IMAGENET_MEAN, std=IMAGENET_STD)
+        note(f"{path.name} holds legacy weights, which take RGB with ImageNet's mean and deviation.")
     if class_count == len(COCO_CLASSES):
         classes, licence = COCO_CLASSES, "Apache-2.0"
     else:
@@ -77,6 +85,15 @@ def _size_and_class_count(tensors: dict[str, Tensor], path: Path) -> tuple[str, 
     if (stem := tuple(tensors[_STEM].shape)) not in sizes:
         raise InputError(f"is none of YOLOX {', '.join(SIZES)}: {_STEM} is {stem}", _REMEDY, path)
     return sizes[stem], tensors[_CLASS_BIAS].numel()
+
+
+def _saw_normalised_input(tensors: dict[str, Tensor]) -> bool:
+    """Files do not say which input they take, but the first batch norm has recorded how large it was."""
+    filters = tensors[_STEM].double().flatten(1)
+    mean, variance = (tensors[f"{_STEM_NORM}.running_{name}"].double() for name in ("mean", "var"))
+    # Neighbouring pixels are nearly equal, so a filter mostly passes their common value, times the sum of its weights.
+    gain = filters.sum(dim=1).square() + 0.1 * filters.square().sum(dim=1)
+    return bool(mean.any() and (mean.square() + variance).sum() < _MOST_NORMALISED_POWER * gain.sum())
 
 
 def _read_tensors(path: Path) -> dict[str, Tensor]:
