@@ -1,4 +1,7 @@
+import base64
 import pickle
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -18,9 +21,19 @@ from foveal.core.images import (
 from tests.label_sets import picture
 
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8)
+# 96 x 64 with a white top left corner. As in a phone's files, both the container and EXIF ask for a turn to the right.
+HEIC = base64.b64decode(
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAaFtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAADRpbG9jAAAA"
+    "AERAAAIAAQAAAAABxQABAAAAAAAAAB4AAgAAAAAB4wABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVpbmZlAgAAAAABAABodmMxAAAAABVpbmZl"
+    "AgAAAQACAABFeGlmAAAAAA5waXRtAAAAAAABAAAA4GlwcnAAAADAaXBjbwAAAHhodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH/"
+    "/wNwAAADAJAAAAMAAAMAHroCQGEAAQArQgEBA3AAAAMAkAAAAwAAAwAeoDCBBZbqSSmubgIaDAgAAAMAyAAAAwAIQGIAAQAHRAHBcrAiQAAAABNj"
+    "b2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABgAAAAQAAAABBwaXhpAAAAAAMICAgAAAAJaXJvdAMAAAAYaXBtYQAAAAAAAAABAAEFgQIDBIUA"
+    "AAAaaXJlZgAAAAAAAAAOY2RzYwACAAEAAQAAAEptZGF0AAAAGigBrxmA/QDkXvvroET/8ydPv/rGxz0up5GwAAAABkV4aWYAAE1NACoAAAAIAAEB"
+    "EgADAAAAAQAGAAAAAAAA"
+)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "avif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_rotation_is_pillows_and_can_be_ignored(tmp_path, orientation, suffix):
     path = picture(tmp_path / f"a.{suffix}", orientation=orientation)
@@ -77,7 +90,7 @@ def test_a_jpeg_is_kept_if_only_its_end_is_odd(tmp_path, cut, tail):
     assert read_header(path).cut_short == bool(cut)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "tif", "webp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "tif", "webp", "avif"])
 @pytest.mark.parametrize("share", [0, 0.6])
 def test_a_truncated_file_is_named(tmp_path, suffix, share):
     Image.fromarray(NOISE).save(path := tmp_path / f"a.{suffix}")
@@ -108,3 +121,39 @@ def test_junk_is_not_an_image():
 
 def test_the_size_error_survives_the_trip_from_a_worker():
     assert "a.png: the image is over" in str(pickle.loads(pickle.dumps(ImageTooLargeError("a.png"))))
+
+
+def test_a_heic_is_turned_upright_once(tmp_path):
+    (path := tmp_path / "a.HEIC").write_bytes(HEIC)
+    pixels = read_image(path, Decoding())
+    assert pixels.shape[:2] == read_header(path).size(True) == (96, 64)
+    assert pixels[4, -4, 0] > 200 > pixels[4, 4, 0]
+    path.write_bytes(HEIC[:-20])
+    with pytest.raises(InputError, match="cannot be read"):
+        read_header(path)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"icc_profile": bytes(20_000)}, {"quality": 100}])
+def test_a_jpegs_header_is_read_whatever_comes_before_it(tmp_path, mode, options):
+    Image.fromarray(NOISE).convert(mode).save(path := tmp_path / "a.jpg", comment=b"\xff\xc0\0\x11\x08abcd", **options)
+    assert read_header(path) == (96, 128, 1, False, False, "")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "webp", "avif", "tif", "group4.tif"])
+@pytest.mark.parametrize("limit", [100, 10_000])
+def test_pillows_limit_neither_applies_nor_changes(tmp_path, monkeypatch, suffix, limit):
+    image, path = Image.fromarray(NOISE), tmp_path / f"a.{suffix}"
+    image.convert("1").save(path, compression="group4") if "group4" in suffix else image.save(path)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    assert read_image(path, Decoding()).shape[:2] == read_header(path).size(True) == (96, 128)
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+def test_importing_leaves_pillow_and_the_warning_filters_alone():
+    program = (
+        "import warnings, numpy; from PIL import Image; state = lambda: (Image.MAX_IMAGE_PIXELS, warnings.filters[:]);"
+        "before = state(); import foveal.core.images.tiff; assert state() == before"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
