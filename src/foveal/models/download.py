@@ -1,13 +1,15 @@
 """Fetching pretrained weights from huggingface.co."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from huggingface_hub import constants, get_session
 
 from foveal.core.errors import InputError, first_line
 
 _CONNECT_SECONDS = 10
+_FLAGS_LOCK = threading.RLock()
 
 
 class DownloadError(InputError):
@@ -16,18 +18,33 @@ class DownloadError(InputError):
 
 @contextmanager
 def downloading(source: str, remedy: str) -> Iterator[None]:
-    """With no network, only files fetched before are used: left to itself, the hub's client retries for a minute."""
-    was_offline = constants.HF_HUB_OFFLINE
-    obstacle = "HF_HUB_OFFLINE is set" if was_offline else _obstacle()
-    constants.HF_HUB_OFFLINE = obstacle is not None
-    try:
-        yield
-    # The client raises its HTTP library's errors as well as its own, and timm wraps some in RuntimeError.
-    except Exception as error:
-        cause = f"the weights of {source} cannot be downloaded ({obstacle or first_line(error)})"
-        raise DownloadError(cause, remedy) from error
-    finally:
-        constants.HF_HUB_OFFLINE = was_offline
+    """Sends no telemetry. With no network, only files fetched before are used: the client would retry for a minute."""
+    with without_telemetry():
+        obstacle = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else _obstacle()
+        try:
+            with _hub_flags(HF_HUB_OFFLINE=obstacle is not None):
+                yield
+        # The client raises its HTTP library's errors as well as its own, and timm wraps some in RuntimeError.
+        except Exception as error:
+            cause = f"the weights of {source} cannot be downloaded ({obstacle or first_line(error)})"
+            raise DownloadError(cause, remedy) from error
+
+
+def without_telemetry() -> AbstractContextManager[None]:
+    # Xet's client reports each download by settings that it fixes once for the process, so plain HTTP is used.
+    return _hub_flags(HF_HUB_DISABLE_TELEMETRY=True, HF_HUB_DISABLE_XET=True)
+
+
+@contextmanager
+def _hub_flags(**flags: bool) -> Iterator[None]:
+    """timm passes no options on to the hub's client. The lock keeps one thread from restoring another's flags."""
+    with _FLAGS_LOCK:
+        before = {name: getattr(constants, name) for name in flags}
+        vars(constants).update(flags)
+        try:
+            yield
+        finally:
+            vars(constants).update(before)
 
 
 def _obstacle() -> str | None:
