@@ -19,6 +19,7 @@ class Code(Enum):
 
     SEVERAL_FORMATS = ("note", "Labels in more than one format", "Choose another with --format.")
     LABELS_UNUSED = ("note", "Label files left out", "Name such a file itself to read it.")
+    SEVERAL_ANNOTATIONS = ("note", "Images annotated more than once", "The ground truth, or else the latest, is read.")
     FOLDER_UNREADABLE = ("warning", "Folders that cannot be listed", "Allow reading them.")
     TEXT_ENCODING = ("note", "Files read as Windows-1252", "If names look wrong, save the files as UTF-8.")
     ROWS_REINTERPRETED = ("warning", "Files with rows in an unusual form", "See the result with `check --preview`.")

@@ -29,3 +29,33 @@ def test_the_csv_export(tmp_path):
 def test_the_class_attribute_is_not_guessed(tmp_path):
     labels = via(*SHAPES, attributes={"animal": "cat", "colour": "red"})
     assert "'animal', 'colour' could be the class" in refusal(tmp_path, {"via.json": labels, "a.jpg": IMAGE})
+
+
+def project(*shapes, kind=2):
+    return {
+        "project": {"vid_list": ["5"]},
+        "attribute": {"1": {"aname": "animal", "anchor_id": "FILE1_Z0_XY1", "options": {"0": "dog", "1": "cat"}}},
+        "file": {"3": {"fid": "3", "fname": "a.jpg", "type": kind}},
+        "metadata": {f"5_{at}": {"vid": "5", "z": [], "xy": xy, "av": {"1": "1"}} for at, xy in enumerate(shapes)},
+        "view": {"5": {"fid_list": ["3"]}},
+    }
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        [2, 10, 20, 40, 40],
+        [3, 30, 40, 20],
+        [4, 30, 40, 20, 20],
+        [7, 10, 20, 50, 20, 50, 60],
+        [8, 10, 30, 25, 20, 50, 45, 33, 60],
+        [9, 10, 40, 30, 20, 42, 56],
+    ],
+)
+def test_a_project_of_version_3(tmp_path, shape):
+    dataset = read(tmp_path, {"via_project.json": project(shape, [], [1, 5, 5]), "a.jpg": IMAGE})
+    assert (objects(dataset), codes(dataset)) == ([("cat", 10, 20, 50, 60)], ["shape-skipped"])
+
+
+def test_a_project_of_video_is_refused(tmp_path):
+    assert "video or audio" in refusal(tmp_path, {"via_project.json": project([2, 1, 2, 3, 4], kind=4)})

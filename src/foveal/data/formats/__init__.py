@@ -3,7 +3,21 @@
 from typing import Protocol
 
 from foveal.data.dataset import Dataset
-from foveal.data.formats import coco, cvat, labelme, masks, mot, via, voc, yolo
+from foveal.data.formats import (
+    coco,
+    createml,
+    csv_boxes,
+    cvat,
+    dota,
+    kitti,
+    label_studio,
+    labelme,
+    masks,
+    mot,
+    via,
+    voc,
+    yolo,
+)
 from foveal.data.intake.draft import Draft
 from foveal.data.output.folder import Holds, Output
 
@@ -30,8 +44,13 @@ READERS: dict[str, Reader] = {
     "voc": voc,
     "labelme": labelme,
     "via": via,
+    "kitti": kitti,
+    "dota": dota,
     "yolo": yolo,
     "mot": mot,
     "masks": masks,
+    "label-studio": label_studio,
+    "createml": createml,
+    "csv": csv_boxes,
 }
 WRITERS: dict[str, Writer] = {"coco": coco, "yolo": yolo, "voc": voc, "labelme": labelme, "cvat": cvat, "mot": mot}

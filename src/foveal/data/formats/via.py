@@ -1,7 +1,5 @@
-"""VGG Image Annotator 1 and 2: a project or an export, as JSON or CSV."""
+"""VGG Image Annotator: a project of any version, or what versions 1 and 2 export as JSON or CSV."""
 
-import csv
-import io
 import math
 import re
 from typing import Any
@@ -10,13 +8,17 @@ import msgspec
 
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.data.findings import Code
+from foveal.data.formats.via_projects import Project, project_entries
 from foveal.data.intake.documents import REPAIR, read_json
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.shapes import ellipse_ring
+from foveal.data.intake.tables import table_rows
 from foveal.data.intake.text import read_head, read_text
 
 _CLASS_KEYS = ("class", "label", "category", "class_name", "object", "type", "name", "names")
 _UNNAMED = "object"
+_COLUMNS = ("filename", "regionshapeattributes", "regionattributes")
+_AS_JSON = "Export the labels again, as JSON."
 
 
 class _Shape(msgspec.Struct, gc=False):
@@ -53,6 +55,7 @@ class _Entry(msgspec.Struct, gc=False):
 def find(draft: Draft) -> list[str]:
     marks = (
         r'"_via_img_metadata"|"_via_settings"|"filename"\s*:[^{]*"regions"|region_shape_attributes|"shape_attributes"'
+        r'|"vid_list"|"anchor_id"\s*:\s*"file'
     )
     files = [
         file for file in draft.folder.candidates(".json", ".csv") if re.search(marks, read_head(file, 8192).lower())
@@ -78,6 +81,9 @@ def _read_entries(draft: Draft, file: str) -> list[_Entry]:
         if file.lower().endswith(".csv"):
             return msgspec.convert(_read_csv(draft, file), list[_Entry], strict=False)
         entries = read_json(file, dict[str, msgspec.Raw], draft.findings)
+        if "file" in entries and "metadata" in entries:
+            listed = project_entries(read_json(file, Project, []), file)
+            return msgspec.convert(listed, list[_Entry])
         if project := entries.get("_via_img_metadata"):
             entries = msgspec.json.decode(project, type=dict[str, msgspec.Raw])
         return [msgspec.json.decode(entry, type=_Entry, strict=False) for entry in entries.values()]
@@ -86,20 +92,16 @@ def _read_entries(draft: Draft, file: str) -> list[_Entry]:
 
 
 def _read_csv(draft: Draft, file: str) -> list[dict[str, Any]]:
-    text = re.sub(r"^\s*(sep=.\s*)?#?", "", read_text(file, draft.findings))
-    separator = max(",;\t", key=text.partition("\n")[0].count)
-    table = csv.DictReader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     regions: dict[str, list[dict[str, Any]]] = {}
-    try:
-        table.fieldnames = [name.strip().lower() for name in table.fieldnames or ()]
-        for row in table:
-            if any(row.values()):
-                shape, attributes = (msgspec.json.decode(row[f"region_{c}attributes"] or "") for c in ("shape_", ""))
-                listed = regions.setdefault(row["filename"], [])
-                listed += [{"shape_attributes": shape, "region_attributes": attributes}] if shape else []
-    except (csv.Error, KeyError, msgspec.DecodeError, RecursionError) as error:
-        cause = f"has no column {error}" if isinstance(error, KeyError) else f"is damaged ({first_line(error)})"
-        raise InputError(cause, "Export the labels again, as JSON.", file, f"line {table.line_num}") from error
+    for line, row in table_rows(read_text(file, draft.findings), file, lambda names: {*_COLUMNS} <= {*names}):
+        try:
+            shape, attributes = (msgspec.json.decode(row[name]) for name in _COLUMNS[1:])
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"is damaged ({first_line(error)})", _AS_JSON, file, f"line {line}") from error
+        listed = regions.setdefault(row["filename"], [])
+        listed += [{"shape_attributes": shape, "region_attributes": attributes}] if shape else []
+    if not regions:
+        raise InputError("has no rows under filename, region_shape_attributes and region_attributes", _AS_JSON, file)
     return [{"filename": name, "regions": listed} for name, listed in regions.items()]
 
 
