@@ -1,5 +1,7 @@
 """Which part of a data set plays which role."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from foveal.core.classes import ClassMap
@@ -7,11 +9,12 @@ from foveal.core.errors import InputError, first_few, suggest
 from foveal.core.messages import counted, warn
 from foveal.data.dataset import Dataset, Split
 from foveal.data.holdout import hold_out
+from foveal.data.holdout_0_1 import hold_out_as_0_1
 from foveal.data.tiles import Tiles
 from foveal.inference.limits import object_counts
 
-_HOLD_OUT_SEED = 0
-"""Not the run's seed, so that runs with different seeds, and `eval --split val`, are scored on the same images."""
+IMAGES = "image names"
+"""The part of a fingerprint that tells which images a split has."""
 _ALIASES = {"valid": "val", "validation": "val"}
 
 
@@ -21,15 +24,31 @@ def training_split(dataset: Dataset) -> tuple[str, Split]:
     return name, dataset.splits[name]
 
 
-def train_and_val(dataset: Dataset) -> tuple[Split, Split]:
-    """The set's own two splits, or else its training images with a part held out."""
+def train_and_val(dataset: Dataset, **known: Mapping[str, str]) -> tuple[Split, Split]:
+    """The set's own two splits, or else its training images with a part held out.
+
+    `known` has the fingerprints that a run or model recorded of `train` or `val`. Where they are those of Foveal 0.1's
+    hold-out, that one is given, since today's would validate on images that were trained on.
+    """
     name, split = training_split(dataset)
-    return (
-        (split, dataset.splits["val"]) if name != "val" and "val" in dataset.splits else hold_out(split, _HOLD_OUT_SEED)
-    )
+    if name != "val" and "val" in dataset.splits:
+        return split, dataset.splits["val"]
+
+    def is_known(train: Split, val: Split) -> bool:
+        parts = {"train": train, "val": val}
+        return all(parts[role].fingerprint()[IMAGES] == digests.get(IMAGES) for role, digests in known.items())
+
+    if known.get("val") and is_known(*(earlier := hold_out_as_0_1(split))):
+        # Both hold out the end of a video, but only today's leaves a gap.
+        with suppress(InputError):
+            return current if is_known(*(current := hold_out(split))) else earlier
+        return earlier
+    return hold_out(split)
 
 
-def scoring_split(dataset: Dataset, name: str | None, source: str | Path) -> tuple[str, Split]:
+def scoring_split(
+    dataset: Dataset, name: str | None, source: str | Path, **known: Mapping[str, str]
+) -> tuple[str, Split]:
     """The split named, by default the one most fit for scoring. A set with no `val` gives the part held out."""
     if name is None:
         name = next(name for name in ("val", "all", "test", *dataset.splits) if name in dataset.splits)
@@ -37,7 +56,7 @@ def scoring_split(dataset: Dataset, name: str | None, source: str | Path) -> tup
     if name in dataset.splits:
         return name, dataset.splits[name]
     if name == "val" or (name == "train" and "all" in dataset.splits):
-        return name, train_and_val(dataset)[name == "val"]
+        return name, train_and_val(dataset, **known)[name == "val"]
     raise InputError(f"has no split named {name!r}", suggest(name, dataset.splits), source)
 
 

@@ -62,14 +62,19 @@ class RunFolder:
     def sample(self, name: str) -> Path:
         return self.path / "samples" / f"{name}.jpg"
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether a start ended before it wrote the settings, which it does last."""
+        has_trained = self.metrics.exists() and self.metrics.stat().st_size > 0
+        return (self.path / _LOCK).exists() and not self.config.exists() and not has_trained
+
     def require_unused(self) -> None:
         if self.config.exists():
             remedy = f"Name another --out, or go on with it: {self.resume_command}"
             raise InputError("already holds a run, which Foveal never overwrites", remedy, self.path)
         files = set(self.path.iterdir()) if self.path.is_dir() else {self.path} if self.path.exists() else set()
-        # The settings are written last, so a start that was cut short leaves only these.
-        if self.path / _LOCK in files and not (self.metrics in files and self.metrics.stat().st_size):
-            files -= {self.path / _LOCK, self.metrics, self.state().parent}
+        if self.is_cut_short:
+            files -= {self.path / _LOCK, self.metrics, self.state().parent, self.model("best")}
         if any(file.suffix != PARTIAL_SUFFIX for file in files):
             raise InputError("already holds other files", "Name a new or empty folder with --out.", self.path)
 

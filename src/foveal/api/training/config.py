@@ -17,6 +17,7 @@ from foveal.core.preparation import Preparation
 from foveal.core.settings import Settings
 from foveal.data.intake.documents import read_yaml
 from foveal.engine.editing import flatten
+from foveal.engine.folder import RunFolder
 from foveal.engine.recipe import Recipe
 
 RUN_FORMAT = 1
@@ -59,7 +60,11 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def read_config(path: Path) -> RunConfig:
     if not path.is_file():
-        raise InputError("holds no run", "Name a folder that `foveal train --out` made.", path.parent)
+        again = "the command that started it again"
+        if RunFolder(path.parent).is_cut_short:
+            raise InputError("was cut short before its first save", f"Give {again}: nothing is lost.", path.parent)
+        remedy = f"Name a folder that `foveal train --out` made. If the run ended before its first save, give {again}."
+        raise InputError("holds no run", remedy, path.parent)
     tree = read_settings(path)
     if isinstance(tree.get("format"), int) and tree["format"] > RUN_FORMAT:
         raise InputError(f"has format {tree['format']}, which a newer Foveal wrote", "Upgrade Foveal.", path)

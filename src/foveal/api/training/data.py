@@ -1,6 +1,6 @@
 """The images that a run trains and is validated on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from foveal.api.splits import report_class_mismatch, scoring_split, train_and_va
 from foveal.api.training.request import NONE, Request
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, warn
+from foveal.data.checks.shared_clips import check_frame_numbers
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code, Finding, announce
 from foveal.data.reading import read_dataset
@@ -41,7 +42,8 @@ class TrainingData(NamedTuple):
         return {name: split.fingerprint() for name, split in self.splits.items()}
 
 
-def read_training_data(request: Request) -> TrainingData:
+def read_training_data(request: Request, **known: Mapping[str, str]) -> TrainingData:
+    """`known` is as in `train_and_val`."""
     assert request.data is not None
     if request.tile and (request.task == "track" or request.model == BOXES_ONLY):
         remedy = "Train a detector with --tile alone: `foveal track` follows its objects with ByteTrack or motip-boxes."
@@ -51,8 +53,11 @@ def read_training_data(request: Request) -> TrainingData:
     val, origin, findings = None, "", list(dataset.findings)
     if request.val is None:
         whole = len(train)
-        train, val = train_and_val(dataset)
-        origin = f" (held out of {name!r})" if len(train) < whole else ""
+        train, val = train_and_val(dataset, **known)
+        if len(train) < whole:
+            gap = whole - len(train) - len(val)
+            unused = f"; {gap:,} more, too like those to train on, are in neither part" if gap else ""
+            origin = f" (held out of {name!r}{unused})"
     elif request.val != NONE:
         other = _read(request.val, request, None, None)
         val = scoring_split(other, None, request.val)[1]
@@ -63,6 +68,9 @@ def read_training_data(request: Request) -> TrainingData:
             warn(
                 f"{counted(shared, 'validation image')} are training images too, so the scores will flatter the model."
             )
+    if val is not None and not origin:
+        announce(shared_clips := list(check_frame_numbers(train, val, "val")))
+        findings += shared_clips
     for role, split in (("training", train), ("validation", val)):
         if split is not None and split.crowd.all():
             remedy = "Label some" + (", or pass --val none." if split is val else ".")

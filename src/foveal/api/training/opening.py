@@ -1,8 +1,9 @@
 """Rank 0's work before the loop: making a run's folder, or checking one that is to go on."""
 
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -12,6 +13,7 @@ from foveal.api.training.request import Request
 from foveal.api.training.resolve import resolve
 from foveal.api.training.resuming import freshened, relocated, require_same_data, require_same_request, require_unedited
 from foveal.api.training.wishes import read_wishes
+from foveal.core.card import MODEL_FORMAT, ModelCard
 from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
 from foveal.core.messages import note
@@ -19,6 +21,7 @@ from foveal.engine.folder import RunFolder
 from foveal.engine.plan import plan_run
 from foveal.engine.progress import Progress
 from foveal.models.detector import Detector
+from foveal.models.storage import read_tensors
 
 
 @dataclass
@@ -34,10 +37,14 @@ class Opener:
     fetching_seconds: float = 0.0
 
     def create(self, folder: RunFolder) -> None:
+        if self._has_only_begun(folder):
+            self.reopen(folder)
+            return
         folder.require_unused()
         if self.request.data is None:
             raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
-        self.data = read_training_data(read_wishes(self.request)[0])
+        request = read_wishes(self.request)[0]
+        self.data = read_training_data(request, val=_validated_on(request.weights))
         config, self.detector, self.fetching_seconds = resolve(
             self.request, self.data, self.device, self.rank_count, self.detector
         )
@@ -83,9 +90,16 @@ class Opener:
         """The run's data. Every rank checks it, as each machine may have a copy of its own."""
         if self.data is None:
             request = relocated(config, self.request)
-            self.data = read_training_data(request)
+            self.data = read_training_data(request, **config.fingerprint)
             require_same_data(config, self.data, request.data)
         return self.data
+
+    def _has_only_begun(self, folder: RunFolder) -> bool:
+        """Whether the folder holds a run of this very request that was stopped before it saved a step."""
+        with suppress(InputError):
+            is_same = read_config(folder.config).request == read_wishes(self.request)[0]
+            return is_same and not (progress := folder.load_state(tensors=False)[1]).step and not progress.is_over
+        return False
 
     def _claim(self, folder: RunFolder) -> None:
         self.locks.enter_context(folder.locked())
@@ -95,3 +109,12 @@ class Opener:
         if config.recipe.batch < self.rank_count:
             cause = f"a batch of {config.recipe.batch} cannot be shared among {self.rank_count} ranks"
             raise InputError(cause, "--batch is the total over all ranks: raise it, or use fewer.")
+
+
+def _validated_on(weights: str | None) -> dict[str, str]:
+    """The fingerprint in the starting weights, if Foveal trained them."""
+    path = Path(weights or "").expanduser()
+    with suppress(InputError):
+        file = RunFolder(path).model("best") if weights and path.is_dir() else path
+        return read_tensors(file, "foveal", ModelCard, MODEL_FORMAT, "", tensors=False)[1].validated_on
+    return {}

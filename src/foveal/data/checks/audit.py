@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from foveal.core.errors import InputError
 from foveal.core.images import Decoding, read_image
 from foveal.core.messages import progress_of
-from foveal.data.checks.duplicates import find_duplicates, thumbnail
+from foveal.data.checks.duplicates import find_duplicates
+from foveal.data.checks.shared_clips import check_frame_numbers, check_scenes
 from foveal.data.checks.sizes import check_object_sizes, check_tiny_boxes
 from foveal.data.dataset import Dataset
 from foveal.data.findings import Code, Finding
+from foveal.data.likeness import thumbnail
 
 _PIXELS_DECODED_AT_ONCE = 200_000_000
 
@@ -45,7 +47,12 @@ def _check_pixels(dataset: Dataset) -> Iterator[Finding]:
         (*entry, result) for entry, result in zip(present, results, strict=True) if not isinstance(result, Finding)
     ]:
         paths, splits, thumbnails = zip(*decoded, strict=True)
-        yield from find_duplicates(paths, splits, np.stack(thumbnails))
+        pictures, homes = np.stack(thumbnails), np.array(splits)
+        yield from find_duplicates(paths, splits, pictures)
+        for name in ("val", "test") if "train" in splits else ():
+            if name in splits:
+                by_number = list(check_frame_numbers(dataset.splits["train"], dataset.splits[name], name))
+                yield from by_number or check_scenes(pictures[homes == "train"], pictures[homes == name], name)
 
 
 def _try_thumbnail(path: Path, decoding: Decoding) -> NDArray[np.uint8] | Finding:

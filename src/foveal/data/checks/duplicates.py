@@ -6,21 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from foveal.core.arrays import Pixels
 from foveal.data.findings import Code, Finding
-from foveal.data.holdout import identical_files
+from foveal.data.likeness import NEAR_COPY, THUMBNAIL_SIDE, edges_of, identical_files
 
-THUMBNAIL_SIDE = 32
 _MAX_DIFFERING_BITS = 12
-_MIN_CORRELATION = 0.9
 _PAIRS_AT_ONCE = 2**21
-
-
-def thumbnail(pixels: Pixels) -> NDArray[np.uint8]:
-    """(32, 32) grey: what survives resizing, recompression and a change of brightness."""
-    return np.asarray(Image.fromarray(pixels).convert("L").resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
 
 
 def find_duplicates(paths: Sequence[Path], splits: Sequence[str], thumbnails: NDArray[np.uint8]) -> Iterator[Finding]:
@@ -54,8 +45,8 @@ def _near_copies(queries: NDArray[np.uint8], known: NDArray[np.uint8]) -> Iterat
             distances = np.bitwise_count(hashes[start : start + step, None] ^ known_hashes)
             for row in np.flatnonzero(distances.min(axis=1) <= _MAX_DIFFERING_BITS).tolist():
                 nearest = np.argsort(distances[row], kind="stable")[:8]
-                likeness = _standardised(known[nearest]) @ _standardised(views[start + row][None])[0]
-                if likeness.max() >= _MIN_CORRELATION:
+                likeness = edges_of(known[nearest]) @ edges_of(views[start + row][None])[0]
+                if likeness.max() >= NEAR_COPY:
                     found[start + row] = int(nearest[likeness.argmax()])
     yield from sorted(found.items())
 
@@ -64,11 +55,3 @@ def _hashes(thumbnails: NDArray[np.uint8]) -> NDArray[np.uint64]:
     """(I,) a bit for each of 8 x 8 cells: whether it is brighter than the median."""
     cells = thumbnails.reshape(-1, 8, THUMBNAIL_SIDE // 8, 8, THUMBNAIL_SIDE // 8).sum(axis=(2, 4)).reshape(-1, 64)
     return np.packbits(cells > np.median(cells, axis=1, keepdims=True), axis=1).view(np.uint64)[:, 0]
-
-
-def _standardised(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """(I, D) unit vectors of local contrast, so that a shared backdrop or lighting does not make images alike."""
-    values = thumbnails.astype(np.float32)
-    edges = np.concatenate([np.diff(values, axis=axis).reshape(len(values), -1) for axis in (1, 2)], axis=1)
-    units: NDArray[np.float32] = edges / np.linalg.norm(edges, axis=1, keepdims=True).clip(min=1e-6)
-    return units
