@@ -4,7 +4,8 @@ import pytest
 from foveal import Instances
 from foveal.core.boxes import box_ious
 from foveal.core.classes import ClassMap
-from foveal.metrics.operating_point import operating_point
+from foveal.metrics.matching import match
+from foveal.metrics.operating_point import operating_point, rates_by_threshold
 from tests.metrics.test_coco import CLASSES, random_case
 
 PETS = ClassMap.numbered(["cat", "dog", "unseen"])
@@ -37,10 +38,11 @@ def plain_f1(truth, found, threshold):
     for labelled, guessed in zip(truth, found, strict=True):
         sure = guessed[guessed.scores >= threshold]
         ious, boxes = box_ious(labelled.boxes, sure.boxes), boxes + len(labelled) + len(sure)
-        while ious.size and ious.max() >= 0.5:
-            row, column = np.unravel_index(ious.argmax(), ious.shape)
-            hits += labelled.classes[row] == sure.classes[column]
-            ious[row], ious[:, column] = 0, 0
+        ious[labelled.classes[:, None] != sure.classes] = 0
+        for column in np.argsort(-sure.scores, kind="stable") if len(labelled) else ():
+            if ious[:, column].max() >= 0.5:
+                hits += 1
+                ious[ious[:, column].argmax()] = 0
     return 2 * hits / boxes
 
 
@@ -51,3 +53,18 @@ def test_equals_plain_greedy_matching_at_the_best_threshold(seed):
     point = operating_point(truth, found, CLASSES)
     assert point["f1"] == pytest.approx(plain_f1(truth, found, point["score"]))
     assert point["f1"] == pytest.approx(max(plain_f1(truth, found, round(step / 20, 2)) for step in range(1, 20)))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_recall_never_falls_with_the_threshold_and_the_curves_pass_through_the_operating_point(seed):
+    truth, found = random_case(seed)
+    curves, point = rates_by_threshold(match(truth, found)), operating_point(truth, found, CLASSES)
+    recalls = [rates["recall"] for rates in curves.values()]
+    assert recalls == sorted(recalls, reverse=True) and recalls[0] > recalls[-1]
+    assert curves[point["score"]] == {key: point[key] for key in ("precision", "recall", "f1")}
+
+
+def test_a_closer_box_of_another_class_does_not_take_an_object_that_was_found():
+    truth = Instances([[0, 0, 10, 10]], [0])
+    point = operating_point([truth], [Instances([[0, 0, 10, 8], [0, 0, 10, 10]], [0, 1], [0.5, 0.9])], PETS)
+    assert (point["recall"], point["confusion"]["matrix"]) == (1, [[1, 0, 0], [0, 0, 0], [0, 1, 0]])

@@ -10,7 +10,8 @@ from foveal.core.boxes import box_ious
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.instances import Instances
 from foveal.metrics.coco import coco_mask_scores, coco_scores
-from foveal.metrics.operating_point import MATCH_IOU, operating_point
+from foveal.metrics.matching import MATCH_IOU
+from foveal.metrics.operating_point import operating_point
 from foveal.metrics.resampling import ap_error
 
 Metrics: TypeAlias = dict[str, Any]

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from foveal.core.arrays import Bools, Floats, Ints
-from foveal.metrics.matching import NONE, Matching
-from foveal.metrics.operating_point import MATCH_IOU
+from foveal.metrics.matching import MATCH_IOU, NONE, Matching
 
 RECALLS = np.linspace(0, 1, 101)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ from foveal.core.arrays import Bools, Floats, Ints
 from foveal.core.boxes import box_areas, box_intersections
 from foveal.core.instances import Instances
 from foveal.metrics.coco import crowd_flags, for_mask_scoring, max_detections, owners, run_lengths, scores_of
-from foveal.metrics.operating_point import MATCH_IOU
 
 NONE = -1
+MATCH_IOU = 0.5
 BACKGROUND_IOU = 0.1
 """A prediction that overlaps no object by more than this is on the background."""
 PREDICTIONS_AT_ONCE = 512
@@ -39,8 +40,6 @@ class Matching:
     true_images: Ints
     predicted_images: Ints
     overlaps: Overlaps
-    hits: Ints
-    """(P,) the object that each prediction found, or `NONE`. Leaving the less sure ones out changes no other's."""
     max_detections: int
 
     @property
@@ -50,6 +49,26 @@ class Matching:
     @property
     def crowd(self) -> Bools:
         return crowd_flags(self.true)
+
+    @cached_property
+    def hits(self) -> Ints:
+        """(P,) the object that each prediction found, or `NONE`. Leaving the less sure ones out changes no other's."""
+        return self.paired(self.agreeing(), MATCH_IOU)
+
+    def paired(self, among: Bools, least_iou: float) -> Ints:
+        """(P,) from the surest on, each prediction takes the free object that it overlaps most, of those chosen."""
+        possible = among & (self.overlaps.ious >= least_iou) & ~self.crowd[self.overlaps.true]
+        rows, columns = self.overlaps.predicted[possible], self.overlaps.true[possible]
+        order = np.lexsort((rows, -self.scores[rows]))
+        pairs: dict[int, int] = {}
+        taken = set()
+        for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+            if row not in pairs and column not in taken:
+                pairs[row] = column
+                taken.add(column)
+        objects = np.full(len(self.predicted), NONE)
+        objects[list(pairs)] = list(pairs.values())
+        return objects
 
     def agreeing(self) -> Bools:
         """For each overlap, whether both sides have one class."""
@@ -93,9 +112,7 @@ def match(truth: Sequence[Instances], found: Sequence[Instances], mask_sizes: In
     order = np.lexsort((-columns, -ious))  # In a tie, pycocotools takes the later object.
     overlaps = Overlaps(rows[order], columns[order], ious[order])
     true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
-    return Matching(
-        true, predicted, owners(truth), owners(found), overlaps, greedy_hits(true, predicted, overlaps), most
-    )
+    return Matching(true, predicted, owners(truth), owners(found), overlaps, most)
 
 
 def _iou_tables(labelled: Instances, guessed: Instances, mask_size: Ints | None) -> Iterator[tuple[int, Floats]]:
@@ -113,17 +130,3 @@ def _iou_tables(labelled: Instances, guessed: Instances, mask_size: Ints | None)
         else:
             masks = run_lengths(guessed[block], np.tile(mask_size, (len(boxes), 1)))
             yield first, np.asarray(coco_mask.iou(masks, true_masks, crowd.tolist()))
-
-
-def greedy_hits(true: Instances, predicted: Instances, overlaps: Overlaps, least_iou: float = MATCH_IOU) -> Ints:
-    """From the surest on, each prediction takes the free object of its class that it overlaps most."""
-    agreeing = predicted.classes[overlaps.predicted] == true.classes[overlaps.true]
-    possible = agreeing & (overlaps.ious >= least_iou) & ~crowd_flags(true)[overlaps.true]
-    rows, columns = overlaps.predicted[possible], overlaps.true[possible]
-    order = np.lexsort((rows, -scores_of(predicted)[rows]))
-    hits, taken = [NONE] * len(predicted), set()
-    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-        if hits[row] == NONE and column not in taken:
-            hits[row] = column
-            taken.add(column)
-    return np.array(hits, np.int64)

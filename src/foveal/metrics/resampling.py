@@ -7,7 +7,7 @@ import numpy as np
 
 from foveal.core.arrays import Floats, Ints
 from foveal.core.instances import Instances
-from foveal.metrics.matching import NONE, Matching, greedy_hits, match
+from foveal.metrics.matching import NONE, Matching, match
 
 _IOUS = np.linspace(0.5, 0.95, 10)
 _RESAMPLES, _MOST_IMAGES, _FEWEST_IMAGES = 64, 200, 3
@@ -37,7 +37,7 @@ def resampled_ap(matching: Matching, repeats: Ints) -> Floats:
     It is the whole area under the curve, which COCO samples at 101 recalls. K reaches the last labelled class.
     """
     true, predicted, counted = matching.true, matching.predicted, ~matching.excused() & matching.within_cap()
-    right = np.stack([greedy_hits(true, predicted, matching.overlaps, iou) != NONE for iou in _IOUS])
+    right = np.stack([matching.paired(matching.agreeing(), iou) != NONE for iou in _IOUS])
     order = np.lexsort((-matching.scores, predicted.classes))
     order, weights = order[counted[order]], repeats.astype(np.float32)
     table = np.full((len(repeats), true.classes.max(initial=-1) + 1), np.nan)

@@ -6,8 +6,7 @@ import numpy as np
 
 from foveal.core.arrays import Floats, Ints
 from foveal.core.boxes import box_areas, box_intersections, box_ious
-from foveal.metrics.matching import NONE, PREDICTIONS_AT_ONCE, Matching
-from foveal.metrics.operating_point import MATCH_IOU
+from foveal.metrics.matching import MATCH_IOU, NONE, PREDICTIONS_AT_ONCE, Matching
 
 _PART_SHARE = 0.8
 _PART_WEIGHT = 0.5

@@ -40,7 +40,7 @@ class Analysis:
         self.matching = match(truth, found, self.split.sizes) if self.by_masks else self.box_matching
         self.errors = Errors.of(self.matching, len(self.classes))
         self.lost_ap = self.errors.lost_ap()
-        self.rates = rates_by_threshold(truth, found, self.classes)
+        self.rates = rates_by_threshold(self.box_matching)
         self.sure = self.matching.scores >= self.threshold
         self.missed = self.errors.missed(self.sure)
         confident = max(_LEAST_SUSPECT_SCORE, _SUSPECT_SHARE_OF_THRESHOLD * self.threshold)
