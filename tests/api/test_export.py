@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,11 +13,13 @@ import onnx
 import pytest
 from msgspec import structs
 from onnx import numpy_helper
+from PIL import Image
 
 import foveal
 from foveal.cli.main import main
 from foveal.core.classes import ClassMap
 from foveal.core.images import Decoding, read_image
+from foveal.core.preparation import resize
 from foveal.inference.predictor import Predictor
 from foveal.models.storage import read_model, write_model
 from tests.clips import write_clip
@@ -59,6 +62,7 @@ def test_an_export_leaves_only_its_own_files_which_hold_no_path(exports):
         "cells.onnx",
     ]
     assert not any(b".py" in file.read_bytes()[:100_000] for file in files if file.suffix != ".bin")
+    assert not any(foveal.load(path).card.scores for path in exports.values())
     assert "BatchNormalization" not in {node.op_type for node in onnx.load(exports["onnx"]).graph.node}
 
 
@@ -89,6 +93,7 @@ def test_int8_is_smaller_and_calibrates_on_training_images(to, trained, scenes, 
     assert "Calibrating on 64 training images" in output.err
     assert result["bytes"]["exported"] < 0.6 * result["bytes"]["source"]
     assert result["exported"]["bbox"] != result["source"]["bbox"] == trained.metrics["bbox"]
+    assert foveal.load(result["path"]).card.scores == result["exported"]
     assert min(result["latency_ms"].values()) > 0
 
 
@@ -160,15 +165,25 @@ def test_a_class_of_ones_own_exports_and_then_needs_no_class(tiny_scenes, tmp_pa
     assert len(foveal.load(path).predict(first_image(tiny_scenes), score=0)) == 30
 
 
-def test_the_example_needs_only_the_runtime(exports, trained, scenes):
-    bar = "import sys, runpy; sys.modules.update(torch=None, foveal=None); del sys.argv[0]"
+def test_the_example_needs_only_the_runtime(exports, scenes, tmp_path):
+    bar = "import sys, runpy; sys.modules.update(torch=None, foveal=None, cv2=None); del sys.argv[0]"
     command = [sys.executable, "-c", f"{bar}; runpy.run_path(sys.argv[0], run_name='__main__')", EXAMPLE]
-    expected = foveal.load(trained).predict(first_image(scenes))
-    for path in exports.values():
-        lines = subprocess.check_output([*command, path, first_image(scenes)], text=True).splitlines()
-        rows = [line.split() for line in lines]
-        assert [row[0] for row in rows] == expected.names.tolist()
-        np.testing.assert_allclose(np.array([row[2:] for row in rows], float), expected.boxes, atol=0.06)
+    picture = Image.open(first_image(scenes)).resize((701, 533))
+    picture.save(tmp_path / "large.jpg")
+    Image.fromarray(np.array(picture.convert("L"), np.uint16) * 257).save(tmp_path / "deep.png")
+    for path, image in zip([*exports.values()] * 2, [first_image(scenes), *sorted(tmp_path.iterdir())], strict=False):
+        expected = foveal.load(path).predict(image)
+        rows = [line.split() for line in subprocess.check_output([*command, path, image], text=True).splitlines()]
+        assert [row[:2] for row in rows] == [[one.names[0], f"{one.scores[0]:.2f}"] for one in expected]
+        np.testing.assert_allclose(np.array([row[2:] for row in rows], float).reshape(-1, 4), expected.boxes, atol=0.06)
+    assert rows
+
+
+def test_the_example_resizes_to_the_same_pixels():
+    random, own = np.random.default_rng(0), runpy.run_path(EXAMPLE)["resize"]
+    for height, width, *size in [(64, 96, 32, 48), (1, 300, 1, 20), *random.integers(2, [700, 700, 200, 200], (40, 4))]:
+        image = random.integers(256, size=(height, width, 3), dtype=np.uint8)
+        np.testing.assert_array_equal(own(image, *size), resize(image, *size))
 
 
 def test_running_an_export_takes_no_torch_and_sets_up_no_telemetry(exports, scenes, tmp_path):
@@ -208,7 +223,7 @@ def test_bad_exports_are_explained(exports, scenes, tmp_path, capsys):
     xml.with_suffix(".bin").write_bytes(b"short")
     assert "is damaged" in said(xml)
     model = onnx.load(exports["onnx"])
-    model.metadata_props[0].value = '{"format": 2}'
+    model.metadata_props[0].value = '{"format": 3}'
     onnx.save(model, tmp_path / "newer.onnx")
     assert "newer Foveal" in said(tmp_path / "newer.onnx")
     del model.metadata_props[:]

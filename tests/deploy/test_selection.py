@@ -16,9 +16,9 @@ POINTS, CLASSES = 1200, 3
 class Spelt(foveal.Detector):
     """Each row of the image spells a candidate: a corner, two sides that may be negative, and its scores."""
 
-    def __init__(self, max_iou):
+    def __init__(self, max_iou, max_objects):
         super().__init__(CLASSES, foveal.Preparation(size=(POINTS, 7), std=(1, 1, 1)))
-        self.backbone, self.max_iou, self.max_objects = nn.Identity(), max_iou, 50
+        self.backbone, self.max_iou, self.max_objects = nn.Identity(), max_iou, max_objects
 
     def outputs(self, features, size, targets=None):
         return (features[:, 0] + features[:, 1] / 256 + features[:, 2] / 65536) / 256
@@ -34,19 +34,23 @@ class Spelt(foveal.Detector):
         return torch.cat([corners, corners + 60 * outputs[..., 2:4] - 5], dim=2), outputs[..., 4:]
 
 
-@pytest.mark.parametrize("max_iou", [None, 0.05])
-def test_both_runtimes_pick_as_pytorch_does(max_iou, tmp_path):
-    detector = Spelt(max_iou).eval()
+@pytest.mark.parametrize(("max_iou", "max_objects"), [(None, 50), (None, None), (0.05, 50), (0.8, None)])
+def test_both_runtimes_pick_as_pytorch_does(max_iou, max_objects, tmp_path):
+    detector = Spelt(max_iou, max_objects).eval()
     graph = trace(detector).SerializeToString()
     pixels = np.random.default_rng(0).integers(256, size=(3, POINTS, 7, 3), dtype=np.uint8)
     pixels[1, :, 4:, 0] //= 2
+    untied = np.divmod(16 * np.arange(POINTS * CLASSES), 256)
+    pixels[..., 4:, 1:] = np.stack(untied, 1).reshape(POINTS, -1, 2)
     pixels[..., 2:4, 0] = np.where(pixels[..., 2:4, 0] < 30, 0, pixels[..., 2:4, 0])
     outputs = detector(detector.normalise(torch.from_numpy(pixels)))
     for runtime in RUNTIMES:
         runtime.write(graph, "", path := tmp_path / f"model{runtime.suffix}")
-        for least in (0, 0.6, 0.995, 1):
+        for least in (-20, 0, 0.6, 0.995, 1):
             counts, boxes, classes, scores = runtime(path, "cpu")(feed(pixels, least))
-            expected = detector.decode(outputs, least)
+            detector.limit = -least if least < 0 else None
+            expected = detector.decode(outputs, max(least, 0))
+            assert least or len(expected[0]) == max_objects or len(expected[0]) > 2000
             assert counts.tolist() == [len(objects) for objects in expected]
             assert boxes.shape[1] == max(1, *counts)
             for image, objects in enumerate(expected):

@@ -71,7 +71,7 @@ def test_mask_losses_stay_in_fp32_under_autocast(name):
 @pytest.mark.parametrize(("sure", "kept"), [(20, 100), (150, 150)])
 def test_past_a_hundred_only_objects_that_any_threshold_could_report_get_masks(sure, kept):
     scores = torch.where(torch.arange(300) < sure, 0.05, 0.049)
-    assert len(Picked(torch.zeros(300, 4), torch.zeros(300), scores, torch.zeros(300)).worth_masks().boxes) == kept
+    assert len(Picked(torch.zeros(300, 4), torch.zeros(300), scores, torch.zeros(300)).worth_masks(300).boxes) == kept
 
 
 @each_head

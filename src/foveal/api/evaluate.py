@@ -24,6 +24,7 @@ from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import announce
 from foveal.data.reading import read_dataset
 from foveal.deploy.exported import Exported
+from foveal.inference.limits import scoring_limit
 from foveal.inference.runner import SCORING_THRESHOLD
 from foveal.inference.tracking.trials import apart_for_tracking
 from foveal.inference.tracking.truth import has_tracks, with_class_named
@@ -98,8 +99,8 @@ def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool
     indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, split, source)
     pixels = map(split.image, progress_of(range(len(split)), "Predicting"))
     return (
-        objects.replace(classes=indices[objects.classes], frame=None)[indices[objects.classes] >= 0]
-        for objects in model.stream(pixels, score=SCORING_THRESHOLD)
+        objects.replace(classes=indices[objects.classes])[indices[objects.classes] >= 0]
+        for objects in model._found(pixels, SCORING_THRESHOLD, scoring_limit(split, model.tile))
     )
 
 

@@ -4,7 +4,7 @@ import os
 import statistics
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import torch
@@ -34,6 +34,9 @@ from foveal.inference.tracking.truth import with_class_named
 from foveal.metrics.detection import Metrics
 from foveal.models.detector import Detector
 from foveal.models.motip.boxes_only import NO_DETECTOR, BoxesOnly
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _MAX_DROP, _MAX_INT8_DROP = 0.005, 0.02
 _CALIBRATION_IMAGES = 128
@@ -73,13 +76,22 @@ def export(
         train, val = _splits(dataset, os.fspath(data), card, int8)
         result["source"] = _score("the source", Model(source, card), val, data)
     probes = list(generated_probes(card) if val is None else views_of(val, PROBES, card))
+    description = Description(
+        card=msgspec.structs.replace(card, scores={}),
+        max_objects=detector.max_objects,
+        mask_span=detector.mask_span if detector.mask_head else None,
+        precision="int8" if int8 else "fp32",
+    )
     with staged(path, runtime) as draft:
-        _write(detector, card, runtime, train, draft)
+        graph = _graph(detector, card, runtime, train, draft)
+        _write(graph, description, runtime, draft)
         exported = Exported(runtime, draft, device)
         result["agreement"] = require_agreement(source, exported, probes, QUANTISED if int8 else EXACT, card.threshold)
         if data is not None and val is not None:
             result["exported"] = _score("the export", Model(exported, card), val, data)
             require_same_ap(result["source"], result["exported"], allowed_drop)
+            scored = msgspec.structs.replace(card, scores=result["exported"])
+            _write(graph, msgspec.structs.replace(description, card=scored), runtime, draft)
         result["bytes"] = {
             "source": sum(tensor.nbytes for tensor in detector.state_dict().values()),
             "exported": sum(file.stat().st_size for file in runtime.files(draft)),
@@ -125,8 +137,7 @@ def _exportable(model: str | os.PathLike[str], network: Detector | None) -> tupl
     replace = msgspec.structs.replace
     architecture = replace(card.architecture, tracker=None)
     tuning = card.tracking and replace(card.tracking, winner="bytetrack", learned={})
-    scores = {name: part for name, part in card.scores.items() if name not in ("tracking", "trackers")}
-    return detector, replace(card, task=architecture.task, architecture=architecture, tracking=tuning, scores=scores)
+    return detector, replace(card, task=architecture.task, architecture=architecture, tracking=tuning)
 
 
 def _splits(dataset: Dataset, source: str, card: ModelCard, calibrates: bool) -> tuple[Split | None, Split]:
@@ -145,25 +156,28 @@ def _score(name: str, model: Model, val: Split, data: str | os.PathLike[str]) ->
     return score_split(val, list(found_in_split(model, val, os.fspath(data))), False)
 
 
-def _write(detector: Detector, card: ModelCard, runtime: type[Runtime], calibration: Split | None, path: Path) -> None:
+def _graph(
+    detector: Detector, card: ModelCard, runtime: type[Runtime], calibration: Split | None, path: Path
+) -> "ModelProto":
     from foveal.deploy.graph import trace  # These need the extra, which has been found by now.
     from foveal.deploy.quantising import quantised
 
     note(f"Tracing {card.architecture.name} at {card.preparation.size[1]} x {card.preparation.size[0]} px.")
     graph = trace(detector)
+    if calibration is None:
+        return graph
+    note(f"Calibrating on {counted(min(len(calibration), _CALIBRATION_IMAGES), 'training image')}.")
+    prepared = map(card.preparation.prepare, views_of(calibration, _CALIBRATION_IMAGES, card))
     with writing(path):
-        if calibration is not None:
-            note(f"Calibrating on {counted(min(len(calibration), _CALIBRATION_IMAGES), 'training image')}.")
-            prepared = map(card.preparation.prepare, views_of(calibration, _CALIBRATION_IMAGES, card))
-            graph = quantised(graph, prepared, runtime.needs_integer_outputs, path.with_name("quantised.onnx"))
-        description = Description(
-            card=card,
-            max_objects=detector.max_objects,
-            mask_span=detector.mask_span if detector.mask_head else None,
-            precision="fp32" if calibration is None else "int8",
-        ).to_text()
-        graph.metadata_props.add(key=KEY, value=description)
-        runtime.write(graph.SerializeToString(), description, path)
+        return quantised(graph, prepared, runtime.needs_integer_outputs, path.with_name("quantised.onnx"))
+
+
+def _write(graph: "ModelProto", description: Description, runtime: type[Runtime], path: Path) -> None:
+    from onnx.helper import set_model_props
+
+    set_model_props(graph, {KEY: (text := description.to_text())})
+    with writing(path):
+        runtime.write(graph.SerializeToString(), text, path)
 
 
 def _latency(runner: Runner, image: Pixels, threshold: float) -> float:

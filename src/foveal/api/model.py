@@ -1,5 +1,6 @@
 """`foveal.load`, and the model that it gives."""
 
+import copy
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
 from foveal.core.images import array_pixels, image_pixels, read_image
 from foveal.core.instances import Frame, Instances
+from foveal.core.messages import warn
 from foveal.core.tiles import require_tile
 from foveal.data.footage import Footage, Shot
 from foveal.data.video import is_video_file
@@ -35,10 +37,26 @@ class Model:
     def __init__(self, predictor: Runner, card: ModelCard, tile: int | None = None) -> None:
         self._predictor = predictor
         self.card = card
-        self.max_objects: int = predictor.max_objects
-        """The most objects that it reports for one image or, with tiles, for each tile."""
+        self._most: int | None = None
         self.tile: int | None = (card.tile if tile is None else int(tile)) or None
         """The side of the tiles in which it predicts larger images."""
+
+    @property
+    def max_objects(self) -> int | None:
+        """The most objects that it reports for an image: None, unless it has a bound of its own or one was set."""
+        return self._most or self._predictor.max_objects
+
+    @max_objects.setter
+    def max_objects(self, count: int | None) -> None:
+        if count is not None and (not isinstance(count, int | np.integer) or count < 1):
+            raise InputError(f"max_objects cannot be {count!r}", "Give a whole number from 1, or None for all.")
+        if count and (bound := self._predictor.max_objects) and count > bound and not self.tile:
+            raise InputError(f"this model cannot report more than {bound} objects", self._remedy_for_limit)
+        self._most = count
+
+    @property
+    def _remedy_for_limit(self) -> str:
+        return f"{'A smaller --tile' if self.tile else '--tile PX'} gives room for more."
 
     def __repr__(self) -> str:
         return f"<Model: {self.card.architecture.name}, {len(self.card.classes)} classes>"
@@ -74,8 +92,7 @@ class Model:
 
         With `on_error`, an unreadable image goes to it and is skipped.
         """
-        class_map = self.card.classes
-        kept = chosen_classes(class_map, classes)
+        kept = chosen_classes(self.card.classes, classes)
         require_score(score)
         if isinstance(images, str | os.PathLike):
             shots = Footage.of_video(Path(images).expanduser()).shots(self.card.decoding, "Predicting")
@@ -95,10 +112,23 @@ class Model:
 
         # A generator would keep a large image in memory while its objects are used.
         pixels = filter(_was_read, map(readable, images))
-        found = tiled(self._predictor, self.tile).stream(pixels, self.card.threshold if score is None else score)
-        return (
-            objects.replace(class_map=class_map, frame=frames.popleft())[kept[objects.classes]] for objects in found
-        )
+        found = self._warning_of_limit(self._found(pixels, self.card.threshold if score is None else score))
+        return (objects.replace(frame=frames.popleft())[kept[objects.classes]] for objects in found)
+
+    def _found(self, images: Iterable[Pixels], min_score: float, limit: int | None = None) -> Iterator[Instances]:
+        for objects in tiled(self._predictor, self.tile).stream(images, min_score, limit):
+            if self._most and len(objects) > self._most:
+                objects = objects[: self._most].replace(limit_reached=True)
+            yield objects.replace(class_map=self.card.classes)
+
+    def _warning_of_limit(self, found: Iterable[Instances]) -> Iterator[Instances]:
+        said = False
+        for objects in found:
+            if objects.limit_reached and len(objects) != self._most and not said:
+                most = f"{self._predictor.max_objects} objects{' in a tile' if self.tile else ''}"
+                warn(f"An image reached the model's limit: it reports at most {most}. {self._remedy_for_limit}")
+                said = True
+            yield objects
 
     def _open(self, image: ImageLike) -> tuple[Pixels, Frame]:
         decoding = self.card.decoding
@@ -155,5 +185,8 @@ def load(
     if tile is not None:
         require_tile(tile)
     if isinstance(model, Model):
-        return model if tile is None else Model(model._predictor, model.card, tile)
+        if tile is not None:
+            model = copy.copy(model)
+            model.tile = int(tile) or None
+        return model
     return Model(*open_runner(model, device, network), tile)

@@ -15,7 +15,6 @@ from foveal.core.files import require_unused, write_atomically
 from foveal.core.images import encode_image
 from foveal.core.instances import Frame, Instances
 from foveal.core.messages import counted, note, progress_of, warn
-from foveal.core.tiles import TileGrid
 from foveal.data.findings import announce
 from foveal.data.footage import Footage
 from foveal.data.media import Media, find_media, with_frames
@@ -72,24 +71,8 @@ def predict_each(
         found = _as_labels(loaded, media, score, classes, folder, to)
     else:
         found = _as_drawings(loaded, media, score, classes, folder)
-    full = 0
     with closing(found):
-        for objects, frame in found:
-            full += score is None and _is_full(objects, loaded)
-            yield objects, frame
-    if full:
-        most = f"the most objects that the model reports{' in a tile' if loaded.tile else ''}, {loaded.max_objects}"
-        remedy = "A smaller --tile" if loaded.tile else "--tile PX"
-        warn(f"{counted(full, 'image')} reached {most}. {remedy} gives room for more.")
-
-
-def _is_full(objects: Instances, model: Model) -> bool:
-    if not model.tile or len(objects) < model.max_objects:
-        return len(objects) >= model.max_objects
-    assert objects.frame is not None
-    return (
-        TileGrid(objects.frame.height, objects.frame.width, model.tile).fullest(objects.boxes)[1] >= model.max_objects
-    )
+        yield from found
 
 
 def _as_labels(

@@ -36,6 +36,8 @@ class TrackedSequence(msgspec.Struct, frozen=True):
     video: str | None
     complete: bool
     """False if frames were missing or damaged."""
+    limit_reached: bool
+    """Whether the model reported as many objects as it can in some frame."""
 
 
 class TrackReport(msgspec.Struct, frozen=True):
@@ -89,7 +91,7 @@ def _track_one(
     if fill_gaps:
         frames = gaps.fill_gaps(frames, footage.rate)
     offset, trails = counts_from_zero(footage), Trails(max(2, round(_TRAIL_SECONDS * footage.rate)))
-    last = tracks = 0
+    last, tracks, full = 0, 0, False
     with (
         closing(GrowingVideo(folder / f"{footage.name}.mp4", footage.rate)) as video,
         closing(GrowingText(folder / f"{footage.name}.txt")) as text,
@@ -101,6 +103,7 @@ def _track_one(
                     write_class_names(folder, feed.classes)
                 text.write(result_rows(shot.number - offset, objects, with_classes=len(feed.classes) > 1))
                 last, tracks = shot.number, int(objects.track_ids.max(initial=tracks))
+                full |= objects.limit_reached
                 if draws and shot.pixels is not None:
                     video.write(trails.draw(shot.pixels, objects), shot.seconds)
         except KeyboardInterrupt:
@@ -111,10 +114,11 @@ def _track_one(
         warn(f"Nothing in {footage.name} was sure enough to track. If objects are there, try a lower --score.")
     drawn = str(video.path) if draws else None
     return TrackedSequence(
-        footage.name, max(last, footage.length or 0), tracks, str(text.path), drawn, not footage.flaws
+        footage.name, max(last, footage.length or 0), tracks, str(text.path), drawn, not footage.flaws, full
     )
 
 
 def _followed(feed: Feed, footage: Footage, tracker: Tracker, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
     for shot, objects in feed.frames(footage, tracker.least_score, with_pixels):
-        yield shot if with_pixels else shot._replace(pixels=None), tracker.update(objects)
+        tracked = tracker.update(objects).replace(limit_reached=objects.limit_reached)
+        yield shot if with_pixels else shot._replace(pixels=None), tracked

@@ -68,6 +68,6 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     """The score from which `predict` reports an object: the one with the best F1, once the model was validated."""
     scores: dict[str, Any] = {}
     validated_on: dict[str, str] = {}
-    """The fingerprint of the images and labels that gave the scores."""
+    """The fingerprint of the images and labels that it was validated on in training."""
     origin: Origin = Origin()
     tracking: Tuning | None = None

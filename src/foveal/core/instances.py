@@ -61,6 +61,8 @@ class Instances:
     """(N, D)."""
     class_map: ClassMap | None = None
     frame: Frame | None = None
+    limit_reached: bool = False
+    """Whether the model reported as many objects as it can, so that the image may hold more."""
 
     def __post_init__(self) -> None:
         count = len(self.boxes)

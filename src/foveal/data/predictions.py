@@ -47,6 +47,7 @@ class FoundImage(msgspec.Struct):
     width: int
     height: int
     objects: list[FoundObject]
+    limit_reached: bool = False
 
     @classmethod
     def of(cls, objects: Instances, frame_number: int | None = None) -> "FoundImage":
@@ -62,7 +63,7 @@ class FoundImage(msgspec.Struct):
             for index, score, box, mask in zip(objects.classes.tolist(), scores, boxes, coded, strict=True)
         ]
         name = str(frame.source).encode(errors="backslashreplace").decode()
-        return cls(name, frame_number, frame.width, frame.height, found)
+        return cls(name, frame_number, frame.width, frame.height, found, objects.limit_reached)
 
 
 class _CocoResult(msgspec.Struct, gc=False):

@@ -12,7 +12,8 @@ from foveal.core.card import MODEL_FORMAT, ModelCard
 from foveal.core.errors import InputError, first_line
 from foveal.core.soft_masks import MaskSpan
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
+"""The graph of format 1 has fixed limits, and takes no negative `min_score`."""
 KEY = "foveal"
 """Of ONNX's metadata, and of OpenVINO's runtime information."""
 INPUTS = ("images", "min_score")
@@ -27,7 +28,7 @@ def feed(pixels: Pixels, min_score: float) -> dict[str, Any]:
 class Description(msgspec.Struct, frozen=True, kw_only=True):
     format: int = EXPORT_FORMAT
     card: ModelCard
-    max_objects: int
+    max_objects: int | None
     mask_span: MaskSpan | None = None
     precision: str = "fp32"
 

@@ -8,9 +8,12 @@ from foveal.core.soft_masks import soft_masks
 from foveal.deploy.description import feed, read_description
 from foveal.deploy.runtimes import RUNTIMES, Runtime
 from foveal.inference.runner import Runner
+from foveal.metrics.coco import scores_of
 
 STEM = "model"
 """Of an export's files, where it was given a folder."""
+_CROWDED = 100
+"""From so many objects on, a graph of format 1 may have run out of candidates or masks, short of `max_objects`."""
 
 
 def find_export(path: Path) -> tuple[type[Runtime], Path] | None:
@@ -30,7 +33,17 @@ class Exported(Runner):
         self.description = read_description(self._runtime.metadata, path)
         super().__init__(self.description.card.preparation, self.description.max_objects, self._runtime.on_cpu)
 
-    def run(self, pixels: Pixels, min_score: float) -> list[Instances]:
+    def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
+        if self.description.format > 1 and limit:
+            return [objects[scores_of(objects) >= min_score] for objects in self._run(pixels, -limit)]
+        found = self._run(pixels, min_score)
+        if self.description.format > 1 or limit or max(map(len, found)) < _CROWDED:
+            return found
+        # Where a threshold of 0 gives no more, it was not the threshold that ended the list.
+        pairs = zip(found, self._run(pixels, 0), strict=True)
+        return [objects.replace(limit_reached=len(objects) == len(every) >= _CROWDED) for objects, every in pairs]
+
+    def _run(self, pixels: Pixels, min_score: float) -> list[Instances]:
         counts, *columns = self._runtime(feed(pixels, min_score))
         found = []
         for image, count in enumerate(counts):

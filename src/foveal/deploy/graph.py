@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from foveal.core.errors import FovealError, first_line
 from foveal.deploy.description import INPUTS, OUTPUTS
-from foveal.deploy.selection import NO_SUPPRESSION, pick, pick_in_onnx
+from foveal.deploy.selection import NO_SUPPRESSION, UNBOUNDED, pick, pick_in_onnx
 from foveal.models.backbones import Transformer
 from foveal.models.detector import Detector
 from foveal.models.folding import folded
@@ -30,7 +30,9 @@ class _Whole(nn.Module):
         outputs = detector(detector.normalise(images))
         boxes, scores = detector.candidates(outputs)
         max_iou = NO_SUPPRESSION if detector.max_iou is None else detector.max_iou
-        counts, sources, classes, scores = pick(boxes, scores, min_score, max_iou, detector.max_objects, masks)
+        counts, sources, classes, scores = pick(
+            boxes, scores, min_score, max_iou, detector.max_objects or UNBOUNDED, masks
+        )
         boxes = boxes.gather(1, sources[..., None].expand(-1, -1, 4))
         found = counts, boxes, classes, scores
         return (*found, detector.mask_logits(outputs, slice(None), sources, boxes)) if masks else found

@@ -7,9 +7,11 @@ from onnx import TensorProto
 from onnxscript import opset18 as op
 from torch import Tensor
 
-from foveal.models.picking import MAX_CANDIDATES, MOST_UNSURE, UNSURE
+from foveal.models.picking import CANDIDATES_PER_OBJECT, OBJECTS_PER_UNSURE_MASK, UNSURE
 
 NO_SUPPRESSION = 1.0
+UNBOUNDED = 1 << 26
+"""More than any network has candidates, with room to spare in the 32 bits that OpenVINO counts in."""
 _INT, _FLOAT = TensorProto.INT64, TensorProto.FLOAT
 
 
@@ -32,20 +34,26 @@ def _shapes(
 
 
 def pick_in_onnx(boxes: Any, scores: Any, min_score: Any, max_iou: float, max_objects: int, masks: bool) -> Any:
-    """No tensor is ever empty, which some runtimes mishandle, and at a user's threshold all of them are small."""
+    """No tensor is ever empty, which some runtimes mishandle, and at a user's threshold all of them are small.
+
+    A `min_score` of -N stands for a threshold of 0 and a `Detector.limit` of N, so that the graph needs no third input.
+    """
     class_count, suppresses = scores.shape[2], max_iou < NO_SUPPRESSION
     starts, ends = op.Split(boxes, axis=2, num_outputs=2)
     has_area = op.Greater(op.ReduceMin(op.Sub(ends, starts), _ints(2)), _float(0))
     scores = op.Flatten(op.Where(has_area, scores, _float(-1)))
     least = op.Max(min_score, _float(0))
-    limit = MAX_CANDIDATES if suppresses else max_objects
-    scores, pairs = op.TopK(scores, _widest(op.Min(_count(op.GreaterOrEqual(scores, least)), _ints(limit))))
+    limit = op.Cast(op.Where(op.Less(min_score, _float(0)), op.Neg(min_score), _float(UNBOUNDED)), to=_INT)
+    most = op.Min(limit, _ints(max_objects)) if suppresses or max_objects == UNBOUNDED else _ints(max_objects)
+    candidates = op.Mul(limit, _ints(CANDIDATES_PER_OBJECT)) if suppresses else most
+    scores, pairs = op.TopK(scores, _widest(op.Min(_count(op.GreaterOrEqual(scores, least)), candidates)))
     if suppresses:
         sources, classes = op.Div(pairs, _ints(class_count)), op.Mod(pairs, _ints(class_count))
         scores = op.Where(_survivors(boxes, sources, classes, class_count, max_iou), scores, _float(-1))
-    counts = op.Min(_count(op.GreaterOrEqual(scores, least)), _ints(max_objects))
+    counts = op.Min(_count(op.GreaterOrEqual(scores, least)), most)
     if masks:
-        counts = op.Min(counts, op.Max(_count(op.GreaterOrEqual(scores, _float(UNSURE))), _ints(MOST_UNSURE)))
+        sure = _count(op.GreaterOrEqual(scores, _float(UNSURE)))
+        counts = op.Min(counts, op.Max(sure, op.Div(limit, _ints(OBJECTS_PER_UNSURE_MASK))))
     scores, order = op.TopK(scores, _widest(counts))
     pairs = op.GatherElements(pairs, order, axis=1)
     scores = op.Where(op.Less(_positions(scores), op.Unsqueeze(counts, _ints(1))), scores, _float(0))
@@ -56,7 +64,7 @@ def _survivors(boxes: Any, sources: Any, classes: Any, class_count: int, max_iou
     """(B, C) which of the pairs, surest first, outlast suppression within their class."""
     boxes = op.GatherND(boxes, op.Unsqueeze(sources, _ints(2)), batch_dims=1)
     # Ranks stand in for scores, so that the first pair survives even in an image with nothing in it.
-    ranks = op.Cast(op.Sub(_ints(MAX_CANDIDATES), _positions(sources)), to=_FLOAT)
+    ranks = op.Cast(op.Sub(op.Shape(sources, start=1), _positions(sources)), to=_FLOAT)
     is_class = op.Equal(op.Unsqueeze(classes, _ints(1)), op.Unsqueeze(_ints(*range(class_count)), _ints(1)))
     ranks = op.Where(is_class, ranks, _float(0))
     chosen = op.NonMaxSuppression(boxes, ranks, op.Shape(sources, start=1), _float(max_iou), _float(0.5))

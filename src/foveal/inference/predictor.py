@@ -1,5 +1,7 @@
 """Runs a detector in PyTorch. Training, `eval` and `predict` all come through here, so their results agree."""
 
+import copy
+
 import torch
 
 from foveal.core.arrays import Pixels
@@ -24,9 +26,10 @@ class Predictor(Runner):
         self.tracker = self.detector.tracker
 
     @torch.inference_mode()
-    def run(self, pixels: Pixels, min_score: float) -> list[Instances]:
+    def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
         images = self.detector.normalise(torch.from_numpy(pixels).to(self.device))
-        detector = self.detector
+        detector = copy.copy(self.detector)  # Other threads may be running it with another limit.
+        detector.limit = limit
         try:
             if detector.tracker is None:
                 return detector.decode(detector(images), min_score)

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 SCORING_THRESHOLD = 0.001
 """The least score of the predictions that AP is computed from."""
-KEPT_PER_LABEL = 3
-"""Predictions that scoring keeps for each object that an image may hold."""
 _CPU_BATCH_PIXELS = 1 << 19
 _GPU_BATCH_PIXELS = 1 << 23
 
@@ -44,20 +42,25 @@ def _restored(objects: Instances, preparation: Preparation, height: int, width: 
 class Runner(ABC):
     tracker: "IdentityDecoder | None" = None
 
-    def __init__(self, preparation: Preparation, max_objects: int, on_cpu: bool) -> None:
+    def __init__(self, preparation: Preparation, max_objects: int | None, on_cpu: bool) -> None:
         self.preparation, self.max_objects = preparation, max_objects
         height, width = preparation.size
         self.batch = max(1, min(32, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // (height * width)))
 
     @abstractmethod
-    def run(self, pixels: Pixels, min_score: float) -> list[Instances]:
+    def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
         """The objects of (B, H, W, 3) prepared images, in their pixels and surest first. Masks are `SoftMask`s."""
 
     def stream(self, images: Iterable[Pixels], min_score: float, limit: int | None = None) -> Iterator[Instances]:
-        """The objects of each RGB image in turn, in its own pixels. Only one full-size image is held at a time."""
+        """The objects of each RGB image in turn, in its own pixels. Only one full-size image is held at a time.
+
+        A `limit` is for scoring: it keeps only so many of the surest, unless the model has a bound of its own.
+        """
         prepared = ((self.preparation.prepare(image), image.shape[:2]) for image in images)
         for batch in batched(prepared, self.batch):
             for _, alike in groupby(batch, key=lambda item: item[0].shape):
                 inputs, sizes = zip(*alike, strict=True)
-                for objects, size in zip(self.run(np.stack(inputs), min_score), sizes, strict=True):
+                for objects, size in zip(self.run(np.stack(inputs), min_score, limit), sizes, strict=True):
+                    if len(objects) == self.max_objects:
+                        objects = objects.replace(limit_reached=True)
                     yield _restored(objects, self.preparation, *size)

@@ -8,6 +8,7 @@ from foveal.core.preparation import resize
 from foveal.core.tiles import TileGrid
 from foveal.inference.merging import CREDIBLE, merge_views
 from foveal.inference.runner import SCORING_THRESHOLD, Runner
+from foveal.metrics.coco import scores_of
 
 
 class Tiler:
@@ -21,17 +22,18 @@ class Tiler:
 
     def stream(self, images: Iterable[Pixels], min_score: float, limit: int | None = None) -> Iterator[Instances]:
         # Unlike a loop's variable, `map` lets go of each image before the next is decoded.
-        return map(lambda image: self._predict(image, min_score), images)  # noqa: C417
+        return map(lambda image: self._predict(image, min_score, limit), images)  # noqa: C417
 
-    def _predict(self, image: Pixels, min_score: float) -> Instances:
+    def _predict(self, image: Pixels, min_score: float, limit: int | None) -> Instances:
         grid = TileGrid(image.shape[0], image.shape[1], self._tile)
         if len(grid) == 1:
-            return next(self._predictor.stream([image], min_score))
+            return next(self._predictor.stream([image], min_score, limit))
         views = [image[top:bottom, left:right] for left, top, right, bottom in grid.windows.tolist()]
         # A doubtful piece may complete a sure one.
         least = min(min_score, max(CREDIBLE * min_score, SCORING_THRESHOLD))
-        *tiles, whole = self._predictor.stream([*views, resize(image, *grid.whole_size)], least)
-        return merge_views(grid, tiles, whole, min_score)
+        *tiles, whole = self._predictor.stream([*views, resize(image, *grid.whole_size)], least, limit)
+        full = any(tile.limit_reached and (scores_of(tile) >= min_score).all() for tile in tiles)
+        return merge_views(grid, tiles, whole, min_score).replace(limit_reached=full)
 
 
 def tiled(predictor: Runner, tile: int | None) -> Runner | Tiler:

@@ -17,10 +17,11 @@ from foveal.models.looks import pooled_looks
 from foveal.models.mask_targets import MaskTargets
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.overlap import on_regions
-from foveal.models.picking import Picked, surest, survivors
+from foveal.models.picking import USUAL_LIMIT, Picked, surest, survivors
 
 Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
 Kind = Literal["weight", "bias", "norm"]
+_MASKS_AT_ONCE = 300
 _NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 
 
@@ -119,8 +120,10 @@ class Detector(nn.Module, ABC):
         self.class_count = class_count
         self.preparation = preparation
         self.origin = Origin()
-        self.max_objects = 300
-        """The most objects that `decode` reports for one image."""
+        self.max_objects: int | None = None
+        """The most objects that the network can report for one image, if it has such a bound, as queries are."""
+        self.limit: int | None = USUAL_LIMIT
+        """What bounds the work of `decode` in training and scoring. `predict` lifts it."""
         self.mask_head: nn.Module | None = None
         """All that serves masks alone. With one, targets have masks, and `decode` gives each object a `SoftMask`."""
         self.tracker: IdentityDecoder | None = None
@@ -151,21 +154,22 @@ class Detector(nn.Module, ABC):
     def pick(self, outputs: Any, min_score: float) -> list[Picked]:
         boxes, scores = self.candidates(outputs)
         if self.max_iou is None:
-            return surest(boxes, scores, min_score, self.max_objects)
+            return surest(boxes, scores, min_score, self.max_objects or self.limit)
         images = zip(boxes, scores, strict=True)
-        return [survivors(*image, min_score, self.max_iou, self.max_objects) for image in images]
+        return [survivors(*image, min_score, self.max_iou, self.limit).first(self.max_objects) for image in images]
 
     def decode(self, outputs: Any, min_score: float) -> list[Instances]:
         """Each image's scored objects in the input's pixels, surest first."""
         picked = self.pick(outputs, min_score)
         if self.mask_head is None:
             return [image.instances() for image in picked]
-        return [self._with_masks(outputs, index, image.worth_masks()) for index, image in enumerate(picked)]
+        return [self._with_masks(outputs, index, image.worth_masks(self.limit)) for index, image in enumerate(picked)]
 
     def _with_masks(self, outputs: Any, image: int, picked: Picked) -> Instances:
         objects, device = picked.instances(), next(self.parameters()).device
-        sources, boxes = picked.sources[None].to(device), picked.boxes[None].to(device)
-        logits = self.mask_logits(outputs, slice(image, image + 1), sources, boxes)[0].float().numpy(force=True)
+        blocks = (column[None].to(device).split(_MASKS_AT_ONCE, dim=1) for column in (picked.sources, picked.boxes))
+        parts = [self.mask_logits(outputs, slice(image, image + 1), *block)[0] for block in zip(*blocks, strict=True)]
+        logits = np.concatenate([part.float().numpy(force=True) for part in parts])
         return objects.replace(masks=soft_masks(logits, objects.boxes, self.mask_span, outputs.size))
 
     def describe(

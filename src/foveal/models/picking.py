@@ -8,9 +8,11 @@ from torchvision.ops import batched_nms
 
 from foveal.core.instances import Instances
 
-MAX_CANDIDATES = 3000
-"""(Point, class) pairs that enter suppression, whose cost grows with the square of their number."""
-MOST_UNSURE, UNSURE = 100, 0.05
+USUAL_LIMIT = 300
+"""Of an image's objects, where the threshold is too low to bound them."""
+CANDIDATES_PER_OBJECT = 10
+"""Under a limit, the (point, class) pairs that enter suppression, whose cost grows with the square of their number."""
+OBJECTS_PER_UNSURE_MASK, UNSURE = 3, 0.05
 
 
 class Picked(NamedTuple):
@@ -25,20 +27,23 @@ class Picked(NamedTuple):
     def instances(self) -> Instances:
         return Instances(self.boxes.numpy(force=True), self.classes.numpy(force=True), self.scores.numpy(force=True))
 
-    def worth_masks(self) -> "Picked":
-        """A mask costs far more than a box, so past the first hundred, unsure objects are left out."""
-        count = max(MOST_UNSURE, int((self.scores >= UNSURE).sum()))
+    def first(self, count: int | None) -> "Picked":
         return Picked(*(column[:count] for column in self))
 
+    def worth_masks(self, limit: int | None) -> "Picked":
+        """A mask costs far more than a box, so past a third of a limit, unsure objects are left out."""
+        return self.first(limit and max(limit // OBJECTS_PER_UNSURE_MASK, int((self.scores >= UNSURE).sum())))
 
-def survivors(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, max_objects: int) -> Picked:
+
+def survivors(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, limit: int | None) -> Picked:
     """Non-maximum suppression within each class, for one image's (P, 4) boxes with (P, K) scores."""
     # Points are filtered before pairs are ranked: at a user's threshold, next to none are left.
     usable = ((scores.amax(dim=1) >= min_score) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)).nonzero()[:, 0]
     scores, class_count = scores[usable], scores.shape[1]
-    scores, pairs = scores.flatten().topk(min(MAX_CANDIDATES, int((scores >= min_score).sum())))
+    count = int((scores >= min_score).sum())
+    scores, pairs = scores.flatten().topk(count if limit is None else min(count, CANDIDATES_PER_OBJECT * limit))
     points, classes = usable[pairs // class_count], pairs % class_count
-    kept = batched_nms(boxes[points], scores, classes, max_iou)[:max_objects]
+    kept = batched_nms(boxes[points], scores, classes, max_iou)[:limit]
     return Picked(boxes[points[kept]], classes[kept], scores[kept], points[kept])
 
 
@@ -49,10 +54,11 @@ def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
     return best, pairs // class_count, pairs % class_count
 
 
-def surest(boxes: Tensor, scores: Tensor, min_score: float, max_objects: int) -> list[Picked]:
+def surest(boxes: Tensor, scores: Tensor, min_score: float, limit: int | None) -> list[Picked]:
     """With no suppression, from (B, Q, 4) boxes in pixels and (B, Q, K) scores."""
     has_area = (boxes[..., 2:] > boxes[..., :2]).all(dim=2, keepdim=True)
-    best, queries, classes = best_pairs(scores.detach().where(has_area, -1), max_objects)
+    limit = limit or int((scores >= min_score).sum(dim=(1, 2)).max())
+    best, queries, classes = best_pairs(scores.detach().where(has_area, -1), limit)
     chosen = torch.take_along_dim(boxes.detach(), queries[..., None], dim=1)
     usable = best >= min_score
     columns = [column.cpu() for column in (chosen, classes, best, queries)]

@@ -75,6 +75,6 @@ def test_suppression_is_within_a_class_and_drops_empty_boxes(monkeypatch):
     assert (found.scores.tolist(), found.classes.tolist()) == ([0.75, 0.5, 0.25], [1, 0, 0])
     assert found.boxes.tolist() == boxes[0, [1, 0, 2]].tolist()
     assert len(nothing) == 0
-    assert survivors(boxes[0], scores[0], 0.25, 0.9, max_objects=3).scores.tolist() == [0.75, 0.5, 0.375]
-    monkeypatch.setattr(picking, "MAX_CANDIDATES", 2)
-    assert survivors(boxes[0], scores[0], 0.25, 0.9, max_objects=9).scores.tolist() == [0.75, 0.5]
+    assert survivors(boxes[0], scores[0], 0.25, 0.9, limit=3).scores.tolist() == [0.75, 0.5, 0.375]
+    monkeypatch.setattr(picking, "CANDIDATES_PER_OBJECT", 1)
+    assert survivors(boxes[0], scores[0], 0.25, 0.7, limit=3).scores.tolist() == [0.75, 0.5]

@@ -81,7 +81,7 @@ def test_an_image_gives_the_official_objects(tmp_path):
     images = detector.normalise(torch.from_numpy(card.preparation.prepare(image))[None])
     assert torch.equal(images, expected_input)
 
-    detector.max_objects, outputs = 10_000, detector(images)
+    detector.limit, outputs = None, detector(images)
     best = outputs.scores().amax(dim=2).flatten().sort().values
     threshold = best[-2000:-1998].mean().item()
     (found,), (expected,) = (
