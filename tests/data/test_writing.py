@@ -46,7 +46,7 @@ def test_generated_sets_round_trip_but_for_what_the_writer_says_is_lost(tmp_path
 
 @pytest.mark.parametrize("format", ["mot", "cvat"])
 def test_tracks_round_trip_with_their_gaps(tmp_path, format):
-    rows = "1,4,1,2,3,4,1,1,1\n2,4,2,2,3,4,1,1,1\n4,4,9,2,3,4,1,1,1\n2,0,20,20,9,9,1,2,1\n"
+    rows = "1,4,1,2,3,4,1,1,1\n2,4,2,2,3,4,1,1,1\n4,4,9,2,3,4,1,1,1\n2,9,20,20,9,9,1,2,1\n"
     files = {f"train/{name}/img1/{frame:06d}.jpg": IMAGE for name in "ab" for frame in range(1, 6)}
     source = read(tmp_path / "source", files | {f"train/{name}/gt/gt.txt": rows for name in "ab"})
     write_dataset(source, tmp_path / "out", format)

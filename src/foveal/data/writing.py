@@ -96,7 +96,7 @@ def _losses(dataset: Dataset, holds: Holds) -> Counter[str]:
             losses["masks, reduced to their boxes: {}"] += int((split.masks.present & written).sum())
         if split.scores is not None and not holds.scores:
             losses["scores: {}"] += int(written.sum())
-        if split.track_ids is not None and not (holds.tracks and (split.sequences or not holds.sequences)):
+        if split.track_ids is not None and not holds.tracks:
             losses["track ids: {}"] += int(((split.track_ids >= 0) & written).sum())
         if not holds.sequences:
             losses["sequences, whose frames become still images: {}"] += len(split.sequences)

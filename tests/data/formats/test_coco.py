@@ -3,9 +3,12 @@ import pytest
 from pycocotools import mask as oracle
 
 from foveal.data.intake.run_lengths import checked_rle
+from foveal.data.reading import read_dataset
+from foveal.data.writing import write_dataset
 from tests.label_sets import IMAGE, bitmaps, coco, codes, names, objects, read, refusal, voc
 
 CAT = ("cat", 10, 20, 40, 60)
+RUNS = {"size": [80, 100], "counts": [820, *[40, 40] * 29, 40, 4820]}
 RING = [10, 20, 40, 20, 40, 60, 10, 60]
 
 
@@ -104,8 +107,7 @@ def test_captions_and_a_file_for_the_whole_set_are_not_splits(tmp_path):
     [
         ({"category_id": 5}, "annotation 1: category 5 is not among"),
         ({"bbox": [1, 2, 3]}, "annotation 1: a bbox is not"),
-        ({"bbox": ["nan", 2, 3, 4]}, "annotation 1: a coordinate is not a usable number"),
-        ({"area": float("nan")}, "NaN is not a number"),
+        ({"bbox": ["nan", 2, 3, 4]}, "annotation 1: 'cat' at nan, 2, nan, 6 has a coordinate that is not a usable"),
         ({"image_id": 9}, "no image has the id 9"),
         (
             {"segmentation": {"size": [100, 80], "counts": [8000]}},
@@ -132,6 +134,7 @@ def test_cvats_rotation_attribute_turns_the_box(tmp_path):
     labels = coco(*({"bbox": [30, 35, 40, 10], "attributes": {"rotation": turn}} for turn in (90.0, "left")))
     dataset = read_one(tmp_path, labels)
     assert objects(dataset) == [("cat", 45, 20, 55, 60), ("cat", 30, 35, 70, 45)] and "box-rotated" in codes(dataset)
+    assert not dataset.splits["all"].has_masks
 
 
 def test_a_file_in_no_split_is_warned_of_if_it_has_images_of_its_own(tmp_path):
@@ -151,3 +154,52 @@ def test_splits_come_from_the_names_or_the_folders_whichever_tell_the_files_apar
 def test_another_programs_list_of_images_is_not_coco(tmp_path):
     files = {"gallery.json": {"images": ["a.jpg"]}, "a.xml": voc(CAT), "a.jpg": IMAGE}
     assert objects(read(tmp_path, files)) == [CAT]
+
+
+@pytest.mark.parametrize(
+    ("annotations", "crowd"),
+    [
+        ([{"attributes": {"occluded": False}}, {"iscrowd": 0}], [False, False]),
+        ([{}, {}], [False, False]),
+        ([{}, {"iscrowd": 0}], [True, False]),
+        ([{"attributes": {"occluded": False}}, {}], [False, True]),
+        ([{"attributes": {"is_crowd": True}}], [True]),
+    ],
+)
+def test_ordinary_masks_marked_iscrowd_are_objects_and_crowds_stay_crowds(tmp_path, annotations, crowd):
+    marked = ({"segmentation": RUNS, "iscrowd": 1, "bbox": [x, 20, 30, 40]} | a for x, a in enumerate(annotations))
+    dataset = read_one(tmp_path / "source", coco(*marked))
+    assert dataset.splits["all"].crowd.tolist() == crowd
+    assert ("iscrowd-ignored" in codes(dataset)) == (sum(crowd) < sum("iscrowd" not in a for a in annotations))
+    write_dataset(dataset, tmp_path / "out", "coco")
+    assert read_dataset(tmp_path / "out").splits["all"].crowd.tolist() == crowd
+
+
+@pytest.mark.parametrize("box", [[10, 20, 30, 40], None, [], [0, 0, 0, 0]])
+def test_keypoints_are_reported_and_give_the_box_where_there_is_none(tmp_path, box):
+    dataset = read_one(tmp_path, coco({"bbox": box, "keypoints": [10, 60, 2, 40, 20, 1, 0, 0, 0]}))
+    assert (objects(dataset), codes(dataset)) == ([CAT], ["keypoints-unused"])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"track_id": 7}, {"instance_id": "7"}, {"attributes": {"track_id": 7, "keyframe": True, "occluded": False}}],
+)
+def test_track_ids_are_kept_or_said_to_be_lost(tmp_path, fields):
+    dataset = read_one(tmp_path / "source", coco(fields))
+    assert (dataset.splits["all"].track_ids, codes(dataset)) == ([7], [])
+    assert "track ids: 1" in [finding.message for finding in write_dataset(dataset, tmp_path / "out", "yolo")[1]]
+
+
+def test_fields_that_are_left_out_are_named(tmp_path):
+    fields = {"attributes": {"colour": "red", "occluded": True}, "track_id": "car-a", "caption": "a cat", "ignore": 0}
+    (finding,) = read_one(tmp_path, coco(fields)).findings
+    assert (finding.code, finding.message) == ("fields-unused", "'track_id', 'colour', 'occluded', 'caption'")
+
+
+def test_class_0_is_written_with_a_free_id_and_read_back_as_0(tmp_path):
+    source = read_one(tmp_path / "source", coco({"category_id": 0}, categories=[(0, "cat"), (7, "dog")]))
+    assert [finding.code for finding in write_dataset(source, tmp_path / "out", "coco")[1]] == ["id-changed"]
+    for path in ("", "annotations/all.json", "annotations/instances_all.json"):
+        copy = read_dataset(tmp_path / "out" / path)
+        assert (copy.class_map, objects(copy), codes(copy)) == (source.class_map, [CAT], codes(source))

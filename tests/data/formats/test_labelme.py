@@ -43,3 +43,10 @@ def test_a_groups_one_rectangle_is_the_box_of_its_outline(tmp_path):
     assert objects(dataset) == [("cat", 9, 19, 41, 61), ("cat", 1, 2, 3, 4), ("cat", 5, 6, 7, 8)]
     split = dataset.splits["all"]
     assert (split.areas.tolist(), split.crowd.tolist()) == ([600, 4, 4], [False, False, True])
+
+
+@pytest.mark.parametrize("kind", ["rotation", "oriented_rectangle", "rectangle"])
+def test_a_turned_rectangle_gives_the_box_around_it_and_no_mask(tmp_path, kind):
+    dataset = read(tmp_path, {"a.json": labelme((kind, [[45, 25], [65, 45], [55, 55], [35, 35]])), "a.jpg": IMAGE})
+    assert (objects(dataset), codes(dataset)) == ([("cat", 35, 25, 65, 55)], ["box-rotated"])
+    assert not dataset.splits["all"].has_masks

@@ -64,3 +64,26 @@ def test_lists_tell_files_of_one_name_apart_by_their_folders(tmp_path):
 def test_wrapped_objects_are_not_lost(tmp_path):
     labels = voc(CAT).replace("<object>", "<objects><Object>").replace("</object>", "</Object></objects>")
     assert objects(read(tmp_path, {"a.xml": labels, "a.jpg": IMAGE})) == [CAT]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"cx": 50, "cy": 40, "w": 20 * 2**0.5, "h": 10 * 2**0.5, "angle": 0.785398},
+        {"x1": 45, "y1": 25, "x2": 65, "y2": 45, "x3": 55, "y3": 55, "x4": 35, "y4": 35},
+    ],
+)
+def test_an_oriented_box_gives_the_box_around_it_and_no_mask(tmp_path, shape):
+    box = "".join(f"<{tag}>{value}</{tag}>" for tag, value in shape.items())
+    text = f"<annotation><object><type>robndbox</type><name>cat</name><robndbox>{box}</robndbox></object></annotation>"
+    dataset = read(tmp_path, {"a.xml": text, "a.jpg": IMAGE})
+    assert (objects(dataset), codes(dataset)) == ([("cat", 35, 25, 65, 55)], ["box-rotated"])
+    assert not dataset.splits["all"].has_masks
+
+
+def test_a_track_id_is_kept_and_what_is_left_out_is_named(tmp_path):
+    extra = "<attributes><attribute><name>track_id</name><value>3</value></attribute></attributes>"
+    extra += "<pose>Unspecified</pose><truncated>0</truncated><polygon><x1>1</x1></polygon><keypoints/>"
+    dataset = read(tmp_path, {"a.xml": voc(("cat", 10, 20, 40, 60), extra=extra), "a.jpg": IMAGE})
+    assert (dataset.splits["all"].track_ids, codes(dataset)) == ([3], ["keypoints-unused", "fields-unused"])
+    assert dataset.findings[1].message == "'polygon'"

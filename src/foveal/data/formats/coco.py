@@ -1,32 +1,31 @@
 """COCO's JSON: a file for each split, with boxes, polygons and run-length masks."""
 
-import math
+import filecmp
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from foveal.core.boxes import xyxy_to_xywh
-from foveal.core.errors import InputError, first_line
-from foveal.core.images import MAX_PIXELS
+from foveal.core.errors import InputError
 from foveal.core.masks import Polygons, Rle
 from foveal.core.messages import counted
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code
+from foveal.data.formats.coco_objects import read_objects
 from foveal.data.intake.documents import REPAIR, read_json
 from foveal.data.intake.draft import Draft, clean_name
-from foveal.data.intake.folder import name_of, split_in_name, stem_of
+from foveal.data.intake.folder import name_of, parent_of, split_in_name, stem_of
 from foveal.data.intake.image_search import image_stem
-from foveal.data.intake.run_lengths import checked_rle
-from foveal.data.intake.shapes import turned_box
 from foveal.data.intake.text import read_head
 from foveal.data.output.folder import Holds, Output
 from foveal.data.output.spelling import rounded
 
 HOLDS = Holds(masks=True, crowds=True, scores=True, tracks=True, class_ids=True, unused_classes=True)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
+_DATUMARO_LICENSES = [{"name": "", "id": 0, "url": ""}]
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -41,37 +40,22 @@ class _Category(msgspec.Struct):
     id: int
     name: str | int
     supercategory: str | int | None = None
-
-
-class _Runs(msgspec.Struct, gc=False):
-    size: tuple[int, int]
-    counts: str | list[int]
-
-
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: int | str
-    category_id: int
-    bbox: list[float] | None = None
-    segmentation: list[list[float]] | _Runs | None = None
-    area: float | None = None
-    iscrowd: bool | float | None = None
-    score: float | None = None
-    track_id: int | None = None
-    attributes: Any = None
+    original_id: int | None = None
 
 
 class _File(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category] = []
+    licenses: Any = None
     # Decoded one at a time: as Python floats, all the polygons would take several times the file's size.
     annotations: list[msgspec.Raw] = []
 
 
-_decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
-
-
 def find(draft: Draft) -> list[str]:
     files = [file for file in draft.folder.candidates(".json") if _is_coco(draft, file)]
+    # Foveal writes each split under two names.
+    twins = {f"{parent_of(file)}/instances_{name_of(file)}": file for file in files}
+    files = [file for file in files if not (file in twins and filecmp.cmp(file, twins[file], shallow=False))]
     return [file for file in files if not name_of(file).startswith(_OTHER_TASKS)] or files
 
 
@@ -86,14 +70,24 @@ def read(draft: Draft, files: list[str]) -> None:
     _declare_categories(draft, {file: _read_file(draft, file, splits[file]) for file in used})
     for file in spare:
         _report_spare(draft, file)
+    for file in draft.folder.candidates(".json"):
+        if name_of(file).startswith("person_keypoints_") and file not in files:
+            draft.report(Code.KEYPOINTS_UNUSED, file, "the objects are read from the other files")
 
 
 def write(dataset: Dataset, output: Output) -> None:
     classes = dataset.class_map
-    categories = [
+    categories: list[dict[str, Any]] = [
         {"id": class_id, "name": name, "supercategory": "none"}
         for class_id, name in zip(classes.ids, classes.names, strict=True)
     ]
+    if 0 in classes.ids:
+        # CVAT takes 0 for no class. Were every id shifted, results made with either numbering could be misread.
+        category = categories[classes.ids.index(0)]
+        category |= {"id": max(classes.ids) + 1, "original_id": 0}
+        message = f"class {category['name']!r} is written as category {category['id']}, with `original_id` 0"
+        output.findings.append(Code.ID_CHANGED.at(None, message))
+    category_ids = [category["id"] for category in categories]
     for split_name, split in dataset.splits.items():
         given = split.image_ids
         ids = given if given and all(isinstance(key, int) for key in given) else range(1, len(split) + 1)
@@ -104,12 +98,16 @@ def write(dataset: Dataset, output: Output) -> None:
         for index, name in output.put_images(split, f"images/{split_name}"):
             height, width = split.sizes[index].tolist()
             images.append({"id": ids[index], "file_name": name, "width": width, "height": height})
-            annotations += [msgspec.Raw(msgspec.json.encode(row)) for row in _annotations(split, index, ids[index])]
+            rows = _annotations(split, index, ids[index], category_ids)
+            annotations += [msgspec.Raw(msgspec.json.encode(row)) for row in rows]
         document = {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
-        output.put(f"annotations/{split_name}.json", msgspec.json.encode(document))
+        content = msgspec.json.encode(document)
+        # In a folder, CVAT and Datumaro find only the second name.
+        for name in (split_name, f"instances_{split_name}"):
+            output.put(f"annotations/{name}.json", content)
 
 
-def _annotations(split: Split, index: int, image_id: int | str) -> Iterator[dict[str, Any]]:
+def _annotations(split: Split, index: int, image_id: int | str, category_ids: list[int]) -> Iterator[dict[str, Any]]:
     objects, first = split.objects(index), int(split.offsets[index])
     for row, box in enumerate(rounded(xyxy_to_xywh(objects.boxes.astype(float)))):
         mask = None if objects.masks is None else objects.masks[row]
@@ -117,17 +115,20 @@ def _annotations(split: Split, index: int, image_id: int | str) -> Iterator[dict
         annotation = {
             "id": first + row + 1,
             "image_id": image_id,
-            "category_id": split.class_map.ids[objects.classes[row]],
+            "category_id": category_ids[objects.classes[row]],
             "bbox": box,
             "area": round(float(split.areas[first + row]), 3),
             "iscrowd": int(split.crowd[first + row]),
             "segmentation": mask.to_coco() if isinstance(mask, Rle) else rings,
         }
+        # `iscrowd` alone may only mean a run-length mask.
+        attributes: dict[str, Any] = {"is_crowd": True} if annotation["iscrowd"] else {}
         if objects.scores is not None:
             annotation["score"] = round(float(objects.scores[row]), 5)
         if objects.track_ids is not None and objects.track_ids[row] >= 0:
             annotation["track_id"] = int(objects.track_ids[row])
-        yield annotation
+            attributes |= {"track_id": annotation["track_id"], "keyframe": True}
+        yield annotation | ({"attributes": attributes} if attributes else {})
 
 
 def _is_coco(draft: Draft, file: str) -> bool:
@@ -158,7 +159,8 @@ def _report_spare(draft: Draft, file: str) -> None:
     with suppress(InputError):
         own = {image_stem(image.file_name) for image in read_json(file, _File, []).images if image.file_name}
     if own := own - {image_stem(image.written) for image in draft.images}:
-        draft.report(Code.OUTSIDE_SPLITS, file, f"is left out, with {counted(len(own), 'image')} that no split has")
+        message = f"is left out, with {counted(len(own), 'image')} that no split has"
+        draft.findings.append(Code.OUTSIDE_SPLITS.at(file, message, len(own)))
     else:
         draft.report(Code.LABELS_UNUSED, file, "other files give the splits")
 
@@ -170,36 +172,11 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
     for category in document.categories:
         if (first := names.setdefault(category.id, str(category.name))) != str(category.name):
             raise InputError(f"category {category.id} is both {first!r} and {category.name!r}", REPAIR, file)
-    labels: dict[int, int] = {}
-    for row, raw in enumerate(document.annotations, 1):
-        try:
-            annotation = _decode_annotation(raw)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            annotation = _decode_loosely(raw, file, row, error)
-        if (image := images.get(annotation.image_id)) is None:
-            draft.report(Code.OBJECT_ORPHANED, file, f"annotation {row}: no image has the id {annotation.image_id!r}")
-            continue
-        if (label := labels.get(annotation.category_id)) is None:
-            if annotation.category_id not in names:
-                cause = f"category {annotation.category_id} is not among the file's categories"
-                raise InputError(cause, "Add it to them, or correct the id.", file, f"annotation {row}")
-            label = labels[annotation.category_id] = draft.label(names[annotation.category_id], file)
-        mask = annotation.segmentation or []
-        rings, rle = ([], _read_runs(draft, image, row, mask)) if isinstance(mask, _Runs) else (mask, None)
-        box: Sequence[float] | None = None
-        if annotation.bbox and any(annotation.bbox):
-            if len(annotation.bbox) != 4:
-                raise InputError("a bbox is not x, y, width, height", REPAIR, file, f"annotation {row}")
-            x, y, width, height = annotation.bbox
-            box = x, y, x + width, y + height
-            if isinstance(annotation.attributes, dict) and not mask:
-                turn = annotation.attributes.get("rotation")
-                if isinstance(turn, int | float) and abs(turn) <= 360:
-                    box = turned_box(draft, image, row, box, turn)
-        score = math.nan if annotation.score is None else annotation.score
-        track = -1 if annotation.track_id is None else annotation.track_id
-        crowd, area = bool(annotation.iscrowd), annotation.area or math.nan
-        draft.add_object(image, label, row, box, rings, rle, crowd, area, score, track)
+    read_objects(draft, file, document.annotations, images, names, document.licenses == _DATUMARO_LICENSES)
+    taken = {category.id for category in document.categories}
+    for category in document.categories:
+        if category.original_id is not None and category.original_id not in taken:
+            category.id = category.original_id
     return document.categories
 
 
@@ -220,31 +197,6 @@ def _read_images(draft: Draft, file: str, split: str | None, listed: list[_Image
     for key, index in list(images.items()):
         images.setdefault(int(key) if isinstance(key, str) and re.fullmatch(r"-?[0-9]{1,18}", key) else str(key), index)
     return images
-
-
-def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> _Annotation:
-    """Some tools write one ring without the list around it, a ring as pairs, or no mask as `{}` or `""`."""
-    try:
-        fields = msgspec.json.decode(raw, type=dict[str, Any])
-        mask = fields.get("segmentation") or []
-        if isinstance(mask, list):
-            rings = mask if all(isinstance(ring, list) for ring in mask) else [mask]
-            mask = [
-                [value for part in ring for value in (part if isinstance(part, list) else [part])] for ring in rings
-            ]
-        return msgspec.convert(fields | {"segmentation": mask}, _Annotation, strict=False)
-    except (msgspec.DecodeError, UnicodeError):
-        raise InputError(first_line(error).replace("`$.", "`"), REPAIR, file, f"annotation {row}") from error
-
-
-def _read_runs(draft: Draft, image: int, row: int, runs: _Runs) -> Rle | None:
-    entry = draft.images[image]
-    sizes = [entry.header.size(True), entry.header.size(False)] if entry.header else [entry.declared or runs.size]
-    if runs.size not in sizes or not (min(runs.size) > 0 and math.prod(runs.size) <= MAX_PIXELS):
-        raise draft.wrong_mask_size(image, runs.size, sizes[0] if draft.size_so_far(image) else (0, 0))
-    if (rle := checked_rle(runs.counts, *runs.size)) is None:
-        draft.report_object(Code.MASK_INVALID, image, row, "its run lengths do not add up to the image")
-    return rle
 
 
 def _declare_categories(draft: Draft, categories: dict[str, list[_Category]]) -> None:

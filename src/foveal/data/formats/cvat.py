@@ -10,8 +10,9 @@ from foveal.core.errors import InputError
 from foveal.core.masks import Polygons
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code
-from foveal.data.formats.cvat_shapes import ENCLOSING, Shape, add_shapes, written_shapes
+from foveal.data.formats.cvat_shapes import ENCLOSING, Shape, add_shapes, box_skeletons, fields_of, written_shapes
 from foveal.data.formats.cvat_tracks import read_tracks
+from foveal.data.intake.attributes import Attributes
 from foveal.data.intake.documents import REPAIR, number, read_xml
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import name_of, split_in_name, suffix_of
@@ -21,6 +22,7 @@ from foveal.data.output.outlines import single_ring
 from foveal.data.output.spelling import text_element
 
 HOLDS = Holds(masks=True, tracks=True, sequences=True, unused_classes=True)
+_TRACK_ATTRIBUTE = {"name": "track_id", "mutable": "False", "input_type": "text", "default_value": "", "values": ""}
 
 
 def find(draft: Draft) -> list[str]:
@@ -36,20 +38,27 @@ def find(draft: Draft) -> list[str]:
 def read(draft: Draft, files: list[str]) -> None:
     for file in files:
         root = read_xml(file, draft.findings)
-        for name in root.findall("meta/*/labels/label/name"):
-            draft.label(name.text or "", file)
+        for label in root.findall("meta/*/labels/label[name]"):
+            # Those with a parent name a skeleton's points.
+            if not label.findtext("parent"):
+                draft.label(label.findtext("name", ""), file)
+        attributes = Attributes()
+        attributes.with_keypoints = box_skeletons(root, file)
         elements = root.findall("image")
         if elements and root.find("track") is not None:
             raise InputError("has both images and tracks", "Export it for images, or for video.", file)
         if not elements and (root.find("track") is not None or root.findtext("meta/*/mode") == "interpolation"):
             draft.row_noun = "track"
             read_tracks(draft, file, root)
+            for shape in root.iterfind("track/*"):
+                attributes.take(fields_of(shape))
         split = split_in_name(root.findtext("meta/*/subset") or "") or draft.folder.split_of(file, by_name=True)
         row = 0
         for element in elements:
             draft.row_noun = "shape"
-            _read_image(draft, file, element, split_in_name(element.get("subset", "")) or split, row)
+            _read_image(draft, file, element, split_in_name(element.get("subset", "")) or split, row, attributes)
             row += len(element)
+        draft.findings += attributes.findings(file)
 
 
 def write(dataset: Dataset, output: Output) -> None:
@@ -61,35 +70,54 @@ def write(dataset: Dataset, output: Output) -> None:
             _write_video(frames, f"{split_name}/{output.free_name(sequence.name, split_name)}", output)
 
 
-def _read_image(draft: Draft, file: str, element: Element, split: str | None, rows_before: int) -> None:
+def _read_image(
+    draft: Draft, file: str, element: Element, split: str | None, rows_before: int, attributes: Attributes
+) -> None:
     if not (name := element.get("name")):
         raise InputError("an <image> has no name", REPAIR, file)
     place = f"image {name!r}"
     height, width = (number(element.get(side) or "0", side, file, place) for side in ("height", "width"))
     image = draft.add_image(file, name, split, (height, width))
-    groups: dict[object, tuple[int, int, list[Shape]]] = {}
+    groups: dict[object, list[tuple[int, Element]]] = {}
     for row, child in enumerate(element, rows_before + 1):
         if child.tag not in ENCLOSING:
             draft.report(Code.SHAPE_SKIPPED, file, f"{place}: a <{child.tag}> labelled {child.get('label')!r}")
         elif child.get("outside") != "1":
-            label, group = draft.label(child.get("label", ""), file), child.get("group_id", "0")
-            key = (label, group) if child.tag == "polygon" and group != "0" else row
-            groups.setdefault(key, (label, row, []))[2].append(Shape.parse(child, file, place))
-    for label, row, shapes in groups.values():
-        add_shapes(draft, image, label, row, shapes)
+            group_id = child.get("group_id", "0")
+            groups.setdefault(row if group_id == "0" else (child.get("label"), group_id), []).append((row, child))
+    for parts in sorted(parts for group in groups.values() for parts in _objects_in(group)):
+        row, first = parts[0]
+        label, (_, track_id) = draft.label(first.get("label", ""), file), attributes.take(fields_of(first))
+        add_shapes(draft, image, label, row, [Shape.parse(part, file, place) for _, part in parts], track_id)
+
+
+def _objects_in(group: list[tuple[int, Element]]) -> list[list[tuple[int, Element]]]:
+    """Grouped polygons are one object. So are an outline and its box, which is how CVAT imports COCO's objects."""
+    polygons = [entry for entry in group if entry[1].tag == "polygon"]
+    parts = [[entry] for entry in group if entry[1].tag != "polygon"] + ([polygons] if polygons else [])
+    return [group] if len(parts) == 2 and sum(part.tag == "box" for _, part in group) == 1 else parts
 
 
 def _start_document(split: Split, name: str, mode: str) -> tuple[Element, Element]:
     """The root and its task."""
     root = Element("annotations")
     text_element(root, "version", "1.1")
-    task = SubElement(SubElement(root, "meta"), "task")
-    facts = {"name": name, "size": len(split), "mode": mode, "start_frame": 0, "stop_frame": len(split) - 1}
+    owner = task = SubElement(SubElement(root, "meta"), "task")
+    if mode == "annotation" and name != "all":
+        # Datumaro keeps a folder's splits apart only if each is a project's subset.
+        owner.tag = "project"
+        text_element(owner, "name", name)
+        text_element(task := SubElement(SubElement(owner, "tasks"), "task"), "subset", name)
+    facts = {"id": 1, "name": name, "size": len(split), "mode": mode, "start_frame": 0, "stop_frame": len(split) - 1}
     for tag, text in facts.items():
         text_element(task, tag, text)
-    labels = SubElement(task, "labels")
-    for label in split.class_map.names:
-        text_element(SubElement(labels, "label"), "name", label)
+    labels = SubElement(owner, "labels")
+    for class_name in split.class_map.names:
+        text_element(label := SubElement(labels, "label"), "name", class_name)
+        if split.track_ids is not None and mode == "annotation":
+            declared = SubElement(SubElement(label, "attributes"), "attribute")
+            for tag, text in _TRACK_ATTRIBUTE.items():
+                text_element(declared, tag, text)
     return root, task
 
 
@@ -104,6 +132,8 @@ def _write_images(split: Split, folder: str, output: Output) -> None:
             for part in parts:
                 part.attrib |= {"label": split.class_map.names[objects.classes[row]], "occluded": "0", "z_order": "0"}
                 part.attrib |= {"group_id": str(row + 1)} if len(parts) > 1 else {}
+                if objects.track_ids is not None and objects.track_ids[row] >= 0:
+                    SubElement(part, "attribute", name="track_id").text = str(objects.track_ids[row])
             image.extend(parts)
     output.put_xml(f"{folder}/annotations.xml", root)
 

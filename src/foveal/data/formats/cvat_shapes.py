@@ -1,5 +1,6 @@
 """The shapes of CVAT's XML, in images and on tracks."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element
@@ -11,7 +12,7 @@ from foveal.core.masks import Polygons, Rle
 from foveal.data.intake.documents import REPAIR, number
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.run_lengths import placed_rle
-from foveal.data.intake.shapes import ellipse_ring, turned_box
+from foveal.data.intake.shapes import box_around, coordinate, ellipse_ring, turned_box
 from foveal.data.output.outlines import cropped
 from foveal.data.output.spelling import decimal
 
@@ -33,18 +34,18 @@ class Shape:
     @classmethod
     def parse(cls, element: Element, file: str, place: str) -> "Shape":
         if element.tag == "polygon":
-            points = [point.split(",") for point in element.get("points", "").split(";") if point.strip()]
-            if any(len(point) != 2 for point in points):
-                raise InputError("a polygon's points are not x,y;x,y;...", REPAIR, file, place)
-            values = [number(value, "a point", file, place) for point in points for value in point]
+            values = _points(element, file, place)
         else:
-            values = [number(element.get(key), key, file, place) for key in _ATTRIBUTES[element.tag]]
-        degrees = number(element.get("rotation") or "0", "rotation", file, place)
+            read = number if element.tag == "mask" else coordinate
+            values = [read(element.get(key), key, file, place) for key in _ATTRIBUTES[element.tag]]
+        degrees = coordinate(element.get("rotation") or "0", "rotation", file, place)
         return cls(element.tag, values, degrees, element.get("rle", ""))
 
     def towards(self, other: "Shape", share: float) -> "Shape":
         """Masks, and polygons whose points do not pair up, stay as they are."""
         if self.kind != other.kind or self.kind == "mask" or len(self.values) != len(other.values):
+            return self
+        if math.isnan(sum(other.values) + other.degrees):
             return self
         values = [start + share * (end - start) for start, end in zip(self.values, other.values, strict=True)]
         turn = (other.degrees - self.degrees + 180) % 360 - 180
@@ -52,20 +53,40 @@ class Shape:
 
 
 def add_shapes(draft: Draft, image: int, label: int, row: int, shapes: list[Shape], track_id: int = -1) -> None:
-    """One object: a shape, or several polygons."""
-    first = shapes[0]
+    """One object: a shape, several polygons, or either kind of outline with its box."""
     box = rle = None
     rings: list[list[float]] = []
-    if first.kind == "polygon":
-        rings = [shape.values for shape in shapes]
-    elif first.kind == "ellipse":
-        x, y, radius_x, radius_y = first.values
-        rings = [ellipse_ring(x, y, radius_x, radius_y, first.degrees)]
-    elif first.kind == "mask":
-        rle = _read_mask(draft, image, row, first)
-    else:
-        box = turned_box(draft, image, row, first.values, first.degrees)
+    for shape in shapes:
+        if shape.kind == "polygon":
+            rings.append(shape.values)
+        elif shape.kind == "ellipse":
+            x, y, radius_x, radius_y = shape.values
+            rings.append(ellipse_ring(x, y, radius_x, radius_y, shape.degrees))
+        elif shape.kind == "mask":
+            rle = _read_mask(draft, image, row, shape)
+        else:
+            box = turned_box(draft, image, row, shape.values, shape.degrees)
     draft.add_object(image, label, row, box, rings, rle, track_id=track_id)
+
+
+def fields_of(shape: Element) -> dict[str, str | None]:
+    return {"occluded": shape.get("occluded")} | {
+        field.get("name", ""): field.text for field in shape.findall("attribute")
+    }
+
+
+def box_skeletons(root: Element, file: str) -> int:
+    """Turns each skeleton into the box around its points, unless other shapes give the objects. Returns how many."""
+    skeletons = root.findall("*/skeleton")
+    if not skeletons or any(root.find(f"*/{tag}") is not None for tag in ENCLOSING):
+        return 0
+    for skeleton in skeletons:
+        shown = [point for point in skeleton.findall("points") if point.get("outside") != "1"]
+        values = [value for point in shown for value in _points(point, file, f"skeleton {skeleton.get('label', '')}")]
+        skeleton.tag = "box"
+        skeleton.attrib |= dict(zip(_ATTRIBUTES["box"], map(str, box_around(values or [math.nan])), strict=True))
+        skeleton.attrib |= {} if values else {"outside": "1"}
+    return len(skeletons)
 
 
 def written_shapes(box: list[float], mask: Polygons | Rle | None) -> Iterator[Element]:
@@ -79,6 +100,13 @@ def written_shapes(box: list[float], mask: Polygons | Rle | None) -> Iterator[El
         runs = np.diff(np.flatnonzero(np.diff(patch.ravel(), prepend=False)), prepend=0, append=patch.size)
         place = dict(zip(_ATTRIBUTES["mask"], map(str, (left, top, *patch.shape[::-1])), strict=True))
         yield Element("mask", place, rle=", ".join(map(str, runs.tolist())))
+
+
+def _points(element: Element, file: str, place: str) -> list[float]:
+    points = [point.split(",") for point in element.get("points", "").split(";") if point.strip()]
+    if any(len(point) != 2 for point in points):
+        raise InputError("a shape's points are not x,y;x,y;...", REPAIR, file, place)
+    return [coordinate(value, "a point", file, place) for point in points for value in point]
 
 
 def _read_mask(draft: Draft, image: int, row: int, shape: Shape) -> Rle:

@@ -18,29 +18,38 @@ from foveal.core.masks import Polygons, Rle
 from foveal.data.cache import cache_folder
 from foveal.data.dataset import Dataset
 from foveal.data.findings import Code
+from foveal.data.intake.attributes import Attributes
 from foveal.data.intake.documents import REPAIR, read_json
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import stem_of
 from foveal.data.intake.image_search import Match
 from foveal.data.intake.recognition import files_per_image, own_image
 from foveal.data.intake.run_lengths import placed_rle
-from foveal.data.intake.shapes import ellipse_ring
+from foveal.data.intake.shapes import box_around, ellipse_ring, upright_box
 from foveal.data.output.folder import Holds, Output
 from foveal.data.output.outlines import cropped
 from foveal.data.output.spelling import rounded
 
 HOLDS = Holds(masks=True, scores=True)
-_OUTLINES = ("polygon", "circle", "mask", "rotation", "oriented_rectangle")
+_BOXES, _OUTLINES = ("rectangle", "rotation", "oriented_rectangle"), ("polygon", "circle", "mask")
 
 
 class _Shape(msgspec.Struct):
     label: str | int
-    points: list[tuple[float, float]]
+    points: list[tuple[float | None, float | None]]
     shape_type: str | None = None
     group_id: int | str | None = None
     mask: bytes | None = None
     score: float | None = None
     difficult: bool | None = None
+    flags: Any = None
+    attributes: Any = None
+    description: Any = None
+
+    @property
+    def values(self) -> list[float]:
+        """x, y, x, y, ..."""
+        return [math.nan if value is None else value for point in self.points for value in point]
 
 
 class _File(msgspec.Struct, rename="camel"):
@@ -57,13 +66,16 @@ def find(draft: Draft) -> list[str]:
 
 def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "shape"
+    attributes = Attributes()
     for file in files:
         document, split = read_json(file, _File, draft.findings), draft.folder.split_of(file)
         name, match = own_image(draft, file, document.image_path or "", split)
         if match is None and document.image_data:
             match = _unpack_image(draft, file, document.image_data)
         size = (document.image_height or 0, document.image_width or 0)
-        _read_shapes(draft, draft.add_image(file, name, split, size, match, search=False), document.shapes)
+        image = draft.add_image(file, name, split, size, match, search=False)
+        _read_shapes(draft, image, document.shapes, attributes)
+    draft.findings += attributes.findings(None)
 
 
 def write(dataset: Dataset, output: Output) -> None:
@@ -95,32 +107,30 @@ def _unpack_image(draft: Draft, file: str, data: str) -> Match:
     return Match(path.as_posix(), (0,))
 
 
-def _read_shapes(draft: Draft, image: int, shapes: list[_Shape]) -> None:
-    file = draft.images[image].label_file
+def _read_shapes(draft: Draft, image: int, shapes: list[_Shape], attributes: Attributes) -> None:
     groups: dict[object, list[tuple[int, _Shape]]] = {}
     for row, shape in enumerate(shapes, 1):
         kind = shape.shape_type = shape.shape_type or "polygon"
-        if kind not in ("rectangle", *_OUTLINES) or shape.label in ("__ignore__", "_background_") or not shape.points:
+        if kind not in (*_BOXES, *_OUTLINES) or shape.label in ("__ignore__", "_background_") or not shape.points:
             draft.report_object(Code.SHAPE_SKIPPED, image, row, f"a {kind} labelled {shape.label!r}")
-        elif not all(abs(value) < 1e15 for point in shape.points for value in point):
-            raise InputError("a coordinate is not a usable number", REPAIR, file, f"shape {row}")
+        elif not all(abs(value) < 1e15 for value in shape.values):
+            draft.report_object(Code.BOX_INVALID, image, row, f"{shape.label!r} has a point that is no usable number")
         else:
             groups.setdefault(row if shape.group_id is None else (shape.label, shape.group_id), []).append((row, shape))
     for group in groups.values():
-        rectangles = [entry for entry in group if entry[1].shape_type == "rectangle"]
-        outlines = [entry for entry in group if entry[1].shape_type != "rectangle"]
+        rectangles = [entry for entry in group if entry[1].shape_type in _BOXES]
+        outlines = [entry for entry in group if entry[1].shape_type in _OUTLINES]
         # One rectangle is the box of its group's outlines. Several are objects of their own.
         for parts in [group] if len(rectangles) < 2 else [*([entry] for entry in rectangles), outlines]:
             if parts:
-                _add_object(draft, image, parts[0][0], [shape for _, shape in parts])
+                _add_object(draft, image, parts[0][0], [shape for _, shape in parts], attributes)
 
 
-def _add_object(draft: Draft, image: int, row: int, shapes: list[_Shape]) -> None:
+def _add_object(draft: Draft, image: int, row: int, shapes: list[_Shape], attributes: Attributes) -> None:
     first, box, rings, patches = shapes[0], None, [], []
     for shape in shapes:
-        if shape.shape_type == "rectangle":
-            xs, ys = zip(*shape.points, strict=True)
-            box = min(xs), min(ys), max(xs), max(ys)
+        if shape.shape_type in _BOXES:
+            box = upright_box(draft, image, row, shape.values)
         elif shape.shape_type == "mask":
             patches.append(shape)
         else:
@@ -128,14 +138,20 @@ def _add_object(draft: Draft, image: int, row: int, shapes: list[_Shape]) -> Non
     rle = _union(draft, image, row, patches, rings) if patches else None
     label = draft.label(str(first.label), draft.images[image].label_file)
     score = math.nan if first.score is None else first.score
-    draft.add_object(image, label, row, box, [] if rle else rings, rle, crowd=bool(first.difficult), score=score)
+    # A group of one box joins nothing: trackers' tools keep an identity there.
+    fields = {"description": first.description, "group_id": first.group_id if box and len(shapes) == 1 else None}
+    for more in (first.flags, first.attributes):
+        fields |= more if isinstance(more, dict) else {}
+    crowd, (_, track_id) = bool(first.difficult), attributes.take(fields)
+    draft.add_object(image, label, row, box, [] if rle else rings, rle, crowd, score=score, track_id=track_id)
 
 
 def _ring(shape: _Shape) -> list[float]:
+    values = shape.values
     if shape.shape_type == "circle":
-        radius = math.dist(shape.points[0], shape.points[-1])
-        return ellipse_ring(*shape.points[0], radius, radius)
-    return [value for point in shape.points for value in point]
+        radius = math.dist(values[:2], values[-2:])
+        return ellipse_ring(values[0], values[1], radius, radius)
+    return values
 
 
 def _union(draft: Draft, image: int, row: int, patches: list[_Shape], rings: list[list[float]]) -> Rle:
@@ -145,7 +161,7 @@ def _union(draft: Draft, image: int, row: int, patches: list[_Shape], rings: lis
     parts = []
     for shape in patches:
         with open_image(file, shape.mask or b"") as patch:
-            corner = [int(min(values)) for values in zip(*shape.points, strict=True)]
+            corner = [int(value) for value in box_around(shape.values)]
             parts.append(placed_rle(np.asarray(patch.convert("L")) > 0, corner[0], corner[1], *size))
     outlines = [np.reshape(ring, (-1, 2)).clip(-max(size), 2 * max(size)) for ring in rings if len(ring) >= 6]
     if outlines:

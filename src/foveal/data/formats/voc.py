@@ -1,24 +1,30 @@
 """Pascal VOC: an XML file for each image, and splits as lists in `ImageSets/Main` or as folders."""
 
+import math
 import re
+from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement
+
+import msgspec
 
 from foveal.core.errors import InputError
 from foveal.core.images import IMAGE_SUFFIXES
 from foveal.data.dataset import Dataset
 from foveal.data.findings import Code
+from foveal.data.intake.attributes import Attributes
 from foveal.data.intake.documents import REPAIR, number, read_xml
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import folded, name_of, parent_of, split_named, stem_of, suffix_of
 from foveal.data.intake.recognition import files_per_image, own_image
-from foveal.data.intake.rows import is_number
-from foveal.data.intake.shapes import turned_box
+from foveal.data.intake.shapes import coordinate, turned_box, upright_box
 from foveal.data.intake.text import read_lines
 from foveal.data.output.folder import Holds, Output
 from foveal.data.output.spelling import decimal, text_element
 
 HOLDS = Holds(crowds=True)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_TURNED = ("cx", "cy", "w", "h", "angle")
+_READ = ("name", "difficult", "bndbox", "robndbox", "type", "attributes", "keypoints")
 
 
 def find(draft: Draft) -> list[str]:
@@ -28,6 +34,7 @@ def find(draft: Draft) -> list[str]:
 def read(draft: Draft, files: list[str]) -> None:
     lists = {} if draft.folder.chosen else _read_lists(draft)
     unseen = {(root, stem) for root, listed in lists.items() for stem in listed}
+    attributes = Attributes()
     for file in files:
         root = max((root for root in lists if file.startswith(root + "/")), key=len, default=None)
         listed = {} if root is None else lists[root]
@@ -38,7 +45,8 @@ def read(draft: Draft, files: list[str]) -> None:
         if annotation.tag != "annotation":
             raise InputError(f"is not a VOC file: it starts with <{annotation.tag}>", REPAIR, file)
         for split in dict.fromkeys(split for split, _, _ in entries) or [draft.folder.split_of(file)]:
-            _read_annotation(draft, file, annotation, split)
+            _read_annotation(draft, file, annotation, split, attributes)
+    draft.findings += attributes.findings(None)
     for root, key in sorted(unseen):
         for split, list_file, name in lists[root][key]:
             image = draft.images[draft.add_image(list_file, name, split)]
@@ -68,8 +76,11 @@ def write(dataset: Dataset, output: Output) -> None:
                     text_element(corners, corner, decimal(value))
             stems.append(stem_of(name))
             output.put_xml(f"Annotations/{stems[-1]}.xml", root)
-        if split_name != "all":
-            output.put(f"ImageSets/Main/{split_name}.txt", "".join(f"{stem}\n" for stem in stems))
+        # A line that starts with # is a comment to CVAT.
+        lines = (f"./{stem}\n" if stem.startswith("#") else f"{stem}\n" for stem in stems)
+        output.put(f"ImageSets/Main/{split_name}.txt", "".join(lines))
+    # Datumaro knows only VOC's own classes without this. Its labelmap.txt cannot hold a name with a colon.
+    output.put("dataset_meta.json", msgspec.json.encode({"labels": dataset.class_map.names}))
 
 
 def _read_lists(draft: Draft) -> dict[str, dict[str, list[tuple[str, str, str]]]]:
@@ -105,7 +116,7 @@ def _listed_stem(line: str) -> str:
     return stem_of(name) if suffix_of(name) in (*IMAGE_SUFFIXES, ".xml") else name
 
 
-def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | None) -> None:
+def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | None, attributes: Attributes) -> None:
     name, match = own_image(draft, file, annotation.findtext("filename") or "", split)
     height, width = (
         number((annotation.findtext(f"size/{side}") or "").strip() or "0", f"<{side}>", file, None)
@@ -116,11 +127,34 @@ def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | 
         place = f"object {row}"
         if not (label := (element.findtext("name") or "").strip()):
             raise InputError("<name> is missing", REPAIR, file, place)
-        if (corners := element.find("bndbox")) is None:
+        fields = {child.tag: "".join(child.itertext()).strip() for child in element if child.tag not in _READ}
+        fields |= {a.findtext("name", ""): a.findtext("value", "") for a in element.iterfind("attributes/attribute")}
+        degrees, track_id = attributes.take(fields)
+        attributes.with_keypoints += element.find("keypoints") is not None
+        if (box := _read_box(draft, image, row, element, degrees)) is None:
             draft.report_object(Code.SHAPE_SKIPPED, image, row, f"{label!r} has no <bndbox>")
             continue
-        upright = [number(corners.findtext(corner), f"<{corner}>", file, place) for corner in _CORNERS]
-        turn = element.findtext("attributes/attribute[name='rotation']/value") or ""
-        box = turned_box(draft, image, row, upright, float(turn) if is_number(turn) else 0)
         difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true", "yes")
-        draft.add_object(image, draft.label(label, file), row, box, crowd=difficult)
+        draft.add_object(image, draft.label(label, file), row, box, crowd=difficult, track_id=track_id)
+
+
+def _read_box(draft: Draft, image: int, row: int, element: Element, degrees: float) -> Sequence[float] | None:
+    """Also roLabelImg's centre, size and radians, and the four corners that aerial sets have."""
+    shapes = [shape for tag in ("robndbox", "bndbox", "polygon") for shape in element.findall(tag) if len(shape)]
+
+    def values(shape: Element, tags: Sequence[str]) -> list[float]:
+        file = draft.images[image].label_file
+        return [coordinate(shape.findtext(tag), f"<{tag}>", file, f"object {row}") for tag in tags]
+
+    for shape in shapes:
+        if shape.find("cx") is not None:
+            x, y, width, height, angle = values(shape, _TURNED)
+            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            return turned_box(draft, image, row, box, math.degrees(angle))
+        xs, ys = ([child.tag for child in shape if re.match(rf"{axis}[\d_]", child.tag)] for axis in "xy")
+        if len(xs) == len(ys) == 4 and shape.find("xmin") is None:
+            corners = values(shape, [tag for pair in zip(xs, ys, strict=True) for tag in pair])
+            return upright_box(draft, image, row, corners)
+        if shape.tag != "polygon":
+            return turned_box(draft, image, row, values(shape, _CORNERS), degrees)
+    return None

@@ -11,7 +11,6 @@ from foveal.core.boxes import box_areas, box_sides
 from foveal.core.errors import InputError
 from foveal.core.masks import Rle
 from foveal.data.findings import Code
-from foveal.data.intake.documents import REPAIR
 from foveal.data.intake.draft import Draft
 from foveal.data.mask_store import MaskStore
 
@@ -55,8 +54,10 @@ def repair_objects(draft: Draft, owners: Ints, sizes: Ints) -> Repaired:
         _scale_points(masks, scales)
     hulls = _hulls(masks)
     boxes = np.where(records["has_box"][:, None], boxes, hulls)
-    _require_finite(draft, np.concatenate([boxes, hulls], axis=1))
-
+    invalid = ~(np.abs(boxes) < 1e15).all(axis=1)
+    report(Code.BOX_INVALID, invalid, "has a coordinate that is not a usable number")
+    kept &= ~invalid
+    boxes[invalid] = 0
     _refuse_fractions(draft, boxes[~records["fractions"]])
 
     report(Code.BOX_SWAPPED, (box_sides(boxes) < 0).any(axis=1), "has a negative width or height")
@@ -76,22 +77,18 @@ def repair_objects(draft: Draft, owners: Ints, sizes: Ints) -> Repaired:
     boxes = clipped
 
     # Filling a polygon takes memory in proportion to its extent.
-    astray = (np.abs(hulls) > 10 * np.minimum(limits.max(axis=1, keepdims=True), 1e5)).any(axis=1)
+    astray = ~(np.abs(hulls) <= 10 * np.minimum(limits.max(axis=1, keepdims=True), 1e5)).all(axis=1)
+    if astray.any():
+        # Areas are summed across objects, so one such point would spoil those of the others.
+        masks.points[~(np.abs(masks.points) <= 1e6)] = hulls[astray] = 0
     flat = masks.is_polygon & (box_sides(hulls) == 0).any(axis=1)
-    report(Code.MASK_INVALID, astray | flat, "has an outline that is flat or far outside the image; the box is kept")
+    report(Code.MASK_INVALID, astray | flat, "has an outline that is flat or not in the image; the box is kept")
     masks = replace(masks, ring_spans=np.where((astray | flat)[:, None], 0, masks.ring_spans))
 
     repeated = _repeats(records, owners, boxes, masks, kept)
     report(Code.BOX_REPEATED, repeated, "is there twice")
     kept &= ~repeated
     return Repaired(boxes, _areas(records["area"], boxes, masks, sizes[owners]), masks, kept)
-
-
-def _require_finite(draft: Draft, coordinates: Floats) -> None:
-    if len(wrong := np.flatnonzero(~(np.abs(coordinates) < 1e15).all(axis=1))):
-        record = draft.records()[wrong[0]]
-        file, place = draft.images[record["image"]].label_file, f"{draft.row_noun} {record['row']}"
-        raise InputError("a coordinate is not a usable number", REPAIR, file, place)
 
 
 def _refuse_fractions(draft: Draft, boxes: Floats) -> None:

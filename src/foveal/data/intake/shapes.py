@@ -4,9 +4,24 @@ import math
 from collections.abc import Iterable, Sequence
 
 from foveal.data.findings import Code
+from foveal.data.intake.documents import number
 from foveal.data.intake.draft import Draft
 
 _ELLIPSE_POINTS = 48
+_NO_NUMBER = ("nan", "inf", "infinity", "null", "none", "")
+
+
+def coordinate(text: str | None, what: str, file: str, place: str) -> float:
+    """NaN where a program had no number to write, which costs that object and not the file."""
+    if text is not None and text.strip().lstrip("+-").lower() in _NO_NUMBER:
+        return math.nan
+    return number(text, what, file, place)
+
+
+def box_around(points: Sequence[float]) -> Sequence[float]:
+    """`points` are x, y, x, y, ..."""
+    xs, ys = points[::2], points[1::2]
+    return (min(xs), min(ys), max(xs), max(ys)) if math.isfinite(sum(points)) else [math.nan] * 4
 
 
 def ellipse_ring(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> list[float]:
@@ -16,12 +31,9 @@ def ellipse_ring(x: float, y: float, radius_x: float, radius_y: float, degrees: 
 
 def upright_box(draft: Draft, image: int, row: int, corners: Sequence[float]) -> Sequence[float]:
     """The box around an oriented one, whose corners are x, y, x, y, ... They are no outline, so it has no mask."""
-    xs, ys = corners[::2], corners[1::2]
-    if not math.isfinite(sum(corners)):
-        return [math.nan] * 4
-    if len(set(xs)) > 2 or len(set(ys)) > 2:
+    if math.isfinite(sum(corners)) and max(len(set(corners[::2])), len(set(corners[1::2]))) > 2:
         draft.report_object(Code.BOX_ROTATED, image, row, "its angle is left out")
-    return min(xs), min(ys), max(xs), max(ys)
+    return box_around(corners)
 
 
 def turned_box(
@@ -34,8 +46,7 @@ def turned_box(
     x, y = pivot or ((left + right) / 2, (top + bottom) / 2)
     offsets = [(side - x, end - y) for side in (left, right) for end in (top, bottom)]
     draft.report_object(Code.BOX_ROTATED, image, row, f"turned by {degrees:g} degrees")
-    corners = _placed(offsets, x, y, degrees)
-    return min(corners[::2]), min(corners[1::2]), max(corners[::2]), max(corners[1::2])
+    return box_around(_placed(offsets, x, y, degrees))
 
 
 def _placed(points: Iterable[tuple[float, float]], x: float, y: float, degrees: float) -> list[float]:
