@@ -24,7 +24,7 @@ from foveal.data.output.spelling import decimal, text_element
 HOLDS = Holds(crowds=True)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TURNED = ("cx", "cy", "w", "h", "angle")
-_READ = ("name", "difficult", "bndbox", "robndbox", "type", "attributes", "keypoints")
+_USUAL_TAGS = ("name", "pose", "truncated", "difficult", "bndbox", "robndbox", "type", "attributes", "keypoints")
 
 
 def find(draft: Draft) -> list[str]:
@@ -127,7 +127,7 @@ def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | 
         place = f"object {row}"
         if not (label := (element.findtext("name") or "").strip()):
             raise InputError("<name> is missing", REPAIR, file, place)
-        fields = {child.tag: "".join(child.itertext()).strip() for child in element if child.tag not in _READ}
+        fields = {child.tag: "".join(child.itertext()).strip() for child in element if child.tag not in _USUAL_TAGS}
         fields |= {a.findtext("name", ""): a.findtext("value", "") for a in element.iterfind("attributes/attribute")}
         degrees, track_id = attributes.take(fields)
         attributes.with_keypoints += element.find("keypoints") is not None

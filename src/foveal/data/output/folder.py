@@ -56,6 +56,8 @@ class Output:
 
     def put_images(self, split: Split, folder: str) -> Iterator[tuple[int, str]]:
         """Copies each image under a name whose stem is unique in `folder`, and yields its index and that name."""
+        # Importers want the folder even if every image is missing.
+        (self.folder / folder).mkdir(parents=True, exist_ok=True)
         for index in range(len(split)):
             given = split.path(index).name
             stem = stem_of(given) if suffix_of(given) in IMAGE_SUFFIXES else given
