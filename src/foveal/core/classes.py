@@ -7,6 +7,16 @@ import numpy as np
 
 from foveal.core.arrays import Ints
 
+VOC_SPELLINGS = {
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+"""COCO's names for the six classes that Pascal VOC calls otherwise."""
+
 
 class ClassMap(msgspec.Struct, frozen=True):
     """Inside Foveal a class is its index here; users see its name and the id that their labels gave it."""
@@ -28,10 +38,13 @@ class ClassMap(msgspec.Struct, frozen=True):
         return len(self.names)
 
     def indices_in(self, other: "ClassMap") -> Ints:
-        """For each class, the index of the one with its name in `other`, or -1."""
+        """For each class, the index of the one with its name in `other`, or -1. VOC's spellings match COCO's."""
         if self.names == other.names:
             return np.arange(len(self))
         by_name = {name: index for index, name in enumerate(other.names)}
+        for one, another in VOC_SPELLINGS.items():
+            if (one in by_name) != (another in by_name) and not {one, another} <= set(self.names):
+                by_name[one] = by_name[another] = by_name.get(one, by_name.get(another, -1))
         return np.array([by_name.get(name, -1) for name in self.names], np.int64)
 
 

@@ -1,6 +1,6 @@
 """The 80 classes of COCO (Lin et al., 2014), in the order in which models trained on it score them."""
 
-from foveal.core.classes import ClassMap
+from foveal.core.classes import VOC_SPELLINGS, ClassMap
 
 _NAMES = (
     "person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant, stop sign, "
@@ -14,3 +14,9 @@ _NAMES = (
 _UNUSED_IDS = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
 
 COCO_CLASSES = ClassMap(tuple(_NAMES.split(", ")), tuple(sorted(set(range(1, 91)) - _UNUSED_IDS)))
+
+
+def as_in_coco(classes: ClassMap) -> ClassMap:
+    """COCO's own names and ids, if these are its classes. D-FINE and RT-DETR publish VOC's spellings and ids from 0."""
+    is_coco = tuple(VOC_SPELLINGS.get(name, name) for name in classes.names) == COCO_CLASSES.names
+    return COCO_CLASSES if is_coco else classes

@@ -11,6 +11,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from foveal.core.card import Origin
+from foveal.core.classes import ClassMap
+from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError
 from foveal.core.preparation import IMAGENET_MEAN, IMAGENET_STD, Preparation
 from foveal.models.catalogue import build_detector
@@ -65,6 +67,18 @@ def test_a_published_checkpoint_gets_its_stated_origin_and_loses_its_placeholder
     assert detector.origin == card.origin == DFINE.published["n"]
     assert card.classes.ids == tuple(range(1, 366))
     assert torch.equal(detector.decoder.class_heads[1].weight, oracle.model.decoder.class_embed[1].weight[1:])
+
+
+def test_cocos_classes_in_vocs_spelling_get_cocos_names_and_ids(tmp_path):
+    voc = {3: "motorbike", 4: "aeroplane", 57: "sofa", 58: "pottedplant", 60: "diningtable", 62: "tvmonitor"}
+    oracle = random_oracle("n", num_labels=80)
+    oracle.config.id2label = dict(enumerate(COCO_CLASSES.names)) | voc
+    oracle.save_pretrained(tmp_path)
+    detector, card = import_pretrained(str(tmp_path))
+    assert card.classes == COCO_CLASSES
+    assert torch.equal(detector.decoder.class_heads[1].weight, oracle.model.decoder.class_embed[1].weight)
+    assert ClassMap.numbered(voc.values()).indices_in(card.classes).tolist() == list(voc)
+    assert ClassMap.numbered(["sofa", "couch"]).indices_in(card.classes).tolist() == [-1, 57]
 
 
 def test_a_failed_download_is_told_apart(monkeypatch):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.core.card import Architecture, ModelCard
+from foveal.core.coco_classes import as_in_coco
 from foveal.core.errors import InputError, first_few
 from foveal.models.detector import Detector
 from foveal.models.dfine.checkpoints import MODEL_TYPE, import_checkpoint
@@ -31,7 +32,7 @@ def import_pretrained(source: str) -> tuple[Detector, ModelCard]:
     has_softmax = isinstance(detector, HubDetector) and detector.kind.scoring == "softmax"
     card = ModelCard(
         architecture=architecture,
-        classes=repository.classes()[0],
+        classes=as_in_coco(repository.classes()[0]),
         preparation=detector.preparation,
         threshold=_SOFTMAX_THRESHOLD if has_softmax else _SIGMOID_THRESHOLD,
         origin=detector.origin,
