@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from foveal.core.errors import InputError, first_few, first_line, install_extra
 from foveal.core.messages import counted
+from foveal.models.download import without_telemetry
 from foveal.models.hub.kinds import kind_of
 from foveal.models.hub.repository import CONFIG, Repository
 
@@ -33,7 +34,8 @@ def _transformers() -> Iterator[ModuleType]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield transformers
+        with without_telemetry():  # It asks the hub about a backbone that a configuration only names.
+            yield transformers
     finally:
         logging.set_verbosity(verbosity)
         if bars:
