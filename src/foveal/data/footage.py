@@ -97,11 +97,11 @@ class Footage:
             yield Shot(number, seconds, video, pixels)
 
     def _image_shots(self, decoding: Decoding) -> Iterator[Shot]:
-        failures, first_failure = 0, None
+        failures, first_failure, warned = 0, None, set[str]()
         for number in range(1, max(self.files) + 1):
             file, pixels = self.files.get(number), None
             try:
-                pixels = None if file is None else read_image(file, decoding)
+                pixels = None if file is None else read_image(file, decoding, warned=warned)
             except InputError as error:
                 failures, first_failure = failures + 1, first_failure or error
             yield Shot(number, (number - 1) / self.rate, file or self.path, pixels)
