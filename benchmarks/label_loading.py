@@ -22,7 +22,7 @@ from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
 from foveal.core.masks import Polygons, mask_array
 from foveal.data.dataset import Dataset, Split
-from foveal.data.formats import READERS, WRITERS
+from foveal.data.formats import WRITERS
 from foveal.data.reading import read_dataset
 from foveal.data.writing import write_dataset
 
@@ -118,7 +118,7 @@ def measure_scaling(folder, counts=(500, 5000)):
         if not (folder / str(count)).exists():
             write_every_format(folder / str(count), count)
     print(f"{'format':8} {counts[0]:>7,} {counts[1]:>7,}  ratio (images' headers included; best of 3)")
-    for format in READERS:
+    for format in (*WRITERS, "via", "masks"):
         best = dict.fromkeys(counts, np.inf)
         for count in counts * 3:
             start = time.process_time()

@@ -6,7 +6,11 @@ from typing import Any
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the data")
-    group.add_argument("--format", help="coco, yolo, voc, labelme, cvat, mot, via or masks (default: detected)")
+    group.add_argument(
+        "--format",
+        help="coco, yolo, voc, labelme, cvat, label-studio, via, kitti, dota, createml, csv, mot or masks "
+        "(default: detected)",
+    )
     group.add_argument("--images", metavar="DIR", help="the images' folder, if they are not with the labels")
     group.add_argument(
         "--exif",

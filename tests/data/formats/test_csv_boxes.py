@@ -21,6 +21,7 @@ def table(tmp_path, text):
         "image,label,x,y,width,height\na.jpg,cat,10,20,30,40",
         "image,width,height,label,x,y,w,h\na.jpg,100,80,cat,10,20,30,40",
         "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height\ncat,10,20,30,40,a.jpg,100,80",
+        ",label,x,y,h,w\na.jpg,cat,10,20,40,30",
         "image,label,cx,cy,w,h\na.jpg,cat,25,40,30,40",
         "image,label,x_center,y_center,width,height\na.jpg,cat,.25,.5,.3,.5",
         "xmin,xmax,ymin,ymax,Frame,Label\n10,40,20,60,a.jpg,cat",
@@ -45,8 +46,9 @@ def test_open_images(tmp_path):
     assert (dataset.splits["val"].crowd.tolist(), dataset.splits["val"].scores) == ([False, True], None)
 
 
-def test_splits_scores_and_background(tmp_path):
-    rows = "split,score," + PLAIN + "TRAINING,0.5,a.jpg,cat,10,20,40,60\nvalid,,b.jpg,,,,,\n"
+@pytest.mark.parametrize(("split", "nothing"), [("split", ""), ("usage", "0")])
+def test_splits_scores_and_background(tmp_path, split, nothing):
+    rows = f"{split},score,{PLAIN}TRAINING,0.5,a.jpg,cat,10,20,40,60\nvalid,,b.jpg," + f",{nothing}" * 4
     dataset = read(tmp_path, {"boxes.csv": rows, "a.jpg": IMAGE, "b.jpg": IMAGE})
     assert names(dataset) == {"train": ["a.jpg"], "val": ["b.jpg"]}
     assert (dataset.splits["train"].scores.tolist(), objects(dataset, "val")) == ([0.5], [])

@@ -10,7 +10,7 @@ import numpy as np
 from foveal.core.arrays import Floats
 from foveal.core.errors import InputError
 from foveal.data.findings import Code
-from foveal.data.formats.csv_columns import Box, box_columns, class_column, column, image_column, size_columns
+from foveal.data.formats.csv_columns import RENAME, Box, Columns, box_columns, image_column, meanings
 from foveal.data.intake.documents import REPAIR, number
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import name_of, split_named
@@ -20,8 +20,8 @@ from foveal.data.intake.tables import Row, table_rows
 from foveal.data.intake.text import read_head, read_lines, read_text
 
 _NO_VALUE = ("", "nan", "na", "n/a", "none", "null", "-")
+_NO_BOX = (*_NO_VALUE, "0", "0.0", "[]")
 _PLAINLY_DECIMAL = re.compile(r"-?(0?,\d+|\d+,(\d\d?|\d{4,}))")
-_RENAME = "Name the columns xmin, ymin, xmax, ymax; or left, top, w, h; or cx, cy, w, h."
 _POINTS = "Give their corners as x1, y1, ... x4, y4."
 
 
@@ -41,55 +41,49 @@ def read(draft: Draft, files: list[str]) -> None:
 
 def _holds_boxes(file: str) -> bool:
     try:
-        return any(image_column(row) for _, row in islice(table_rows(read_head(file), file, box_columns), 1))
+        return any(
+            image_column(row) is not None for _, row in islice(table_rows(read_head(file), file, box_columns), 1)
+        )
     except InputError:
         return True
 
 
 def _read_table(draft: Draft, file: str, split: str | None, rows: dict[int, Row]) -> None:
     """`rows` are by line."""
-    first = next(iter(rows.values()))
-    names, image_name, box = list(first), image_column(first) or "", box_columns(list(first))
-    assert box
-    if twice := next((name for name in box.columns if column(names, rf"{name}#\d+")), None):
-        raise InputError(f"has two columns called {twice!r}", _RENAME, file)
-    images = _add_images(draft, file, split, rows, image_name, size_columns(names, box))
-    rows = {line: row for line, row in rows.items() if any(row[name].lower() not in _NO_VALUE for name in box.columns)}
+    columns = meanings(list(rows.values()), file)
+    box, images = columns.box, _add_images(draft, file, split, rows, columns)
+    rows = {line: row for line, row in rows.items() if any(row[name].lower() not in _NO_BOX for name in box.columns)}
     if not rows:
         return
-    if (turn := column(names, "angle|rotation|theta")) and _numbers(file, rows, [turn], "0").any():
+    if (turn := columns.angle) and _numbers(file, rows, [turn], "0").any():
         raise InputError(f"its column {turn!r} turns the boxes, in a way that it does not state", _POINTS, file)
     values = _unpacked(file, rows, box.columns[0]) if box.kind == "packed" else _numbers(file, rows, box.columns)
     fractions = bool(np.abs(values).max() < 2 and (values % 1).any())
     sides = np.array([draft.size_so_far(images[line]) or (math.inf, math.inf) for line in rows])[:, ::-1]
     boxes = _corners(file, box, values, np.ones_like(sides) if fractions else sides, fractions)
-    scored = column(names, "score|conf|confidence|probability")
-    scores = _numbers(file, rows, [scored], "1")[:, 0] if scored else np.ones(len(rows))
+    scores = _numbers(file, rows, [columns.score], "1")[:, 0] if columns.score else np.ones(len(rows))
     if predicted := (scores != 1).any():
-        draft.report(Code.LABELS_ARE_PREDICTIONS, file, f"its column {scored!r} is read as scores")
-    crowds = [name for name in names if name in ("isgroupof", "iscrowd", "crowd", "difficult", "ignore")]
-    labels = _labels(draft, file, rows, class_column(list(rows.values()), image_name))
+        draft.report(Code.LABELS_ARE_PREDICTIONS, file, f"its column {columns.score!r} is read as scores")
+    labels = _labels(draft, file, rows, columns.label)
     for (line, row), label, corners, score in zip(rows.items(), labels, boxes.tolist(), scores.tolist(), strict=True):
-        crowd = any(row[name].lower() in ("1", "1.0", "true", "yes") for name in crowds)
+        crowd = any(row[name].lower() in ("1", "1.0", "true", "yes") for name in columns.crowds)
         if box.kind == "points":
             corners = upright_box(draft, images[line], line, corners)
         score = score if predicted else math.nan
         draft.add_object(images[line], label, line, corners, crowd=crowd, score=score, fractions=fractions)
 
 
-def _add_images(
-    draft: Draft, file: str, split: str | None, rows: dict[int, Row], name: str, sides: list[str]
-) -> dict[int, int]:
+def _add_images(draft: Draft, file: str, split: str | None, rows: dict[int, Row], columns: Columns) -> dict[int, int]:
     """Returns each line's image."""
-    parting = column(list(next(iter(rows.values()))), "split|set|subset|partition")
+    name = columns.image
     added: dict[tuple[str, str | None], int] = {}
     images = {}
     for line, row in rows.items():
         if not row[name]:
             raise InputError(f"its {name!r} is empty", "Name the image in every row.", file, f"line {line}")
-        key = row[name], (split_named(row[parting]) if parting else None) or split
+        key = row[name], (split_named(row[columns.split]) if columns.split else None) or split
         if key not in added:
-            size = _numbers(file, {line: row}, sides, "0")[0].tolist()
+            size = _numbers(file, {line: row}, columns.size, "0")[0].tolist()
             added[key] = draft.add_image(file, *key, (size[0], size[1]) if size else None)
         images[line] = added[key]
     return images
@@ -126,13 +120,13 @@ def _corners(file: str, box: Box, values: Floats, sides: Floats, fractions: bool
     )
     named = ", ".join(box.columns)
     if box.kind != "centres" and (sizes == sides).all() and places.any():
-        raise InputError(f"{named} give the images' sizes, and no column gives the boxes'", _RENAME, file)
+        raise InputError(f"{named} give the images' sizes, and no column gives the boxes'", RENAME, file)
     if box.kind == "packed" and (fractions or (sizes > places).all()):
-        raise InputError(f"{named} may hold corners, or a place and a size", f"Part it in four. {_RENAME}", file)
+        raise InputError(f"{named} may hold corners, or a place and a size", f"Part it in four. {RENAME}", file)
     if box.kind == "unsaid":
         # Pixels start at the corner by custom. Fractions are as often YOLO's centres.
         if corner_fits == centre_fits if fractions else centre_fits and not corner_fits:
-            raise InputError(f"{named} may start at the boxes' corners or at their centres", _RENAME, file)
+            raise InputError(f"{named} may start at the boxes' corners or at their centres", RENAME, file)
         return from_centre if fractions and centre_fits else from_corner
     return from_centre if box.kind == "centres" else from_corner
 
@@ -148,8 +142,8 @@ def _labels(draft: Draft, file: str, rows: dict[int, Row], name: str | None) -> 
         draft.report(Code.CLASS_NAMES_MISSING, file, "the classes are named by their numbers")
         ids = {text: int(re.split("[.,]", text)[0]) for text in written}
         return [draft.label(str(ids[row[name]]), file, ids[row[name]]) for row in rows.values()]
-    meanings = _open_images_names(draft) if any(text.startswith("/m/") for text in written) else {}
-    return [draft.label(meanings.get(row[name], row[name]), file) for row in rows.values()]
+    names = _open_images_names(draft) if any(text.startswith("/m/") for text in written) else {}
+    return [draft.label(names.get(row[name], row[name]), file) for row in rows.values()]
 
 
 def _open_images_names(draft: Draft) -> dict[str, str]:

@@ -128,7 +128,8 @@ def _add_region(draft: Draft, image: int, row: int, result: Result, names: list[
     entry = draft.images[image]
     file, place = entry.label_file, f"region {row} of {entry.written!r}"
     try:
-        shape = msgspec.convert(result.value, _Shape, strict=False)
+        # A coordinate that was not a number is saved as null.
+        shape = msgspec.convert({k: v for k, v in result.value.items() if v is not None}, _Shape, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"holds something unexpected ({first_line(error)})", REPAIR, file, place) from error
     if shape.height is None and shape.radius_x is None and not shape.points and not shape.rle:
