@@ -107,9 +107,9 @@ def scoring(job):
 
 
 def detections(job):
-    found = foveal.load(job.model, device=job.device).predict(
-        work.images_in(job.data, "val"), score=work.SCORING_THRESHOLD
-    )
+    model = foveal.load(job.model, device=job.device)
+    model.max_objects = min(300, model.max_objects or 300)  # As the peer keeps.
+    found = model.predict(work.images_in(job.data, "val"), score=work.SCORING_THRESHOLD)
     return [[own.boxes.tolist(), own.classes.tolist(), own.scores.tolist()] for own in found]
 
 

@@ -1,7 +1,6 @@
 """Images that hold hundreds of objects."""
 
 from collections import namedtuple
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -26,7 +25,6 @@ from foveal.inference.predictor import Predictor
 from tests.clips import write_clip
 
 Outputs = namedtuple("Outputs", "scores size")
-NUCLEI = Path(__file__).parents[3] / "shared" / "data" / "nuclei"
 SIDE, CELL = 256, 4
 COUNT = (SIDE // CELL) ** 2
 
@@ -125,10 +123,11 @@ def test_scoring_follows_the_fullest_image(count, limit, kept, tmp_path):
     metrics = foveal.evaluate(loaded(), tmp_path, class_agnostic=True)
     assert (metrics["bbox"]["AP"], metrics["bbox"]["max_detections"]) == (1, limit)
     assert metrics["operating_point"]["recall"] == 1
+    bounded = foveal.evaluate(loaded(max_iou=None, max_objects=300), tmp_path, class_agnostic=True)
+    assert bounded.get("limit_reached", False) == (count > 300)
     assert scoring_limit(scoring_split(read_dataset(tmp_path), None, "")[1], None) == kept
 
 
-@pytest.mark.skipif(not NUCLEI.is_dir(), reason="the nuclei set is not here")
-def test_the_labels_of_nuclei_score_one_against_themselves():
-    metrics = foveal.score(NUCLEI / "annotations" / "val.json", NUCLEI)
+def test_the_labels_of_nuclei_score_one_against_themselves(sample_data):
+    metrics = foveal.score(sample_data / "nuclei" / "annotations" / "val.json", sample_data / "nuclei")
     assert [metrics[kind][key] for kind in ("bbox", "segm") for key in ("AP", "AR")] == pytest.approx([1] * 4)

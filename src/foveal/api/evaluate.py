@@ -12,7 +12,14 @@ import numpy as np
 
 from foveal.api.model import Model, load
 from foveal.api.score import score_split
-from foveal.api.splits import report_class_mismatch, scoring_split, train_and_val, training_split, warn_if_crowded
+from foveal.api.splits import (
+    IMAGES,
+    report_class_mismatch,
+    scoring_split,
+    train_and_val,
+    training_split,
+    warn_if_crowded,
+)
 from foveal.api.tracking.choice import Trained, maker_for
 from foveal.api.tracking.scoring import score_tracking
 from foveal.core.arrays import Ints
@@ -24,14 +31,12 @@ from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import announce
 from foveal.data.reading import read_dataset
 from foveal.deploy.exported import Exported
-from foveal.inference.limits import scoring_limit
+from foveal.inference.limits import object_counts, scoring_limit
 from foveal.inference.runner import SCORING_THRESHOLD
 from foveal.inference.tracking.trials import apart_for_tracking
 from foveal.inference.tracking.truth import has_tracks, with_class_named
 from foveal.reporting.page import require_room_for_report, write_report
 from foveal.reporting.subject import Predicted, Subject
-
-_IMAGES = "image names"
 
 
 def evaluate(
@@ -57,8 +62,8 @@ def evaluate(
     reading: dict[str, Any] = {"format": format, "images": images, "exif": exif, "crowds_as_objects": crowds_as_objects}
     dataset = read_dataset(source, **reading)
     announce(dataset.findings)
-    name, chosen = scoring_split(dataset, split, source)
     card = loaded.card
+    name, chosen = scoring_split(dataset, split, source, val=card.validated_on)
     if split is None:
         name, chosen = _unseen_part(dataset, name, card)
     chosen = chosen.with_white_level_of(card.decoding)
@@ -72,6 +77,8 @@ def evaluate(
         found.append(plain)
         tracked += [for_tracker] if follows else []
     metrics = score_split(chosen, found, class_agnostic)
+    if (most := loaded.max_objects) and object_counts(chosen, loaded.tile, most).max() > most:
+        metrics["limit_reached"] = True
     if follows is not None:
         metrics |= score_tracking(chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects)
     if page is not None:
@@ -115,11 +122,14 @@ def _class_indices(card: ModelCard, split: Split, source: str) -> Ints:
 
 def _unseen_part(dataset: Dataset, name: str, card: ModelCard) -> tuple[str, Split]:
     """The split of that name, unless the model was trained on it: then the images that its training held out."""
-    split, validated = dataset.splits[name], card.validated_on.get(_IMAGES)
-    if name != training_split(dataset)[0] or split.fingerprint()[_IMAGES] == validated:
+    split, validated = dataset.splits[name], card.validated_on.get(IMAGES)
+    if name != training_split(dataset)[0] or split.fingerprint()[IMAGES] == validated:
         return name, split
     with suppress(InputError):
-        if validated and (held_out := train_and_val(dataset)[1]).fingerprint()[_IMAGES] == validated:
+        if (
+            validated
+            and (held_out := train_and_val(dataset, val=card.validated_on)[1]).fingerprint()[IMAGES] == validated
+        ):
             return "val (held out in training)", held_out
     note(
         "This set has no split to spare, so all of it is scored. Images that the model was trained on will flatter it."

@@ -142,12 +142,12 @@ def _exportable(model: str | os.PathLike[str], network: Detector | None) -> tupl
 
 def _splits(dataset: Dataset, source: str, card: ModelCard, calibrates: bool) -> tuple[Split | None, Split]:
     """The images to calibrate on, if any are needed, and those to score."""
-    val = scoring_split(dataset, "val", source)[1].with_white_level_of(card.decoding)
+    val = scoring_split(dataset, "val", source, val=card.validated_on)[1].with_white_level_of(card.decoding)
     if not len(val.boxes):
         raise InputError("has no objects in its validation split", "Name a labelled set.", source)
     if calibrates and training_split(dataset)[0] == "val":
         warn("The set has no training split, so INT8 is calibrated on images that it is then scored on.")
-    train = train_and_val(dataset)[0].with_white_level_of(card.decoding) if calibrates else None
+    train = train_and_val(dataset, val=card.validated_on)[0].with_white_level_of(card.decoding) if calibrates else None
     return train, with_class_named(val, card.classes.names)
 
 

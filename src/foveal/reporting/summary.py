@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from foveal.core.messages import counted, duration
+from foveal.metrics.coco import COCO_DETECTIONS
 from foveal.metrics.detection import Metrics, deciding_kind
 from foveal.reporting.subject import Subject
 
@@ -59,6 +60,8 @@ def _detection(subject: Subject) -> Iterator[str]:
     if len(ranked) > 1:
         (low, weakest), (high, strongest) = ranked[0], ranked[-1]
         yield f"It is best at {strongest} (AP {high:.2f}) and weakest at {weakest} ({low:.2f})."
+    if (most := metrics["bbox"].get("max_detections", 0)) > COCO_DETECTIONS:
+        yield f"AP counts {most:,} predictions of a class in an image, not COCO's {COCO_DETECTIONS}."
     if objects < FEW_OBJECTS:
         yield "With so few objects, the scores are rough."
 
