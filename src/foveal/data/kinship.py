@@ -16,17 +16,18 @@ from foveal.data.numbering import Name, Series, names_video, numbered_series
 
 SHORT_CLIP = 16
 """The most frames of a clip that is too short to be parted."""
-_PAIRS_SAMPLED = 24
-_FEWEST_PAIRS = 3
-_PATTERNS_SAMPLED = 40
+_FEWEST_PAIRS, _MOST_PAIRS = 3, 24
 # Decoding is bounded in bytes, not seconds, so that every machine gets the same result.
-_BYTES_DECODED = 150_000_000
-_BYTES_TO_OPEN = 50_000
+_BYTES_DECODED = 300_000_000
+_BYTES_TO_OPEN = 100_000
 _UNCOMPRESSED = (b".bmp", b".tif", b".tiff")
 
 
 def find_clips(split: Split, names: Sequence[Name]) -> list[Series]:
-    """Sequences that the labels state, and numbered series that are video by their names or their pixels."""
+    """Sequences that the labels state, and numbered series that are video by their names or their pixels.
+
+    Past the bound on decoding, a pattern of names is taken for what most of the larger ones were.
+    """
     clips = []
     if split.sequence_indices is not None and split.frames is not None:
         for images in _members(split.sequence_indices):
@@ -35,19 +36,33 @@ def find_clips(split: Split, names: Sequence[Name]) -> list[Series]:
             clips.append(Series(name, images, split.frames[images].astype(np.float64)))
         return clips
     patterns = sorted(numbered_series(names), key=lambda pattern: -sum(len(series.images) for series in pattern))
-    for rank, pattern in enumerate(patterns):
-        if names_video(names[pattern[0].images[0]].photo) or (rank < _PATTERNS_SAMPLED and _is_video(split, pattern)):
-            clips += pattern
+    verdicts: list[bool] = []
+    budget = _BYTES_DECODED // 4
+    for pattern in patterns:
+        if names_video(names[pattern[0].images[0]].photo):
+            is_video = True
+        elif len(pairs := _neighbours(pattern)) < _FEWEST_PAIRS:
+            is_video = False
+        elif budget > 0:
+            cost = 2 * int(_costs(split, pairs[0]).mean())
+            count = min(len(pairs), _MOST_PAIRS, max(_FEWEST_PAIRS, _BYTES_DECODED // 4 // cost))
+            verdicts.append(is_video := _is_video(split, pairs, count))
+            budget -= count * cost
+        else:
+            is_video = 2 * sum(verdicts) > len(verdicts)
+        clips += pattern if is_video else []
     return clips
 
 
-def _is_video(split: Split, pattern: Sequence[Series]) -> bool:
-    """Whether neighbours by number are all but the same, or alike and more so than other images are."""
+def _neighbours(pattern: Sequence[Series]) -> Ints:
+    """(P, 2) images that follow one another."""
     frames = (series.images[np.unique(series.numbers, return_index=True)[1]].tolist() for series in pattern)
-    pairs = np.array([pair for images in frames for pair in pairwise(images)])
-    if len(pairs) < _FEWEST_PAIRS:
-        return False
-    places = np.unique(np.linspace(0, len(pairs) - 1, _PAIRS_SAMPLED).astype(np.int64))
+    return np.array([pair for images in frames for pair in pairwise(images)], np.int64)
+
+
+def _is_video(split: Split, pairs: Ints, count: int) -> bool:
+    """Whether `count` of the neighbours are all but the same, or alike and more so than other images are."""
+    places = np.linspace(0, len(pairs) - 1, count).round().astype(np.int64)
     likeness = np.inner(*(edges_of(_thumbnails(split, images)) for images in pairs[places].T))
     neighbours, apart = likeness.diagonal(), np.abs(places[:, None] - places - 0.5) > 1
     usual = np.median(neighbours)
@@ -99,7 +114,7 @@ def _affordable(split: Split, images: Ints) -> Ints:
     sizes = np.bincount(groups)[groups]
     order = np.lexsort([groups, sizes, -counts[images]])
     suspects = images[order[sizes[order] > 1]][: _BYTES_DECODED // _BYTES_TO_OPEN]
-    return suspects[np.cumsum(_costs(split, suspects)) <= _BYTES_DECODED // 4]
+    return suspects[np.cumsum(_costs(split, suspects)) <= _BYTES_DECODED // 3]
 
 
 def _costs(split: Split, images: Ints) -> Ints:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from foveal.core.arrays import Floats, Pixels
+from foveal.core.cores import usable_cores
 from foveal.core.errors import InputError
 from foveal.core.images import Decoding, image_pixels, open_image
 
@@ -19,6 +21,7 @@ THUMBNAIL_SIDE = 32
 NEAR_COPY = 0.9
 """The least correlation of two thumbnails' edges for one image to be a copy of the other."""
 _PROBE_BYTES = 1024
+_MOST_THREADS = 4
 
 File = Path | bytes
 
@@ -57,10 +60,14 @@ def thumbnail(pixels: Pixels) -> NDArray[np.uint8]:
 def read_thumbnails(paths: Sequence[Path], decoding: Decoding) -> NDArray[np.uint8]:
     """(I, 32, 32), with JPEGs decoded at as little as an eighth of their size. A broken image's is black."""
     thumbnails = np.zeros((len(paths), THUMBNAIL_SIDE, THUMBNAIL_SIDE), np.uint8)
-    for index, path in enumerate(paths):
-        with suppress(InputError), open_image(path) as image:
+
+    def read(index: int) -> None:
+        with suppress(InputError), open_image(paths[index]) as image:
             image.draft("L", (2 * THUMBNAIL_SIDE,) * 2)
             thumbnails[index] = thumbnail(image_pixels(image, decoding))
+
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+        list(pool.map(read, range(len(paths))))
     return thumbnails
 
 

@@ -54,14 +54,15 @@ def _check_shared_files(dataset: Dataset) -> Iterator[Finding]:
 
 
 def _check_split(name: str, split: Split) -> Iterator[Finding]:
-    total = len(split.boxes)
     if empty := int((np.diff(split.offsets) == 0).sum()):
         yield Code.BACKGROUND.at(None, f"{name}: {empty:,} of {counted(len(split), 'image')}", empty)
-    if crowds := int(split.crowd.sum()):
+    # A region that is ignored for every class, as KITTI's DontCare is, counts once.
+    if crowds := len(np.unique(np.column_stack([split.owners[split.crowd], split.boxes[split.crowd]]), axis=0)):
+        total = int((~split.crowd).sum()) + crowds
         code = Code.MOSTLY_CROWDS if 2 * crowds > total else Code.CROWDS
         yield code.at(None, f"{name}: {crowds:,} of {counted(total, 'object')} ({crowds / total:.0%})", crowds)
     if split.masks and (bare := int((~split.masks.present).sum())):
-        yield Code.MASK_MISSING.at(None, f"{name}: {bare:,} of {counted(total, 'object')}", bare)
+        yield Code.MASK_MISSING.at(None, f"{name}: {bare:,} of {counted(len(split.boxes), 'object')}", bare)
     if split.track_ids is not None:
         tracked = split.track_ids >= 0
         pairs = np.stack([split.owners[tracked], split.track_ids[tracked]], axis=1)
