@@ -4,7 +4,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from foveal.core.errors import InputError
-from foveal.core.images import Decoding, read_header, read_image, read_peak, white_level_for
+from foveal.core.images import Decoding, read_header, read_image, read_range
 
 RGB = np.random.default_rng(0).integers(0, 256, (40, 48, 3), np.uint8)
 RGB[0, 0] = 255
@@ -20,7 +20,7 @@ def path(tmp_path):
 
 def as_a_set_reads(path):
     header = read_header(path)
-    pixels = read_image(path, Decoding(white_level=white_level_for(read_peak(path)) if header.deep else None))
+    pixels = read_image(path, Decoding().holding([read_range(path)]) if header.deep else Decoding())
     assert pixels.shape[:2] == header.size(True) == header.size(False)
     return pixels
 
@@ -90,6 +90,21 @@ def test_no_data_is_black_and_does_not_set_the_white_level(path, kind, fill, tag
     tifffile.imwrite(path, np.array([[fill, 200, 1000]], kind), extratags=[(42113, "s", 0, tag)] if tag else [])
     assert as_a_set_reads(path)[0, :, 0].tolist() == [0, 50, 249]
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "expected"),
+    [
+        ("i2", [-1024, 0, 3000], [0, 51, 200]),
+        ("i2", [-9999, -20, 1000], [0, 0, 249]),
+        ("f4", [np.nan, -24, -4], [0, 0, 204]),
+        ("f4", [-0.6, 0, 0.6], [51, 128, 204]),
+    ],
+    ids=["CT", "noise and an undeclared fill", "decibels", "vegetation index"],
+)
+def test_negative_values_are_kept_apart(path, kind, values, expected):
+    tifffile.imwrite(path, np.array([values], kind))
+    assert as_a_set_reads(path)[0, :, 0].tolist() == expected
 
 
 def test_floats_a_little_over_one_are_not_black(path):

@@ -149,7 +149,7 @@ class Split:
 
     def with_white_level_of(self, decoding: Decoding) -> "Split":
         """Deep images scaled as a model expects. Rotation stays as it is, since the labels were drawn with it."""
-        return replace(self, decoding=msgspec.structs.replace(self.decoding, white_level=decoding.white_level))
+        return replace(self, decoding=msgspec.structs.replace(decoding, apply_exif=self.decoding.apply_exif))
 
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell, part by part, whether this is still the same data. Moving the folder changes none."""

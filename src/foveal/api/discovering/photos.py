@@ -16,10 +16,9 @@ from foveal.core.images import (
     is_image_file,
     is_junk,
     read_header,
-    read_peak,
-    white_level_for,
+    read_range,
 )
-from foveal.core.messages import counted, note
+from foveal.core.messages import counted, note, warn
 
 _RUN_MARKS = ("discovery.json", "metrics.jsonl")
 
@@ -38,16 +37,21 @@ class Photos(NamedTuple):
         return digest.hexdigest()[:16]
 
     def decoding(self) -> Decoding:
-        """With a white level, if some of a sample have more than 8 bits."""
-        peaks = []
+        """With levels, if some of a sample have more than 8 bits. Bands that these leave out get a warning."""
+        ranges, left_out = [], {}
         for name in self.names[:: -(-len(self.names) // DEEP_IMAGES_SAMPLED)]:
             with suppress(InputError):
-                if read_header(self.root / name).deep:
-                    peaks.append(read_peak(self.root / name))
-        if not peaks:
+                if (header := read_header(self.root / name)).left_out:
+                    left_out[header.left_out] = name
+                if header.deep:
+                    ranges.append(read_range(self.root / name))
+        for which, name in left_out.items():
+            warn(f"In {name} and any image like it, {which}.")
+        if not ranges:
             return Decoding()
-        note(f"Images have more than 8 bits: values from 0 to {white_level_for(max(peaks)):g} become 0 to 255.")
-        return Decoding(white_level=white_level_for(max(peaks)))
+        decoding = Decoding().holding(ranges)
+        note(f"Images have more than 8 bits: {decoding.scaling()}.")
+        return decoding
 
 
 def find_photos(source: Path) -> Photos:

@@ -1,6 +1,7 @@
 """Samples of any depth and orientation as upright 8-bit RGB."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from foveal.core.images.headers import MAX_PIXELS, ImageTooLargeError
 
 DEEP_IMAGES_SAMPLED = 16
 """How many images of more than 8 bits are read to choose a white level."""
+_NOISE = 0.1
 _ROWS_AT_ONCE = 256
 """Of a deep image as floats, which for all of a large one would take gigabytes."""
 
@@ -23,6 +25,17 @@ class Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     apply_exif: bool = True
     white_level: float | None = None
     """The value that becomes 255 in images of more than 8 bits. By default 65535 for integers and 1 for floats."""
+    black_level: float = 0.0
+    """The value that becomes 0 in those images."""
+
+    def holding(self, ranges: Iterable[tuple[float, float]]) -> "Decoding":
+        """With levels for images of these least and largest values. A few or slightly negative values are noise."""
+        lows, peaks = zip((0.0, 0.0), *ranges, strict=True)
+        black = float(math.floor(min(lows))) if min(lows) < -_NOISE * max(peaks) else 0.0
+        return msgspec.structs.replace(self, black_level=black, white_level=white_level_for(max(peaks)))
+
+    def scaling(self) -> str:
+        return f"values from {self.black_level:g} to {self.white_level:g} become 0 to 255"
 
 
 def white_level_for(peak: float) -> float:
@@ -61,7 +74,7 @@ def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
 
 
 def _to_eight_bits(colours: NDArray[Any], decoding: Decoding) -> Pixels:
-    white = 1.0 if colours.dtype.kind == "b" else decoding.white_level
+    black, white = (0.0, 1.0) if colours.dtype.kind == "b" else (decoding.black_level, decoding.white_level)
     if white is None:
         white = 1.0 if colours.dtype.kind == "f" else 65535.0
         # Such arrays are mostly 8-bit values in a wider type, which scaling would turn all white or all black.
@@ -73,6 +86,7 @@ def _to_eight_bits(colours: NDArray[Any], decoding: Decoding) -> Pixels:
     pixels = np.empty(colours.shape, np.uint8)
     for top in range(0, len(colours), _ROWS_AT_ONCE):
         rows = slice(top, top + _ROWS_AT_ONCE)
-        scaled = np.nan_to_num(colours[rows].astype(np.float32) * np.float32(255 / white), copy=False)
+        scaled = np.subtract(colours[rows], black, dtype=np.float32) * np.float32(255 / (white - black))
+        np.nan_to_num(scaled, copy=False)
         pixels[rows] = scaled.clip(0, 255).round()
     return pixels

@@ -16,6 +16,8 @@ from foveal.core.images.pillow import JPEG_END, TIFF_STARTS, header_of, identify
 from foveal.core.images.pixels import Decoding, array_pixels, upright
 from foveal.core.messages import warn
 
+_FILL = -9999
+"""This and any lower value marks missing data, which files often do not declare."""
 _HEAD_BYTES = 16_384
 _BASELINE, _PROGRESSIVE, _SCAN, _EXIF = 0xC0, 0xC2, 0xDA, 0xE1
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -71,6 +73,15 @@ def read_reduced(path: str | Path, decoding: Decoding, size: tuple[int, int], fa
 def read_peak(path: str | Path) -> float:
     """The largest colour value in the file, before any scaling."""
     return float(np.atleast_3d(_read(path)[1])[..., :3].max(initial=0))
+
+
+def read_range(path: str | Path) -> tuple[float, float]:
+    """The least colour value, but for the lowest 0.1%, and the largest, before any scaling. They enclose 0."""
+    colours = np.atleast_3d(_read(path)[1])[..., :3]
+    negative = colours[(colours < 0) & (colours > _FILL)]
+    outliers = colours.size // 1000
+    low = np.partition(negative, outliers)[outliers] if len(negative) > outliers else 0
+    return float(low), float(colours.max(initial=0))
 
 
 def _read(path: str | Path, content: bytes | None = None) -> tuple[ImageHeader, NDArray[Any]]:

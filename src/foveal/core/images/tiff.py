@@ -88,7 +88,7 @@ class Tiff:
         return ImageHeader(height, width, 1, deep and not self._needs_pillow(), False, left_out)
 
     def samples(self) -> NDArray[Any]:
-        """(H, W, 1 or 3) upright grey or RGB values at the file's own depth, with 0 where there is no data."""
+        """(H, W, 1 or 3) upright grey or RGB values at the file's own depth, at their lowest where there is no data."""
         if self._needs_pillow():
             return samples_of(identify(self._file, self._path), self._file)
         if self._bands_are_columns:
@@ -154,7 +154,9 @@ class Tiff:
             colours, top = colours.astype(np.uint8) * np.uint8(255 // top), 255
         if page.photometric == PHOTOMETRIC.MINISWHITE and colours.dtype.kind == "u":
             colours = top - colours
-        return colours if missing is None else np.where(missing, 0, colours)
+        if missing is not None:
+            np.copyto(colours, -np.inf if colours.dtype.kind == "f" else np.iinfo(colours.dtype).min, where=missing)
+        return colours
 
     def _missing(self, colours: NDArray[Any]) -> NDArray[np.bool_] | None:
         """Where GDAL's tag, or a float that is no measurement, says that there is no data."""
