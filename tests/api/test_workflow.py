@@ -67,7 +67,7 @@ def test_predicts_paths_pillow_images_arrays_and_lists_alike(trained, scenes):
     assert larger.boxes == pytest.approx(4 * found.boxes, abs=0.1)
     assert larger.draw().shape == (384, 384, 3)
     assert set(model.predict(file, score=0.001, classes=["star"]).names) == {"star"}
-    with pytest.raises(foveal.InputError, match="a NoneType is not an image"):
+    with pytest.raises(foveal.InputError, match="type NoneType is not an image"):
         model.predict(None)
     with pytest.raises(foveal.InputError, match="Did you mean 'star'"):
         model.predict(file, classes=["stra"])

@@ -1,11 +1,12 @@
 """`foveal.load`, and the model that it gives."""
 
 import copy
+import io
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeGuard, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,8 @@ from foveal.api.selection import chosen_classes, require_score
 from foveal.core.arrays import Pixels
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
-from foveal.core.images import array_pixels, image_pixels, read_image
+from foveal.core.files import as_path
+from foveal.core.images import array_pixels, image_pixels, is_image_file, read_image
 from foveal.core.instances import Frame, Instances
 from foveal.core.messages import warn
 from foveal.core.tiles import require_tile
@@ -28,7 +30,8 @@ from foveal.inference.tiling import tiled
 if TYPE_CHECKING:
     from foveal.models.detector import Detector
 
-ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
+ImageLike: TypeAlias = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | NDArray[Any]
+_ENCODED = (bytes, bytearray, memoryview, io.BufferedIOBase)
 
 
 class Model:
@@ -72,17 +75,16 @@ class Model:
     def predict(
         self, images: ImageLike | Iterable[ImageLike], *, score: float | None = None, classes: Sequence[str] = ()
     ) -> Instances | list[Instances]:
-        """The objects in a path, a Pillow image or an RGB array, or in each of a list of them.
+        """The objects in a path, a file's bytes, a Pillow image or an RGB array, or in each of a list of them.
 
         `score` is the least score to report: by default, the model's own threshold. `classes` keeps only those named.
         """
-        if isinstance(images, str | os.PathLike | Image.Image | np.ndarray) or not isinstance(images, Iterable):
-            return next(self.stream([images], score=score, classes=classes))
-        return list(self.stream(images, score=score, classes=classes))
+        found = list(self.stream(_several(images), score=score, classes=classes))
+        return found[0] if _is_one(images) else found
 
     def stream(
         self,
-        images: Iterable[ImageLike] | str | os.PathLike[str],
+        images: ImageLike | Iterable[ImageLike],
         *,
         score: float | None = None,
         classes: Sequence[str] = (),
@@ -94,14 +96,15 @@ class Model:
         """
         kept = chosen_classes(self.card.classes, classes)
         require_score(score)
-        if isinstance(images, str | os.PathLike):
+        if isinstance(images, str | os.PathLike) and not is_image_file(Path(images)):
             shots = Footage.of_video(Path(images).expanduser()).shots(self.card.decoding, "Predicting")
             images = (shot.pixels for shot in shots if shot.pixels is not None)
         frames: deque[Frame] = deque()
+        warned: set[str] = set()
 
         def readable(image: ImageLike) -> Pixels | None:
             try:
-                decoded, frame = self._open(image)
+                decoded, frame = self._open(image, warned)
             except InputError as error:
                 if on_error is None:
                     raise
@@ -111,7 +114,7 @@ class Model:
             return decoded
 
         # A generator would keep a large image in memory while its objects are used.
-        pixels = filter(_was_read, map(readable, images))
+        pixels = filter(_was_read, map(readable, _several(images)))
         found = self._warning_of_limit(self._found(pixels, self.card.threshold if score is None else score))
         return (objects.replace(frame=frames.popleft())[kept[objects.classes]] for objects in found)
 
@@ -130,19 +133,33 @@ class Model:
                 said = True
             yield objects
 
-    def _open(self, image: ImageLike) -> tuple[Pixels, Frame]:
+    def _open(self, image: ImageLike, warned: set[str]) -> tuple[Pixels, Frame]:
         decoding = self.card.decoding
         if isinstance(image, str | os.PathLike):
             if is_video_file(Path(image)):
                 raise InputError("is a video", "Go through its frames with `model.stream(path)`.", image)
-            pixels = read_image(Path(image), decoding)
-            return pixels, Frame(pixels.shape[1], pixels.shape[0], Path(image), decoding)
-        if not isinstance(image, Image.Image | np.ndarray):
-            raise InputError(
-                f"a {type(image).__name__} is not an image", "Pass a path, a Pillow image or an RGB array."
-            )
-        pixels = image_pixels(image, decoding) if isinstance(image, Image.Image) else array_pixels(image, decoding)
+            pixels = read_image(path := Path(image).expanduser(), decoding, warned=warned)
+            return pixels, Frame(pixels.shape[1], pixels.shape[0], path, decoding)
+        if isinstance(image, _ENCODED):
+            content = image.read() if isinstance(image, io.BufferedIOBase) else bytes(image)
+            pixels = read_image("the bytes given", decoding, content, warned)
+        elif isinstance(image, Image.Image):
+            pixels = image_pixels(image, decoding)
+        elif isinstance(image, np.ndarray):
+            pixels = array_pixels(image, decoding)
+        else:
+            remedy = "Pass a path, a file's bytes, a Pillow image or an RGB array."
+            raise InputError(f"a value of the type {type(image).__name__} is not an image", remedy)
         return pixels, Frame(pixels.shape[1], pixels.shape[0], pixels)
+
+
+def _is_one(images: object) -> bool:
+    """Several of the things that stand for one image can be iterated over."""
+    return isinstance(images, (str, np.ndarray, *_ENCODED)) or not isinstance(images, Iterable)
+
+
+def _several(images: Any) -> Iterable[ImageLike]:
+    return [images] if _is_one(images) else images
 
 
 def _was_read(pixels: Pixels | None) -> TypeGuard[Pixels]:
@@ -189,4 +206,5 @@ def load(
             model = copy.copy(model)
             model.tile = int(tile) or None
         return model
-    return Model(*open_runner(model, device, network), tile)
+    source = model if isinstance(model, str) else as_path(model, "a model")
+    return Model(*open_runner(source, None if device is None else str(device), network), tile)

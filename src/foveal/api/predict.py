@@ -9,9 +9,9 @@ from typing import TypeAlias
 
 import msgspec
 
-from foveal.api.model import Model, found_in_shots, load
+from foveal.api.model import ImageLike, Model, found_in_shots, load
 from foveal.core.errors import InputError
-from foveal.core.files import require_unused, write_atomically
+from foveal.core.files import as_path, require_unused, write_atomically
 from foveal.core.images import encode_image
 from foveal.core.instances import Frame, Instances
 from foveal.core.messages import counted, note, progress_of, warn
@@ -29,7 +29,7 @@ _Found: TypeAlias = tuple[Instances, int | None]
 
 def predict(
     model: str | os.PathLike[str] | Model,
-    source: str | os.PathLike[str],
+    source: ImageLike | Iterable[ImageLike],
     *,
     score: float | None = None,
     classes: Sequence[str] = (),
@@ -40,8 +40,12 @@ def predict(
 ) -> list[Instances]:
     """The objects in each image or frame of a file, a folder or a glob. The options are those of `foveal predict`.
 
+    Without `out`, `source` may be anything that `Model.predict` takes.
     A video's pixels are not kept, so to draw on its frames use `Model.stream`.
     """
+    if not isinstance(source, str | os.PathLike) and out is None and to is None:
+        return list(load(model, device=device, tile=tile).stream(source, score=score, classes=classes))
+    source = as_path(source, "a source whose results are written")
     found = predict_each(model, source, score=score, classes=classes, out=out, to=to, tile=tile, device=device)
     return [objects for objects, _ in found]
 
@@ -59,9 +63,9 @@ def predict_each(
 ) -> Generator[_Found, None, None]:
     """Each image's objects as they are found. `out` gets drawings and `predictions.jsonl`, or labels `to` a format."""
     media = with_frames(find_media(source), "Put them in its folder img1.")
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else as_path(out, "out")
     if to is not None:
-        require_writable(to)
+        require_writable(str(to))
         if folder is None:
             raise InputError("--to has no folder to write to", "Name a new one with --out.")
     if folder is not None:

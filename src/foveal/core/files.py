@@ -13,6 +13,13 @@ PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 
 
+def as_path(given: object, role: str) -> Path:
+    """With `~` expanded. Programs may pass anything."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{role} cannot be of the type {type(given).__name__}", "Give a path.")
+    return Path(given).expanduser()
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Explain the operating system's refusals while `path` is written."""
