@@ -10,7 +10,7 @@ SAVINGS = {
     "clean": lambda text: text.encode(),
     "UTF-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
-    "UTF-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "UTF-16, big end first": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "Windows-1252": lambda text: text.encode("cp1252"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
