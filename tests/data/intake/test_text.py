@@ -78,3 +78,39 @@ def test_the_nesting_limit_is_exact_and_ignores_brackets_in_text(tmp_path, depth
 )
 def test_a_damaged_file_is_named_and_never_passed_over(tmp_path, files, cause):
     assert cause in refusal(tmp_path, files | {"a.jpg": IMAGE})
+
+
+def with_classes(content):
+    return {"classes.txt": content, "labels/a.txt": "0 0.25 0.5 0.3 0.5", "a.jpg": IMAGE}
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("猫\r\n狗\r\n", "gbk"),
+        ("人", "gbk"),
+        ("person\nhelmet\n安全帽", "gbk"),
+        ("人\n", "big5"),
+        ("貓\n狗\n", "big5"),
+        ("猫\n", "shift_jis"),
+        ("ねこ\n犬\n", "shift_jis"),
+        ("개\n", "euc_kr"),
+        ("люди\nящик\n", "cp1251"),
+        ("żółw\n", "cp1250"),
+        ("kuş\n", "cp1254"),
+    ],
+)
+def test_other_code_pages_are_refused(tmp_path, text, encoding):
+    message = refusal(tmp_path, with_classes(text.encode(encoding)))
+    assert "classes.txt" in message and "Save it again as UTF-8" in message
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("name", ["chèvre", "été", "maçã", "Größe", "boîte à œufs", "5 µm", "l\u2019âne", "aÉbÈcÀ"])
+def test_short_western_names_are_read(tmp_path, name, encoding):
+    assert read(tmp_path, with_classes(name.encode(encoding))).class_map.names == (name,)
+
+
+def test_a_long_yaml_file_is_refused_for_its_length(tmp_path):
+    message = refusal(tmp_path, with_classes("cat") | {"data.yaml": "names:\n" + "- cat\n" * 1_800_000})
+    assert "over the limit of 10 MB" in message and "alias" not in message

@@ -13,6 +13,7 @@ import yaml
 
 from foveal.core.errors import InputError, first_line
 from foveal.data.findings import Finding
+from foveal.data.intake.json_numbers import decode_json
 from foveal.data.intake.text import decode_text, read_bytes, read_text
 
 MAX_DEPTH = 100
@@ -20,6 +21,8 @@ MAX_YAML_CHARACTERS = 10 * 10**6
 REPAIR = "Correct it, or export the labels again."
 
 _T = TypeVar("_T")
+# YAML takes `0:cat` and `-cat` for plain text, where people mean an entry of a map or a list.
+_UNSPACED = re.compile(r"(?m)^[ \t]*(?:(?:\d+|names|nc|path|train|val|valid|test|kpt_shape):(?=\S)|-(?=[^\W\d]))")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEPS = np.zeros(256, np.int8)
 _DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
@@ -28,21 +31,19 @@ _DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
 def read_json(file: str, shape: type[_T], findings: list[Finding]) -> _T:
     """Numbers written as strings, and whole numbers written as floats, are accepted."""
     content = read_bytes(file)
-    if not content.isascii() or b"\0" in content[:4] or content.endswith(b"\x1a"):
+    if not content.isascii() or b"\0" in content[:4]:
         content = decode_text(content, file, findings).encode()
     if not content or content.isspace():
         raise InputError("is empty", "Restore it, or export the labels again.", file)
     _limit_json_depth(content, file)
     try:
-        return msgspec.json.decode(content, type=shape, strict=False)
+        return decode_json(content, shape)
     except msgspec.ValidationError as error:
         raise InputError(f"holds something unexpected ({first_line(error)})", REPAIR, file) from error
     except (msgspec.DecodeError, UnicodeError) as error:
         byte = re.search(r"\(byte (\d+)\)", str(error))
         line = content.count(b"\n", 0, int(byte[1]) if byte else None) + 1
-        unusable = byte and re.match(rb"NaN|-?Infinity", content[int(byte[1]) :][:9])
-        reason = f"{unusable[0].decode()} is not a number" if unusable else first_line(error)
-        raise InputError(f"is not valid JSON ({reason})", REPAIR, file, f"line {line}") from error
+        raise InputError(f"is not valid JSON ({first_line(error)})", REPAIR, file, f"line {line}") from error
 
 
 def read_xml(file: str, findings: list[Finding]) -> Element:
@@ -73,7 +74,12 @@ def read_xml(file: str, findings: list[Finding]) -> Element:
 
 def read_yaml(file: str, findings: list[Finding], *, typed: bool = False) -> Any:
     """Unless `typed`, every value stays text, so that a class may be called `no` or `007`."""
-    text = read_text(file, findings)
+    content = read_bytes(file, MAX_YAML_CHARACTERS + 1)
+    if len(content) > MAX_YAML_CHARACTERS:
+        raise InputError("is over the limit of 10 MB for a YAML file", "Check that it is the right file.", file)
+    text = decode_text(content, file, findings)
+    if not typed:
+        text = _UNSPACED.sub(r"\g<0> ", text)
     # YAML forbids the tabs that some editors indent with.
     text = re.sub(r"(?m)^[ \t]+|(?<=:)\t+|[ \t]+(?=\r?$)", lambda match: match[0].expandtabs(4), text)
     kind = "SafeLoader" if typed else "BaseLoader"

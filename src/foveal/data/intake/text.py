@@ -1,27 +1,27 @@
 """Label files as text, however they were saved."""
 
-import codecs
+import math
 import os
 import re
-from contextlib import suppress
+
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import any_specified_encoding
 
 from foveal.core.errors import InputError
 from foveal.data.findings import Code, Finding
 
 MAX_FILE_BYTES = 4 * 10**9
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+# Any bytes decode as Windows-1252. Western text has its accents among plain letters, where other code pages give runs
+# of them, or signs inside words.
+_MOJIBAKE = re.compile(
+    r"[^\0-\x7f\xa0]{3}|(?<![A-Za-z])[^\0-\x7f\xa0]{2}(?![A-Za-z])"
+    r"|[¢-§©ª®±-³¹-¾”][A-Za-z]|\w[¡¿]|[¤¦¨¬¯¶\xb8ƒ\u02c6\u02dcÐÞðþ]"
 )
-_XML_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""")
 
 
 def read_bytes(file: str, count: int = -1) -> bytes:
     try:
-        with open(file, "rb") as stream:  # noqa: PTH123 (sets have a file for each image, and a Path is slow)
+        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (sets have a file for each image, and a Path is slow)
             if os.fstat(stream.fileno()).st_size > MAX_FILE_BYTES:
                 raise InputError("is over the limit of 4 GB for a label file", "Split it into several files.", file)
             return stream.read(count)
@@ -30,9 +30,8 @@ def read_bytes(file: str, count: int = -1) -> bytes:
 
 
 def read_head(file: str, count: int = 65536) -> str:
-    """The start of a file, to recognise its format by."""
-    content = read_bytes(file, count)
-    return content.decode(_marked_encoding(content) or "utf-8", "replace")
+    """The start of a file, to recognise its format by. Its ASCII is right in any encoding."""
+    return read_bytes(file, count).replace(b"\0", b"").lstrip(b"\xff\xfe").decode("utf-8-sig", "replace")
 
 
 def read_text(file: str, findings: list[Finding]) -> str:
@@ -46,37 +45,16 @@ def read_lines(file: str, findings: list[Finding]) -> list[tuple[int, str]]:
 
 
 def decode_text(content: bytes, file: str, findings: list[Finding]) -> str:
-    encoding = _marked_encoding(content)
-    if (declared := _XML_DECLARATION.match(content)) and not declared[1].lower().startswith(b"utf"):
-        with suppress(LookupError, UnicodeError):
-            return content.decode(declared[1].decode())
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding:
-            cause = f"starts as {encoding.upper().removesuffix('-SIG')} text, but byte {error.start:,} is not"
-            raise InputError(cause, "Save it again as UTF-8.", file) from error
-        text = _decode_legacy(content, file, findings)
+    declared = any_specified_encoding(content, 100) if content.startswith(b"<?xml") else None
+    encodings = [declared or "utf_8", "utf_8", "utf_16", "utf_32", "cp1252"]
+    # Tables and lists of names are not the prose that the library ranks its readings by, so our order decides.
+    readings = from_bytes(content, cp_isolation=encodings, threshold=math.inf, steps=1, chunk_size=16)
+    best = min(readings, key=lambda reading: encodings.index(reading.encoding), default=None)
+    text, legacy = str(best), best is not None and best.encoding == "cp1252"
+    if best is None or (legacy and _MOJIBAKE.search(text)):
+        raise InputError("is not UTF-8, UTF-16 or Western European text", "Save it again as UTF-8.", file)
     if "\0" in text:
-        raise InputError("is not a text file, or is damaged", "Restore it, or export the labels again.", file)
-    # DOS programs end a file with Ctrl-Z.
-    return text.rstrip("\x1a")
-
-
-def _marked_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    # Label files start with ASCII, which UTF-16 pads with zero bytes.
-    zeros = [byte == 0 for byte in content[:4]]
-    return "utf-16-le" if zeros == [False, True] * 2 else "utf-16-be" if zeros == [True, False] * 2 else None
-
-
-def _decode_legacy(content: bytes, file: str, findings: list[Finding]) -> str:
-    try:
-        text = content.decode("cp1252")
-    except UnicodeDecodeError as error:
-        cause = f"is not UTF-8, UTF-16 or Windows-1252 text (see byte {error.start:,})"
-        raise InputError(cause, "Save it again as UTF-8.", file) from error
-    findings.append(Code.TEXT_ENCODING.at(file, "not UTF-8"))
+        raise InputError("is not a text file, or is damaged", "Save it again as UTF-8, or restore it.", file)
+    if legacy:
+        findings.append(Code.TEXT_ENCODING.at(file, "not UTF-8"))
     return text
