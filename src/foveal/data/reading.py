@@ -8,11 +8,13 @@ from foveal.core.errors import InputError, first_few, suggest
 from foveal.core.messages import counted
 from foveal.data.checks.labels import check_labels
 from foveal.data.dataset import Dataset, Split
-from foveal.data.findings import Code
+from foveal.data.findings import Code, Finding
 from foveal.data.formats import READERS
+from foveal.data.intake.archives import open_folder
 from foveal.data.intake.assembly import assemble
 from foveal.data.intake.draft import Draft
-from foveal.data.intake.folder import MAX_LEVELS, Folder, name_of
+from foveal.data.intake.folder import MAX_LEVELS, name_of
+from foveal.data.intake.joining import join
 from foveal.data.intake.pairing import ExifRule
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
@@ -28,7 +30,7 @@ def read_dataset(
     require_images: bool = True,
     require_sizes: bool = True,
 ) -> Dataset:
-    """`source` is a folder or a label file.
+    """`source` is a folder, a zip file or a label file.
 
     With `require_images`, missing and broken images are skipped, and it is an error if most are. Without it they keep
     their labels. YOLO's are then fractions of an unknown size, which is an error unless `require_sizes` is off too.
@@ -39,15 +41,15 @@ def read_dataset(
         raise InputError(f"there is no EXIF rule {exif!r}", "Choose from: auto, apply, ignore.")
     if not str(source):
         raise InputError("the data's path is empty", "Name the data set's folder or label file.")
-    image_folder = None if images is None else Folder(Path(images).expanduser())
+    unpacked: list[Finding] = []
+    image_folder = None if images is None else open_folder(Path(images).expanduser(), unpacked)
     if image_folder and image_folder.chosen:
         raise InputError("is not a folder", "Give --images the folder that holds the images.", images)
-    draft = Draft(Folder(Path(source).expanduser()), image_folder)
+    draft = Draft(open_folder(Path(source).expanduser(), unpacked), image_folder)
+    draft.findings += unpacked
     for folder in () if draft.folder.chosen else draft.folder.unreadable:
         draft.report(Code.FOLDER_UNREADABLE, folder, "left out")
-    format, files = _detect(draft, format)
-    READERS[format].read(draft, files)
-    dataset = assemble(draft, format, exif, crowds_as_objects, require_images)
+    dataset = assemble(draft, _read_labels(draft, format), exif, crowds_as_objects, require_images)
     if require_sizes and not require_images and draft.records()["fractions"].any():
         require_known_sizes(dataset.splits.values())
     return replace(dataset, findings=(*dataset.findings, *check_labels(dataset)))
@@ -61,15 +63,28 @@ def require_known_sizes(splits: Iterable[Split]) -> None:
             raise InputError(cause, "Restore the images, or name their folder with --images.")
 
 
-def _detect(draft: Draft, wanted: str | None) -> tuple[str, list[str]]:
-    found = {name: files for name in ([wanted] if wanted else READERS) if (files := READERS[name].find(draft))}
+def _read_labels(draft: Draft, wanted: str | None) -> str:
+    """Returns the names of the formats that were read."""
+    found: dict[str, list[str]] = {}
+    claimed: set[str] = set()
+    for name in [wanted] if wanted else READERS:
+        if files := [file for file in READERS[name].find(draft) if file not in claimed]:
+            found[name] = files
+            claimed.update(files)
     if not found:
         raise _nothing_found(draft, wanted)
-    format, *others = found
-    if others:
-        also = ", ".join(f"{name} ({draft.folder.relative(found[name][0])})" for name in others)
-        draft.report(Code.SEVERAL_FORMATS, None, f"took {format}; also found {also}")
-    return format, found[format]
+    (taken, files), *others = found.items()
+    READERS[taken].read(draft, files)
+    passed_over = []
+    for name, files in others:
+        if join(draft, taken, name, files, READERS[name].read):
+            taken += f"+{name}"
+        elif name != "csv":  # Scripts leave tables of the same labels beside many sets.
+            passed_over.append(f"{name} ({draft.folder.relative(files[0])})")
+    if passed_over or taken not in found:
+        also = f"; also found {', '.join(passed_over)}" if passed_over else ", joined by class name"
+        draft.findings.insert(0, Code.SEVERAL_FORMATS.at(None, f"took {taken}{also}"))
+    return taken
 
 
 def _nothing_found(draft: Draft, wanted: str | None) -> InputError:
@@ -77,8 +92,6 @@ def _nothing_found(draft: Draft, wanted: str | None) -> InputError:
     remedy = "Leave --format out to have it detected." if wanted else f"Foveal reads {', '.join(READERS)}."
     if archives := folder.candidates(*_ARCHIVES):
         remedy = f"Unpack {name_of(archives[0])} first."
-    if folder.candidates(".json") and not wanted:
-        remedy += " From Label Studio or Roboflow, export as COCO or YOLO."
     if folder.chosen:
         return InputError(f"does not hold {kind}", remedy, folder.chosen)
     if strangers := folder.files(".json", ".xml", ".csv"):

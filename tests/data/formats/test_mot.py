@@ -94,3 +94,29 @@ def test_classes_counted_from_0_do_not_shift_the_names(tmp_path):
 def test_sequences_that_count_frames_differently_are_warned_of(tmp_path):
     dataset = read(tmp_path, {"a/gt/gt.txt": "0,1,1,2,3,4", "b/gt/gt.txt": "3,1,1,2,3,4"}, require_images=False)
     assert [f.file for f in dataset.findings if f.code == "rows-reinterpreted"] == [str(tmp_path / "b/gt/gt.txt")]
+
+
+@pytest.mark.parametrize(
+    ("files", "frames", "labelled"),
+    [
+        ((0, 10, 20), (10, 20), (10, 20)),
+        ((0, 10, 20), (1, 11), (0, 10)),
+        ((5, 10, 15), (5, 15), (5, 15)),
+        ((60, 61, 62), (60, 61, 62), (60, 61, 62)),
+        ((60, 61, 62), (61, 62, 63), (60, 61, 62)),
+    ],
+)
+@pytest.mark.parametrize("info", ["", "seqLength=3", "seqLength=600"])
+def test_an_excerpt_or_a_sample_of_frames_has_only_its_own(tmp_path, files, frames, labelled, info):
+    rows = "".join(f"{frame},1,10,20,30,40\n" for frame in frames)
+    images = {f"img1/{number:06d}.jpg": IMAGE for number in files}
+    dataset = read(tmp_path, {"gt/gt.txt": rows, "seqinfo.ini": info, **images}, require_images=False)
+    split = dataset.splits["all"]
+    assert len(split) == 3 and "image-missing" not in codes(dataset)
+    assert tuple(int(split.path(owner).stem) for owner in split.owners) == labelled
+
+
+def test_frames_between_evenly_spaced_labels_are_not_background(tmp_path):
+    rows = "".join(f"{frame},1,10,20,30,40\n" for frame in (1, 6, 11, 16))
+    dataset = read(tmp_path, {"gt/gt.txt": rows} | {f"img1/{frame}.jpg": IMAGE for frame in range(1, 19)})
+    assert dataset.splits["all"].frames.tolist() == [1, 6, 11, 16] and "image-unlabelled" in codes(dataset)

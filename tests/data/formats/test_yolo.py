@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
+import yaml
 
+import foveal
 from foveal.data.reading import read_dataset
 from tests.label_sets import IMAGE, codes, make, names, objects, read, refusal
 
@@ -132,7 +135,7 @@ def test_a_label_file_belongs_to_the_image_of_its_name_whatever_that_is(tmp_path
 
 def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
     dataset = read(tmp_path, one_image("1 0.25 0.5 0.3 0.5 0.2 0.3 2 0 0 0"))
-    assert objects(dataset) == [CAT] and "keypoints" in dataset.findings[0].message
+    assert objects(dataset) == [CAT] and "keypoints-unused" in codes(dataset)
 
 
 def test_a_trainers_own_yaml_files_do_not_name_the_classes(tmp_path):
@@ -148,3 +151,116 @@ def test_a_yaml_file_is_read_as_deep_as_its_folder(tmp_path):
     for path in ("train/a", "train/site/day/b"):
         files |= {f"images/{path}.jpg": IMAGE, f"labels/{path}.txt": ROW}
     assert names(read_dataset(make(tmp_path, files) / "data.yaml")) == {"train": ["a.jpg", "b.jpg"]}
+
+
+def has_masks(dataset):
+    return dataset.splits["all"].has_masks
+
+
+@pytest.mark.parametrize("ids", [(1, 2), (1, 1), (3, 250)])
+def test_a_score_and_a_track_id_are_not_a_point(tmp_path, ids):
+    dataset = read(tmp_path, one_image(f"1 0.25 0.5 0.3 0.5 0.91 {ids[0]}\n0 0.1 0.1 0.1 0.1 0.8 {ids[1]}"))
+    split = dataset.splits["all"]
+    assert objects(dataset) == [CAT, ("dog", 5, 4, 15, 12)] and not has_masks(dataset)
+    assert (split.scores.tolist(), tuple(split.track_ids)) == (pytest.approx([0.91, 0.8]), ids)
+
+
+def test_a_polygon_may_end_in_a_score_and_a_track_id(tmp_path):
+    dataset = read(tmp_path, one_image("1 0.1 0.25 0.4 0.25 0.4 0.75 0.9 7"))
+    assert objects(dataset) == [CAT] and has_masks(dataset) and dataset.splits["all"].track_ids.tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    "points",
+    [
+        ("0.2 0.3 2 0.3 0.6 1", "0.75 0.8 1 0 0 0"),
+        ("0.2 0.3 1 0.3 0.6 1", "0 0 0 0 0 0"),
+        ("0.2 0.3 0.97 0.3 0.6 0.41", "0.75 0.8 0.88 0.85 0.85 0.6"),
+        ("0.2 0.3 0.3 0.6", "0.75 0.8 0.85 0.85"),
+        ("0.2 0.3 0.3 0.6 0.25 0.7", "0.75 0.8 0 0 0.85 0.85"),
+        ("0.2 0.3", "0.85 0.85"),
+    ],
+)
+@pytest.mark.parametrize("config", [{}, {"data.yaml": "kpt_shape: [2, 3]"}])
+def test_pose_rows_give_their_boxes(tmp_path, points, config):
+    dataset = read(tmp_path, one_image("1 0.25 0.5 0.3 0.5 {}\n0 0.8 0.8 0.2 0.2 {}".format(*points)) | config)
+    assert objects(dataset) == [CAT, ("dog", 70, 56, 90, 72)]
+    assert not has_masks(dataset) and "keypoints-unused" in codes(dataset)
+
+
+def test_oriented_boxes_give_upright_ones_even_if_clipped(tmp_path):
+    rows = "1 0.1 0.375 0.2 0.25 0.4 0.5 0.3 0.625\n0 0 0.25 0.1 0.125 0.3 0.375 0.12 0.6"
+    dataset = read(tmp_path, one_image(rows))
+    assert objects(dataset) == [("big cat", 10, 20, 40, 50), ("dog", 0, 10, 30, 48)]
+    assert not has_masks(dataset) and "box-rotated" in codes(dataset)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1 0.3 0.2 0.5 0.2 0.7 0.7 0.1 0.7",
+        "1 0.3 0.2 0.7 0.2 0.5 0.7 0.1 0.7",
+        "1 0.1 0.2 0.4 0.2 0.4 0.7 0.1 0.7\n1 0.3 0.2 0.5 0.2 0.7 0.7 0.1 0.7",
+        "1 0.2 0.5 0.6 0.5 0.4 1",
+    ],
+    ids=["trapezium", "parallelogram", "a rectangle among others", "a triangle on the edge"],
+)
+def test_polygons_of_few_points_stay_polygons(tmp_path, rows):
+    assert has_masks(read(tmp_path, one_image(rows)))
+
+
+@pytest.mark.parametrize("corners", [3, 4, 5, 8, 20])
+@pytest.mark.parametrize("radius", [0.05, 0.15, 0.3])
+def test_polygons_of_one_length_are_not_taken_for_poses(tmp_path, corners, radius):
+    rng, rows = np.random.default_rng(corners), []
+    for _ in range(4):
+        angles = (np.arange(corners) + rng.uniform(0, 0.6, corners)) * 2 * np.pi / corners + rng.uniform(0, 7)
+        ring = rng.uniform(0.35, 0.65, 2) + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        rows.append("1 " + " ".join(f"{value:.5f}" for value in ring.ravel()))
+    assert has_masks(read(tmp_path, one_image("\n".join(rows))))
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        "\n  0:dog\n  1:big cat",
+        "\n  0: dog\n  1:big cat",
+        "\n  -dog\n  -big cat",
+        "[dog, big cat]",
+        " {0:dog, 1:big cat}",
+    ],
+)
+def test_yaml_typed_without_spaces(tmp_path, listed):
+    files = {"data.yaml": f"train:images\nnames:{listed}", "labels/a.txt": ROW, "images/a.jpg": IMAGE}
+    assert objects(read(tmp_path, files), "train") == [CAT]
+
+
+def test_splits_that_link_to_one_folder_are_parted_by_their_labels(tmp_path):
+    files = {"set/labels/train/a.txt": ROW, "set/labels/val/b.txt": ROW, "photos/a.jpg": IMAGE, "photos/b.jpg": IMAGE}
+    make(tmp_path, files | {"set/data.yaml": "train: images/train\nval: images/val", "set/images/.keep": ""})
+    for split in ("train", "val"):
+        (tmp_path / "set/images" / split).symlink_to(tmp_path / "photos")
+    dataset = read_dataset(tmp_path / "set")
+    assert names(dataset) == {"train": ["a.jpg"], "val": ["b.jpg"]} and codes(dataset) == ["class-names-missing"]
+
+
+def test_a_yaml_file_picks_one_of_two_label_sets_for_the_same_images(tmp_path):
+    files = {"images/train/a.jpg": IMAGE, "fine/labels/train/a.txt": ROW, "coarse/labels/train/a.txt": "7 .5 .5 1 1"}
+    make(tmp_path, files | {"fine.yaml": "path: fine\ntrain: images/train\nnames: [dog, big cat]"})
+    for name in ("coarse", "fine"):
+        (tmp_path / name / "images").symlink_to(tmp_path / "images")
+    dataset = read_dataset(tmp_path / "fine.yaml")
+    assert (names(dataset), objects(dataset)) == ({"train": ["a.jpg"]}, [CAT])
+
+
+def test_a_set_with_no_splits_is_written_with_a_hold_out_and_read_back_whole(tmp_path):
+    stems = ("ant", "bee", "cow", "doe", "elk", "fox")
+    dataset = read(
+        tmp_path / "in",
+        {f"{stem}.{kind}": content for stem in stems for kind, content in (("txt", ROW), ("jpg", IMAGE))},
+    )
+    foveal.convert(tmp_path / "in", out := tmp_path / "out", to="yolo")
+    config = yaml.safe_load((out / "data.yaml").read_text())
+    train, val = ((out / config[name]).read_text().split() for name in ("train", "val"))
+    assert train and val and sorted(out / path for path in train + val) == sorted(out.glob("images/*/*"))
+    assert names(read_dataset(out)) == names(dataset)

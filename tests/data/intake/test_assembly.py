@@ -145,4 +145,4 @@ def test_the_images_folders_give_the_splits_where_the_labels_do_not(tmp_path):
 
 
 def test_an_image_in_a_format_that_is_not_read_is_not_called_missing(tmp_path):
-    assert "a.HEIC: save it as JPEG" in refusal(tmp_path, {"labels.json": coco(images=["a.HEIC"]), "a.HEIC": b"ftyp"})
+    assert "a.GIF: save it as JPEG" in refusal(tmp_path, {"labels.json": coco(images=["a.GIF"]), "a.GIF": b"ftyp"})

@@ -1,5 +1,7 @@
 """MOTChallenge and DanceTrack: a folder for each sequence, with `gt/gt.txt`, `seqinfo.ini` and numbered frames."""
 
+import filecmp
+import math
 import re
 from collections import Counter
 from dataclasses import replace
@@ -30,13 +32,16 @@ UNNAMED_CLASSES = ("pedestrian", "object")
 """What the one class of a set with no `labels.txt` is called, in a benchmark and outside one."""
 _TRUTH = re.compile(r"(^|[_-])gt$", re.IGNORECASE)
 PEDESTRIAN, _LAST_BENCHMARK_CLASS = 1, 13
+_FRAMES_THAT_SHOW_A_STEP = 4
 
 
 def find(draft: Draft) -> list[str]:
     """Ground truth or, where there is none, detections and results."""
     files = draft.folder.candidates(".txt", ".csv")
     if truth := [file for file in files if _is_truth(file) and not draft.search.has_stem(stem_of(file))]:
-        return truth
+        # Foveal writes detections as both, because labelling tools import only ground truth.
+        twins = {file: f"{_home(file)}/det/det.txt" for file in truth}
+        return [twin if twin in files and filecmp.cmp(file, twin, False) else file for file, twin in twins.items()]
     files = [
         file for file in files if name_of(parent_of(file)) != "labels" and not draft.search.has_stem(stem_of(file))
     ]
@@ -72,7 +77,8 @@ def read(draft: Draft, files: list[str]) -> None:
             draft.report(Code.ROWS_REINTERPRETED, file, message)
         named = {key: str(key) for key in np.unique(class_ids(rows)).tolist()} | (classes or defaults)
         sequence = VideoSequence(name, 0, None, rows, benchmarks[file], {k: clean_name(v) for k, v in named.items()})
-        _add_objects(draft, file, rows, _add_frames(draft, file, sequence, rows), named, bool(benchmarks[file]))
+        rows, images = _add_frames(draft, file, sequence, rows)
+        _add_objects(draft, file, rows, images, named, bool(benchmarks[file]))
 
 
 def write(dataset: Dataset, output: Output) -> None:
@@ -157,31 +163,39 @@ def _frame_files(draft: Draft, file: str, info: dict[str, str]) -> list[str]:
     return next((folders[place] for place in places if place in folders), [])
 
 
-def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows) -> dict[int, int]:
-    """Returns each frame's image."""
-    info, last = _read_info(draft, file), int(rows.frames.max(initial=0))
+def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows) -> tuple[MotRows, dict[int, int]]:
+    """Returns the rows, counted as the files show that they are, and each frame's image."""
+    info = _read_info(draft, file)
     length, height, width, rate = (
         stated_number(info, key, f"{_home(file)}/seqinfo.ini")
         for key in ("seqLength", "imHeight", "imWidth", "frameRate")
     )
     length, stated_by, files = max(0, int(length)), "seqinfo.ini", _frame_files(draft, file, info)
-    if not files and (video := video_frames(draft, "" if _is_loose(file) else _home(file), [_sequence_name(file)])):
+    home = "" if _is_loose(file) else _home(file)
+    if not files and (video := video_frames(draft, home, [_sequence_name(file)], (height, width))):
         stated_by, files = video
         if length not in (0, len(files)):
             cause = f"has {counted(len(files), 'frame')}, but seqinfo.ini says {length:,}"
             raise InputError(cause, "Use the video that was labelled, or its frames as images.", stated_by)
         length = len(files)
+    rows, by_frame = _map_frames(files, rows, length)
+    labelled, last = set(rows.frames.tolist()), int(rows.frames.max(initial=0))
+    if length < last and labelled <= by_frame.keys():
+        length = 0  # An excerpt keeps the numbers of the whole video, but states its own length.
     if 0 < length < last:
         cause = f"frame {last - rows.counted_from_zero:,} is past the {counted(length, 'frame')} of {stated_by}"
         raise InputError(cause, "Check that they belong together.", file, f"line {rows.lines[rows.frames.argmax()]}")
-    by_frame = _map_frames(files, rows, length)
-    sequence = replace(sequence, may_be_longer=not (length or by_frame))
+    sequence = replace(sequence, rows=rows, may_be_longer=not (length or by_frame))
+    # Only a stated length shows that frames with neither a file nor a row are missing, and not in an excerpt.
+    whole = not by_frame or 2 * len(by_frame) > length > 0
     length = length or max([last, *by_frame])
     if by_frame or rows.counted_from_zero:
         first = min(by_frame, default=1)
         where = f"is {draft.search.folder.relative(by_frame[first])}" if by_frame else "is the first"
         draft.report(Code.FRAME_MAPPING, file, f"frame {first - rows.counted_from_zero} {where}")
-    frames = range(1, length + 1) if length <= MAX_FRAMES else sorted({*by_frame, *rows.frames.tolist()})
+    frames = range(1, length + 1) if whole and length <= MAX_FRAMES else sorted({*by_frame, *labelled})
+    # Where only every nth frame has rows, the others were not looked at.
+    step = math.gcd(*(last - frame for frame in labelled)) if len(labelled) >= _FRAMES_THAT_SHOW_A_STEP else 1
     images, split = {}, draft.folder.split_of(file)
     for frame in frames:
         path = by_frame.get(frame)
@@ -189,20 +203,26 @@ def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows)
         images[frame] = draft.add_image(
             file, name, split, (height, width), Match(path, (0,)) if path else None, search=False
         )
-        draft.images[-1].sequence, draft.images[-1].frame = len(draft.sequences), frame
+        image = draft.images[-1]
+        image.sequence, image.frame, image.labelled = len(draft.sequences), frame, not (last - frame) % step
     draft.sequences.append(replace(sequence, length=length, frame_rate=rate if rate > 0 else None))
-    return images
+    return rows, images
 
 
-def _map_frames(files: list[str], rows: MotRows, length: int) -> dict[int, str]:
+def _map_frames(files: list[str], rows: MotRows, length: int) -> tuple[MotRows, dict[int, str]]:
     """By the files' numbers, which a missing file does not shift, or by order where those mean something else."""
-    numbered = frame_numbers(files)
+    numbered, labelled = frame_numbers(files), set(rows.frames.tolist())
     by_number = {key + (0 in numbered): file for key, file in numbered.items()}
-    labelled = set(rows.frames.tolist())
-    fits_order = max(labelled, default=0) <= len(files) and 2 * len(labelled & by_number.keys()) < len(labelled)
-    if not numbered or length == len(files) or (not length and fits_order):
-        return dict(enumerate(numbered.values() or files, 1))
-    return by_number
+    mostly_unmatched = 2 * len(labelled & by_number.keys()) < len(labelled)
+    if 0 in numbered and mostly_unmatched and labelled <= numbered.keys() and not rows.counted_from_zero:
+        # Frame 0 has a file but no row.
+        return replace(rows, frames=rows.frames + 1, counted_from_zero=True), by_number
+    if min(numbered, default=0) > 1 and labelled == {key + 1 for key in numbered}:
+        return rows, {key + 1: file for key, file in numbered.items()}
+    fits_order = max(labelled, default=0) <= len(files)
+    if not numbered or (fits_order and (length == len(files) or (not length and mostly_unmatched))):
+        return rows, dict(enumerate(numbered.values() or files, 1))
+    return rows, by_number
 
 
 def _add_objects(
@@ -229,18 +249,21 @@ def _write_sequence(split: Split, sequence: VideoSequence, folder: str, output: 
     if sequence.benchmark and sequence.rows:
         output.losses["MOTChallenge's distractor and ignored rows: {}"] += len(sequence.rows.frames) - len(split.boxes)
     tracks = np.full(len(split.boxes), -1) if split.track_ids is None else split.track_ids
+    if (tracks == 0).any():
+        tracks = np.where(tracks, tracks, free_id := tracks.max() + 1)
+        output.findings.append(Code.ID_CHANGED.at(None, f"track 0 of {sequence.name!r} is written as {free_id}"))
     confidences = ~split.crowd if split.scores is None else split.scores
     columns = (split.owners + 1, tracks, split.boxes, confidences, split.classes + 1)
     lines = [
         f"{frame},{track},{','.join(map(decimal, (x1, y1, x2 - x1, y2 - y1)))},{decimal(confidence, 5)},{class_id},1\n"
         for frame, track, (x1, y1, x2, y2), confidence, class_id in zip(*(c.tolist() for c in columns), strict=True)
     ]
-    kind = "gt" if split.scores is None else "det"
-    output.put(f"{folder}/{kind}/{kind}.txt", "".join(lines))
-    output.put(f"{folder}/{kind}/labels.txt", "".join(f"{one_line(name)}\n" for name in split.class_map.names))
-    info = {"name": name_of(folder), "imDir": "img1", "seqLength": len(split), "imExt": suffixes[0]}
-    if sequence.frame_rate:
-        info["frameRate"] = decimal(sequence.frame_rate)
-    if split.sizes.all() and (split.sizes == split.sizes[0]).all():
-        info["imHeight"], info["imWidth"] = split.sizes[0].tolist()
-    output.put(f"{folder}/seqinfo.ini", "[Sequence]\n" + "".join(f"{key}={value}\n" for key, value in info.items()))
+    for kind in ("gt",) if split.scores is None else ("gt", "det"):
+        output.put(f"{folder}/{kind}/{kind}.txt", "".join(lines))
+        output.put(f"{folder}/{kind}/labels.txt", "".join(f"{one_line(name)}\n" for name in split.class_map.names))
+    # CVAT takes this file only with every key, in whole numbers, so frames that differ in size go without it.
+    if len(sizes := np.unique(split.sizes[split.sizes[:, 0] > 0], axis=0)) < 2:
+        height, width = sizes[0] if len(sizes) else (0, 0)
+        info = {"name": name_of(folder), "imDir": "img1", "frameRate": round(sequence.frame_rate or 0)}
+        info |= {"seqLength": len(split), "imWidth": width, "imHeight": height, "imExt": suffixes[0]}
+        output.put(f"{folder}/seqinfo.ini", "[Sequence]\n" + "".join(f"{k}={v}\n" for k, v in info.items()))

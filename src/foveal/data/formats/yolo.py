@@ -1,35 +1,27 @@
 """YOLO: a text file for each image, with a row for each box or polygon in fractions of the image's size."""
 
-import math
 from collections.abc import Sequence
-from statistics import median
+from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 import yaml
 
-from foveal.core.errors import InputError, suggest
+from foveal.core.errors import InputError
 from foveal.core.masks import Rle
-from foveal.data.dataset import Dataset
-from foveal.data.findings import Code
-from foveal.data.formats.yolo_layout import NAME_LISTS, Layout, find_configs, is_image_list
-from foveal.data.intake.draft import Draft, clean_name
+from foveal.data.dataset import Dataset, Split
+from foveal.data.formats.yolo_layout import HOLD_OUT_LISTS, NAME_LISTS, Layout, find_configs, is_image_list
+from foveal.data.formats.yolo_rows import RowReader, looks_like_rows
+from foveal.data.holdout import hold_out
+from foveal.data.intake.draft import Draft
 from foveal.data.intake.folder import by_folder, folded, name_of, parent_of, stem_of, suffix_of
 from foveal.data.intake.image_search import Match
-from foveal.data.intake.rows import is_number, numbers, read_rows, split_fields
 from foveal.data.intake.text import read_head
 from foveal.data.output.folder import Holds, Output
 from foveal.data.output.outlines import single_ring
 from foveal.data.output.spelling import decimal, one_line
 
 HOLDS = Holds(masks=True, unused_classes=True)
-_HEADER = (
-    "class|class(id|index|name)|cls|label|id",
-    "x|xc|cx|xcent(er|re)|cent(er|re)x",
-    "y|yc|cy|ycent(er|re)|cent(er|re)y",
-    "width|w",
-    "height|h",
-)
-_ROW = "Write each row as: class, then centre x, centre y, width and height as fractions from 0 to 1."
 _FILES_SAMPLED = 12
 
 
@@ -46,9 +38,9 @@ def find(draft: Draft) -> list[str]:
         heads = [read_head(file, 4096).strip() for file in sample]
         if (named and files) or (paired and not any(heads)):
             found += files
-        elif any(_looks_like_rows(head, fractions=not paired) for head in heads):
+        elif any(looks_like_rows(head, fractions=not paired) for head in heads):
             pairs = set(paired)
-            found += [file for file in files if file in pairs or _looks_like_rows(read_head(file, 4096), True)]
+            found += [file for file in files if file in pairs or looks_like_rows(read_head(file, 4096), True)]
     if not found and describes_set and find_configs(draft):
         Layout(draft, [])
         remedy = "Put it in the folder that holds `images` and `labels`."
@@ -59,10 +51,10 @@ def find(draft: Draft) -> list[str]:
 def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "line"
     layout = Layout(draft, files)
-    rows = _RowReader(draft, layout)
+    rows = RowReader(draft, layout)
     assigned = {split for splits in layout.splits.values() for split in splits}
     labelled = set()
-    for file in files:
+    for file in (file for file in files if file.startswith(layout.home + "/")):
         split = draft.folder.split_of(file)
         match = draft.search.find(stem_of(file), file, split)
         if match and match.in_other_split:
@@ -81,12 +73,14 @@ def read(draft: Draft, files: list[str]) -> None:
     for list_file, path, split in layout.unfound.values():
         draft.add_image(list_file, path, split, search=False)
     if suffix_of(draft.folder.chosen or "") != ".txt":
-        _add_background(draft, layout, labelled)
+        _add_unlabelled(draft, layout, labelled)
     rows.finish()
 
 
 def write(dataset: Dataset, output: Output) -> None:
+    config: dict[str, object] = {}
     for split_name, split in dataset.splits.items():
+        config[split_name], paths = f"images/{split_name}", []
         for index, name in output.put_images(split, f"images/{split_name}"):
             objects, size, lines = split.objects(index), split.sizes[index, ::-1], []
             for row, corners in enumerate(objects.boxes.astype(float).reshape(-1, 2, 2)):
@@ -98,13 +92,24 @@ def write(dataset: Dataset, output: Output) -> None:
                 fractions = (decimal(value, 7) for value in (values / size).ravel())
                 lines.append(f"{objects.classes[row]} {' '.join(fractions)}\n")
             output.put(f"labels/{split_name}/{stem_of(name)}.txt", "".join(lines))
+            paths.append(f"./images/{split_name}/{name}\n")
+        if split_name == "all":
+            config |= _write_hold_out(split, paths, output)
     names = dataset.class_map.names
-    # Other trainers need a `train` and a `val`, even of a set with no splits.
-    folders = {name: name for name in dataset.splits} if "all" not in dataset.splits else {"train": "all", "val": "all"}
-    config = {name: f"images/{folder}" for name, folder in folders.items()} | {"names": dict(enumerate(names))}
+    config["names"] = dict(enumerate(names))
     output.put("data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
     if all(one_line(name) == name for name in names):
         output.put("classes.txt", "".join(f"{name}\n" for name in names))
+
+
+def _write_hold_out(split: Split, paths: list[str], output: Output) -> dict[str, str]:
+    """Other trainers need a `train` and a `val`, even of a set with no splits."""
+    parts = [split.files, split.files[:0]]
+    with suppress(InputError):
+        parts = [part.files for part in hold_out(split)]
+    for file, part in zip(HOLD_OUT_LISTS.values(), parts, strict=True):
+        output.put(file, "".join(compress(paths, np.isin(split.files, part))))
+    return HOLD_OUT_LISTS
 
 
 def _is_about_the_set(draft: Draft, file: str) -> bool:
@@ -112,130 +117,14 @@ def _is_about_the_set(draft: Draft, file: str) -> bool:
     if name in (*NAME_LISTS, "gt.txt", "det.txt") or name.startswith(("readme", "license", "licence", "requirements")):
         # `license_plate_1.txt` holds labels, but not so `labels.txt` beside a chart called `labels.jpg`.
         head = read_head(file, 4096).strip()
-        return not (draft.search.has_stem(stem_of(file)) and (not head or _looks_like_rows(head, fractions=False)))
-    return is_image_list(file)
+        return not (draft.search.has_stem(stem_of(file)) and (not head or looks_like_rows(head, fractions=False)))
+    return name in HOLD_OUT_LISTS.values() or is_image_list(file)
 
 
-def _looks_like_rows(head: str, fractions: bool) -> bool:
-    for line in head.strip().splitlines()[:3]:
-        fields = [field.replace(",", ".") for field in split_fields(line)]
-        values = [float(field) for field in fields[1:] if is_number(field)]
-        if len(values) >= 4 and (not fractions or (max(map(abs, values)) < 1.1 and len(values) == len(fields) - 1)):
-            return True
-    return False
-
-
-def _has_keypoints(values: list[float]) -> bool:
-    """A box, then x, y and a visibility of 0, 1 or 2 for each point. No polygon in fractions has a 2."""
-    visibilities = set(values[6::3])
-    return len(values) % 3 == 1 and max(values) == 2 and 2 in visibilities and visibilities <= {0, 1, 2}
-
-
-def _add_background(draft: Draft, layout: Layout, labelled: set[str]) -> None:
-    """By YOLO's convention an image with no label file has no objects. Not so a whole folder without any."""
+def _add_unlabelled(draft: Draft, layout: Layout, labelled: set[str]) -> None:
+    """The images that lie among labelled ones, or in a split, and have no label file."""
     folders = {parent_of(path) for path in labelled}
-    splits_in_use = {image.split for image in draft.images}
     for path in draft.search.files:
-        splits = layout.splits.get(path, []) if layout.splits else [draft.search.folder.split_of(path)]
-        if path in labelled or not (parent_of(path) in folders or path in layout.splits):
-            continue
-        draft.set_aside.add(path)
-        kept = [split for split in splits if split in splits_in_use]
-        draft.report(Code.IMAGE_UNLABELLED, path, "kept as background" if kept else "left out")
-        for split in kept:
-            draft.add_image(path, name_of(path), split, match=Match(path, (0,)))
-
-
-class _RowReader:
-    def __init__(self, draft: Draft, layout: Layout) -> None:
-        self._draft, self._layout = draft, layout
-        self._labels: dict[str, int] = {}
-        """By the first field of a row, as written."""
-        self._pixel_row: tuple[str, str] | None = None
-        self._may_be_corners = True
-        for index, name in layout.names.items():
-            self._labels[str(index)] = label = draft.label(name, layout.names_file or "", index)
-            if (first := draft.class_ids[label]) != index:
-                message = f"classes {first} and {index} are both {name!r}, and are read as one"
-                draft.report(Code.CLASS_NAMES_CONFLICT, layout.names_file, message)
-
-    def read(self, file: str, image: int) -> None:
-        forms = set()
-        for line, fields in read_rows(file, " ", _HEADER, self._draft.findings):
-            name, start = fields[0], 1
-            if not is_number(name):
-                # A name may have spaces in it.
-                start = next((at for at in range(1, len(fields)) if is_number(fields[at])), len(fields))
-                name = " ".join(fields[:start])
-                forms.add("class names in place of indices")
-            values, score = numbers(fields[start:], file, line), math.nan
-            if len(values) > 4 and (self._layout.has_keypoints or _has_keypoints(values)):
-                del values[4:]
-                forms.add("keypoints, which are left out")
-            if len(values) % 2 and len(values) > 4 and fields[-1].isdigit() and max(values[:-1]) <= 2:
-                values.pop()
-                forms.add("a last column of whole numbers, such as track ids, which is left out")
-            elif len(values) % 2 and len(values) > 4 and 0 <= values[-1] <= 1:
-                score = values.pop()
-                forms.add("a last column, read as a score")
-            if len(values) < 4 or len(values) % 2:
-                cause = f"the class is followed by {len(values)} numbers, which make neither a box nor a polygon"
-                raise InputError(cause, _ROW, file, f"line {line}")
-            pixels = max(values) > 2
-            if pixels:
-                self._check_pixels(values, file, line, image)
-                forms.add("pixels in place of fractions")
-            label = self._labels[name] if name in self._labels else self._new_label(name, file, line)
-            if len(values) == 4:
-                x, y, width, height = values
-                box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-                self._draft.add_object(image, label, line, box, score=score, fractions=not pixels)
-            else:
-                self._draft.add_object(image, label, line, rings=[values], score=score, fractions=not pixels)
-        for form in sorted(forms):
-            self._draft.report(Code.ROWS_REINTERPRETED, file, form)
-
-    def finish(self) -> None:
-        if self._pixel_row and self._may_be_corners:
-            raise InputError("the boxes are in pixels, and may be centres and sizes or corners", _ROW, *self._pixel_row)
-        if not self._layout.names and self._draft.class_ids:
-            self._draft.report(Code.CLASS_NAMES_MISSING, None, "the classes are named by their numbers")
-
-    def _new_label(self, field: str, file: str, line: int) -> int:
-        names, place = self._layout.names, f"line {line}"
-        if not is_number(field):
-            if names and clean_name(field) not in names.values():
-                cause = f"{field[:60]!r} is neither an index nor a class of {self._layout.names_file}"
-                raise InputError(cause, suggest(field, names.values()), file, place)
-            label = self._draft.label(field, file)
-        elif not float(field).is_integer() or not 0 <= float(field) < 2**31:
-            raise InputError(f"{field[:40]!r} is not a class index", _ROW, file, place)
-        elif names and int(float(field)) not in names:
-            cause = f"class {field} has no name in {self._layout.names_file}, which has {min(names)} to {max(names)}"
-            raise InputError(cause, "Add its name, or correct the row: classes count from 0.", file, place)
-        else:
-            index = int(float(field))
-            label = self._draft.label(names.get(index, str(index)), file, index)
-        self._labels[field] = label
-        return label
-
-    def _check_pixels(self, values: list[float], file: str, line: int, image: int) -> None:
-        place = f"line {line}"
-        if len(values) > 4 and all(value in (0, 1) for value in values[::2]):
-            raise InputError("commas seem to part both the fields and the decimals", _ROW, file, place)
-        if (min(map(abs, values[2:])) if len(values) == 4 else median(values)) < 1:
-            raise InputError(
-                f"{max(values):g} is too large for a fraction, and the rest are not pixels", _ROW, file, place
-            )
-        if len(values) == 4:
-            x, y, width, height = values
-            limit_y, limit_x = self._draft.size_so_far(image) or (math.inf, math.inf)
-            overshoot = max(
-                0.5 - x / width, 0.5 - y / height, 0.5 + (x - limit_x) / width, 0.5 + (y - limit_y) / height
-            )
-            if overshoot > 0.1:
-                raise InputError(
-                    "the box is in pixels, and is not a centre and size within the image", _ROW, file, place
-                )
-            self._pixel_row = self._pixel_row or (file, place)
-            self._may_be_corners &= x < width <= limit_x and y < height <= limit_y
+        if path not in labelled and (parent_of(path) in folders or path in layout.splits):
+            for split in layout.splits.get(path, []) if layout.splits else [draft.search.folder.split_of(path)]:
+                draft.add_image(path, name_of(path), split, match=Match(path, (0,)), labelled=False)

@@ -1,5 +1,6 @@
 """Where a YOLO set keeps its class names and splits: data.yaml, Darknet's lists, or only the folders' names."""
 
+import posixpath
 import re
 from typing import Any
 
@@ -14,6 +15,8 @@ from foveal.data.intake.folder import folded, name_of, parent_of, split_named, s
 from foveal.data.intake.text import read_head, read_lines
 
 NAME_LISTS = ("classes.txt", "labels.txt", "_classes.txt", "_darknet.labels")
+HOLD_OUT_LISTS = {"train": "autosplit_train.txt", "val": "autosplit_val.txt"}
+"""What Foveal writes for other trainers, beside the key `all`, where a set has no splits."""
 
 
 class _Category(msgspec.Struct):
@@ -37,6 +40,8 @@ class Layout:
                 raise InputError("is not a map of keys such as `names` and `train`", REPAIR, file)
         self._config_file = next(iter(configs), "")
         self._config: dict[str, Any] = configs.get(self._config_file, {})
+        self.home = self._find_home()
+        """The folder that a chosen YAML file's `path` names, and else the set's."""
         self.has_keypoints = "kpt_shape" in self._config
         self.names_file, self.names = self._choose_names(configs)
         self.splits: dict[str, list[str]] = {}
@@ -44,6 +49,12 @@ class Layout:
         self.unfound: dict[str, tuple[str, str, str]] = {}
         """By stem, the list file, path and split of each listed image that is not there."""
         self._assign_splits()
+
+    def _find_home(self) -> str:
+        home = posixpath.normpath(f"{parent_of(self._config_file)}/{self._config.get('path', '')}".replace("\\", "/"))
+        narrows = self._draft.folder.chosen and ".." not in str([self._config.get(key) for key in ("train", "val")])
+        holds_labels = any(file.startswith(home + "/") for file in self._label_files)
+        return home if narrows and "path" in self._config and holds_labels else self._draft.folder.root
 
     def _choose_names(self, configs: dict[str, Any]) -> tuple[str | None, dict[int, str]]:
         draft = self._draft
@@ -76,7 +87,9 @@ class Layout:
         for key, value in self._config.items():
             if (split := split_named(key)) and value not in ("", "null", "~", "None", []):
                 entries[split] = value if isinstance(value, list) else [value]
-        if "val" in entries and entries["val"] == entries.get("train"):
+        if "all" in self._config and entries == {split: [file] for split, file in HOLD_OUT_LISTS.items()}:
+            entries = {"all": [self._config["all"]]}
+        elif "val" in entries and entries["val"] == entries.get("train"):
             draft.report(Code.NO_VALIDATION, self._config_file, "val is the same as train")
             entries = (
                 {"train": entries["train"], "test": entries["test"]} if "test" in entries else {"all": entries["train"]}
@@ -158,6 +171,9 @@ def _config_names(file: str, config: dict[str, Any]) -> dict[int, str]:
     names = config.get("names") or []
     if isinstance(names, list):
         names = {str(index): name for index, name in enumerate(names)}
+    elif isinstance(names, dict) and not any(names.values()):
+        # With no space after its colon, an entry of `{0:cat, 1:dog}` is one key.
+        names = dict(key.partition(":")[::2] for key in names)
     if not isinstance(names, dict) or not all(
         re.fullmatch("[0-9]{1,9}", key) and isinstance(name, str) for key, name in names.items()
     ):

@@ -14,6 +14,7 @@ from foveal.data.intake.draft import Draft, DraftImage
 from foveal.data.intake.folder import name_of
 from foveal.data.intake.pairing import ExifRule, choose_decoding, report_images, settle_claims, settle_sizes
 from foveal.data.intake.repairs import repair_objects
+from foveal.data.intake.unlabelled import settle_unlabelled
 
 SPLIT_NAMES = ("train", "val", "test", "all")
 
@@ -24,6 +25,7 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
     if not len(records):
         raise _no_objects(draft, source)
     settle_claims(draft)
+    settle_unlabelled(draft)
     _split_by_image_folders(draft)
     decoding = choose_decoding(draft, exif)
     report_images(draft, require_images)
@@ -45,8 +47,9 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
         offsets_of(np.bincount(owners[rows], minlength=len(images))),
         repaired.boxes[rows],
         class_indices[records["label"][rows]],
-        records["crowd"][rows] & (not crowds_as_objects),
+        records["crowd"][rows] & (records["region"][rows] | (not crowds_as_objects)),
         repaired.areas[rows],
+        class_aliases=draft.class_aliases,
         decoding=decoding,
         masks=repaired.masks.take(rows),
         scores=None if np.isnan(scores).all() else np.nan_to_num(scores.clip(-1e30, 1e30), nan=1).astype(np.float32),
@@ -87,7 +90,7 @@ def _sort_into_splits(draft: Draft, require_images: bool) -> tuple[dict[str, lis
     stand_ins = np.full(len(draft.images), -1)
     firsts: dict[tuple[str, str], int] = {}
     for index, image in enumerate(draft.images):
-        if require_images and not image.header:
+        if image.left_out or (require_images and not image.header):
             continue
         if (split := image.split or default) is None:
             draft.report(Code.OUTSIDE_SPLITS, image.label_file, f"{image.written!r} is left out")

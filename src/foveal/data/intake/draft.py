@@ -24,10 +24,10 @@ RECORD = np.dtype(
         *((name, "<i8") for name in ("image", "label", "row", "track_id")),
         ("box", "<f8", 4),
         *((name, "<f8") for name in ("area", "score")),
-        *((name, "?") for name in ("has_box", "crowd", "fractions")),
+        *((name, "?") for name in ("has_box", "crowd", "region", "fractions")),
     ]
 )
-_pack = struct.Struct("<4q6d3?").pack
+_pack = struct.Struct("<4q6d4?").pack
 _NO_BOX = (0.0, 0.0, 0.0, 0.0)
 
 
@@ -50,6 +50,9 @@ class DraftImage(msgspec.Struct, gc=False):
     id: int | str | None = None
     sequence: int = -1
     frame: int = 0
+    labelled: bool = True
+    """False where it has no label file, not even an empty one."""
+    left_out: bool = False
 
     @property
     def renamed(self) -> bool:
@@ -72,6 +75,7 @@ class Draft:
         """Each class name's number, until the classes are put in order."""
         self.class_ids: dict[int, int] = {}
         """By that number, the user's id."""
+        self.class_aliases: dict[int, int] = {}
         self.set_aside: set[str] = set()
         """Images that the reader has accounted for without adding them."""
         self.row_noun = "object"
@@ -106,6 +110,7 @@ class Draft:
         match: Match | None = None,
         *,
         search: bool = True,
+        labelled: bool = True,
     ) -> int:
         """The image is looked for unless `match` gives it. A declared height or width of 0 counts as none."""
         size = None
@@ -115,7 +120,7 @@ class Draft:
             size = round(declared[0]), round(declared[1])
         if match is None and search:
             match = self.search.find(written, label_file, split)
-        image = DraftImage(label_file, written, split, size, match)
+        image = DraftImage(label_file, written, split, size, match, labelled=labelled)
         if match:
             try:
                 image.header = read_header(match.path)
@@ -125,6 +130,13 @@ class Draft:
                 image.problem = error.cause
         self.images.append(image)
         return len(self.images) - 1
+
+    def leave_out(self, image: DraftImage) -> None:
+        """With its objects, and without a finding."""
+        if image.match:
+            self.set_aside.add(image.match.path)
+        image.match = image.header = image.declared = image.split = None
+        image.left_out = True
 
     def add_object(
         self,
@@ -139,6 +151,7 @@ class Draft:
         score: float = math.nan,
         track_id: int = -1,
         fractions: bool = False,
+        region: bool = False,
     ) -> None:
         """`box` is x1, y1, x2, y2, and by default the mask's. A ring is x, y, x, y, ...
 
@@ -155,7 +168,13 @@ class Draft:
         if abs(track_id) >= 2**63:
             raise InputError("a track id is too large", REPAIR, self.images[image].label_file)
         self.masks.add(rings, rle.counts if rle else "")
-        self._records += _pack(image, label, row, track_id, *(box or _NO_BOX), area, score, bool(box), crowd, fractions)
+        flags = bool(box), crowd, region, fractions
+        self._records += _pack(image, label, row, track_id, *(box or _NO_BOX), area, score, *flags)
+
+    def add_ignore_region(self, image: int, row: int, box: Sequence[float]) -> None:
+        """A crowd of every class so far, which `crowds_as_objects` leaves one."""
+        for label in self.labels.values():
+            self.add_object(image, label, row, box, crowd=True, region=True)
 
     def records(self) -> NDArray[np.void]:
         """(N,) of `RECORD`. No object can be added afterwards."""

@@ -46,6 +46,7 @@ class Folder:
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
         self.unreadable: list[str] = []
         self._split_folders: dict[str, str] = {}
+        self._has_links = False
         # Other label files list their images, so one that lies deeper is reported. A YAML file lists only folders.
         shallow = self.chosen and suffix_of(self.chosen) not in (".yaml", ".yml")
         self._list(_LEVELS_AROUND_A_FILE if shallow else MAX_LEVELS)
@@ -65,6 +66,10 @@ class Folder:
     def relative(self, path: str) -> str:
         return path.removeprefix(self.root).lstrip("/")
 
+    def real(self, path: str) -> str:
+        """The same for all the paths that links give one file."""
+        return os.path.realpath(path) if self._has_links else path
+
     def split_of(self, file: str, *, by_name: bool = False) -> str | None:
         """The split that a file's innermost such folder, or else its name if that may count, puts it in."""
         folder = parent_of(file)
@@ -75,10 +80,11 @@ class Folder:
         return split_in_name(stem_of(file)) if by_name else None
 
     def _list(self, levels: int) -> None:
-        waiting = deque([(self.root, 0)])
+        """A second link to a folder shows its images again, but not its labels, which would be read twice."""
+        waiting = deque([(self.root, 0, False)])
         links = {os.path.realpath(self.root + "/")}
         while waiting:
-            folder, level = waiting.popleft()
+            folder, level, again = waiting.popleft()
             try:
                 with os.scandir(folder + "/") as listing:
                     entries = sorted(listing, key=lambda entry: entry.name)
@@ -87,24 +93,23 @@ class Folder:
                     raise InputError(f"cannot be listed ({error.strerror})", "Allow reading it.", folder) from error
                 self.unreadable.append(folder)
                 continue
-            inner = []
+            inner: dict[str, bool] = {}
             for entry in entries:
                 path = f"{folder}/{entry.name}"
                 if is_junk(entry.name) or entry.name in _NOT_DATA:
                     continue
-                if entry.is_symlink():
-                    target = os.path.realpath(path)
-                    if os.path.isfile(target):  # noqa: PTH113
-                        self._by_suffix[suffix_of(path)].append(path)
-                    elif level < levels and target not in links and not self._holds(target, folder):
-                        links.add(target)
-                        inner.append(path)
-                elif entry.is_file():
-                    self._by_suffix[suffix_of(path)].append(path)
-                elif entry.is_dir() and level < levels:
-                    inner.append(path)
-            waiting.extend((path, level + 1) for path in inner)
-            self._split_folders |= _splits_among(inner)
+                target = os.path.realpath(path) if entry.is_symlink() else None
+                self._has_links |= bool(target)
+                if os.path.isfile(target) if target else entry.is_file():  # noqa: PTH113
+                    if (suffix := suffix_of(entry.name)) in IMAGE_SUFFIXES or not again:
+                        self._by_suffix[suffix].append(path)
+                elif level < levels and not target and entry.is_dir():
+                    inner[path] = again
+                elif level < levels and target and not again and not self._holds(target, folder):
+                    inner[path] = target in links
+                    links.add(target)
+            waiting.extend((path, level + 1, repeated) for path, repeated in inner.items())
+            self._split_folders |= _splits_among(list(inner))
 
     @staticmethod
     def _holds(target: str, folder: str) -> bool:

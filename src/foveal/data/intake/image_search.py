@@ -1,5 +1,6 @@
 """From the path that a label file gives to an image in the set's own folders. Nothing outside them is looked at."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -121,7 +122,7 @@ def _choose_by_name(files: list[str], name: str, label_file: str) -> str:
             or [file for file in files if stem_of(file) in (name, stem_of(name))]
             or files
         )
-    if len(files) > 1:
+    if len(files) > 1 and len(set(map(os.path.realpath, files))) > 1:
         remedy = "Name the right folder with --images, or remove the others."
         raise InputError(f"its image {name!r} could be any of {first_few(files, 3)}", remedy, label_file)
     return files[0]

@@ -38,7 +38,8 @@ def report_images(draft: Draft, require_images: bool) -> None:
             return f"{image.written!r} is not among its sequence's frames"
         return f"{image.written!r} is nowhere in {draft.search.folder.root}, by that path or by its base name"
 
-    for image in draft.images:
+    images = [image for image in draft.images if not image.left_out]
+    for image in images:
         if not image.match:
             draft.report(Code.IMAGE_MISSING, image.label_file, absence(image) + fate)
         elif not image.header:
@@ -46,18 +47,26 @@ def report_images(draft: Draft, require_images: bool) -> None:
         else:
             if image.header.cut_short:
                 draft.report(Code.IMAGE_CUT_SHORT, image.match.path, "its last few pixels may be grey")
+            if image.header.left_out:
+                draft.report(Code.BANDS_LEFT_OUT, image.match.path, image.header.left_out)
             if image.renamed:
                 draft.report(Code.IMAGE_RENAMED, image.match.path, f"the labels call it {image.written!r}")
-    used = {image.match.path for image in draft.images if image.match} | draft.set_aside
-    folders = {parent_of(path) for path in used}
-    for file in () if draft.folder.chosen else draft.search.files:
-        if file not in used and parent_of(file) in folders:
+    used = {image.match.path for image in images if image.match} | draft.set_aside
+    folders, real = {parent_of(path) for path in used}, draft.search.folder.real
+    others = [file for file in draft.search.files if file not in used and parent_of(file) in folders]
+    aliased = set(map(real, used)) if others else set()
+    for file in () if draft.folder.chosen else others:
+        if real(file) not in aliased:
             draft.report(Code.IMAGE_UNLABELLED, file, "left out")
-    lost = [image for image in draft.images if not image.header]
-    if require_images and 2 * len(lost) > len(draft.images):
+    named = {folded(stem_of(image.written.replace("\\", "/"))) for image in images if not image.match}
+    for stem, file in unreadable.items():
+        if parent_of(file) in folders and stem not in named and not draft.search.has_stem(stem):
+            draft.report(Code.IMAGE_SKIPPED, file, "left out")
+    lost = [image for image in images if not image.header]
+    if require_images and 2 * len(lost) > len(images):
         first = lost[0]
         example = f"{first.match.path} {first.problem}" if first.match else absence(first)
-        cause = f"most images are missing or broken ({len(lost):,} of {len(draft.images):,}): {example}"
+        cause = f"most images are missing or broken ({len(lost):,} of {len(images):,}): {example}"
         remedy = "Name the folder that holds both labels and images, or add --images. `foveal check` lists every one."
         raise InputError(cause, remedy, draft.folder.chosen or draft.folder.root)
 

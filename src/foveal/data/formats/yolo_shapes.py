@@ -1,0 +1,87 @@
+"""What the numbers after a YOLO row's class stand for. One row may fit several forms, so the whole set decides."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import dist
+from typing import Literal
+
+Shape = Literal["plain", "pose", "oriented"]
+Row = Sequence[float]
+Size = tuple[int, int] | None
+
+
+def pose_lengths(rows: Sequence[Row]) -> set[int]:
+    """The lengths of the rows that are a box, then x, y and a visibility of 0, 1 or 2 for each point."""
+    by_length = defaultdict(list)
+    for row in rows:
+        by_length[len(row)].append(row)
+    seen = {
+        length: {value for row in group for value in row[6::3]}
+        for length, group in by_length.items()
+        if length % 3 == 1
+    }
+    flagged = {length for length, values in seen.items() if values <= {0, 1, 2}}
+    # No polygon in fractions has a 2, but one may touch the image's edge at 0 or 1.
+    return flagged if len(flagged) == len(by_length) else {length for length in flagged if 2 in seen[length]}
+
+
+def end_in_score_and_track(rows: Sequence[Row]) -> bool:
+    """Whether the last two numbers of the rows of even length are those, and not a point."""
+    even = [row for row in rows if not len(row) % 2]
+    if not even or not all(0 < row[-2] <= 1 and row[-1].is_integer() for row in even):
+        return False
+    return any(not 0 <= row[-1] <= 1 for row in even) or all(len(row) == 6 and _is_box(row) for row in even)
+
+
+def shape_of(rows: Sequence[Row], sizes: Sequence[Size]) -> Shape:
+    """Of the rows that hold more than a box and a score. `sizes` are their images' heights and widths."""
+    lengths = {len(row) for row in rows}
+    if lengths and lengths <= {8, 9}:
+        rectangles = [_is_rectangle(row, size) for row, size in zip(rows, sizes, strict=True)]
+        flawed = sum(not (fits or _is_clipped(row)) for row, fits in zip(rows, rectangles, strict=True))
+        if sum(rectangles) > 20 * flawed:
+            return "oriented"
+    if len(lengths) == 1 and any(_are_poses(rows, step) for step in (2, 3)):
+        return "pose"
+    return "plain"
+
+
+def _is_box(row: Row) -> bool:
+    """Whether the first four numbers fit the image as a centre and a size."""
+    return all(row[axis + 2] > 0 and abs(row[axis] - 0.5) + 0.45 * row[axis + 2] <= 0.505 for axis in (0, 1))
+
+
+def _is_clipped(row: Row) -> bool:
+    return any(value < 0.002 or 0.998 < value < 1.002 for value in row[:8])
+
+
+def _is_rectangle(row: Row, size: Size) -> bool:
+    height, width = size or (1000, 1000)
+    scale_x, scale_y = (1, 1) if max(row) > 2 else (width, height)
+    a, b, c, d = ((row[at] * scale_x, row[at + 1] * scale_y) for at in range(0, 8, 2))
+    diagonals = dist(a, c), dist(b, d)
+    slack = min(2 + max(height, width) / 1000, diagonals[0] / 6) + diagonals[0] / 50
+    if dist((a[0] + c[0], a[1] + c[1]), (b[0] + d[0], b[1] + d[1])) > slack:
+        return False
+    # An export that stretches images to squares shears their boxes: the corner is square at another aspect ratio.
+    along_x, along_y = ((b[axis] - a[axis]) * (b[axis] - c[axis]) for axis in (0, 1))
+    stretched = height == width and along_x != 0 and 0.2 < -along_y / along_x < 5
+    return abs(diagonals[0] - diagonals[1]) <= slack or stretched
+
+
+def _are_poses(rows: Sequence[Row], step: int) -> bool:
+    """Whether the points after the box, of `step` numbers each, lie in it.
+
+    So do those of a small polygon, whose first two points then make a box far larger than all its points span.
+    """
+    fitting = spread = 0
+    for row in rows:
+        x, y, width, height = row[:4]
+        listed = [(row[at], row[at + 1]) for at in range(4, len(row) - step + 1, step)]
+        points = [point for point in listed if max(point) > 0]
+        inside = sum(abs(px - x) <= 0.6 * width and abs(py - y) <= 0.6 * height for px, py in points)
+        if listed and _is_box(row) and inside >= 0.8 * len(points):
+            xs, ys = zip((x, y), (width, height), *points, strict=True)
+            fitting += 1
+            spread += max(xs) - min(xs) > 0.6 * width or max(ys) - min(ys) > 0.6 * height or points != listed
+    return fitting >= 0.85 * len(rows) and 2 * spread >= len(rows)
