@@ -14,13 +14,16 @@ from foveal.core.instances import Instances
 from foveal.core.masks import Polygons, Rle, mask_array
 from foveal.core.messages import counted, warn
 from foveal.data.dataset import Split
+from foveal.data.intake.json_numbers import decode_json
 from foveal.data.intake.run_lengths import checked_rle
 from foveal.data.intake.text import read_text
 from foveal.data.video import is_video_file
 
 T = TypeVar("T")
 _Number: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
-_Box: TypeAlias = tuple[_Number, _Number, _Number, _Number]
+_Value: TypeAlias = _Number | None
+"""None where a model gave NaN or infinity."""
+_Box: TypeAlias = tuple[_Value, _Value, _Value, _Value]
 
 
 class _CocoRle(msgspec.Struct, gc=False):
@@ -28,13 +31,13 @@ class _CocoRle(msgspec.Struct, gc=False):
     counts: str | list[int]
 
 
-_Segmentation: TypeAlias = _CocoRle | list[list[_Number]] | None
+_Segmentation: TypeAlias = _CocoRle | list[list[_Value]] | None
 
 
 class FoundObject(msgspec.Struct, rename={"name": "class"}, gc=False, omit_defaults=True):
     name: str
     class_id: int
-    score: _Number
+    score: _Value
     box: _Box
     mask: _CocoRle | None = None
 
@@ -69,23 +72,25 @@ class FoundImage(msgspec.Struct):
 class _CocoResult(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int
-    score: _Number
-    bbox: _Box | None = None
+    score: _Value
+    bbox: _Box | msgspec.UnsetType | None = msgspec.UNSET
     segmentation: _Segmentation = None
 
     def __post_init__(self) -> None:
-        if self.bbox is None and not self.segmentation:
+        if self.bbox is msgspec.UNSET and not self.segmentation:
             raise ValueError("an entry has neither `bbox` nor `segmentation`")
 
     def row(self, kind: Hashable) -> "_Row":
-        if self.bbox is None:
+        if not isinstance(self.bbox, tuple):
             return _Row(kind, None, self.score, self.segmentation)
         x, y, width, height = self.bbox
+        if x is None or y is None or width is None or height is None:
+            return _Row(kind, self.bbox, self.score, self.segmentation)
         return _Row(kind, (x, y, x + width, y + height), self.score, self.segmentation)
 
 
 class _CocoAnnotation(_CocoResult, gc=False):
-    score: _Number = 1.0
+    score: _Value = 1.0
 
 
 class _CocoImage(msgspec.Struct):
@@ -109,8 +114,13 @@ class _Row(NamedTuple):
     """A class's name or id."""
     box: _Box | None
     """x1, y1, x2, y2."""
-    score: float
+    score: float | None
     mask: _Segmentation
+
+    @property
+    def is_usable(self) -> bool:
+        broken_ring = isinstance(self.mask, list) and any(None in ring for ring in self.mask)
+        return self.score is not None and not broken_ring and (None not in self.box if self.box else bool(self.mask))
 
 
 class Predictions(NamedTuple):
@@ -148,8 +158,13 @@ def match_predictions(predictions: Predictions, split: Split, class_agnostic: bo
     if not is_coco and (absent := len(split) - len(images)):
         warn(f"{path.name} has no line for {counted(absent, 'image')}, whose objects count as missed.")
     keys: Sequence[Hashable] = split.class_map.ids if is_coco else split.class_map.names
+    if unusable := sum(not row.is_usable for key in images for row in rows[key]):
+        warn(f"Left out {counted(unusable, 'prediction')} whose score or coordinates are not numbers.")
+        rows = {key: [row for row in rows[key] if row.is_usable] for key in images}
     used = {row.kind for key in images for row in rows[key]}
     classes = dict.fromkeys(used, 0) if class_agnostic else {key: index for index, key in enumerate(keys)}
+    if is_coco:
+        classes = {alias: classes[key] for alias, key in split.class_aliases.items() if key in classes} | classes
     if unknown := sorted(used - classes.keys(), key=str):
         if not used & classes.keys():
             cause = f"none of its classes ({first_few(unknown)}) is among the data's ({first_few(keys)})"
@@ -174,7 +189,7 @@ def _mask(row: _Row, size: list[int], path: Path, image: int | str) -> Rle | Non
         if fits and min(row.mask.size) > 0 and (mask := checked_rle(row.mask.counts, *row.mask.size)):
             return mask
     elif size[0] and row.mask and all(len(ring) >= 6 and len(ring) % 2 == 0 for ring in row.mask):
-        rings = (np.reshape(ring, (-1, 2)).clip(-max(size), 2 * max(size)) for ring in row.mask)
+        rings = (np.array(ring, float).reshape(-1, 2).clip(-max(size), 2 * max(size)) for ring in row.mask)
         return Polygons(tuple(rings)).to_rle(*size)
     elif row.box and not (row.mask and size[0]):
         return None
@@ -206,7 +221,7 @@ def _labels_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
 
 def _decode(path: Path, text: str, schema: type[T], kind: str, remedy: str) -> T:
     try:
-        return msgspec.json.decode(text, type=schema, strict=False)
+        return decode_json(text.encode(), schema)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"is not {kind} ({first_line(error)})", remedy, path) from error
 
@@ -217,7 +232,7 @@ def _lines_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
         if not line.strip():
             continue
         try:
-            image = msgspec.json.decode(line, type=FoundImage)
+            image = decode_json(line.encode(), FoundImage, strict=True)
         except (msgspec.DecodeError, RecursionError) as error:
             cause = f"is neither COCO results nor a line of `foveal predict --json` ({first_line(error)})"
             raise InputError(cause, "Write the predictions again.", path, f"line {number}") from error

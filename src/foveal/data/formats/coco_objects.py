@@ -17,7 +17,7 @@ from foveal.data.intake.attributes import Attributes
 from foveal.data.intake.documents import REPAIR
 from foveal.data.intake.draft import Draft
 from foveal.data.intake.run_lengths import checked_rle
-from foveal.data.intake.shapes import box_around, turned_box
+from foveal.data.intake.shapes import box_around, is_no_number, turned_box
 
 _SAMPLED_FOR_FIELDS = 2000
 # COCO's annotators drew a crowd only after ten or so of its members.
@@ -142,7 +142,7 @@ def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> 
 
 def _flat(parts: list[Any]) -> list[Any]:
     values = (value for part in parts for value in (part if isinstance(part, list) else [part]))
-    return [math.nan if value is None else value for value in values]
+    return [math.nan if is_no_number(value) else value for value in values]
 
 
 def _read_runs(draft: Draft, image: int, row: int, runs: _Runs) -> Rle | None:

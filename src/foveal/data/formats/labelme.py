@@ -110,7 +110,7 @@ def _unpack_image(draft: Draft, file: str, data: str) -> Match:
 def _read_shapes(draft: Draft, image: int, shapes: list[_Shape], attributes: Attributes) -> None:
     groups: dict[object, list[tuple[int, _Shape]]] = {}
     for row, shape in enumerate(shapes, 1):
-        kind = shape.shape_type = shape.shape_type or "polygon"
+        kind = shape.shape_type = (shape.shape_type or "polygon").strip().lower()
         if kind not in (*_BOXES, *_OUTLINES) or shape.label in ("__ignore__", "_background_") or not shape.points:
             draft.report_object(Code.SHAPE_SKIPPED, image, row, f"a {kind} labelled {shape.label!r}")
         elif not all(abs(value) < 1e15 for value in shape.values):
