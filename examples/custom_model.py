@@ -43,7 +43,7 @@ class GridDetector(foveal.Detector):
         return centres, torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2), raw[..., 4:]
 
     def losses(self, outputs, targets):
-        """The cells within one stride of an object's middle learn that object."""
+        """The cells within one stride of an object's middle learn that object. Others on a crowd learn nothing."""
         centres, boxes, logits = outputs
         middles = (targets.boxes[..., :2] + targets.boxes[..., 2:]) / 2
         distances = torch.cdist(centres[None], middles).masked_fill(~targets.present[:, None], torch.inf)
@@ -51,8 +51,9 @@ class GridDetector(foveal.Detector):
         near = distance < STRIDE
         classes = F.one_hot(targets.classes.gather(1, nearest), self.class_count) * near[..., None]
         true_boxes = targets.boxes.take_along_dim(nearest[..., None], dim=1)
+        counted = near | ~targets.ignores(boxes, centres)
         return {
-            "class": foveal.Loss(sigmoid_focal_loss(logits, classes.float(), reduction="sum"), near.sum()),
+            "class": foveal.Loss(sigmoid_focal_loss(logits, classes.float())[counted].sum(), near.sum()),
             "box": foveal.Loss(generalized_box_iou_loss(boxes[near], true_boxes[near], "sum"), near.sum()),
         }
 

@@ -48,7 +48,8 @@ class Tiny(foveal.Detector):
 
     def losses(self, outputs, targets):
         logits, boxes, grid = outputs
-        return soft_label_losses(logits, boxes, assign(soft_label_assigner, logits, boxes, grid, targets), targets)
+        assignment = assign(soft_label_assigner, logits, boxes, grid, targets)
+        return soft_label_losses(logits, boxes, grid, assignment, targets)
 
     def candidates(self, outputs):
         logits, boxes, _ = outputs

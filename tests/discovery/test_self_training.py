@@ -26,7 +26,7 @@ def test_drop_loss_spares_only_boxes_that_overlap_no_label():
     )
     logits = torch.zeros(2, 4, 1, requires_grad=True)
     plain, dropped = (
-        soft_label_losses(logits, boxes, assignment, replace(targets, drop_loss=iou)) for iou in (None, 0.01)
+        soft_label_losses(logits, boxes, None, assignment, replace(targets, drop_loss=iou)) for iou in (None, 0.01)
     )
     assert (plain["class"].total.item(), dropped["class"].total.item()) == pytest.approx(
         (2 * math.log(2), 1.5 * math.log(2))

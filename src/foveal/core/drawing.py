@@ -40,12 +40,15 @@ def colour_of(index: int) -> tuple[int, int, int]:
 def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     """A copy of the image with each object's mask, box, name and score, coloured by class.
 
-    An object on a track has that track's id in place of its score, and its colour.
+    An object on a track has that track's id in place of its score, and its colour. Ignore regions are hatched.
     """
     height, width = image.shape[:2]
+    regions, objects = objects.boxes[objects.is_crowd], objects.without_crowds()
     tracks = np.full(len(objects), -1) if objects.track_ids is None else objects.track_ids
     colours = [colour_of(index) for index in np.where(tracks < 0, objects.classes, tracks).tolist()]
     pixels, side = image.copy(), _lettering_side(objects, max(height, width))
+    for left, top, right, bottom in regions.clip(0).round().astype(int).tolist():
+        _hatch(pixels[top:bottom, left:right], max(1, round(side / 800)))
     if objects.masks is not None:
         for mask, colour in zip(objects.masks, colours, strict=True):
             if mask is not None:
@@ -76,6 +79,14 @@ def _lettering_side(objects: Instances, long_side: int) -> int:
     """Lines and text grow with the image, unless they would bury its objects."""
     are_tiny = len(objects) and np.median(box_sides(objects.boxes).max(axis=1)) < long_side / 80
     return min(long_side, 640) if are_tiny else long_side
+
+
+def _hatch(region: Pixels, line: int) -> None:
+    """In black and white, which show on any ground and are no class's colours."""
+    for row, pixels in enumerate(region):
+        stripes = (row + np.arange(len(pixels))) // line % 10
+        pixels[stripes == 0], pixels[stripes == 1] = 255, 0
+    region[:line] = region[-line:] = region[:, :line] = region[:, -line:] = 255
 
 
 def _tint(pixels: Pixels, patch: Patch, colour: tuple[int, int, int], line: int) -> None:

@@ -54,7 +54,7 @@ class Instances:
     """(N,) `Polygons` or `Rle`, and None for an object that has only a box. Predicted masks are `Rle`."""
     track_ids: Ints | None = None
     crowd: Bools | None = None
-    """(N,) regions that are neither trained on nor scored."""
+    """(N,) ignore regions: neither objects nor background, in training and in scores."""
     areas: Floats | None = None
     """(N,) the areas by which scores call objects small, medium or large, where they are not the boxes'."""
     embeddings: Floats | None = None
@@ -106,6 +106,11 @@ class Instances:
     def replace(self, **fields: Any) -> Instances:
         """A copy with some fields changed."""
         return replace(self, **fields)
+
+    @property
+    def is_crowd(self) -> Bools:
+        """(N,) `crowd`, or all false."""
+        return np.zeros(len(self), bool) if self.crowd is None else self.crowd
 
     def without_crowds(self) -> Instances:
         return self if self.crowd is None else self[~self.crowd].replace(crowd=None)

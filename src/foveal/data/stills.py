@@ -13,6 +13,8 @@ from foveal.core.instances import Instances
 from foveal.core.masks import Patch, Polygons
 from foveal.core.preparation import shrink_for_sampling
 from foveal.data.dataset import Split
+from foveal.data.ignore_regions import regions_of, with_regions
+from foveal.data.tiles import Tiles
 
 DECODED_BYTES = 512 << 20
 """For each rank. Its workers share them out."""
@@ -63,9 +65,11 @@ class Stills:
         return [frame]
 
     def objects(self, index: int) -> list[Instances]:
+        """The ignore regions come last, as crowds."""
         objects = self.kept.objects.get((index, self.masks))
         if objects is None:
-            objects = self.split.objects(index, masks=self.masks).without_crowds()
+            regions = self.split.regions(index) if isinstance(self.split, Tiles) else regions_of(self.split, index)
+            objects = with_regions(self.split.objects(index, masks=self.masks), regions)
             if self.kept.admits(_label_bytes(objects)):
                 self.kept.objects[index, self.masks] = objects
         return [objects]

@@ -22,6 +22,7 @@ from foveal.core.tiles import OVERLAP, TileGrid
 from foveal.data.augment.geometry import shift, zoom
 from foveal.data.augment.warping import Placement
 from foveal.data.dataset import Split, offsets_of
+from foveal.data.ignore_regions import regions_of
 
 _LEAST_SHOWN = 0.3
 """Of a cut object's width and of its height, for it to be labelled. Half the tiles' overlap is always enough."""
@@ -74,15 +75,26 @@ class Tiles(Split):
         if not masks or self.source.masks is None:
             return objects
         rows, image = self.rows[self.offsets[index] : self.offsets[index + 1]], int(self.images[index])
-        (height, width), size = self.source.sizes[image].tolist(), self.sizes[index].tolist()
+        height, width = self.source.sizes[image].tolist()
         outlines = mask_array(self.source.masks.mask(row, height, width) for row in rows.tolist())
-        left, top, right, bottom = self.windows[index].tolist()
-        matrix = zoom(size[1] / (right - left), size[0] / (bottom - top)) @ shift(-left, -top)
-        uncut = objects.replace(boxes=self.source.boxes[rows], masks=outlines)
-        return Placement(image, matrix, (left, top, right, bottom)).move(uncut, (height, width), (size[0], size[1]))
+        return self._in_view(index, objects.replace(boxes=self.source.boxes[rows], masks=outlines))
+
+    def regions(self, index: int) -> Floats:
+        """(R, 4) a view's ignore regions: its image's, and the objects that show in it too little to be labelled."""
+        image, labelled = int(self.images[index]), self.rows[self.offsets[index] : self.offsets[index + 1]]
+        rows = np.setdiff1d(np.arange(*self.source.offsets[image : image + 2]), labelled, assume_unique=True)
+        boxes = np.concatenate([regions_of(self.source, image), self.source.boxes[rows[~self.source.crowd[rows]]]])
+        return self._in_view(index, Instances(boxes, np.zeros(len(boxes), np.int64))).boxes
 
     def fingerprint(self) -> dict[str, str]:
         return self.source.fingerprint() | {"tiles": super().fingerprint()["labels"]}
+
+    def _in_view(self, index: int, objects: Instances) -> Instances:
+        """From the pixels of its image to those of a view."""
+        image, (left, top, right, bottom) = int(self.images[index]), self.windows[index].tolist()
+        (height, width), size = self.source.sizes[image].tolist(), self.sizes[index].tolist()
+        matrix = zoom(size[1] / (right - left), size[0] / (bottom - top)) @ shift(-left, -top)
+        return Placement(image, matrix, (left, top, right, bottom)).move(objects, (height, width), (size[0], size[1]))
 
     def _keep(self, image: int, pixels: Pixels, store: Path) -> bool:
         try:

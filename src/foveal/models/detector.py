@@ -71,7 +71,7 @@ class Targets:
         cls, images: Sequence[Instances], device: torch.device | str = "cpu", mask_size: tuple[int, int] | None = None
     ) -> "Targets":
         """Crowds become ignore regions. With masks, given the input's height and width as `mask_size`."""
-        regions = [objects.boxes[:0] if objects.crowd is None else objects.boxes[objects.crowd] for objects in images]
+        regions = [objects.boxes[objects.is_crowd] for objects in images]
         ignored: tuple[Tensor, ...] = ()
         if any(lengths := [len(own) for own in regions]):
             ignored = torch.from_numpy(np.concatenate(regions)).to(device, non_blocking=True).split_with_sizes(lengths)

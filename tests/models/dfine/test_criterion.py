@@ -126,6 +126,12 @@ def test_distillation_loss():
     assert terms(predicted, objects([]))["ddf_aux"] == (1.5 * 0.8 * divergence, 1)
 
 
+def test_no_query_on_an_ignore_region_is_distilled_unless_it_is_paired():
+    predicted, divergence = peaked_teacher([LEFT_HALF, CORNER, CORNER])
+    covered = objects([OBJECT])._replace(ignored=(torch.tensor([[0.0, 0, 1, 1]]),))
+    assert terms(predicted, covered)["ddf_aux"] == (1.5 * 0.5 * divergence / (1 + sqrt(2)), 1)
+
+
 def test_the_teacher_learns_nothing_from_its_students():
     predicted, _ = peaked_teacher([LEFT_HALF, CORNER])
     edges, logits = predicted.edges.requires_grad_(), predicted.logits.requires_grad_()

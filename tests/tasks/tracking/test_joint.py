@@ -108,6 +108,13 @@ def test_detections_take_identities_by_overlap_and_the_rest_are_false(monkeypatc
     assert rows[:, [0, 6]].tolist() == [[7, 0], [FALSE, 1], [FALSE, 2]]
 
 
+def test_a_detection_on_an_ignore_region_is_neither_false_nor_an_identity(monkeypatch):
+    monkeypatch.undo()
+    found = foveal.Instances([[0, 0, 10, 10], [12, 0, 40, 10], [36, 0, 46, 10]], [0] * 3, [0.9, 0.8, 0.7])
+    truth = foveal.Instances([[0, 0, 40, 10], [0, 0, 10, 10]], [0] * 2, track_ids=[3, 7], crowd=[True, False])
+    assert identified(found, torch.arange(3.0)[:, None], truth, 1)[:, [0, 6]].tolist() == [[7, 0], [FALSE, 2]]
+
+
 @pytest.mark.parametrize("family", [f for f in FAMILIES if "detect" in f.tasks], ids=lambda family: family.name)
 @torch.no_grad()
 def test_every_detector_describes_each_object_it_decodes(family):

@@ -15,7 +15,7 @@ def pasteable(objects: Instances, min_box: float) -> Instances:
     """Those with a mask that is large enough to be trained on, and so to keep its label."""
     if objects.masks is None:
         return objects[:0]
-    objects = _tightened(objects[np.array([mask is not None for mask in objects.masks], bool)])
+    objects = _tightened(objects[np.array([mask is not None for mask in objects.masks], bool) & ~objects.is_crowd])
     return objects[(box_sides(objects.boxes) >= min_box).all(axis=1)]
 
 
@@ -35,7 +35,7 @@ def paste(
     if settings.random_count and len(offered):
         offered = offered[: random.integers(1, len(offered) + 1)]
     covers = [np.zeros(frame.shape[:2], bool) for frame in frames]
-    beneath = [_extents(own) for own in objects]
+    beneath = [_extents(own.without_crowds()) for own in objects]
     accepted = []
     for identity in offered:
         trials = [

@@ -99,7 +99,7 @@ class _Layout:
         if zoom_out:
             view = zoom_out.draw(self.random, view)
         if crop:
-            view = crop.draw(self.random, view, self.clips.objects(image)[0].boxes) or view
+            view = crop.draw(self.random, view, self.clips.objects(image)[0].without_crowds().boxes) or view
         return self._fitted(image, view)
 
     def _mosaic(self, image: int) -> list[Placement]:
@@ -191,7 +191,7 @@ def _recolour(frame: Pixels, recolour: Recolour, painted: Bounds, fill: int) -> 
 
 def _large_enough(objects: Instances, augment: Augment) -> Instances:
     large = box_sides(objects.boxes) >= augment.min_box
-    return objects if large.all() else objects[large.all(axis=1)]
+    return objects if large.all() else objects[large.all(axis=1) | objects.is_crowd]
 
 
 def _paint(clips: Clips, layer: list[Placement], size: tuple[int, int], fill: int) -> list[Pixels]:

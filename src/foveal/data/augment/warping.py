@@ -27,7 +27,7 @@ class Placement:
     window: Window
     """The part of the source that shows."""
     centred_only: bool = False
-    """Whether to leave out objects whose centre is outside the window."""
+    """Whether to leave out objects whose centre is outside the window. An ignore region always keeps what shows."""
 
     def then(self, matrix: Floats) -> "Placement":
         return Placement(self.image, matrix @ self.matrix, self.window, self.centred_only)
@@ -74,7 +74,7 @@ class Placement:
         boxes = _clipped(self._warped(cut), (0, 0, size[1], size[0])).astype(np.float32)
         shows = np.asarray(((cut[:, 2:] > cut[:, :2]) & (boxes[:, 2:] > boxes[:, :2])).all(axis=1))
         if self.centred_only:
-            shows &= centred_in(objects.boxes, self.window)
+            shows &= centred_in(objects.boxes, self.window) | objects.is_crowd
         masks = None if objects.masks is None else objects.masks.copy()
         if masks is not None and shows.any():
             whole = np.abs(self._warped(objects.boxes) - boxes).max(axis=1) < 0.5

@@ -38,6 +38,10 @@ class Assignment(NamedTuple):
         """(B, P, K) logits to (B, P): each point's logit for its object's class."""
         return logits.gather(2, targets.classes.gather(1, self.objects)[..., None])[..., 0]
 
+    def counted(self, boxes: Tensor, grid: Grid, targets: Targets) -> Tensor | None:
+        """(B, P) 1 for the points that have an object or are on no ignore region. None if there are no regions."""
+        return (self.positive | ~targets.ignores(boxes, grid.points)).float() if targets.ignored else None
+
     def narrowed(self, most: int) -> tuple[Tensor, "Assignment"]:
         """(B, N) points that include every positive, given that no image has more than `most`, and their part."""
         points = self.positive.float().topk(min(most, self.positive.shape[1]), sorted=False).indices

@@ -45,7 +45,7 @@ def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targ
 
 
 def soft_label_losses(
-    logits: Tensor, boxes: Tensor, assignment: Assignment, targets: Targets, emphasis: Tensor | None = None
+    logits: Tensor, boxes: Tensor, grid: Grid, assignment: Assignment, targets: Targets, emphasis: Tensor | None = None
 ) -> dict[str, Loss]:
     """`emphasis` is a (K,) weight for all that concerns each class."""
     emphasis = logits.new_ones(logits.shape[2]) if emphasis is None else emphasis
@@ -54,6 +54,8 @@ def soft_label_losses(
     own = assignment.own_class(logits, targets)
     correction = own_emphasis * (quality_focal_loss(own, assignment.quality) - _as_background(own))
     classes = _as_background(logits) @ emphasis + correction
+    if (counted := assignment.counted(boxes, grid, targets)) is not None:
+        classes = classes * counted
     if targets.drop_loss is not None:
         classes = classes * (assignment.positive | _near_labels(boxes.detach(), targets, targets.drop_loss))
     weights = own_emphasis * assignment.quality

@@ -36,16 +36,20 @@ def fine_grained(edges: Tensor, below: Tensor, upper_share: Tensor, quality: Ten
     return -(torch.lerp(lower, upper, upper_share).sum(dim=2) * quality).sum(dim=1)
 
 
-def distillation(predictions: Predictions, pairs: Pairs, quality: Tensor, paired_share: float) -> Tensor:
+def distillation(
+    predictions: Predictions, pairs: Pairs, quality: Tensor, paired_share: float, counted: Tensor | None = None
+) -> Tensor:
     """(L - 1,) mean divergences of the earlier layers' edges from the last's, given their (L - 1, P) quality.
 
     The means over paired and other queries are taken apart, and the first gets `paired_share` of the result.
+    `counted` is a (B, Q) weight for the others.
     """
     students = (predictions.edges[:-1] / _TEMPERATURE).log_softmax(dim=4)
     teacher = (predictions.edges[-1].detach() / _TEMPERATURE).log_softmax(dim=3)
     divergence = _TEMPERATURE**2 * (teacher.exp() * (teacher - students)).sum(dim=4).mean(dim=3)
     confidence = predictions.logits[-1].detach().amax(dim=2).sigmoid()
     confidence = confidence.index_put(pairs.queries, confidence.new_zeros(()))
+    confidence = confidence if counted is None else confidence * counted
     paired_count = len(pairs.classes)
     paired = (pairs.pick(divergence) * quality).sum(dim=1) / max(1, paired_count)
     others = (divergence * confidence).sum(dim=(1, 2)) / max(1, confidence.numel() - paired_count)
@@ -112,13 +116,14 @@ class Criterion:
         """A total for each prediction that has the term. Classes learn from `pairings`, and boxes from `pooled`."""
         own, shared = Pairs.of(pairings, objects), Pairs.of(pooled, objects)
         own_quality = box_quality(predictions.boxes[own.queries], own.boxes)
-        classes = _CLASS_LOSSES[self.class_loss](predictions.logits, own, own_quality)
+        counted = objects.counted(predictions.boxes, own)
+        classes = _CLASS_LOSSES[self.class_loss](predictions.logits, own, own_quality, counted)
         boxes = shared.pick(predictions.boxes)
         l1, giou = box_errors(boxes, shared.boxes)
         quality = box_quality(boxes[-len(predictions.edges) :], shared.boxes)
         below, upper_share = self.bins.targets(predictions.base[shared.queries], shared.boxes)
         fgl = fine_grained(shared.pick(predictions.edges), below, upper_share, quality)
-        ddf = distillation(predictions, shared, quality[:-1], paired_share)
+        ddf = distillation(predictions, shared, quality[:-1], paired_share, None if counted is None else counted[-1])
         pair_count, images = l1.new_full((), len(shared.classes)), len(objects.counts)
         return {
             self.class_loss: Loss(classes, l1.new_full((), count)),

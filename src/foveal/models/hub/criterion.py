@@ -8,7 +8,7 @@ from torchvision.ops import sigmoid_focal_loss
 from foveal.models.detector import Loss
 from foveal.models.hub.kinds import Scoring
 from foveal.models.queries.boxes import box_errors
-from foveal.models.queries.class_losses import box_quality, varifocal
+from foveal.models.queries.class_losses import box_quality, sum_over_queries, varifocal
 from foveal.models.queries.matching import Matcher, Objects, Pairs
 
 TERMS = ("class", "l1", "giou")
@@ -28,24 +28,24 @@ def set_losses(logits: Tensor, boxes: Tensor, objects: Objects, scoring: Scoring
     pairs = Pairs.of(matcher.match(class_scores(logits.detach(), scoring), boxes, objects), objects)
     paired_boxes = boxes[pairs.queries]
     l1, giou = (errors.view(len(boxes), -1).sum(dim=1) for errors in box_errors(paired_boxes, pairs.boxes))
-    count = l1.new_full((), len(objects.classes))
+    count, counted = l1.new_full((), len(objects.classes)), objects.counted(boxes, pairs)
     match scoring:
         case "softmax":
-            classes = _cross_entropy(logits, pairs)
+            classes = _cross_entropy(logits, pairs, counted)
         case "focal":
             truth = torch.zeros_like(logits).index_put_((*pairs.queries, pairs.classes), logits.new_ones(()))
-            classes = Loss(_FOCAL * sigmoid_focal_loss(logits, truth).sum(dim=(1, 2, 3)), count)
+            classes = Loss(_FOCAL * sum_over_queries(sigmoid_focal_loss(logits, truth), counted), count)
         case "varifocal":
-            classes = Loss(varifocal(logits, pairs, box_quality(paired_boxes, pairs.boxes)), count)
+            classes = Loss(varifocal(logits, pairs, box_quality(paired_boxes, pairs.boxes), counted), count)
     terms = {"class": classes, "l1": Loss(_L1 * l1, count), "giou": Loss(_GIOU * giou, count)}
     last = {name: Loss(term.total[-1], term.count) for name, term in terms.items()}
     return last | {f"{name}_aux": Loss(term.total[:-1].sum(), term.count) for name, term in terms.items()}
 
 
-def _cross_entropy(logits: Tensor, pairs: Pairs) -> Loss:
+def _cross_entropy(logits: Tensor, pairs: Pairs, counted: Tensor | None) -> Loss:
     """(S,) totals of a weighted mean over queries, in which one with no object counts for a tenth."""
     no_object = logits.shape[3] - 1
     truth = pairs.classes.new_full(logits.shape[:3], no_object).index_put_(pairs.queries, pairs.classes)
     weights = torch.where(truth == no_object, _NO_OBJECT, 1.0)
     entropy = F.cross_entropy(logits.flatten(0, 2), truth.flatten(), reduction="none").view_as(truth)
-    return Loss((weights * entropy).sum(dim=(1, 2)), weights[-1].sum())
+    return Loss(sum_over_queries((weights * entropy)[..., None], counted), weights[-1].sum())

@@ -1,4 +1,7 @@
-"""Class losses for (S, B, Q, K) logits with a sigmoid each, summed to one value for each of the S predictions."""
+"""Class losses for (S, B, Q, K) logits with a sigmoid each, summed to one value for each of the S predictions.
+
+Where `counted` is given, it is an (S, B, Q) weight for each query.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -14,14 +17,21 @@ def box_quality(predicted: Tensor, true: Tensor) -> Tensor:
     return iou(to_corners(predicted.detach()), to_corners(true))
 
 
-def varifocal(logits: Tensor, pairs: Pairs, quality: Tensor) -> Tensor:
+def varifocal(logits: Tensor, pairs: Pairs, quality: Tensor, counted: Tensor | None = None) -> Tensor:
     """Scores learn the (P,) quality of their boxes, and good boxes count most (Zhang et al., 2021)."""
-    return _weighted_entropy(logits, pairs, quality, quality, 0.75 * logits.detach().sigmoid().square())
+    weights = 0.75 * logits.detach().sigmoid().square()
+    return sum_over_queries(_weighted_entropy(logits, pairs, quality, quality, weights), counted)
 
 
-def matchability_aware(logits: Tensor, pairs: Pairs, quality: Tensor) -> Tensor:
+def matchability_aware(logits: Tensor, pairs: Pairs, quality: Tensor, counted: Tensor | None = None) -> Tensor:
     """Like the varifocal loss, but poor boxes count in full (Huang et al., 2025)."""
-    return _weighted_entropy(logits, pairs, quality**1.5, torch.ones_like(quality), logits.detach().sigmoid() ** 1.5)
+    weights = logits.detach().sigmoid() ** 1.5
+    return sum_over_queries(_weighted_entropy(logits, pairs, quality**1.5, torch.ones_like(quality), weights), counted)
+
+
+def sum_over_queries(losses: Tensor, counted: Tensor | None) -> Tensor:
+    """(S,) from (S, B, Q, K)."""
+    return (losses if counted is None else losses * counted[..., None]).sum(dim=(1, 2, 3))
 
 
 def _weighted_entropy(
@@ -30,4 +40,4 @@ def _weighted_entropy(
     paired = (*pairs.queries, pairs.classes)
     targets = torch.zeros_like(logits).index_put_(paired, paired_targets)
     weights = weights.index_put_(paired, paired_weights)
-    return F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none").sum(dim=(1, 2, 3))
+    return F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from foveal.core.arrays import Ints
 from foveal.models.detector import Targets
-from foveal.models.queries.boxes import box_errors, from_pixels
+from foveal.models.overlap import on_regions
+from foveal.models.queries.boxes import box_errors, from_pixels, to_pixels
 
 UNPAIRED = -1
 _WORST_COST = 1e6
@@ -28,13 +29,23 @@ class Objects(NamedTuple):
     classes: Tensor
     images: Tensor
     counts: tuple[int, ...]
+    ignored: tuple[Tensor, ...] = ()
+    """The targets' regions, in the pixels of an input of `size`."""
+    size: tuple[int, int] = (1, 1)
 
     @classmethod
     def of(cls, targets: Targets, size: tuple[int, int]) -> "Objects":
         present = np.arange(max(targets.counts)) < np.array(targets.counts)[:, None]
         images, slots = _to_device(np.nonzero(present), targets.boxes.device)
         boxes = from_pixels(targets.boxes[images, slots], size)
-        return cls(boxes, targets.classes[images, slots], images, targets.counts)
+        return cls(boxes, targets.classes[images, slots], images, targets.counts, targets.ignored, size)
+
+    def counted(self, boxes: Tensor, pairs: "Pairs") -> Tensor | None:
+        """(..., B, Q) 1 for the centred boxes that are paired or on no ignore region. None if there are no regions."""
+        if not self.ignored:
+            return None
+        clear = (~on_regions(self.ignored, to_pixels(boxes.detach(), self.size))).float()
+        return clear.index_put_(pairs.queries, clear.new_ones(()))
 
 
 class Pairs(NamedTuple):

@@ -86,7 +86,7 @@ class Quick(Detector):
 
     def losses(self, outputs: QuickOutputs, targets: Targets) -> dict[str, Loss]:
         assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
-        losses = soft_label_losses(outputs.logits, outputs.boxes, assignment, targets, self.emphasis)
+        losses = soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets, self.emphasis)
         return losses if outputs.masks is None else losses | {"mask": outputs.masks.loss()}
 
     def candidates(self, outputs: QuickOutputs) -> tuple[Tensor, Tensor]:

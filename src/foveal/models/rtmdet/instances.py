@@ -49,7 +49,7 @@ class RtmdetIns(Rtmdet):
         centres[masks.to_device(masks.images), masks.to_device(masks.slots)] = masks.centroids()
         centred = replace(targets, centres=centres)
         assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, centred)
-        losses = soft_label_losses(outputs.logits, outputs.boxes, assignment, targets)
+        losses = soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets)
         return losses | {"mask": _mask_loss(outputs, assignment, targets, masks)}
 
     def mask_logits(self, outputs: RtmdetOutputs, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:

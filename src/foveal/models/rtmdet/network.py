@@ -124,7 +124,7 @@ class Rtmdet(DenseDetector):
 
     def losses(self, outputs: RtmdetOutputs, targets: Targets) -> dict[str, Loss]:
         assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
-        return soft_label_losses(outputs.logits, outputs.boxes, assignment, targets)
+        return soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets)
 
     def candidates(self, outputs: RtmdetOutputs) -> tuple[Tensor, Tensor]:
         height, width = outputs.size

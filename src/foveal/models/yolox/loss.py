@@ -47,10 +47,11 @@ def yolox_losses(outputs: YoloxOutputs, targets: Targets) -> dict[str, Loss]:
     points, chosen = assignment.narrowed(_MOST_POINTS * targets.boxes.shape[1])
     logits = rows_at(outputs.logits, points)
     cross_entropy = softplus(logits).sum(dim=2) - chosen.quality * chosen.own_class(logits, targets)
+    counted = assignment.counted(boxes, outputs.grid, targets)
     totals = {
         "class": (cross_entropy * chosen.positive).sum(),
         "box": 5 * ((1 - iou(boxes, wanted).square()) * positive).sum(),
-        "objectness": F.binary_cross_entropy_with_logits(outputs.objectness, positive, reduction="sum"),
+        "objectness": F.binary_cross_entropy_with_logits(outputs.objectness, positive, counted, reduction="sum"),
         "l1": ((outputs.codes - encode_boxes(wanted, outputs.grid)).abs() * positive[..., None]).sum(),
     }
     count = positive.sum()

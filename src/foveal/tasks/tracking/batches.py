@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foveal.core.boxes import box_ious
+from foveal.core.boxes import box_areas, box_intersections, box_ious
 from foveal.core.instances import Instances
 from foveal.data.clips import Clip
 from foveal.data.sampling import Draw, generator
@@ -81,15 +81,18 @@ class ClipBatch:
 def identified(found: Instances, embeddings: Tensor, truth: Instances, class_count: int) -> Tensor:
     """(R, 6 + D) identity, class, box and embedding: of the detection that fits each object, and of a few false ones.
 
-    Each frame is matched by itself, so the cost grows with a clip's length and not with its square.
+    Each frame is matched by itself, so the cost grows with a clip's length and not with its square. A detection
+    that lies mostly on an ignore region is not false.
     """
     assert found.scores is not None
+    regions, truth = truth.boxes[truth.is_crowd], truth.without_crowds()
+    ignored = (2 * box_intersections(found.boxes, regions) >= box_areas(found.boxes)[:, None]).any(axis=1)
     ious = box_ious(found.boxes, truth.boxes)
     fitness = ious + found.scores[:, None] + (found.classes[:, None] == truth.classes)
     rows, objects = best_pairs(fitness * (ious >= _LEAST_OVERLAP))
     # A box that is reported under a second class has the first one's embedding, and cannot be told from it.
     taken = (found.boxes[:, None] == found.boxes[rows]).all(axis=2).any(axis=1)
-    false = np.flatnonzero((found.scores >= _LEAST_FALSE_SCORE) & ~taken)[:_MOST_FALSE]
+    false = np.flatnonzero((found.scores >= _LEAST_FALSE_SCORE) & ~taken & ~ignored)[:_MOST_FALSE]
     tracks = np.full(len(truth), -1) if truth.track_ids is None else truth.track_ids
     rows, objects = rows[tracks[objects] >= 0], objects[tracks[objects] >= 0]
     # Identities are wrapped to where float32 still tells them apart.
