@@ -127,6 +127,8 @@ def cvat_video(*boxes, size=5, start=0, step=1, sides=(100, 80)):
 def one_object_in_each_format(name="cat"):
     """By format, the files of a set with one object at 10, 20, 40, 60."""
     rectangle = {"name": "rect", "x": 10, "y": 20, "width": 30, "height": 40}
+    percentages = {"x": 10, "y": 25, "width": 30, "height": 50, "rectanglelabels": [name]}
+    centred = {"label": name, "coordinates": {"x": 25, "y": 40, "width": 30, "height": 40}}
     return {
         "coco": {"labels.json": coco(categories=[(1, name)]), "a.jpg": IMAGE},
         "voc": {
@@ -145,6 +147,11 @@ def one_object_in_each_format(name="cat"):
             "a.jpg": IMAGE,
         },
         "via": {"via.json": via(rectangle, attributes={"class": name}), "a.jpg": IMAGE},
+        "kitti": {"label_2/a.txt": f"{name} 0 0 0 10 20 40 60 0 0 0 0 0 0 0\n", "image_2/a.jpg": IMAGE},
+        "dota": {"labelTxt/a.txt": f"gsd:0.1\n10 20 40 20 40 60 10 60 {name} 0\n", "images/a.jpg": IMAGE},
+        "label-studio": {"min.json": [{"image": "a.jpg", "label": [percentages]}], "a.jpg": IMAGE},
+        "createml": {"boxes.json": [{"image": "a.jpg", "annotations": [centred]}], "a.jpg": IMAGE},
+        "csv": {"boxes.csv": f"filename,class,xmin,ymin,xmax,ymax\na.jpg,{name},10,20,40,60\n", "a.jpg": IMAGE},
         "mot": {
             "gt/gt.txt": "1,1,10,20,30,40,1,1,1\n",
             "gt/labels.txt": f"{name}\n",

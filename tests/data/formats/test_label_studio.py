@@ -105,6 +105,12 @@ def test_predictions_are_read_where_nothing_is_annotated(tmp_path):
     assert "labels-are-predictions" in codes(dataset)
 
 
+def test_an_annotation_from_a_target_storage(tmp_path):
+    assert (
+        objects(read(tmp_path, {"7.json": annotation(cat(), task={"data": {"image": "a.jpg"}}), "a.jpg": IMAGE})) == CAT
+    )
+
+
 def test_json_min(tmp_path):
     records = [
         {"img": "a.jpg", "id": 1, "box": [BOX | SIZE], "kind": [BOX | SIZE | {"labels": [name]}], "updated_at": day}

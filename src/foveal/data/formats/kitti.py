@@ -57,8 +57,7 @@ def read(draft: Draft, files: list[str]) -> None:
             label = draft.label(row.name, draft.images[row.image].label_file)
             draft.add_object(row.image, label, row.line, row.box, score=row.score if predicted else math.nan)
     for row in ignored:
-        for label in draft.labels.values():
-            draft.add_object(row.image, label, row.line, row.box, crowd=True)
+        draft.add_ignore_region(row.image, row.line, row.box)
 
 
 def _parted(fields: list[str]) -> tuple[str, list[str]]:

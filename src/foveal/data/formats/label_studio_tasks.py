@@ -56,7 +56,9 @@ class Task(msgspec.Struct):
 def read_tasks(file: str, findings: list[Finding]) -> list[Task]:
     document: Any = read_json(file, list[dict[str, Any]] | dict[str, Any], findings)  # type: ignore[arg-type]
     records = document if isinstance(document, list) else [document]
-    if not all(isinstance(record.get("data"), dict) for record in records):
+    # A target storage gets a file for each annotation, which holds its task.
+    records = [{**one["task"], "annotations": [one]} if isinstance(one.get("task"), dict) else one for one in records]
+    if not any(isinstance(record.get("data"), dict) for record in records):
         records = _from_minimal(records)
     try:
         return msgspec.convert(records, list[Task], strict=False)
