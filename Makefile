@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLD := .venv-minimums/bin
 
-.PHONY: browser demo test
+.PHONY: browser demo minimums test
 
 demo: .venv/.installed
 	$(BIN)/foveal demo
@@ -12,6 +13,16 @@ test: .venv/.installed-dev browser
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The tests, or those in TESTS, with the oldest versions that pyproject.toml allows. It installs a second PyTorch.
+minimums: browser
+	$(PYTHON) -m venv --clear .venv-minimums
+	$(OLD)/pip install --quiet uv
+	$(OLD)/uv pip compile --quiet --python $(OLD)/python --resolution lowest-direct pyproject.toml \
+		$(addprefix --extra ,hub openvino tensorboard wandb mlflow) -o .venv-minimums/pins.txt
+	$(OLD)/pip install --quiet -c .venv-minimums/pins.txt -e '.[dev]'
+	$(OLD)/pip install --quiet --no-deps -r requirements-oracles.txt
+	$(OLD)/pytest -n 2 --dist loadfile $(TESTS)
 
 # The report is tested in Chromium. Without one those tests skip, except where CI is set.
 browser:
