@@ -176,6 +176,7 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
     taken = {category.id for category in document.categories}
     for category in document.categories:
         if category.original_id is not None and category.original_id not in taken:
+            draft.class_aliases[category.id] = category.original_id
             category.id = category.original_id
     return document.categories
 

@@ -83,16 +83,6 @@ def _add_frames(draft: Draft, file: str, root: Element, task: Element, frames: r
     paths = [by_number.get(frame) for frame in numbers]
     if len(files) == len(frames) and None in paths:
         paths = list(by_number.values() or files)
-    sources = [task.findtext("source") or root.findtext("meta/source") or "", name]
-    if not files and (video := video_frames(draft, home, sources)):
-        if len(video[1]) <= frames[-1]:
-            cause = (
-                f"has {counted(len(video[1]), 'frame')}, but the task in {file} runs to frame {frames[-1]:,} (from 0)"
-            )
-            raise InputError(cause, "Use the video that was labelled, or export the task with its images.", video[0])
-        paths = [video[1][frame] for frame in frames]
-    if paths[0]:
-        draft.report(Code.FRAME_MAPPING, file, f"frame {frames[0]} is {name_of(paths[0])}, in steps of {frames.step}")
     height, width = (
         number(
             task.findtext(f"original_size/{side}") or root.findtext(f"meta/original_size/{side}") or "0",
@@ -102,6 +92,16 @@ def _add_frames(draft: Draft, file: str, root: Element, task: Element, frames: r
         )
         for side in ("height", "width")
     )
+    sources = [task.findtext("source") or root.findtext("meta/source") or "", name]
+    if not files and (video := video_frames(draft, home, sources, (height, width))):
+        if len(video[1]) <= frames[-1]:
+            cause = (
+                f"has {counted(len(video[1]), 'frame')}, but the task in {file} runs to frame {frames[-1]:,} (from 0)"
+            )
+            raise InputError(cause, "Use the video that was labelled, or export the task with its images.", video[0])
+        paths = [video[1][frame] for frame in frames]
+    if paths[0]:
+        draft.report(Code.FRAME_MAPPING, file, f"frame {frames[0]} is {name_of(paths[0])}, in steps of {frames.step}")
     split, images = split_in_name(subset) or draft.folder.split_of(file, by_name=True), []
     for position, (frame, path) in enumerate(zip(numbers, paths, strict=True), 1):
         written, match = (name_of(path), Match(path, (0,))) if path else (f"frame_{frame:06d}.png", None)

@@ -49,9 +49,7 @@ def read(draft: Draft, files: list[str]) -> None:
     draft.findings += attributes.findings(None)
     for root, key in sorted(unseen):
         for split, list_file, name in lists[root][key]:
-            image = draft.images[draft.add_image(list_file, name, split)]
-            if image.match:
-                draft.report(Code.IMAGE_UNLABELLED, image.match.path, f"listed in {split}, so kept as background")
+            draft.add_image(list_file, name, split, labelled=False)
 
 
 def write(dataset: Dataset, output: Output) -> None:
