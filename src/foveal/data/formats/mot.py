@@ -14,6 +14,7 @@ from foveal.core.errors import InputError
 from foveal.core.messages import counted
 from foveal.data.dataset import Dataset, Split
 from foveal.data.findings import Code, Finding
+from foveal.data.formats import csv_boxes
 from foveal.data.formats.mot_rows import read_mot_rows
 from foveal.data.intake.documents import number
 from foveal.data.intake.draft import Draft, clean_name
@@ -37,7 +38,8 @@ _FRAMES_THAT_SHOW_A_STEP = 4
 
 def find(draft: Draft) -> list[str]:
     """Ground truth or, where there is none, detections and results."""
-    files = draft.folder.candidates(".txt", ".csv")
+    tables = csv_boxes.find(draft)
+    files = [file for file in draft.folder.candidates(".txt", ".csv") if file not in tables]
     if truth := [file for file in files if _is_truth(file) and not draft.search.has_stem(stem_of(file))]:
         # Foveal writes detections as both, because labelling tools import only ground truth.
         twins = {file: f"{_home(file)}/det/det.txt" for file in truth}

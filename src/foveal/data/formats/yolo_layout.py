@@ -157,7 +157,8 @@ def _precedence(config: str) -> tuple[int, bool]:
 
 
 def is_image_list(file: str) -> bool:
-    if not split_named(stem_of(file)):
+    # `train2017.txt` may be a list, but `train_000123.txt` is one of thousands of label files.
+    if re.search(r"\d{5}", stem := stem_of(file)) or not split_named(stem):
         return False
     lines = read_head(file, 4096).strip().splitlines()
     return bool(lines) and suffix_of(_unquoted(lines[0].strip())) in IMAGE_SUFFIXES

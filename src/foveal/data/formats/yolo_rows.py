@@ -1,19 +1,24 @@
 """The rows of a YOLO set's label files, as objects."""
 
+import io
 import math
+import re
 from array import array
 from collections.abc import Sequence
 from statistics import median
 
 import msgspec
+import numpy as np
 
 from foveal.core.errors import InputError, suggest
+from foveal.data.dataset import offsets_of
 from foveal.data.findings import Code
 from foveal.data.formats.yolo_layout import Layout
 from foveal.data.formats.yolo_shapes import Shape, end_in_score_and_track, pose_lengths, shape_of
 from foveal.data.intake.draft import Draft, clean_name
 from foveal.data.intake.rows import is_number, numbers, read_rows, split_fields
 from foveal.data.intake.shapes import upright_box
+from foveal.data.intake.text import read_bytes
 
 _HEADER = (
     "class|class(id|index|name)|cls|label|id",
@@ -23,6 +28,7 @@ _HEADER = (
     "height|h",
 )
 _ROW = "Write each row as: class, then centre x, centre y, width and height as fractions from 0 to 1."
+_USUAL_ROWS = re.compile(rb"(?:\d{1,9}(?: [01](?:\.\d+)?){4}\r?\n)++")
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -52,6 +58,8 @@ class RowReader:
         self._pixel_row: tuple[str, str] | None = None
         self._may_be_corners = True
         self._rows: list[_Row] = []
+        self._usual: dict[int, bytes] = {}
+        """By image, the files that hold only boxes in the usual form. Parsing them together is far quicker."""
         self._forms: dict[tuple[Code, int, str], None] = {}
         """What is unusual, once for each image."""
         for index, name in layout.names.items():
@@ -61,6 +69,9 @@ class RowReader:
                 draft.report(Code.CLASS_NAMES_CONFLICT, layout.names_file, message)
 
     def read(self, file: str, image: int) -> None:
+        if _USUAL_ROWS.fullmatch(content := read_bytes(file).rstrip() + b"\n"):
+            self._usual[image] = content
+            return
         for line, fields in read_rows(file, " ", _HEADER, self._draft.findings):
             name, start = fields[0], 1
             if not is_number(name):
@@ -73,6 +84,8 @@ class RowReader:
 
     def finish(self) -> None:
         """Adds the objects, now that all the rows can show what they hold."""
+        if self._usual:
+            self._add_usual()
         shape = self._settle_long_rows()
         for row in self._rows:
             self._add(row, shape)
@@ -82,6 +95,19 @@ class RowReader:
             raise InputError("the boxes are in pixels, and may be centres and sizes or corners", _ROW, *self._pixel_row)
         if not self._layout.names and self._draft.class_ids:
             self._draft.report(Code.CLASS_NAMES_MISSING, None, "the classes are named by their numbers")
+
+    def _add_usual(self) -> None:
+        table = np.loadtxt(io.BytesIO(b"".join(self._usual.values())), ndmin=2)
+        counts = [content.count(b"\n") for content in self._usual.values()]
+        images = np.repeat(list(self._usual), counts)
+        lines = np.arange(1, len(table) + 1) - offsets_of(counts)[:-1].repeat(counts)
+        indices, firsts, which = np.unique(table[:, 0].astype(np.int64), return_index=True, return_inverse=True)
+        labels = [self._label(str(index), images[at], lines[at]) for index, at in zip(indices, firsts, strict=True)]
+        centres, halves = table[:, 1:3], table[:, 3:] / 2
+        boxes = np.concatenate([centres - halves, centres + halves], axis=1)
+        self._draft.add_boxes(
+            len(table), image=images, label=np.take(labels, which), row=lines, box=boxes, fractions=True
+        )
 
     def _note(self, image: int, form: str, code: Code = Code.ROWS_REINTERPRETED) -> None:
         self._forms[code, image, form] = None
@@ -120,7 +146,7 @@ class RowReader:
         if pixels := max(values) > 2:
             self._check_pixels(values, file, line, image)
             self._note(image, "pixels in place of fractions")
-        label = self._labels[row.name] if row.name in self._labels else self._new_label(row.name, file, line)
+        label = self._label(row.name, image, line)
         box: Sequence[float] | None = None
         if len(values) == 4:
             x, y, width, height = values
@@ -130,8 +156,10 @@ class RowReader:
         rings = () if box else [values]
         draft.add_object(image, label, line, box, rings, score=score, track_id=row.track_id, fractions=not pixels)
 
-    def _new_label(self, field: str, file: str, line: int) -> int:
-        names, place = self._layout.names, f"line {line}"
+    def _label(self, field: str, image: int, line: int) -> int:
+        if field in self._labels:
+            return self._labels[field]
+        names, file, place = self._layout.names, self._draft.images[image].label_file, f"line {line}"
         if not is_number(field):
             if names and clean_name(field) not in names.values():
                 cause = f"{field[:60]!r} is neither an index nor a class of {self._layout.names_file}"

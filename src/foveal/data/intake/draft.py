@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from foveal.core.errors import InputError
 from foveal.core.images import MAX_PIXELS, ImageHeader, ImageTooLargeError, read_header
@@ -60,7 +60,7 @@ class DraftImage(msgspec.Struct, gc=False):
         if not self.match:
             return False
         name, found = name_of(self.written.replace("\\", "/")), name_of(self.match.path)
-        return clean_name(name) not in (clean_name(found), clean_name(stem_of(found)))
+        return name not in (spellings := (found, stem_of(found))) and clean_name(name) not in map(clean_name, spellings)
 
 
 class Draft:
@@ -85,8 +85,8 @@ class Draft:
         """By image, the height and width of its run-length masks."""
         self._records = bytearray()
 
-    def report(self, code: Code, file: str | None, message: str) -> None:
-        self.findings.append(code.at(file, message))
+    def report(self, code: Code, file: str | None, message: str, count: int = 1) -> None:
+        self.findings.append(code.at(file, message, count))
 
     def label(self, name: str, file: str, class_id: int | None = None) -> int:
         """The number of the class with this name. A class keeps the first id that it is given."""
@@ -170,6 +170,15 @@ class Draft:
         self.masks.add(rings, rle.counts if rle else "")
         flags = bool(box), crowd, region, fractions
         self._records += _pack(image, label, row, track_id, *(box or _NO_BOX), area, score, *flags)
+
+    def add_boxes(self, count: int, **columns: ArrayLike) -> None:
+        """Many objects with no masks at once, by the fields of `RECORD`."""
+        records = np.zeros(count, RECORD)
+        for name, column in ({"track_id": -1, "area": np.nan, "score": np.nan, "has_box": True} | columns).items():
+            records[name] = column
+        for _ in range(count):
+            self.masks.add((), "")
+        self._records += records.tobytes()
 
     def add_ignore_region(self, image: int, row: int, box: Sequence[float]) -> None:
         """A crowd of every class so far, which `crowds_as_objects` leaves one."""

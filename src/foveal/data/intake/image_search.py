@@ -36,6 +36,7 @@ class ImageSearch:
         self._folder_names = cache(lambda path: folded(self.folder.relative(path)).split("/"))
         self._label_folder_names = cache(lambda path: folded(folder.relative(path)).split("/"))
         self._places_near = cache(_places_near)
+        self._ranks = cache(self._rank)
         self._index()
 
     def _index(self) -> None:
@@ -58,18 +59,18 @@ class ImageSearch:
 
     def find(self, written: str, label_file: str, split: str | None = None) -> Match | None:
         """First where the path points, then anywhere by its base name. A choice that stays open is an error."""
-        *folders, name = written.replace("\\", "/").split("/")
+        *parts, name = written.replace("\\", "/").split("/")
         # `a.jpg` is also the stem of `a.jpg.jpg`, which is what renaming leaves where suffixes are hidden.
-        stem = next(filter(self.has_stem, (image_stem(name), name, image_stem(name.strip()))), None)
-        if stem is None:
+        if not self.has_stem(stem := image_stem(name)):
+            stem = name if self.has_stem(name) else image_stem(name.strip())
+        if not (candidates := self._by_stem.get(stem := folded(stem))):
             return self._find_respelt(written, name, label_file, split)
-        candidates = self._by_stem[stem := folded(stem)]
         near = parent_of(label_file)
-        folders = [folded(folder.strip()) for folder in folders if folder not in ("", ".")]
-        for place in (*self._places_near(near), folded(self.folder.root)):
+        folders = tuple(folded(folder.strip()) for folder in parts if folder not in ("", "."))
+        for place in self._places_near(near, self.folder.root):
             if exact := self._by_place.get((_joined(place, folders), stem)):
                 return Match(_choose_by_name(exact, name, label_file), _EXACT)
-        ranks = [self._rank(file, folders, near, split) for file in candidates]
+        ranks = [self._ranks(parent_of(file), folders, near, split) for file in candidates]
         best = max(ranks)
         fitting = [file for file, rank in zip(candidates, ranks, strict=True) if rank == best]
         return Match(_choose_by_name(fitting, name, label_file), best)
@@ -81,15 +82,14 @@ class ImageSearch:
             return match._replace(rank=(min(match.rank[0], 0), -1))
         return None
 
-    def _rank(self, file: str, written: list[str], near: str, split: str | None) -> tuple[int, ...]:
-        place = parent_of(file)
+    def _rank(self, place: str, written: tuple[str, ...], near: str, split: str | None) -> tuple[int, ...]:
         names, label_names = self._folder_names(place), self._label_folder_names(near)
         shared_ending = 0
         for ours, theirs in zip(reversed(folded(place).split("/")), reversed(written), strict=False):
             if ours != theirs:
                 break
             shared_ending += 1
-        its_split = self.folder.split_of(file)
+        its_split = self.folder.split_of(place + "/")
         same_split = 0 if None in (split, its_split) else 1 if its_split == split else -1
         return same_split, shared_ending, len({*names} & {*label_names}), any(n in _IMAGE_FOLDERS for n in names)
 
@@ -100,15 +100,15 @@ def image_stem(written: str) -> str:
     return stem_of(name) if suffix_of(name) in IMAGE_SUFFIXES else name
 
 
-def _places_near(near: str) -> list[str]:
-    """A label file's own folder, and those that mirror it: `images/a` for `labels/a`."""
+def _places_near(near: str, root: str) -> list[str]:
+    """A label file's own folder, those that mirror it, as `images/a` does `labels/a`, and the root."""
     names = folded(near).split("/")
     last = max((index for index, name in enumerate(names) if name in _LABEL_FOLDERS), default=None)
     mirrors = [] if last is None else [[*names[:last], images, *names[last + 1 :]] for images in _IMAGE_FOLDERS[:2]]
-    return ["/".join(place) for place in (names, *mirrors)]
+    return ["/".join(place) for place in (names, *mirrors, [folded(root)])]
 
 
-def _joined(place: str, folders: list[str]) -> str:
+def _joined(place: str, folders: tuple[str, ...]) -> str:
     for folder in folders:
         place = parent_of(place) if folder == ".." else f"{place}/{folder}"
     return place

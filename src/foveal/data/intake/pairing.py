@@ -7,7 +7,7 @@ import numpy as np
 
 from foveal.core.arrays import Ints
 from foveal.core.errors import InputError
-from foveal.core.images import DEEP_IMAGES_SAMPLED, UNREADABLE_SUFFIXES, Decoding, read_peak, white_level_for
+from foveal.core.images import DEEP_IMAGES_SAMPLED, UNREADABLE_SUFFIXES, Decoding, read_range
 from foveal.core.messages import counted
 from foveal.data.findings import Code
 from foveal.data.intake.draft import Draft, DraftImage
@@ -18,13 +18,16 @@ ExifRule = Literal["auto", "apply", "ignore"]
 
 def settle_claims(draft: Draft) -> None:
     """Where labels of different images found the same file by its base name, only the best fit keeps it."""
-    claims = [(image, image.match.path, (image.match.rank, not image.renamed)) for image in draft.images if image.match]
-    best: dict[str, tuple[tuple[int, ...], bool]] = {}
-    for _, path, fit in claims:
-        best[path] = max(fit, best.get(path, fit))
-    for image, path, fit in claims:
-        if fit < best[path]:
-            image.match = image.header = image.problem = None
+    claims = defaultdict(list)
+    for image in draft.images:
+        if image.match:
+            claims[image.match.path].append((image, image.match.rank))
+    for rivals in (rivals for rivals in claims.values() if len(rivals) > 1):
+        fits = [(rank, not image.renamed) for image, rank in rivals]
+        best = max(fits)
+        for (image, _), fit in zip(rivals, fits, strict=True):
+            if fit < best:
+                image.match = image.header = image.problem = None
 
 
 def report_images(draft: Draft, require_images: bool) -> None:
@@ -72,7 +75,7 @@ def report_images(draft: Draft, require_images: bool) -> None:
 
 
 def choose_decoding(draft: Draft, exif: ExifRule) -> Decoding:
-    return Decoding(apply_exif=_choose_exif(draft, exif), white_level=_choose_white_level(draft))
+    return _with_levels(draft, Decoding(apply_exif=_choose_exif(draft, exif)))
 
 
 def settle_sizes(draft: Draft, decoding: Decoding) -> Ints:
@@ -117,23 +120,22 @@ def _choose_exif(draft: Draft, exif: ExifRule) -> bool:
     if tagged:
         reason = "as asked" if exif != "auto" else "as the stated sizes show" if fits else "as most tools do"
         message = f"{counted(len(tagged), 'image')}, such as {tagged[0].written!r}"
-        draft.report(
-            Code.EXIF_ROTATION, None, f"{message}: the rotation is {'applied' if apply else 'ignored'}, {reason}"
-        )
+        outcome = f"the rotation is {'applied' if apply else 'ignored'}, {reason}"
+        draft.report(Code.EXIF_ROTATION, None, f"{message}: {outcome}", len(tagged))
     return apply
 
 
-def _choose_white_level(draft: Draft) -> float | None:
+def _with_levels(draft: Draft, decoding: Decoding) -> Decoding:
     deep = [image for image in draft.images if image.header and image.header.deep and image.match]
     if not deep:
-        return None
+        return decoding
     training = [image for image in deep if image.split in ("train", None)] or deep
-    peak = 0.0
+    ranges = []
     for image in training[:: -(-len(training) // DEEP_IMAGES_SAMPLED)]:
         try:
-            peak = max(peak, read_peak(image.match.path if image.match else ""))
+            ranges.append(read_range(image.match.path if image.match else ""))
         except InputError as error:
             image.header, image.problem = None, error.cause
-    white = white_level_for(peak)
-    draft.report(Code.DEEP_IMAGES, None, f"{counted(len(deep), 'image')}: values from 0 to {white:g} become 0 to 255")
-    return white
+    decoding = decoding.holding(ranges)
+    draft.report(Code.DEEP_IMAGES, None, f"{counted(len(deep), 'image')}: {decoding.scaling()}", len(deep))
+    return decoding
