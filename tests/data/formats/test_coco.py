@@ -191,6 +191,11 @@ def test_track_ids_are_kept_or_said_to_be_lost(tmp_path, fields):
     assert "track ids: 1" in [finding.message for finding in write_dataset(dataset, tmp_path / "out", "yolo")[1]]
 
 
+def test_keypoints_in_another_form_do_not_cost_the_box(tmp_path):
+    dataset = read_one(tmp_path, coco({"keypoints": [{"name": "paw", "x": 1, "y": 2}]}))
+    assert (objects(dataset), codes(dataset)) == ([CAT], ["keypoints-unused"])
+
+
 def test_fields_that_are_left_out_are_named(tmp_path):
     fields = {"attributes": {"colour": "red", "occluded": True}, "track_id": "car-a", "caption": "a cat", "ignore": 0}
     (finding,) = read_one(tmp_path, coco(fields)).findings

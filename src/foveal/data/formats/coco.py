@@ -34,13 +34,14 @@ class _Image(msgspec.Struct, gc=False):
     coco_url: str | None = None
     height: float | None = None
     width: float | None = None
+    video_id: Any = None
 
 
 class _Category(msgspec.Struct):
     id: int
     name: str | int
     supercategory: str | int | None = None
-    original_id: int | None = None
+    original_id: Any = None
 
 
 class _File(msgspec.Struct):
@@ -135,6 +136,9 @@ def _is_coco(draft: Draft, file: str) -> bool:
     if draft.search.has_stem(stem_of(file)) and not draft.folder.chosen and "annotations" not in name_of(file):
         return '"images"' in read_head(file, 1024)
     head = read_head(file).lstrip()
+    # Label Studio's tasks have "annotations" too, and a VIA 3 project may be called train.json.
+    if re.search(r'"(result|vid_list)"\s*:\s*\[', head) and '"images"' not in head:
+        return False
     # Other programs list images too, but by their names alone.
     if re.search(r'"(images|annotations)"\s*:\s*\[(?!\s*")', head) and not head.startswith("[") and "_via_" not in head:
         return True
@@ -173,11 +177,12 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
         if (first := names.setdefault(category.id, str(category.name))) != str(category.name):
             raise InputError(f"category {category.id} is both {first!r} and {category.name!r}", REPAIR, file)
     read_objects(draft, file, document.annotations, images, names, document.licenses == _DATUMARO_LICENSES)
-    taken = {category.id for category in document.categories}
-    for category in document.categories:
-        if category.original_id is not None and category.original_id not in taken:
-            draft.class_aliases[category.id] = category.original_id
-            category.id = category.original_id
+    last = max(document.categories, key=lambda category: category.id, default=None)
+    if last and last.original_id == 0 and 0 not in names:
+        draft.class_aliases[last.id] = 0
+        last.id = 0
+    if any(image.video_id is not None for image in document.images):
+        draft.report(Code.FIELDS_UNUSED, file, "'video_id', so the frames are read as still images")
     return document.categories
 
 

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from foveal.core.errors import InputError, first_line
 from foveal.core.images import MAX_PIXELS
@@ -37,13 +38,15 @@ class _Annotation(msgspec.Struct, gc=False):
     area: float | None = None
     iscrowd: bool | float | None = None
     score: float | None = None
-    keypoints: list[float] | None = None
+    keypoints: Any = None
     track_id: Any = None
     instance_id: Any = None
     attributes: Any = None
 
 
 _decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_BLANKS = (b"0", b"false", b"null", b'""', b"[]", b"{}")
 _KNOWN_FIELDS = {*_Annotation.__struct_fields__, "id", "num_keypoints"}
 
 
@@ -80,16 +83,15 @@ def read_objects(
                 doubtful.append(len(draft.records()))
         if annotation.track_id is not None or annotation.instance_id is not None:
             fields = {"track_id": annotation.track_id, "instance_id": annotation.instance_id} | fields
-        attributes.with_keypoints += bool(annotation.keypoints and any(annotation.keypoints))
+        attributes.with_keypoints += bool(annotation.keypoints)
         _add_object(draft, image, label, row, annotation, *(attributes.take(fields) if fields else (0, -1)))
     if ordinary := from_cvat + ([] if _are_crowds(draft, first, doubtful, by_datumaro) else doubtful):
         draft.records()["crowd"][ordinary] = False
         draft.findings.append(Code.ISCROWD_IGNORED.at(file, counted(len(ordinary), "mask"), len(ordinary)))
     # The decoder passes over fields that it does not know, which keeps it fast.
     for raw in annotations[:: len(annotations) // _SAMPLED_FOR_FIELDS + 1]:
-        attributes.leave_out(
-            key for key, value in msgspec.json.decode(raw).items() if value and key not in _KNOWN_FIELDS
-        )
+        given = (key for key, value in _decode_fields(raw).items() if bytes(value) not in _BLANKS)
+        attributes.leave_out(key for key in given if key not in _KNOWN_FIELDS)
     draft.findings += attributes.findings(file)
 
 
@@ -119,12 +121,21 @@ def _add_object(
         box = x, y, x + width, y + height
         if degrees and not (rle or any(rings)):
             box = turned_box(draft, image, row, box, degrees)
-    elif (points := annotation.keypoints) and not (rle or any(rings)):
-        placed = [points[at : at + 2] for at in range(0, len(points) - 2, 3) if points[at + 2] > 0]
-        box = box_around([value for point in placed for value in point]) if placed else None
+    elif annotation.keypoints and not (rle or any(rings)):
+        box = _box_of_keypoints(annotation.keypoints)
     score = math.nan if annotation.score is None else annotation.score
     crowd, area = bool(annotation.iscrowd), annotation.area or math.nan
     draft.add_object(image, label, row, box, rings, rle, crowd, area, score, track_id)
+
+
+def _box_of_keypoints(keypoints: Any) -> Sequence[float] | None:
+    """Each is x, y and a visibility, which is 0 where it was not placed."""
+    try:
+        points = np.array(keypoints, float).reshape(-1, 3)
+    except (TypeError, ValueError):
+        return None
+    placed = points[points[:, 2] > 0, :2].ravel().tolist()
+    return box_around(placed) if placed else None
 
 
 def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> _Annotation:
@@ -134,7 +145,8 @@ def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> 
         mask = fields.get("segmentation") or []
         if isinstance(mask, list):
             mask = [_flat(ring) for ring in (mask if all(isinstance(ring, list) for ring in mask) else [mask])]
-        fields |= {key: _flat(fields[key]) for key in ("bbox", "keypoints") if isinstance(fields.get(key), list)}
+        if isinstance(fields.get("bbox"), list):
+            fields["bbox"] = _flat(fields["bbox"])
         return msgspec.convert(fields | {"segmentation": mask}, _Annotation, strict=False)
     except (msgspec.DecodeError, UnicodeError):
         raise InputError(first_line(error).replace("`$.", "`"), REPAIR, file, f"annotation {row}") from error
