@@ -90,3 +90,8 @@ def test_a_table_beside_other_labels_changes_nothing(tmp_path, format):
 def test_mot_with_a_header_stays_mot(tmp_path):
     rows = "frame,id,bb_left,bb_top,bb_width,bb_height\n1,1,10,20,30,40\n"
     assert read(tmp_path, {"gt/gt.csv": rows, "img1/000001.jpg": IMAGE}).format == "mot"
+
+
+def test_a_table_of_numbers_alone_is_not_mot(tmp_path):
+    dataset = read(tmp_path, {"gt.csv": "image_id,class_id,xmin,ymin,xmax,ymax\n7,3,10,20,40,60", "7.jpg": IMAGE})
+    assert (dataset.format, objects(dataset)) == ("csv", [("3", 10, 20, 40, 60)])

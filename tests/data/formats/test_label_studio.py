@@ -127,3 +127,7 @@ def test_video_and_several_images_are_refused(tmp_path):
     assert "video rectangles" in refusal(tmp_path, {"project.json": video})
     pair = [task(annotation(cat()), data={"left": "a.jpg", "right": "b.jpg"})]
     assert "several images, in 'left', 'right'" in refusal(tmp_path, {"project.json": pair})
+
+
+def test_a_task_saved_alone_is_not_coco(tmp_path):
+    assert objects(read(tmp_path, {"7.json": task(annotation(cat())), "a.jpg": IMAGE})) == CAT
