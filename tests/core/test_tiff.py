@@ -45,7 +45,7 @@ def test_three_bands_are_rgb_however_they_are_stored(path, photometric, planar, 
     [
         *((mode, "tiff_lzw") for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK", "YCbCr", "LAB")),
         *(("1", name) for name in ("raw", "group3", "group4", "tiff_ccitt", "packbits")),
-        *(("RGB", name) for name in ("jpeg", "packbits", "tiff_adobe_deflate", "lzma", "zstd")),
+        *(("RGB", name) for name in ("jpeg", "packbits", "tiff_adobe_deflate")),
         *((mode, "jpeg") for mode in ("L", "YCbCr", "CMYK")),
     ],
 )
@@ -54,6 +54,12 @@ def test_what_pillow_writes_is_read_as_pillow_reads_it(path, mode, compression):
     with Image.open(path) as image:
         np.testing.assert_allclose(as_a_set_reads(path), image.convert("RGB"), atol=1)
     assert not read_header(path).left_out
+
+
+@pytest.mark.parametrize("compression", ["lzma", "zstd", "lerc", "jpeg2000", "png"])
+def test_rarer_compressions_are_read(path, compression):
+    tifffile.imwrite(path, RGB, compression=compression)
+    np.testing.assert_array_equal(as_a_set_reads(path), RGB)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
