@@ -68,3 +68,10 @@ def test_bands_that_are_left_out_get_one_warning(model, tmp_path, capsys):
         tifffile.imwrite(tmp_path / f"{name}.tif", np.zeros((5, 40, 48), np.uint16), planarconfig="separate")
     assert len(foveal.predict(model, tmp_path)) == 2
     assert capsys.readouterr().err.count("only bands 1 to 3 of 5 are read") == 1
+
+
+def test_a_tiff_that_pillow_has_opened_is_read_like_its_path(model, tmp_path):
+    planes = np.moveaxis(PIXELS, 2, 0) * np.uint16(257)
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
+    with Image.open(tmp_path / "a.tif") as image:
+        np.testing.assert_array_equal(model.predict(image).frame.pixels(), PIXELS)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeGuard, overload
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from PIL.TiffImagePlugin import TiffImageFile
 
 from foveal.api.runners import open_runner
 from foveal.api.selection import chosen_classes, require_score
@@ -143,6 +144,8 @@ class Model:
         if isinstance(image, _ENCODED):
             content = image.read() if isinstance(image, io.BufferedIOBase) else bytes(image)
             pixels = read_image("the bytes given", decoding, content, warned)
+        elif isinstance(image, TiffImageFile) and image.tile and image.filename and not image.tell():
+            pixels = read_image(os.fsdecode(image.filename), decoding, warned=warned)  # Pillow misreads many TIFFs.
         elif isinstance(image, Image.Image):
             pixels = image_pixels(image, decoding)
         elif isinstance(image, np.ndarray):

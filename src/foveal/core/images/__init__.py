@@ -3,8 +3,8 @@
 from foveal.core.images.headers import MAX_PIXELS, ImageHeader, ImageTooLargeError
 from foveal.core.images.names import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, is_image_file, is_junk
 from foveal.core.images.pillow import encode_image, image_pixels, open_image
-from foveal.core.images.pixels import DEEP_IMAGES_SAMPLED, Decoding, array_pixels, white_level_for
-from foveal.core.images.reading import read_header, read_image, read_peak, read_range, read_reduced
+from foveal.core.images.pixels import DEEP_IMAGES_SAMPLED, Decoding, array_pixels
+from foveal.core.images.reading import read_header, read_image, read_range, read_reduced
 
 __all__ = [
     "DEEP_IMAGES_SAMPLED",
@@ -22,8 +22,6 @@ __all__ = [
     "open_image",
     "read_header",
     "read_image",
-    "read_peak",
     "read_range",
     "read_reduced",
-    "white_level_for",
 ]

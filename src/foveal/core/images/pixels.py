@@ -32,13 +32,13 @@ class Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         """With levels for images of these least and largest values. A few or slightly negative values are noise."""
         lows, peaks = zip((0.0, 0.0), *ranges, strict=True)
         black = float(math.floor(min(lows))) if min(lows) < -_NOISE * max(peaks) else 0.0
-        return msgspec.structs.replace(self, black_level=black, white_level=white_level_for(max(peaks)))
+        return msgspec.structs.replace(self, black_level=black, white_level=_white_level_for(max(peaks)))
 
     def scaling(self) -> str:
         return f"values from {self.black_level:g} to {self.white_level:g} become 0 to 255"
 
 
-def white_level_for(peak: float) -> float:
+def _white_level_for(peak: float) -> float:
     """The least sensor depth that holds that value, so that 12-bit images are not nearly black."""
     if 1 < peak < 32:  # Such as reflectances a little over 1.
         return float(math.ceil(peak))

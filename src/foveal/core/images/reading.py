@@ -70,11 +70,6 @@ def read_reduced(path: str | Path, decoding: Decoding, size: tuple[int, int], fa
     return None
 
 
-def read_peak(path: str | Path) -> float:
-    """The largest colour value in the file, before any scaling."""
-    return float(np.atleast_3d(_read(path)[1])[..., :3].max(initial=0))
-
-
 def read_range(path: str | Path) -> tuple[float, float]:
     """The least colour value, but for the lowest 0.1%, and the largest, before any scaling. They enclose 0."""
     colours = np.atleast_3d(_read(path)[1])[..., :3]
