@@ -45,6 +45,7 @@ class Code(Enum):
     BOXES_MISPLACED = ("warning", "Boxes that seem not to fit their images", "Look at them with `check --preview`.")
     BOX_REPEATED = ("warning", "Repeated objects, dropped", "")
     BOX_TINY = ("warning", "Boxes too tiny to be real", "They are kept. Delete those that are slips of the mouse.")
+    BOX_TINY = ("warning", "Boxes too tiny to be real", "They are kept. Delete those that are slips of the mouse.")
     BOX_ROTATED = ("warning", "Rotated boxes, read as the upright boxes around them", "Foveal predicts no angles.")
     BOX_INVALID = ("warning", "Objects whose coordinates are not numbers, dropped", "")
     KEYPOINTS_UNUSED = ("warning", "Keypoints, left out", "Their objects are kept. Foveal predicts no keypoints.")
@@ -71,6 +72,7 @@ class Code(Enum):
     BACKGROUND = ("note", "Images with no objects, kept as background", "")
     SPLIT_LEAK = ("warning", "Images in more than one split", "Scores will be too high. Keep each in one split.")
     NEAR_DUPLICATE = ("warning", "Near-copies in different splits", "Scores may be too high. Keep them in one split.")
+    SHARED_CLIPS = ("warning", "Frames of clips that train has too", "Scores will be too high. Split by clip or time.")
     SHARED_CLIPS = ("warning", "Frames of clips that train has too", "Scores will be too high. Split by clip or time.")
     IMAGE_DUPLICATE = ("note", "Identical images within a split", "")
     OBJECTS_TOO_SMALL = ("warning", "Objects too small for the input size", "")
@@ -106,6 +108,22 @@ class Finding(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
     def __str__(self) -> str:
         return self.message if self.file is None else f"{self.file}: {self.message}"
+
+
+def _count(code: Code, group: list[Finding]) -> int:
+    """How many there are of what the heading names, or 0 if it names nothing to count."""
+    match code:
+        case Code.MOSTLY_CROWDS | Code.CLASS_IDS_DIFFER | Code.CLASS_NAMES_CONFLICT | Code.CLASS_NAMES_MISSING:
+            return 0
+        case Code.SEVERAL_FORMATS | Code.NO_VALIDATION | Code.FRAME_MAPPING | Code.NOT_WRITTEN:
+            return 0
+        case Code.TEXT_ENCODING | Code.ROWS_REINTERPRETED | Code.SPLIT_LEAK | Code.NEAR_DUPLICATE | Code.IMAGE_BROKEN:
+            return len({finding.file for finding in group})
+        case Code.CLASS_DROPPED:
+            return len({finding.message for finding in group})
+        case Code.IMAGE_REPEATED:
+            return len(set(group))
+    return sum(finding.count for finding in group)
 
 
 def _count(code: Code, group: list[Finding]) -> int:
