@@ -108,6 +108,7 @@ def test_captions_and_a_file_for_the_whole_set_are_not_splits(tmp_path):
         ({"category_id": 5}, "annotation 1: category 5 is not among"),
         ({"bbox": [1, 2, 3]}, "annotation 1: a bbox is not"),
         ({"bbox": ["nan", 2, 3, 4]}, "annotation 1: 'cat' at nan, 2, nan, 6 has a coordinate that is not a usable"),
+        ({"bbox": [[1, 2], [3, 4]]}, "annotation 1: Expected `float`, got `array`"),
         ({"image_id": 9}, "no image has the id 9"),
         (
             {"segmentation": {"size": [100, 80], "counts": [8000]}},

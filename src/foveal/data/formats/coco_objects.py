@@ -146,7 +146,7 @@ def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> 
         if isinstance(mask, list):
             mask = [_flat(ring) for ring in (mask if all(isinstance(ring, list) for ring in mask) else [mask])]
         if isinstance(fields.get("bbox"), list):
-            fields["bbox"] = _flat(fields["bbox"])
+            fields["bbox"] = [math.nan if is_no_number(value) else value for value in fields["bbox"]]
         return msgspec.convert(fields | {"segmentation": mask}, _Annotation, strict=False)
     except (msgspec.DecodeError, UnicodeError):
         raise InputError(first_line(error).replace("`$.", "`"), REPAIR, file, f"annotation {row}") from error
