@@ -155,3 +155,8 @@ def test_complex_samples_are_refused_by_name(path):
     tifffile.imwrite(path, np.zeros((4, 4), np.complex64))
     with pytest.raises(InputError, match="complex64"):
         read_header(path)
+
+
+def test_floats_up_to_one_keep_their_range_in_a_16_bit_set(path):
+    tifffile.imwrite(path, np.float32(RGB / 255), photometric="rgb")
+    np.testing.assert_array_equal(read_image(path, Decoding(white_level=4095)), RGB)

@@ -75,6 +75,9 @@ def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
 
 def _to_eight_bits(colours: NDArray[Any], decoding: Decoding) -> Pixels:
     black, white = (0.0, 1.0) if colours.dtype.kind == "b" else (decoding.black_level, decoding.white_level)
+    # Beside 16-bit images, floats from 0 to 1 would be all black.
+    if white and white >= 255 and colours.dtype.kind == "f" and 0 < np.nanmax(colours) <= 1:
+        black, white = 0.0, 1.0
     if white is None:
         white = 1.0 if colours.dtype.kind == "f" else 65535.0
         # Such arrays are mostly 8-bit values in a wider type, which scaling would turn all white or all black.
