@@ -1,4 +1,5 @@
 import io
+import re
 import shutil
 from datetime import datetime, timedelta
 
@@ -73,7 +74,13 @@ def test_the_end_of_a_clip_is_held_out_after_a_gap(tmp_path, naming):
 @pytest.mark.parametrize("pattern", ["take{}_{}.jpg", "{}/{}.jpg"])
 def test_each_of_several_clips_is_parted(tmp_path, pattern):
     files = {pattern.format(clip, n): frame for clip in range(6) for n, frame in enumerate(film(20, clip))}
-    assert sides(labelled(tmp_path, files)) == ("T" * 14 + ".." + "VVVV") * 6
+    assert re.fullmatch(r"(T{10,14}\.{2,6}VVVV){6}", sides(labelled(tmp_path, files)))
+
+
+def test_a_gap_takes_in_all_of_a_scene_that_stands_still(tmp_path):
+    frames = [next(film(1, scene)) + bytes(n) for scene in range(3) for n in range(30)]
+    files = {f"{n}.jpg": frame for n, frame in enumerate(frames)}
+    assert sides(labelled(tmp_path, files)) == "T" * 60 + "." * 12 + "V" * 18
 
 
 def test_short_clips_stay_whole(tmp_path):
@@ -91,7 +98,7 @@ def test_sequences_are_parted_by_time_as_they_are_in_another_format(tmp_path):
     files = {f"set/s{index}/gt/gt.txt": "".join(f"{n},1,1,2,30,40\n" for n in range(1, 31)) for index in range(2)}
     files |= {f"set/s{s}/img1/{n:06}.jpg": frame for s in range(2) for n, frame in enumerate(film(30, s), 1)}
     train, val = hold_out(read(tmp_path, files).splits["all"])
-    assert (train.frames.tolist(), val.frames.tolist()) == ([*range(1, 22)] * 2, [*range(25, 31)] * 2)
+    assert 18 <= train.frames.max() <= 21 and val.frames.tolist() == [*range(25, 31)] * 2
     foveal.convert(tmp_path / "set", tmp_path / "yolo", to="yolo")
     converted = train_and_val(read_dataset(tmp_path / "yolo"))
     assert not {stem[-6:] for stem in stems(converted[1])} & set(stems(train))

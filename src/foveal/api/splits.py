@@ -56,7 +56,10 @@ def scoring_split(
     if name in dataset.splits:
         return name, dataset.splits[name]
     if name == "val" or (name == "train" and "all" in dataset.splits):
-        return name, train_and_val(dataset, **known)[name == "val"]
+        train, val = train_and_val(dataset, **known)
+        if name == "val" and known.get("val") and val.fingerprint()[IMAGES] != known["val"].get(IMAGES):
+            warn("These are not the images that the model was validated on. Any that it trained on will flatter it.")
+        return name, val if name == "val" else train
     raise InputError(f"has no split named {name!r}", suggest(name, dataset.splits), source)
 
 

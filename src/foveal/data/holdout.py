@@ -13,13 +13,14 @@ import numpy as np
 from foveal.core.arrays import Bools, Ints
 from foveal.core.errors import InputError
 from foveal.data.dataset import Split
-from foveal.data.kinship import SHORT_CLIP, find_clips, find_copies, first_identical
+from foveal.data.kinship import SHORT_CLIP, find_clips, find_copies, first_identical, near_copies
 from foveal.data.numbering import Name, Series, names_of
 
 _TRAIN, _GAP, _VAL = range(3)
 _ONE_IN = 5
 _SHARE = 1 / _ONE_IN
 _GAP_SHARE, _LEAST_GAP, _MOST_GAP = 0.1, 2, 60
+_LEAST_KEPT = 0.7
 _DIGITS = re.compile(r"\d{1,18}")
 
 
@@ -50,6 +51,8 @@ def hold_out(split: Split) -> tuple[Split, Split]:
     if not _classes_in(split, sides == _VAL).any():
         sides = _with_least_validation(split, groups, sides)
     _drop_copies_of_training(identical, group_of, sides)
+    if clips:
+        _widen_gaps(split, sides)
     return split.take(np.flatnonzero(sides == _TRAIN)), split.take(np.flatnonzero(sides == _VAL))
 
 
@@ -138,3 +141,13 @@ def _drop_copies_of_training(identical: Ints, group_of: Ints, sides: Ints) -> No
     seen = (sides == _VAL) & (trained[identical] >= 0) & (trained[identical] != group_of)
     if seen.sum() < (sides == _VAL).sum():
         sides[seen] = _GAP
+
+
+def _widen_gaps(split: Split, sides: Ints) -> None:
+    """Leave out training's near-copies of validation frames, unless they are many, as from a fixed camera."""
+    pairs = near_copies(split)
+    kept = trained = sides == _TRAIN
+    for one, other in (pairs.T, pairs.T[::-1]):
+        kept = kept & ~np.isin(np.arange(len(split)), one[sides[other] == _VAL])
+    if kept.sum() >= _LEAST_KEPT * trained.sum() and (_classes_in(split, kept) == _classes_in(split, trained)).all():
+        sides[trained & ~kept] = _GAP

@@ -102,6 +102,12 @@ def find_copies(split: Split, names: Sequence[Name], photos: Ints, identical: In
     return groups, clips
 
 
+def near_copies(split: Split) -> Ints:
+    """(P, 2) among all the images, or as many as can be decoded."""
+    decoded = _affordable(split, np.arange(len(split)))
+    return decoded[_near_pairs(_thumbnails(split, decoded))]
+
+
 def _affordable(split: Split, images: Ints) -> Ints:
     """All the images or, where that is too much to decode, those whose labels are nearly another's."""
     if len(images) * _BYTES_TO_OPEN <= _BYTES_DECODED and _costs(split, images).sum() <= _BYTES_DECODED:
