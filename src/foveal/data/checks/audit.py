@@ -13,7 +13,7 @@ from foveal.core.images import Decoding, read_image
 from foveal.core.messages import progress_of
 from foveal.data.checks.duplicates import find_duplicates
 from foveal.data.checks.shared_clips import check_frame_numbers, check_scenes
-from foveal.data.checks.sizes import check_object_sizes, check_tiny_boxes, check_tiny_boxes
+from foveal.data.checks.sizes import check_object_sizes, check_tiny_boxes
 from foveal.data.dataset import Dataset
 from foveal.data.findings import Code, Finding
 from foveal.data.likeness import thumbnail
@@ -26,7 +26,6 @@ def audit(dataset: Dataset, size: int) -> Iterator[Finding]:
     if "val" not in dataset.splits and Code.NO_VALIDATION.slug not in {finding.code for finding in dataset.findings}:
         yield Code.NO_VALIDATION.at(None, f"the set has only {' and '.join(map(repr, dataset.splits))}")
     yield from check_object_sizes(list(dataset.splits.values()), size)
-    yield from check_tiny_boxes(list(dataset.splits.values()))
     yield from check_tiny_boxes(list(dataset.splits.values()))
     yield from _check_pixels(dataset)
 

@@ -17,8 +17,6 @@ _CLEAR_SIDE = 16
 _TOLERATED_SHARE = 0.05
 _TINY_SIDE = 2
 _TINY_SHARE = 0.25
-_TINY_SIDE = 2
-_TINY_SHARE = 0.25
 _LARGEST_INPUT = 1280
 _WORTH_TILING = 1.5
 """The least size of an image, in tiles."""
@@ -56,20 +54,6 @@ def check_tiny_boxes(splits: Sequence[Split]) -> Iterator[Finding]:
             is_cut = (box[:2] <= 0).any() or (box[2:] >= size).any()
             is_sliver = not is_cut and sides[row] <= _TINY_SHARE * usual[split.classes[row]]
             if is_sliver or max(width, height) < _TINY_SIDE + 0.5:
-                name = split.class_map.names[split.classes[row]]
-                yield Code.BOX_TINY.at(split.path(owners[row]), f"a {name!r} of {width:.3g} x {height:.3g} px")
-
-
-def check_tiny_boxes(splits: Sequence[Split]) -> Iterator[Finding]:
-    """Boxes of a pixel or two across, in a class whose usual box is several times that."""
-    narrow = [box_sides(split.boxes).min(axis=1) for split in splits]
-    widths, classes = np.concatenate(narrow), np.concatenate([split.classes for split in splits])
-    usual = {index: np.median(widths[classes == index]) for index in np.unique(classes[widths < _TINY_SIDE + 0.5])}
-    for split, sides in zip(splits, narrow, strict=True):
-        owners = split.owners
-        for row in np.flatnonzero((sides < _TINY_SIDE + 0.5) & (split.sizes[owners, 0] > 0)):
-            width, height = box_sides(split.boxes[row : row + 1])[0]
-            if sides[row] <= _TINY_SHARE * usual[split.classes[row]] or max(width, height) < _TINY_SIDE + 0.5:
                 name = split.class_map.names[split.classes[row]]
                 yield Code.BOX_TINY.at(split.path(owners[row]), f"a {name!r} of {width:.3g} x {height:.3g} px")
 
