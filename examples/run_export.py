@@ -33,7 +33,9 @@ def read(path, decoding):
     image = ImageOps.exif_transpose(image) if decoding["apply_exif"] else image
     if image.mode.startswith(("I", "F")):
         white = decoding["white_level"] or (1 if image.mode == "F" else 65535)
-        image = Image.fromarray((np.float32(image) * np.float32(255 / white)).clip(0, 255).round().astype(np.uint8))
+        black = decoding.get("black_level", 0)
+        levels = (np.float32(image) - np.float32(black)) * np.float32(255 / (white - black))
+        image = Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
     return np.array(image.convert("RGB"))
 
 

@@ -185,6 +185,6 @@ def _latency(runner: Runner, image: Pixels, threshold: float) -> float:
     times: list[float] = []
     while len(times) < 3 or (len(times) < 30 and sum(times) < 1):
         started = time.perf_counter()
-        next(runner.stream([image], threshold))
+        next(runner.stream([image], threshold, limit=None))
         times.append(time.perf_counter() - started)
     return 1000 * statistics.median(times)

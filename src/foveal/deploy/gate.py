@@ -14,10 +14,10 @@ from foveal.core.instances import Instances
 from foveal.core.messages import counted
 from foveal.core.preparation import Preparation
 from foveal.core.soft_masks import SoftMask
-from foveal.inference.runner import Runner
+from foveal.inference.runner import USUAL_LIMIT, Runner
 from foveal.metrics.detection import Metrics
 
-_LIMIT, _SUREST = 300, 90
+_SUREST = 90
 """Of each image: short of the hundred at which a segmenter stops, where rounding decides which is the last."""
 _BATCHES = (1, 2, 3, 4, 3, 2, 1)
 PROBES = sum(_BATCHES)
@@ -50,7 +50,7 @@ def require_agreement(
     verdicts = [
         np.concatenate([_has_twin(_surest(one, least), other, tolerance, size) for one, other in (pair, pair[::-1])])
         for batch in _batches(images, source.preparation)
-        for pair in zip(source.run(batch, 0, _LIMIT), export.run(batch, 0, _LIMIT), strict=True)
+        for pair in zip(source.run(batch, 0, USUAL_LIMIT), export.run(batch, 0, USUAL_LIMIT), strict=True)
     ]
     # The worst image is left out: where two candidates all but tie, rounding can change all that follows from them.
     agreed = np.concatenate(sorted(verdicts, key=lambda image: int((~image).sum()))[:-1])

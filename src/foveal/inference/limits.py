@@ -5,14 +5,13 @@ import numpy as np
 from foveal.core.arrays import Ints
 from foveal.core.tiles import TileGrid
 from foveal.data.dataset import Split
+from foveal.inference.runner import USUAL_LIMIT
 from foveal.metrics.coco import COCO_DETECTIONS, max_detections
-
-_KEPT_PER_LABEL = 3
 
 
 def scoring_limit(split: Split, tile: int | None) -> int:
     """For each image or tile: 300, unless the labels are denser than COCO's."""
-    return _KEPT_PER_LABEL * max_detections(object_counts(split, tile, COCO_DETECTIONS).tolist())
+    return USUAL_LIMIT // COCO_DETECTIONS * max_detections(object_counts(split, tile, COCO_DETECTIONS).tolist())
 
 
 def object_counts(split: Split, tile: int | None, few: int) -> Ints:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 SCORING_THRESHOLD = 0.001
 """The least score of the predictions that AP is computed from."""
+USUAL_LIMIT = 300
+"""Of the objects that scoring keeps of an image, where labels are no denser than COCO's."""
 _CPU_BATCH_PIXELS = 1 << 19
 _GPU_BATCH_PIXELS = 1 << 23
 
@@ -51,10 +53,12 @@ class Runner(ABC):
     def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
         """The objects of (B, H, W, 3) prepared images, in their pixels and surest first. Masks are `SoftMask`s."""
 
-    def stream(self, images: Iterable[Pixels], min_score: float, limit: int | None = None) -> Iterator[Instances]:
+    def stream(
+        self, images: Iterable[Pixels], min_score: float, limit: int | None = USUAL_LIMIT
+    ) -> Iterator[Instances]:
         """The objects of each RGB image in turn, in its own pixels. Only one full-size image is held at a time.
 
-        A `limit` is for scoring: it keeps only so many of the surest, unless the model has a bound of its own.
+        Only the `limit` surest are kept, unless the model has a bound of its own. None keeps all.
         """
         prepared = ((self.preparation.prepare(image), image.shape[:2]) for image in images)
         for batch in batched(prepared, self.batch):

@@ -7,7 +7,7 @@ from foveal.core.instances import Instances
 from foveal.core.preparation import resize
 from foveal.core.tiles import TileGrid
 from foveal.inference.merging import CREDIBLE, merge_views
-from foveal.inference.runner import SCORING_THRESHOLD, Runner
+from foveal.inference.runner import SCORING_THRESHOLD, USUAL_LIMIT, Runner
 from foveal.metrics.coco import scores_of
 
 
@@ -20,7 +20,9 @@ class Tiler:
     def __init__(self, predictor: Runner, tile: int) -> None:
         self._predictor, self._tile = predictor, tile
 
-    def stream(self, images: Iterable[Pixels], min_score: float, limit: int | None = None) -> Iterator[Instances]:
+    def stream(
+        self, images: Iterable[Pixels], min_score: float, limit: int | None = USUAL_LIMIT
+    ) -> Iterator[Instances]:
         # Unlike a loop's variable, `map` lets go of each image before the next is decoded.
         return map(lambda image: self._predict(image, min_score, limit), images)  # noqa: C417
 
