@@ -51,4 +51,5 @@ def _unscored_people(split: Split, image: int) -> Floats:
     rows = sequence.rows
     own = np.flatnonzero(rows.frames == split.frames[image])
     scored = (rows.classes[own] == _MOT_PEOPLE[0]) & (rows.confidences[own] != 0)
-    return rows.boxes[own[np.isin(rows.classes[own], _MOT_PEOPLE) & ~scored]]
+    boxes: Floats = rows.boxes[own[np.isin(rows.classes[own], _MOT_PEOPLE) & ~scored]]
+    return boxes
