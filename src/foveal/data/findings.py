@@ -124,22 +124,6 @@ def _count(code: Code, group: list[Finding]) -> int:
     return sum(finding.count for finding in group)
 
 
-def _count(code: Code, group: list[Finding]) -> int:
-    """How many there are of what the heading names, or 0 if it names nothing to count."""
-    match code:
-        case Code.MOSTLY_CROWDS | Code.CLASS_IDS_DIFFER | Code.CLASS_NAMES_CONFLICT | Code.CLASS_NAMES_MISSING:
-            return 0
-        case Code.SEVERAL_FORMATS | Code.NO_VALIDATION | Code.FRAME_MAPPING | Code.NOT_WRITTEN:
-            return 0
-        case Code.TEXT_ENCODING | Code.ROWS_REINTERPRETED | Code.SPLIT_LEAK | Code.NEAR_DUPLICATE | Code.IMAGE_BROKEN:
-            return len({finding.file for finding in group})
-        case Code.CLASS_DROPPED:
-            return len({finding.message for finding in group})
-        case Code.IMAGE_REPEATED:
-            return len(set(group))
-    return sum(finding.count for finding in group)
-
-
 def summarise(findings: Iterable[Finding], examples: int = 3, data: str | Path = ".") -> list[tuple[Level, str]]:
     """A paragraph for each code, warnings first: its heading, count, a few examples and advice.
 
