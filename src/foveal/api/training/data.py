@@ -56,7 +56,7 @@ def read_training_data(request: Request, **known: Mapping[str, str]) -> Training
         train, val = train_and_val(dataset, **known)
         if len(train) < whole:
             gap = whole - len(train) - len(val)
-            unused = f"; {gap:,} more, too like those to train on, are in neither part" if gap else ""
+            unused = f"; {gap:,} more, too like them, are in neither part" if gap else ""
             origin = f" (held out of {name!r}{unused})"
     elif request.val != NONE:
         other = _read(request.val, request, None, None)
