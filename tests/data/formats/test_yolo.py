@@ -52,7 +52,7 @@ def test_boxes_and_polygons_may_be_mixed(tmp_path):
         ("1 0.25 0.5 0.3", "followed by 3 numbers"),
         ("2 0.25 0.5 0.3 0.5", "class 2 has no name"),
         ("bigcat 0.25 0.5 0.3 0.5", "Did you mean 'big cat'"),
-        ("1 0.25 nan 0.3 0.5", "'nan' is not a usable number"),
+        ("1 0.25 n/a 0.3 0.5", "'n/a' is not a usable number"),
         ("class x1 y1 x2 y2\n" + ROW, "the header has 'x1'"),
     ],
 )
