@@ -124,3 +124,14 @@ def test_a_mistake_is_explained_and_writes_nothing(tmp_path, monkeypatch, capsys
     monkeypatch.chdir(make(tmp_path, INFO | files | others))
     assert main(["track", *shlex.split(command)]) == 2
     assert said in capsys.readouterr().err.splitlines()[-1] and not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("frames", [(60, 61, 62), (0, 10, 20)])
+@pytest.mark.parametrize("by_order", [False, True])
+def test_results_of_an_excerpt_may_count_its_files_or_keep_its_numbers(tmp_path, frames, by_order):
+    def rows(numbers):
+        return "".join(f"{frame},1,{10 + 25 * at},20,20,40,1,-1,-1,-1\n" for at, frame in enumerate(numbers))
+
+    files = {"walk/gt/gt.txt": rows(frames), "results/walk.txt": rows((1, 2, 3) if by_order else frames)}
+    make(tmp_path, files | {f"walk/img1/{frame:06d}.jpg": IMAGE for frame in frames})
+    assert foveal.score(tmp_path / "results", tmp_path / "walk").metrics.hota == pytest.approx(1)

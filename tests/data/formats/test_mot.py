@@ -120,3 +120,8 @@ def test_frames_between_evenly_spaced_labels_are_not_background(tmp_path):
     rows = "".join(f"{frame},1,10,20,30,40\n" for frame in (1, 6, 11, 16))
     dataset = read(tmp_path, {"gt/gt.txt": rows} | {f"img1/{frame}.jpg": IMAGE for frame in range(1, 19)})
     assert dataset.splits["all"].frames.tolist() == [1, 6, 11, 16] and "image-unlabelled" in codes(dataset)
+
+
+def test_a_box_with_nan_is_dropped_and_counted(tmp_path):
+    dataset = read(tmp_path, {"walk/gt/gt.txt": "1,1,NaN,2,3,4,1,1,1\n2,1,10,20,30,40,1,1,nan", **FRAMES})
+    assert objects(dataset) == [("object", 10, 20, 40, 60)] and codes(dataset).count("box-invalid") == 1

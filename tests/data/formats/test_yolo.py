@@ -264,3 +264,9 @@ def test_a_set_with_no_splits_is_written_with_a_hold_out_and_read_back_whole(tmp
     train, val = ((out / config[name]).read_text().split() for name in ("train", "val"))
     assert train and val and sorted(out / path for path in train + val) == sorted(out.glob("images/*/*"))
     assert names(read_dataset(out)) == names(dataset)
+
+
+@pytest.mark.parametrize("row", ["0 0.25 nan 0.3 0.5", "0 0.1 0.1 0.5 inf 0.5 0.6"])
+def test_a_row_with_nan_is_dropped_and_counted(tmp_path, row):
+    dataset = read(tmp_path, one_image(ROW + row))
+    assert objects(dataset) == [CAT] and codes(dataset).count("box-invalid") == 1

@@ -113,6 +113,9 @@ def _tracks_of(rows: MotRows, truth: Truth, indices: dict[int, int] | None, file
     sequence = truth.sequence
     offset = int(sequence.rows is not None and sequence.rows.counted_from_zero)
     frames = rows.frames - rows.counted_from_zero + offset
+    if rows.frames.max(initial=0) <= len(truth.frames) and not np.isin(frames, truth.frames).all():
+        # The labels of an excerpt keep the numbers of the whole video, where a tracker counts the files.
+        frames = truth.frames[rows.frames - 1]
 
     def refuse(row: int | np.intp, cause: str, remedy: str) -> InputError:
         return InputError(cause, remedy, file, f"line {rows.lines[row]}")

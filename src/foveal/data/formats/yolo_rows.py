@@ -79,7 +79,7 @@ class RowReader:
                 start = next((at for at in range(1, len(fields)) if is_number(fields[at])), len(fields))
                 name = " ".join(fields[:start])
                 self._note(image, "class names in place of indices")
-            values = array("d", numbers(fields[start:], file, line))
+            values = array("d", numbers(fields[start:], file, line, finite=False))
             self._rows.append(_Row(image, line, name, values, fields[-1].isdigit()))
 
     def finish(self) -> None:
@@ -116,9 +116,10 @@ class RowReader:
         """Takes keypoints off the rows, and the scores and track ids that come in pairs."""
         declared = self._layout.has_keypoints
         rows = [row for row in self._rows if len(row.values) > (4 if declared else 5)]
-        lengths = {len(row.values) for row in rows} if declared else pose_lengths([row.values for row in rows])
+        finite = [row for row in rows if math.isfinite(sum(row.values))]
+        lengths = {len(row.values) for row in rows} if declared else pose_lengths([row.values for row in finite])
         poses = [row for row in rows if len(row.values) in lengths]
-        rows = [row for row in rows if len(row.values) not in lengths]
+        rows = [row for row in finite if len(row.values) not in lengths]
         if end_in_score_and_track([row.values for row in rows]):
             for row in (row for row in rows if not len(row.values) % 2):
                 row.track_id, row.score = max(-1, int(row.values.pop())), row.values.pop()
@@ -133,6 +134,8 @@ class RowReader:
     def _add(self, row: _Row, shape: Shape) -> None:
         draft, image, line, values, score = self._draft, row.image, row.line, row.values.tolist(), row.score
         file = draft.images[image].label_file
+        if not math.isfinite(sum(values)):
+            values = [math.nan] * 4  # The repairs drop and count it.
         if len(values) % 2 and len(values) > 4:
             if (row.ends_in_digits or (values[-1] > 1 and values[-1].is_integer())) and max(values[:-1]) <= 2:
                 values.pop()

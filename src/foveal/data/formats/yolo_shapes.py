@@ -72,16 +72,22 @@ def _is_rectangle(row: Row, size: Size) -> bool:
 def _are_poses(rows: Sequence[Row], step: int) -> bool:
     """Whether the points after the box, of `step` numbers each, lie in it.
 
-    So do those of a small polygon, whose first two points then make a box far larger than all its points span.
+    So may those of a polygon, but its second point is then in that box too, and its first is not amid the others.
     """
-    fitting = spread = 0
+    fitting = telling = 0
     for row in rows:
-        x, y, width, height = row[:4]
         listed = [(row[at], row[at + 1]) for at in range(4, len(row) - step + 1, step)]
         points = [point for point in listed if max(point) > 0]
-        inside = sum(abs(px - x) <= 0.6 * width and abs(py - y) <= 0.6 * height for px, py in points)
-        if listed and _is_box(row) and inside >= 0.8 * len(points):
-            xs, ys = zip((x, y), (width, height), *points, strict=True)
+        if listed and _is_box(row) and sum(_is_inside(point, row) for point in points) >= 0.8 * len(points):
+            axes = zip(row[:2], zip(row[2:4], *points, strict=True), strict=True)
+            amid = all(
+                3 * min(others) + max(others) < 4 * centre < min(others) + 3 * max(others) for centre, others in axes
+            )
             fitting += 1
-            spread += max(xs) - min(xs) > 0.6 * width or max(ys) - min(ys) > 0.6 * height or points != listed
-    return fitting >= 0.85 * len(rows) and 2 * spread >= len(rows)
+            telling += amid or points != listed or not _is_inside(row[2:4], row)
+    return fitting >= 0.85 * len(rows) and 3 * telling >= len(rows)
+
+
+def _is_inside(point: Row, box: Row) -> bool:
+    """With a margin, as a joint may lie a little outside its box."""
+    return all(abs(point[axis] - box[axis]) <= 0.6 * box[axis + 2] for axis in (0, 1))

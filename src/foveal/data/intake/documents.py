@@ -79,7 +79,7 @@ def read_yaml(file: str, findings: list[Finding], *, typed: bool = False) -> Any
         raise InputError("is over the limit of 10 MB for a YAML file", "Check that it is the right file.", file)
     text = decode_text(content, file, findings)
     if not typed:
-        text = _UNSPACED.sub(r"\g<0> ", text)
+        text = _UNSPACED.sub(r"\g<0> ", text.replace("\xa0", " "))
     # YAML forbids the tabs that some editors indent with.
     text = re.sub(r"(?m)^[ \t]+|(?<=:)\t+|[ \t]+(?=\r?$)", lambda match: match[0].expandtabs(4), text)
     kind = "SafeLoader" if typed else "BaseLoader"

@@ -75,10 +75,10 @@ def is_number(field: str) -> bool:
         return False
 
 
-def numbers(fields: Sequence[str], file: str, line: int) -> list[float]:
+def numbers(fields: Sequence[str], file: str, line: int, *, finite: bool = True) -> list[float]:
     try:
         values = list(map(float, fields))
-        if sum(map(abs, values)) < 1e15:
+        if (total := sum(map(abs, values))) < 1e15 or not (finite or isfinite(total)):
             return values
     except ValueError:
         pass
