@@ -1,5 +1,6 @@
 """A folder with labels in several formats: one set exported twice, or sets of different images that are joined."""
 
+import os
 from collections.abc import Callable
 
 import numpy as np
@@ -86,7 +87,7 @@ def _twins(draft: Draft, other: Draft) -> dict[int, int]:
 
     rest = [index for index in theirs if index not in twins]
     indices, paths = [*ours, *rest], [*ours.values(), *(theirs[index] for index in rest)]
-    for group in identical_files(paths) if rest else ():
+    for group in identical_files(list(map(os.fsencode, paths))) if rest else ():
         if len(group) == 2 and min(group) < len(ours) <= max(group):
             twins[indices[max(group)]] = indices[min(group)]
     return twins
