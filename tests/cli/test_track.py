@@ -134,4 +134,4 @@ def test_results_of_an_excerpt_may_count_its_files_or_keep_its_numbers(tmp_path,
 
     files = {"walk/gt/gt.txt": rows(frames), "results/walk.txt": rows((1, 2, 3) if by_order else frames)}
     make(tmp_path, files | {f"walk/img1/{frame:06d}.jpg": IMAGE for frame in frames})
-    assert foveal.score(tmp_path / "results", tmp_path / "walk").metrics.hota == pytest.approx(1)
+    assert foveal.score(tmp_path / "results", tmp_path / "walk")["tracking"]["HOTA"] == pytest.approx(1)

@@ -158,8 +158,10 @@ def has_masks(dataset):
 
 
 @pytest.mark.parametrize("ids", [(1, 2), (1, 1), (3, 250)])
-def test_a_score_and_a_track_id_are_not_a_point(tmp_path, ids):
-    dataset = read(tmp_path, one_image(f"1 0.25 0.5 0.3 0.5 0.91 {ids[0]}\n0 0.1 0.1 0.1 0.1 0.8 {ids[1]}"))
+@pytest.mark.parametrize("order", ["{0} {1}", "{1} {0}"])
+def test_a_score_and_a_track_id_are_not_a_point(tmp_path, ids, order):
+    first, second = map(order.format, (0.91, 0.8), ids)
+    dataset = read(tmp_path, one_image(f"1 0.25 0.5 0.3 0.5 {first}\n0 0.1 0.1 0.1 0.1 {second}"))
     split = dataset.splits["all"]
     assert objects(dataset) == [CAT, ("dog", 5, 4, 15, 12)] and not has_masks(dataset)
     assert (split.scores.tolist(), tuple(split.track_ids)) == (pytest.approx([0.91, 0.8]), ids)

@@ -14,7 +14,7 @@ from foveal.core.errors import InputError, suggest
 from foveal.data.dataset import offsets_of
 from foveal.data.findings import Code
 from foveal.data.formats.yolo_layout import Layout
-from foveal.data.formats.yolo_shapes import Shape, end_in_score_and_track, pose_lengths, shape_of
+from foveal.data.formats.yolo_shapes import Shape, pose_lengths, score_and_track_columns, shape_of
 from foveal.data.intake.draft import Draft, clean_name
 from foveal.data.intake.rows import is_number, numbers, read_rows, split_fields
 from foveal.data.intake.shapes import upright_box
@@ -120,9 +120,10 @@ class RowReader:
         lengths = {len(row.values) for row in rows} if declared else pose_lengths([row.values for row in finite])
         poses = [row for row in rows if len(row.values) in lengths]
         rows = [row for row in finite if len(row.values) not in lengths]
-        if end_in_score_and_track([row.values for row in rows]):
+        if columns := score_and_track_columns([row.values for row in rows]):
             for row in (row for row in rows if not len(row.values) % 2):
-                row.track_id, row.score = max(-1, int(row.values.pop())), row.values.pop()
+                row.score, row.track_id = row.values[columns[0]], max(-1, int(row.values[columns[1]]))
+                del row.values[-2:]
                 self._note(row.image, "two last columns, read as a score and a track id")
             rows = [row for row in rows if len(row.values) > 5]
         shape = shape_of([row.values for row in rows], [self._draft.size_so_far(row.image) for row in rows])

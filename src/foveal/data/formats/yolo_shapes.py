@@ -25,12 +25,15 @@ def pose_lengths(rows: Sequence[Row]) -> set[int]:
     return flagged if len(flagged) == len(by_length) else {length for length in flagged if 2 in seen[length]}
 
 
-def end_in_score_and_track(rows: Sequence[Row]) -> bool:
-    """Whether the last two numbers of the rows of even length are those, and not a point."""
+def score_and_track_columns(rows: Sequence[Row]) -> tuple[int, int] | None:
+    """Where those two, and not a point, end the rows of even length."""
     even = [row for row in rows if not len(row) % 2]
-    if not even or not all(0 < row[-2] <= 1 and row[-1].is_integer() for row in even):
-        return False
-    return any(not 0 <= row[-1] <= 1 for row in even) or all(len(row) == 6 and _is_box(row) for row in even)
+    boxes = all(len(row) == 6 and _is_box(row) for row in even)
+    for score, track in ((-2, -1), (-1, -2)) if even else ():
+        fit = all(0 < row[score] <= 1 and row[track].is_integer() for row in even)
+        if fit and (boxes or any(not 0 <= row[track] <= 1 for row in even)):
+            return score, track
+    return None
 
 
 def shape_of(rows: Sequence[Row], sizes: Sequence[Size]) -> Shape:

@@ -115,6 +115,8 @@ def _path_of(member: zipfile.ZipInfo, file: str) -> list[str]:
 
 @contextmanager
 def _opened(file: str) -> Iterator[zipfile.ZipFile]:
+    if not os.access(file, os.R_OK):
+        raise InputError("cannot be read", "Allow reading it.", file)
     try:
         with zipfile.ZipFile(file) as archive:
             yield archive
