@@ -19,17 +19,10 @@ from tests.tiny import resume_tiny, train_tiny
 
 
 def test_a_batch_that_does_not_fit_is_split_into_accumulated_parts(tiny_scenes, run, capsys):
-    class PerImage(Cramped):
-        """With counts that add up, the parts must give the whole batch's gradient."""
-
-        def losses(self, outputs, targets):
-            images = torch.tensor(len(targets.counts))
-            return {term: foveal.Loss(loss.total, images) for term, loss in super().losses(outputs, targets).items()}
-
     changes = {"stages": [{"name": "only", "frozen": ["norms"]}], "optimizer.kind": "sgd"}
-    train_tiny(tiny_scenes, run, model=PerImage(2, dropout=0), batch=8, set=changes)
+    train_tiny(tiny_scenes, run, model=Cramped(2, dropout=0), batch=8, set=changes)
     assert capsys.readouterr().err.count("now split into 4 accumulated parts") == 1
-    whole = train_tiny(tiny_scenes, run.with_name("whole"), model=PerImage(8, dropout=0), batch=8, set=changes).path
+    whole = train_tiny(tiny_scenes, run.with_name("whole"), model=Cramped(8, dropout=0), batch=8, set=changes).path
     torch.testing.assert_close(state(run), state(whole), atol=1e-5, rtol=1e-4)
     assert [line["loss"] for line in lines(run, "update")] == pytest.approx(
         [line["loss"] for line in lines(whole, "update")], rel=1e-5

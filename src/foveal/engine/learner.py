@@ -169,19 +169,31 @@ class Learner(Generic[B]):
         boost = self.recipe.batch * len(batches) if self.recipe.optimizer.sum_over_images else 1
         window = torch.zeros_like(weights)
         for offset, batch in enumerate(batches):
-            draw = generator(self.seed, Stream.NETWORK, step + offset, self.ranks.rank)
-            torch.manual_seed(int(draw.integers(1 << 62)))
-            for part in range(self.parts):
-                syncs = offset == len(batches) - 1 and part == self.parts - 1
+            seed = int(generator(self.seed, Stream.NETWORK, step + offset, self.ranks.rank).integers(1 << 62))
+            parts = [batch[part :: self.parts] for part in range(self.parts)]
+            whole = self._count(parts, seed) if len(parts) > 1 else None
+            torch.manual_seed(seed)
+            for part in parts:
+                syncs = offset == len(batches) - 1 and part is parts[-1]
                 network = self._network
                 with network.no_sync() if isinstance(network, DistributedDataParallel) and not syncs else nullcontext():
-                    totals, counts = network(batch[part :: self.parts])
+                    totals, counts = network(part)
+                    counts = self.ranks.sum_(counts) if whole is None else whole
                     # DDP averages gradients over ranks, so each rank's share is scaled up by their number.
-                    terms = weights * totals * self.ranks.count / self.ranks.sum_(counts).clamp(min=1)
-                    terms = terms / (len(batches) * self.parts)
+                    terms = weights * totals * self.ranks.count / counts.clamp(min=1) / len(batches)
                     self.scaler.scale(terms.sum() * boost).backward()
                 window += terms.detach()
         return window
+
+    @torch.no_grad()
+    def _count(self, parts: Sequence[B], seed: int) -> Tensor:
+        """The (T,) normalisers of a split batch. They depend on the predictions, so they take a pass of their own."""
+        before, network = [buffer.clone() for buffer in self._buffers], _TaskLosses(self.task, list(self._weights))
+        torch.manual_seed(seed)
+        counts = torch.stack([network(part)[1] for part in parts]).sum(dim=0)
+        if before:
+            torch._foreach_copy_(self._buffers, before)
+        return self.ranks.sum_(counts)
 
     def _agree(self, losses: Tensor, votes: list[bool]) -> Tensor:
         """The means over ranks of the losses, the votes, and a sum that is finite only if the norm statistics are.
