@@ -55,14 +55,17 @@ class BatchRequest:
 
 
 @lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, image_count: int) -> Ints:
-    return generator(seed, Stream.ORDER, epoch).permutation(image_count)
+def _order(seed: int, epoch: int, image_count: int, shards: int) -> Ints:
+    """The images in that many stretches of the set, each shuffled within itself."""
+    order = generator(seed, Stream.ORDER, epoch).permutation(image_count)
+    return order[np.argsort(order * shards // image_count, kind="stable")]
 
 
-def draw_batch(seed: int, step: int, image_count: int, batch: int, views: int | None) -> tuple[Draw, ...]:
-    """The whole batch of a step, over all ranks. An epoch's last incomplete batch is dropped."""
+def draw_images(seed: int, step: int, image_count: int, batch: int, slots: int, cached: bool) -> list[int]:
+    """The images of a step, over all ranks: `slots` of them, in epochs of `image_count // batch` steps.
+
+    In a `cached` stage each slot keeps to its own images, and so does each rank, however many share the slots.
+    """
     epoch, position = divmod(step, image_count // batch)
-    images = _order(seed, epoch, image_count)[position * batch : (position + 1) * batch].tolist()
-    if views is None:
-        return tuple(Draw(image, Stream.SAMPLE, (step, slot)) for slot, image in enumerate(images))
-    return tuple(Draw(image, Stream.VIEW, (image, (epoch + image) % views)) for image in images)
+    starts = -(-np.arange(slots) * image_count // slots) + position if cached else position * batch + np.arange(slots)
+    return [int(image) for image in _order(seed, epoch, image_count, slots if cached else 1)[starts]]

@@ -11,7 +11,7 @@ from typing import Generic
 from foveal.core.errors import FovealError
 from foveal.core.memory import return_free_memory
 from foveal.core.messages import note
-from foveal.data.sampling import BatchRequest, draw_batch
+from foveal.data.sampling import BatchRequest, Draw, Stream, draw_images
 from foveal.engine.clock import Clock
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Update
@@ -217,13 +217,18 @@ class Loop(Generic[B]):
 
     def _request(self, stage: Stage, step: int) -> BatchRequest:
         """The batch of a step, over all ranks."""
-        seed = self.learner.seed
+        seed, slots = self.learner.seed, self.recipe.batch_in(stage, self.ranks.count)
+        images = draw_images(seed, step, self.task.sample_count, self.recipe.batch, slots, cached=bool(stage.views))
+        epoch = step // self.progress.plan.epoch_steps
         # A clip is drawn anew at every step, even where its frames come from fixed views.
-        draws = draw_batch(seed, step, self.task.sample_count, self.recipe.batch, None if stage.clip else stage.views)
-        size = input_size(stage.sizes, self.task.input_size, seed, step)
-        return BatchRequest(
-            seed, draws[: self.recipe.batch_in(stage, self.ranks.count)], stage.augment, size, stage.clip
+        draws = tuple(
+            Draw(image, Stream.VIEW, (image, (epoch + image) % stage.views))
+            if stage.views and not stage.clip
+            else Draw(image, Stream.SAMPLE, (step, slot))
+            for slot, image in enumerate(images)
         )
+        size = input_size(stage.sizes, self.task.input_size, seed, step)
+        return BatchRequest(seed, draws, stage.augment, size, stage.clip)
 
     def _shard(self, request: BatchRequest) -> BatchRequest:
         return replace(request, draws=request.draws[self.ranks.rank :: self.ranks.count])

@@ -221,7 +221,8 @@ class DetectionTask:
         self, requests: Iterator[BatchRequest], views: int | None
     ) -> Generator[ImageBatch, None, None]:
         cache = self.new_cache() if views else None
-        frozen = self._frozen = FrozenBackbone(self.model, self.dtype, cache, (views or 0) * len(self.train))
+        view_count = (views or 0) * len(self.train) // self.ranks.count
+        frozen = self._frozen = FrozenBackbone(self.model, self.dtype, cache, view_count)
         asked: deque[tuple[Draw, ...]] = deque()
 
         def misses() -> Iterator[BatchRequest]:

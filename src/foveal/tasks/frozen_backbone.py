@@ -51,7 +51,7 @@ class FrozenBackbone:
     def one_off_work(self) -> OneOffWork:
         if self._cache is None or not self._computed:
             return OneOffWork()
-        unseen = 0 if self._cache.full else self._view_count - len(self._objects)
+        unseen = 0 if self._cache.full else max(0, self._view_count - len(self._objects))
         return OneOffWork(self._seconds, unseen * self._seconds / self._computed)
 
     def count_loading(self, seconds: float, loaded: Loaded) -> None:
