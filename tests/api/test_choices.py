@@ -11,15 +11,18 @@ from foveal.api.training.data import read_training_data
 from foveal.api.training.request import Request
 from foveal.api.training.resolve import resolve
 from foveal.api.training.task import TaskChoice
-from foveal.core.card import Origin
+from foveal.api.training.wishes import read_wishes
+from foveal.core.card import Architecture, ModelCard, Origin
 from foveal.core.classes import ClassMap
 from foveal.data.dataset import Split
 from foveal.engine.recipes import built_in
 from foveal.models.download import DownloadError
+from foveal.models.storage import write_model
 from tests.tiny import Tiny
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 CLASSES = ClassMap.numbered(["a"])
+CLASSES = ClassMap.numbered("a")
 
 
 def split(sizes=((480, 640),) * 100, side=100, objects=1):
@@ -123,3 +126,27 @@ def test_a_config_supplies_its_model_whatever_the_weights(tiny_scenes, tmp_path)
     write_config(tmp_path / "config.yaml", first)
     again = resolved(tiny_scenes, recipe=str(tmp_path / "config.yaml"))
     assert (again.architecture, again.recipe) == (first.architecture, first.recipe)
+
+
+def test_a_stage_that_random_weights_leave_out_is_refused_for_that(tiny_scenes):
+    with pytest.raises(foveal.InputError, match="no stage cached, as a backbone with random weights"):
+        resolved(tiny_scenes, set={"stages.cached.views": 2})
+
+
+def test_on_a_gpu_a_wrong_setting_is_not_taken_for_a_failed_download(monkeypatch):
+    name = "dfine-s"
+    card = ModelCard(architecture=Architecture(name), classes=CLASSES, preparation=foveal.Preparation())
+    monkeypatch.setattr(start, "open_model", lambda _: (Tiny(), card))
+    with pytest.raises(foveal.InputError, match=f"{name} has no setting named 'querys'"):
+        start.choose_start(
+            Request(), {"querys": 9}, CLASSES, TaskChoice(None, split(), None), torch.device("cuda"), str
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "tile"), [({}, 96), ({"tile": 0}, 0), ({"tile": 64}, 64), ({"task": "track"}, None)]
+)
+def test_starting_weights_bring_their_tile(tmp_path, options, tile):
+    card = ModelCard(architecture=Architecture("yolov8-n"), classes=CLASSES, preparation=foveal.Preparation(), tile=96)
+    write_model(tmp_path / "best.safetensors", {}, card)
+    assert read_wishes(Request(weights=str(tmp_path), **options))[0].tile == tile

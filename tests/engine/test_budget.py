@@ -5,14 +5,21 @@ import time
 import pytest
 
 import foveal
+from foveal.api.reporting.ending import FinalReport
+from foveal.data.dataset import Split
+from foveal.data.scenes import write_scenes
+from foveal.engine.loop import Interrupted
 from foveal.tasks.detection import DetectionTask
-from tests.tiny import train_tiny
+from tests.engine.runs import After, progress, terminate
+from tests.tiny import resume_tiny, train_tiny
+
+EVALUATE = DetectionTask.evaluate
 
 
 @pytest.fixture
 def now(monkeypatch):
-    """A step takes 0.1 s behind a frozen backbone and 0.4 s without; an evaluation takes 3 s."""
-    seconds = [0.0]
+    """A step takes 0.1 s behind a frozen backbone and 0.4 s without; an evaluation takes 3 s, and the report 1.5."""
+    seconds, subject = [0.0], FinalReport._subject
 
     def costing(name, cost):
         real = getattr(DetectionTask, name)
@@ -27,6 +34,7 @@ def now(monkeypatch):
     monkeypatch.setattr(DetectionTask, "evaluation_seconds", lambda *_: 3.0)
     costing("losses", lambda batch: 0.1 if isinstance(batch.inputs, list) else 0.4)
     costing("evaluate", lambda _: 3.0)
+    monkeypatch.setattr(FinalReport, "_subject", lambda *a: seconds.__setitem__(0, seconds[0] + 1.5) or subject(*a))
     return seconds
 
 
@@ -52,3 +60,29 @@ def test_a_budget_too_short_for_anything_still_leaves_a_model(tiny_scenes, tmp_p
     run = train_tiny(tiny_scenes, tmp_path, epochs=None, time=0.01)
     assert 1 <= run.steps <= 2
     assert run.model.is_file()
+    assert "undertrained: it had" in run.undertrained
+    assert "--time 2m or more" in run.undertrained
+    assert "undertrained: it had" in (tmp_path / "report.html").read_text()
+
+
+def test_a_validation_set_that_the_budget_cannot_afford_is_sampled(tmp_path, now, monkeypatch, capsys):
+    write_scenes(tmp_path / "data", {"train": 16, "val": 100}, 64)
+    read, image = [], Split.image
+
+    def slowly(split, index):
+        if "val" in split.path(index).name:
+            now[0] += 0.1
+            read.append(split.path(index).name)
+        return image(split, index)
+
+    monkeypatch.setattr(Split, "image", slowly)
+    monkeypatch.setattr(DetectionTask, "evaluate", EVALUATE)
+    monkeypatch.setattr(DetectionTask, "evaluation_seconds", lambda task, _: 0.1 * len(task.scored))
+    with pytest.raises(Interrupted):
+        train_tiny(tmp_path / "data", tmp_path / "run", epochs=None, time="30s", hooks=[After(50, terminate)])
+    run = resume_tiny(tmp_path / "run")
+    assert run.metrics["sample"] == {"images": 24, "of": 100}
+    assert len(set(read)) == 24
+    assert capsys.readouterr().err.count("a fixed sample: 24 of 100 images") == 2
+    assert progress(run.path).update_seconds > 20
+    assert now[0] < 33  # The fake cost of reading also falls on the pictures, which are cheap in fact.

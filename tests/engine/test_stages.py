@@ -13,6 +13,8 @@ from foveal.engine.task import Evaluation
 from foveal.tasks.detection import DetectionTask
 from tests.tiny import Tiny, train_tiny
 
+NOISE = 0.05
+
 
 def lines(run, event):
     return [line for line in map(json.loads, (run.path / "metrics.jsonl").open()) if line["event"] == event]
@@ -26,7 +28,7 @@ def same(first, second):
 def scripted(monkeypatch):
     """Gives evaluations the scores that a test lists, in order."""
     scores, evaluate = [], DetectionTask.evaluate
-    monkeypatch.setattr(DetectionTask, "evaluate", lambda *a: Evaluation(scores.pop(0), evaluate(*a).metrics))
+    monkeypatch.setattr(DetectionTask, "evaluate", lambda *a: Evaluation(scores.pop(0), evaluate(*a).metrics, NOISE))
     return scores
 
 
@@ -73,13 +75,36 @@ def test_evaluation_follows_round_epochs_then_every_epoch(tiny_scenes, tmp_path)
     assert [line["epoch"] for line in lines(run, "evaluation")] == [10, 20, 30, 40, 47, 48, 49, 50]
 
 
-def test_only_a_strictly_better_score_is_best_and_patience_ends_the_run(tiny_scenes, tmp_path, scripted):
-    scripted += [0.1, 0.3, 0.3, 0.2]
-    changes = {"stages": [{"name": "main", "evaluate_every": 1}]}
-    run = train_tiny(tiny_scenes, tmp_path, epochs=20, patience=2, save_every=1, set=changes)
-    assert run.steps == 16
-    assert same(load_file(run.model), load_file(tmp_path / "epoch-0002.safetensors"))
+@pytest.mark.parametrize(
+    ("scores", "best"),
+    [([0.1, 0.3, 0.2, 0.2], 2), ([0.1, 0.3, 0.2, 0.27], 4), ([0.3, 0.26, 0.22, 0.18], 2), ([0.0] * 4, 4)],
+)
+def test_an_earlier_model_is_best_only_by_more_than_the_noise(tiny_scenes, tmp_path, scripted, scores, best):
+    scripted += scores
+    run = train_tiny(tiny_scenes, tmp_path, save_every=1)
+    assert same(load_file(run.model), load_file(tmp_path / f"epoch-{best:04d}.safetensors"))
     assert same(load_file(tmp_path / "last.safetensors"), load_file(tmp_path / "epoch-0004.safetensors"))
+
+
+def test_patience_ends_each_stage_and_with_the_last_the_run(tiny_scenes, tmp_path, scripted, capsys):
+    scripted += [0.1, 0.3, 0.3, 0.2, 0.2, 0.4, 0.4, 0.4]
+    run = train_tiny(tiny_scenes, tmp_path, epochs=40, patience=2, set={"evaluate_every": 1})
+    assert [update["stage"] for update in lines(run, "update")] == ["frozen"] * 16 + ["whole"] * 16
+    said = capsys.readouterr().err
+    assert "Stage frozen ends early" in said
+    assert "Training stopped early" in said
+
+
+@pytest.mark.parametrize("val", [None, "none"])
+def test_every_model_file_has_a_fitted_threshold(tiny_scenes, tmp_path, val):
+    stages = [{"name": "main"}, {"name": "final", "share": 0.5, "keep_before": True}]
+    train_tiny(tiny_scenes, tmp_path, epochs=30, save_every=7, val=val, set={"stages": stages})
+    files = sorted(tmp_path.glob("*.safetensors"))
+    assert len(files) == 7
+    for file in files:
+        model = foveal.load(file, network=Tiny(), device="cpu")
+        fitted = foveal.evaluate(model, tiny_scenes, split="train" if val else "val")["operating_point"]["score"]
+        assert model.card.threshold == pytest.approx(fitted)
 
 
 def test_a_stage_starts_from_the_best_state_without_rewinding_the_step(tiny_scenes, tmp_path, scripted):

@@ -47,7 +47,7 @@ def report(
     moved = {name: os.fspath(place) for name, place in places.items() if place is not None}
     request, splits, notices = relocated(config, Request(**moved)), None, []  # type: ignore[arg-type]
     try:
-        splits = read_training_data(request)
+        splits = read_training_data(request, **config.fingerprint)
     except InputError as error:
         if moved:
             raise
@@ -65,7 +65,7 @@ def report(
                 notices.append(f"The validation images cannot be scored, {_LACKING}. {error}")
     for notice in notices:
         warn(notice)
-    write_report(folder.report, replace(subject, notices=notices))
+    write_report(folder.report, replace(subject, notices=[*subject.notices, *notices]))
     note(f"The report is {folder.report}.")
     return folder.report
 

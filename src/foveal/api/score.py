@@ -50,7 +50,7 @@ def score(
     return score_split(chosen, found, class_agnostic)
 
 
-def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool, tiled: bool = False) -> Metrics:
+def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) -> Metrics:
     """Masks are scored where the labels and the predictions both have them."""
     masks = has_masks(found) and split.has_masks
     if masks:

@@ -24,6 +24,13 @@ def is_checkpoint(source: str | os.PathLike[str] | None) -> bool:
     return os.fspath(source).startswith(HUB_PREFIX) or (Path(source).expanduser() / CONFIG).is_file()
 
 
+def tile_of(source: str) -> int | None:
+    """The tile that a run or a model file was trained on. Other sources have none."""
+    path = Path(source).expanduser()
+    path = RunFolder(path).model("best") if path.is_dir() else path
+    return read_model(path)[1].tile if path.suffix == ".safetensors" and path.is_file() else None
+
+
 def open_model(source: str | os.PathLike[str], network: Detector | None = None) -> tuple[Detector, ModelCard]:
     """`network` receives the weights of a model of the user's own class."""
     path = Path(source).expanduser()

@@ -24,6 +24,7 @@ from foveal.engine.launch import is_launched_rank, joined, launched, require_dev
 from foveal.engine.loggers.relay import Relay
 from foveal.engine.ranks import Ranks, ranks_from_environment, under_torchrun
 from foveal.engine.recipes import RECIPES
+from foveal.engine.undertraining import undertraining
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 
@@ -40,6 +41,8 @@ class Run:
     steps: int
     metrics: dict[str, Any] = field(repr=False)
     """The best model's validation scores; empty if there was no validation."""
+    undertrained: str | None = field(default=None, repr=False)
+    """If the run was too short to be of use: how far it got, and what length to give."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -136,7 +139,8 @@ def train(
             run_loop(folder, config, training_data, opener.detector, machine, started + opener.fetching_seconds)
         progress = ranks.from_leader(lambda: folder.load_state(tensors=False)[1])
     assert progress.best is not None
-    return Run(folder.path, folder.model("best"), progress.step, progress.best.metrics)
+    advice = undertraining(progress, is_timed=bool(progress.settings["recipe"]["seconds"]))
+    return Run(folder.path, folder.model("best"), progress.step, progress.best.metrics, advice)
 
 
 def _open(opener: Opener, folder: RunFolder, resume: PathLike | None, fresh: Sequence[str]) -> None:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe = parser.add_argument_group("length and recipe")
     recipe.add_argument("--epochs", type=int, metavar="N", help="passes over the data")
     recipe.add_argument("--time", metavar="90s|5m|2h", help="a time budget, in place of --epochs")
-    recipe.add_argument("--patience", type=int, metavar="N", help="stop after N epochs with no better score")
+    recipe.add_argument("--patience", type=int, metavar="N", help="end a stage after N epochs with no better score")
     recipe.add_argument("--batch", type=int, metavar="N", help="images in a step, over all devices")
     recipe.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
     recipe.add_argument(
@@ -65,9 +65,8 @@ def run(options: argparse.Namespace) -> None:
     if os.environ.get("RANK", "0") != "0":
         return
     if options.json:
-        print_json(
-            {"run": str(result.path), "model": str(result.model), "steps": result.steps, "metrics": result.metrics}
-        )
+        files = {"run": str(result.path), "model": str(result.model)}
+        print_json(files | {"steps": result.steps, "metrics": result.metrics, "undertrained": result.undertrained})
         return
     if result.metrics:
         print_metrics(result.metrics, confusion=False)
@@ -75,4 +74,5 @@ def run(options: argparse.Namespace) -> None:
     use = "predict {} IMAGES --out pictures"
     if tracker := architecture.tracker:
         use = "track {} VIDEO --out tracks" + ("" if tracker.looks else " --detections FILE")
-    print(f"\nThe model is {result.model}. Try it: foveal {use.format(result.path)}")
+    verdict = "It is undertrained: see above." if result.undertrained else f"Try it: foveal {use.format(result.path)}"
+    print(f"\nThe model is {result.model}. {verdict}")

@@ -24,6 +24,8 @@ class _Mark(NamedTuple):
 class Clock:
     def __init__(self, budget: float | None, seconds_before: float) -> None:
         self.budget = budget
+        self.closing_cost = 0.0
+        """Seconds to keep for what follows the last evaluation."""
         self._origin = time.monotonic() - seconds_before
         self.evaluation_cost = 0.0
         self._evaluating = 0.0
@@ -76,7 +78,7 @@ class Clock:
     def steps_left(self, step: int, evaluations: int) -> int:
         """The steps that fit in the budget beside that many evaluations. Also sets the time of the next refit."""
         assert self.budget is not None
-        seconds = self.budget - self.seconds - evaluations * self.evaluation_cost
+        seconds = self.budget - self.seconds - evaluations * self.evaluation_cost - self.closing_cost
         self._refitted_at, self._next_refit = step, self.seconds + min(self.budget / _REFITS, max(0.5, seconds / 2))
         if seconds <= 0:
             return 0

@@ -70,7 +70,7 @@ class Display(Hook):
         ]
         trackers = metrics.get("trackers", {})
         scores += [f"{name} HOTA {trackers[name]['HOTA'] or 0:.3f}" for name in trackers if name != "winner"]
-        note(f"Validation at step {step:,}: {'  '.join(scores)}{'  (best so far)' if is_best else ''}")
+        note(f"Validation at step {step:,}: {'  '.join(scores)}{'  (kept as best)' if is_best else ''}")
 
     def on_end(self, finished: bool) -> None:
         if self._live:

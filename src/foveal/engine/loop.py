@@ -10,7 +10,7 @@ from typing import Generic
 
 from foveal.core.errors import FovealError
 from foveal.core.memory import return_free_memory
-from foveal.core.messages import note
+from foveal.core.messages import counted, note
 from foveal.data.sampling import BatchRequest, Draw, Stream, draw_images
 from foveal.engine.clock import Clock
 from foveal.engine.folder import RunFolder
@@ -21,12 +21,15 @@ from foveal.engine.plan import refit
 from foveal.engine.progress import Progress, Scored
 from foveal.engine.recipe import Stage
 from foveal.engine.recorder import Recorder, diagnose
-from foveal.engine.task import B
+from foveal.engine.task import B, Evaluation
 from foveal.engine.timetable import Timetable, input_size, size_options
 
 MAX_SKIPPED_IN_A_ROW = 10
 _SAVE_SECONDS = 10.0
 _MAX_SAVING_SHARE = 0.01
+_AFFORDABLE_EVALUATION, _SAMPLED_EVALUATION = 0.15, 0.08
+"""Shares of a time budget: an evaluation that would take more than the first is sampled down to the second."""
+_REPORT_SECONDS, _MAX_REPORT_SHARE = 1.0, 0.05
 
 
 class Interrupted(FovealError):
@@ -41,7 +44,9 @@ class Loop(Generic[B]):
     clock: Clock
     recorder: Recorder[B] | None
     patience: int | None = None
-    """Epochs without a better score after which the run stops."""
+    """Epochs without a better score after which a stage ends."""
+    save_every: int | None = None
+    """Epochs between the models that are kept, each of which is evaluated."""
 
     def __post_init__(self) -> None:
         self.task, self.recipe, self.ranks = self.learner.task, self.learner.recipe, self.learner.ranks
@@ -58,6 +63,7 @@ class Loop(Generic[B]):
             try:
                 if self.recorder:
                     self.recorder.start(progress)
+                self.task.sample_validation(progress.validation_share)
                 self._settle()
                 while not progress.ending:
                     self._run_stage(progress.plan.stage_at(progress.step), stop)
@@ -80,8 +86,6 @@ class Loop(Generic[B]):
                 if refitting or (self.clock.budget and progress.step == progress.plan.end(index)):
                     self._refit(index)
                 epoch = progress.step // progress.plan.epoch_steps
-                if self.recorder and epoch > epoch_before:
-                    self.recorder.epoch(epoch, progress)
                 progress.evaluation_owed = self._evaluation_due(index, epoch_before, epoch)
                 if stopping:
                     self.ranks.from_leader(self._save)
@@ -107,10 +111,19 @@ class Loop(Generic[B]):
         if self.ranks.count > 1:
             self.learner.distribute(self._largest_batch(stage))
         # Trackers add to an evaluation's time, so an earlier stage's is then no guide.
-        if self.clock.budget and self.task.validates and (stage.clip or not self._is_timed):
-            self._is_timed = True
-            self.clock.evaluation_cost = self.task.evaluation_seconds(self.learner.average.model)
+        if self.clock.budget and (stage.clip or not self._is_timed):
+            self._budget_evaluation(self.clock.budget)
         self.clock.enter_stage(progress.step)
+
+    def _budget_evaluation(self, budget: float) -> None:
+        progress, self._is_timed = self.progress, True
+        cost = self.ranks.from_leader(lambda: self.task.evaluation_seconds(self.learner.average.model))
+        if cost > _AFFORDABLE_EVALUATION * budget:
+            before = progress.validation_share
+            progress.validation_share = self.task.sample_validation(before * _SAMPLED_EVALUATION * budget / cost)
+            cost *= progress.validation_share / before
+        self.clock.evaluation_cost = cost
+        self.clock.closing_cost = min(_MAX_REPORT_SHARE * budget, _REPORT_SECONDS + cost / 4)
 
     def _update(self, stage: Stage, batches: Iterator[B], stop: threading.Event) -> list[bool]:
         """Returns what the ranks have agreed to do next: stop, save, refit the plan."""
@@ -124,6 +137,7 @@ class Loop(Generic[B]):
         outcome = self.learner.update(window, self.timetable, step, progress.updates + 1, votes)
         progress.step += length
         progress.updates += outcome.applied
+        progress.update_seconds += time.monotonic() - started
         clock.record_update(progress.step, time.monotonic() - started, waiting, self.task.one_off_work())
         if self.recorder:
             self.recorder.update(self._describe(stage, outcome))
@@ -157,7 +171,8 @@ class Loop(Generic[B]):
             progress.plan = refit(progress.plan, self.recipe.stages, index, progress.step, steps_left)
 
     def _evaluation_due(self, index: int, epoch_before: int, epoch: int) -> bool:
-        if self.progress.step == self.progress.plan.end(index):
+        is_kept = self.save_every and epoch // self.save_every > epoch_before // self.save_every
+        if is_kept or self.progress.step == self.progress.plan.end(index):
             return True
         interval = self.timetable.evaluation_interval(index)
         interval = min(interval, self.patience or interval)
@@ -170,7 +185,7 @@ class Loop(Generic[B]):
             self._evaluate()
         if not progress.published:
             if self.recorder:
-                self.recorder.publish(progress)
+                self.recorder.publish(progress, self.save_every)
             progress.published = True
             if progress.ending:
                 self._save()
@@ -179,25 +194,35 @@ class Loop(Generic[B]):
     def _evaluate(self) -> None:
         progress = self.progress
         with self._saving_on_error():
-            score, metrics = self.task.evaluate(self.learner.average.model) if self.task.validates else (None, {})
-        progress.last, best = Scored(progress.step, score, metrics), progress.best
-        if score is None or best is None or best.score is None or score > best.score:
-            progress.best = progress.last
-        elif self._is_out_of_patience(best):
-            progress.ending = f"stopped early, with no better score for {self.patience} epochs"
+            evaluation = self.task.evaluate(self.learner.average.model) if self.task.validates else None
+        if evaluation is None:
+            progress.best = progress.last = Scored(progress.step, None, {})
+        else:
+            self._rank(evaluation)
         if progress.step >= progress.plan.total:
-            progress.ending = "finished"
+            progress.ending = progress.ending or "finished"
         progress.evaluation_owed, progress.published, progress.seconds = False, False, self.clock.seconds
         if self.recorder:
             self.recorder.evaluation(progress)
         self._save()
 
-    def _is_out_of_patience(self, best: Scored) -> bool:
-        """Never while a tracker is still waiting for its first stage."""
-        progress, clips = self.progress, [bool(stage.clip) for stage in self.recipe.stages]
-        if not self.patience or any(clips) > any(clips[: progress.stage + 1]):
-            return False
-        return progress.step - best.step >= self.patience * progress.plan.epoch_steps
+    def _rank(self, evaluation: Evaluation) -> None:
+        """A model that has trained for longer gives way to an earlier one only for a loss beyond the noise."""
+        progress, plan, score = self.progress, self.progress.plan, evaluation.score
+        progress.last, peak = Scored(progress.step, score, evaluation.metrics), progress.peak or progress.best
+        if peak is None or peak.score is None or score > peak.score:
+            progress.best = progress.peak = progress.last
+            return
+        progress.peak = peak
+        if score > peak.score - evaluation.noise:
+            progress.best = progress.last
+        waited = (progress.step - max(peak.step, plan.start(progress.stage))) / plan.epoch_steps
+        if self.patience and waited >= self.patience and progress.step < plan.end(progress.stage):
+            progress.plan, cause = plan.ending(progress.stage, progress.step), counted(self.patience, "epoch")
+            if progress.step >= progress.plan.total:
+                progress.ending = f"stopped early, with no better score for {cause}"
+            else:
+                note(f"Stage {self.recipe.stages[progress.stage].name} ends early, with no better score for {cause}.")
 
     def _save(self) -> None:
         self.progress.seconds = started = self.clock.seconds

@@ -28,6 +28,11 @@ class Plan(msgspec.Struct, frozen=True):
     def stage_at(self, step: float) -> int:
         return next((stage for stage in range(len(self.lengths)) if step < self.end(stage)), len(self.lengths) - 1)
 
+    def ending(self, stage: int, step: int) -> "Plan":
+        """With that stage cut short at that step."""
+        lengths = (*self.lengths[:stage], step - self.start(stage), *self.lengths[stage + 1 :])
+        return msgspec.structs.replace(self, lengths=lengths)
+
     def schedule_step(self, step: int) -> float:
         """Where on the rate schedule a step lies: at itself, unless the anchor was moved."""
         anchor, behind = self.schedule_anchor

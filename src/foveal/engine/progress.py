@@ -28,9 +28,15 @@ class Progress(msgspec.Struct, kw_only=True):
     stage: int = -1
     """The last stage that was entered."""
     seconds: float = 0.0
+    update_seconds: float = 0.0
+    """The part of `seconds` that went into updates."""
     evaluation_owed: bool = False
     last: Scored | None = None
     best: Scored | None = None
+    """The latest that scored within the validation set's noise of the peak."""
+    peak: Scored | None = None
+    validation_share: float = 1.0
+    """Of the validation images, where a time budget cannot afford them all."""
     ending: str | None = None
     """Why the run is over, once it is."""
     published: bool = True

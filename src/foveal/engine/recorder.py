@@ -17,7 +17,7 @@ from foveal.engine.learner import Learner, Outcome
 from foveal.engine.progress import Progress
 from foveal.engine.recipe import Stage
 from foveal.engine.task import B
-from foveal.models.storage import write_tensors
+from foveal.models.storage import write_model, write_tensors
 
 _PICTURED_BATCHES = 2
 
@@ -44,10 +44,9 @@ class Recorder(Generic[B]):
         folder: RunFolder,
         learner: Learner[B],
         hooks: Sequence[Hook],
-        save_every: int | None,
         report: Callable[[Progress], None],
     ) -> None:
-        self.folder, self.learner, self.hooks, self.save_every = folder, learner, hooks, save_every
+        self.folder, self.learner, self.hooks = folder, learner, hooks
         self.task, self._report = learner.task, report
 
     def start(self, progress: Progress) -> None:
@@ -66,7 +65,7 @@ class Recorder(Generic[B]):
         for hook in self.hooks:
             hook.on_stage(stage.name, progress.step)
         if stage.keep_before and progress.step:
-            self._write_model(f"before-{stage.name}", progress)
+            self._write_models([f"before-{stage.name}"], progress)
         for number, request in enumerate(requests[:_PICTURED_BATCHES], 1):
             self._picture(f"{stage.name}-{number}", self.task.picture(request), progress.step)
 
@@ -76,10 +75,6 @@ class Recorder(Generic[B]):
         for hook in self.hooks:
             hook.on_update(update)
 
-    def epoch(self, epoch: int, progress: Progress) -> None:
-        if self.save_every and epoch % self.save_every == 0:
-            self._write_model(f"epoch-{epoch:04d}", progress)
-
     def evaluation(self, progress: Progress) -> None:
         assert progress.last is not None
         if progress.last.score is not None:
@@ -88,7 +83,7 @@ class Recorder(Generic[B]):
                 {"event": "evaluation", **line, "seconds": progress.seconds, **progress.last.metrics}
             )
 
-    def publish(self, progress: Progress) -> None:
+    def publish(self, progress: Progress, save_every: int | None) -> None:
         """Write the models of the evaluation that has just been saved and, after the last, the report.
 
         Doing it twice changes nothing.
@@ -96,11 +91,12 @@ class Recorder(Generic[B]):
         last = progress.last
         assert last is not None
         is_best = last == progress.best
-        self._write_model("last", progress)
-        if is_best:
-            self._write_model("best", progress)
-            if any(stage.start_from == "best" for stage in self.learner.recipe.stages[progress.stage + 1 :]):
-                self.folder.save_state(self.learner.state(), progress, "best")
+        epoch = progress.step // progress.plan.epoch_steps
+        kept = f"epoch-{epoch:04d}"
+        is_kept = bool(save_every and epoch and epoch % save_every == 0) and not self.folder.model(kept).exists()
+        self._write_models(["last", *["best"] * is_best, *[kept] * is_kept], progress)
+        if is_best and any(stage.start_from == "best" for stage in self.learner.recipe.stages[progress.stage + 1 :]):
+            self.folder.save_state(self.learner.state(), progress, "best")
         if last.score is not None:
             if is_best:
                 for name, picture in self.task.validation_pictures(self.learner.average.model, last.metrics).items():
@@ -118,13 +114,14 @@ class Recorder(Generic[B]):
         place = self.folder.incident
         write_tensors(place / "batch.safetensors", tensors, "foveal-incident", incident)
         write_atomically(place / "step.json", msgspec.json.format(msgspec.json.encode(incident)))
-        self.task.write_model(place / "weights.safetensors", self.task.model, {})
+        write_model(place / "weights.safetensors", self.task.model.state_dict(), self.task.card)
         warn(f"Step {step} is skipped: {diagnose(outcome)}. Its batch, files and weights are in {place}.")
 
-    def _write_model(self, name: str, progress: Progress) -> None:
-        scored = progress.last and progress.last.step == progress.step
-        metrics = progress.last.metrics if progress.last and scored else {}
-        self.task.write_model(self.folder.model(name), self.learner.average.model, metrics)
+    def _write_models(self, names: Sequence[str], progress: Progress) -> None:
+        model, last = self.learner.average.model, progress.last
+        card = self.task.scored_card(model, last.metrics if last and last.step == progress.step else {})
+        for name in names:
+            write_model(self.folder.model(name), model.state_dict(), card)
 
     def _picture(self, name: str, pixels: Pixels, step: int) -> None:
         write_atomically(self.folder.sample(name), encode_image(pixels))

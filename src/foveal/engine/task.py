@@ -1,12 +1,12 @@
 """What the loop runs. It asks a task for batches, for their losses and for scores, and knows nothing else of it."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 from torch import Tensor, nn
 
 from foveal.core.arrays import Pixels
+from foveal.core.card import ModelCard
 from foveal.data.sampling import BatchRequest
 from foveal.engine.recipe import Stage
 from foveal.metrics.detection import Metrics
@@ -26,6 +26,8 @@ class Evaluation(NamedTuple):
     score: float
     """The one figure that decides which model is best."""
     metrics: Metrics
+    noise: float = 0.0
+    """The score's standard error."""
 
 
 class OneOffWork(NamedTuple):
@@ -38,6 +40,9 @@ class OneOffWork(NamedTuple):
 class Task(Protocol[B]):
     @property
     def model(self) -> nn.Module: ...
+
+    @property
+    def card(self) -> ModelCard: ...
 
     @property
     def sample_count(self) -> int: ...
@@ -66,9 +71,13 @@ class Task(Protocol[B]):
         """Called on all ranks together, with a model of the same class as `model`."""
 
     def evaluation_seconds(self, model: nn.Module) -> float:
-        """An estimate of what `evaluate` takes, from a small trial."""
+        """An estimate of what `evaluate` and `scored_card` take, from a small trial."""
 
-    def write_model(self, path: Path, model: nn.Module, metrics: Metrics) -> None: ...
+    def sample_validation(self, share: float) -> float:
+        """From now on validate on a fixed sample of about that share of the set. Returns the share that it came to."""
+
+    def scored_card(self, model: nn.Module, metrics: Metrics) -> ModelCard:
+        """The card of a model with these scores, or with none. Either way its threshold is fitted."""
 
     def picture(self, request: BatchRequest) -> Pixels:
         """The samples of a request, with their labels."""

@@ -24,7 +24,6 @@ def score_detections(
     sizes: Ints | None = None,
     *,
     class_agnostic: bool = False,
-    tiled: bool = False,
 ) -> Metrics:
     """`truth` and `found` hold the objects of the same images, in one order, with indices into `classes`.
 

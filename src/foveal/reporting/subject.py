@@ -30,7 +30,6 @@ class Predicted:
     found: Sequence[Instances]
     """Each image's objects down to the scoring threshold, with the split's class indices."""
     class_agnostic: bool = False
-    tiled: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

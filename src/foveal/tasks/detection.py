@@ -1,8 +1,9 @@
 """Training a detector or segmenter on still images."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,20 +26,24 @@ from foveal.data.delivery import delivered, painted_within
 from foveal.data.loader import Loaded, Sampler, load_batches
 from foveal.data.sampling import BatchRequest, Draw
 from foveal.data.stills import Stills
+from foveal.data.subsets import subset, validation_sample
+from foveal.data.tiles import Tiles
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
+from foveal.inference.limits import scoring_limit
 from foveal.inference.predictor import Predictor
 from foveal.inference.runner import SCORING_THRESHOLD, Runner, batched
 from foveal.inference.tiling import Tiler, tiled
-from foveal.metrics.detection import Metrics, deciding_score, score_detections
+from foveal.metrics.detection import Metrics, deciding_error, deciding_score, score_detections
 from foveal.models.detector import Detector, Loss, Role, Targets
-from foveal.models.storage import write_model
 from foveal.tasks.cache import DISK_BYTES, MEMORY_BYTES, TensorCache
 from foveal.tasks.frozen_backbone import FrozenBackbone
 
 T = TypeVar("T")
 _PICTURED_IMAGES = 16
+_CALIBRATION_IMAGES = 64
+"""Of the training images, on which the threshold is fitted where there is no validation."""
 _PICTURED_VALIDATION_IMAGES = 9
 
 
@@ -73,6 +78,10 @@ class DetectionTask:
     def __post_init__(self) -> None:
         self.sample_count, self.input_size = len(self.train), self.model.preparation.size
         self.validates = self.val is not None
+        uncut = self.train.source if isinstance(self.train, Tiles) else self.train
+        self._whole = self.val or subset(uncut, _CALIBRATION_IMAGES)
+        self.scored = self._whole
+        """The images that give the scores or, with no validation, only the threshold."""
         self._device = next(self.model.parameters()).device
         self._segments = self.model.mask_head is not None
         self.sampler = Sampler(Stills(self.train, self._segments), self.model.preparation)
@@ -128,10 +137,9 @@ class DetectionTask:
         return self.model.losses(outputs, targets)
 
     def evaluate(self, model: nn.Module) -> Evaluation:
-        assert self.val is not None
         assert isinstance(model, Detector)
-        metrics = self.score(self.predict(model, self.val, lambda objects: objects))
-        return Evaluation(deciding_score(metrics), metrics)
+        metrics = self.score(self.predict(model, self.scored, lambda objects: objects))
+        return Evaluation(deciding_score(metrics), metrics, deciding_error(metrics))
 
     def predict(self, model: Detector, split: Split, keep: Callable[[Instances], T]) -> list[T]:
         """What is kept of each image's objects, on every rank."""
@@ -139,32 +147,48 @@ class DetectionTask:
         # Ranks take whole batches, so that each image is predicted once, beside the same others as on one rank.
         batches = list(batched(range(len(split)), predictor.batch))[self.ranks.rank :: self.ranks.count]
         mine = [index for batch in batches for index in batch]
-        shard = dict(zip(mine, map(keep, predictor.stream(map(split.image, mine), SCORING_THRESHOLD)), strict=True))
+        shard = dict(zip(mine, map(keep, self._stream(predictor, split, mine)), strict=True))
         found = {index: objects for part in self.ranks.gather(shard) for index, objects in part.items()}
         return [found[index] for index in range(len(split))]
 
     def score(self, found: list[Instances]) -> Metrics:
         """Of the validation images' objects."""
-        val, self._found = self.val, found[:_PICTURED_VALIDATION_IMAGES]
-        assert val is not None
-        in_tiles = bool(self.card.tile)
-        return self.ranks.from_leader(
-            lambda: score_detections(val.labels(masks=self._segments), found, val.class_map, val.sizes, tiled=in_tiles)
-        )
+        self._found = found[:_PICTURED_VALIDATION_IMAGES]
+        metrics = self.ranks.from_leader(lambda: self._score(self.scored, found))
+        is_sample = len(self.scored) < len(self._whole)
+        return metrics | ({"sample": {"images": len(self.scored), "of": len(self._whole)}} if is_sample else {})
 
     def evaluation_seconds(self, model: nn.Module) -> float:
-        started = time.monotonic()
-        val, predictor = self._validation(model)
-        ready, trial = time.monotonic(), range(min(len(val), predictor.batch))
-        deque(predictor.stream(map(val.image, trial), SCORING_THRESHOLD), maxlen=0)
-        return ready - started + (time.monotonic() - ready) * len(val) / len(trial) / self.ranks.count
+        started, predictor = time.monotonic(), self._predictor(model)
+        ready, trial = time.monotonic(), subset(self.scored, predictor.batch)
+        # A first batch is slow, which matters only where many follow.
+        for _ in range(2 if len(self.scored) > 8 * len(trial) else 1):
+            begun = time.monotonic()
+            self._score_alone(predictor, trial)
+        sharers = self.ranks.count if self.validates else 1
+        return ready - started + (time.monotonic() - begun) * len(self.scored) / len(trial) / sharers
 
-    def write_model(self, path: Path, model: nn.Module, metrics: Metrics, card: ModelCard | None = None) -> None:
-        card = card or self.card
-        if metrics and self.val is not None:
-            threshold, seen = metrics["operating_point"]["score"], self.val.fingerprint()
-            card = msgspec.structs.replace(card, scores=metrics, threshold=threshold, validated_on=seen)
-        write_model(path, model.state_dict(), card)
+    def sample_validation(self, share: float) -> float:
+        whole = self._whole
+        self.scored = (
+            validation_sample(whole, share) if self.validates else subset(whole, math.ceil(share * len(whole)))
+        )
+        return len(self.scored) / len(whole)
+
+    def scored_card(self, model: nn.Module, metrics: Metrics) -> ModelCard:
+        threshold = (metrics or self._score_alone(self._predictor(model), self.scored))["operating_point"]["score"]
+        seen = self._whole.fingerprint() if metrics else {}
+        return msgspec.structs.replace(self.card, scores=metrics, threshold=threshold, validated_on=seen)
+
+    def _score_alone(self, predictor: Runner | Tiler, split: Split) -> Metrics:
+        return self._score(split, list(self._stream(predictor, split, range(len(split)))))
+
+    def _stream(self, predictor: Runner | Tiler, split: Split, images: Iterable[int]) -> Iterator[Instances]:
+        return predictor.stream(map(split.image, images), SCORING_THRESHOLD, scoring_limit(split, self.card.tile))
+
+    def _score(self, split: Split, found: list[Instances]) -> Metrics:
+        labels = split.labels(masks=self._segments)
+        return score_detections(labels, found, split.class_map, split.sizes)
 
     def picture(self, request: BatchRequest) -> Pixels:
         samples = (self.sampler.sample(request, draw) for draw in request.draws[:_PICTURED_IMAGES])
@@ -172,10 +196,9 @@ class DetectionTask:
 
     def validation_pictures(self, model: nn.Module, metrics: Metrics) -> dict[str, Pixels]:
         """With tiles, each image is shown by its fullest."""
-        assert self.val is not None
-        val, preparation = self.val, self.model.preparation
+        val, preparation = self.scored, self.model.preparation
         shown = range(min(len(val), _PICTURED_VALIDATION_IMAGES))
-        found = self._found or list(self._validation(model)[1].stream(map(val.image, shown), SCORING_THRESHOLD))
+        found = self._found or list(self._stream(self._predictor(model), val, shown))
         sheets: dict[str, list[Pixels]] = {"val-labels": [], "val-predictions": []}
         for index, objects in zip(shown, found, strict=True):
             assert objects.scores is not None
@@ -202,12 +225,8 @@ class DetectionTask:
             tensors |= {f"{number}/{name}": column for name, column in (columns | {"present": targets.present}).items()}
         return tensors, [str(self.train.path(draw.image)) for request in requests for draw in request.draws]
 
-    def _validation(self, model: nn.Module) -> tuple[Split, Runner | Tiler]:
-        assert self.val is not None
+    def _predictor(self, model: nn.Module) -> Runner | Tiler:
         assert isinstance(model, Detector)
-        return self.val, self._predictor(model)
-
-    def _predictor(self, model: Detector) -> Runner | Tiler:
         return tiled(Predictor(model, self._device), self.card.tile)
 
     def load(self, requests: Iterator[BatchRequest]) -> Generator[Loaded, None, None]:

@@ -57,10 +57,10 @@ class FinalReport:
         if self.detection is None or self.data.val is None:
             return subject
         if self.detection.best is not None:
-            predicted = Predicted(self.data.val, self.detection.best, tiled=bool(subject.card.tile))
+            predicted = Predicted(self.detection.scored, self.detection.best)
             return replace(subject, predicted=predicted)
         # The best model is from before the run was resumed.
         trained = self.detection.model
         network = copy.deepcopy(trained) if self.config.architecture.name == CUSTOM else None
         best = load(self.folder.path, device=str(next(trained.parameters()).device), network=network)
-        return with_predictions(subject, best, self.data.val)
+        return with_predictions(subject, best, self.detection.scored)

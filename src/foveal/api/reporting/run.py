@@ -13,6 +13,7 @@ from foveal.data.dataset import Split
 from foveal.data.tiles import Tiles
 from foveal.engine.folder import RunFolder
 from foveal.engine.progress import Progress
+from foveal.engine.undertraining import undertraining
 from foveal.models.motip.boxes_only import BOXES_ONLY
 from foveal.models.storage import read_model
 from foveal.reporting.history import read_history
@@ -40,6 +41,7 @@ class RunRecord:
         """All but the predictions. `request` says where the data is now."""
         folder, progress = self.folder, self.progress
         best = progress.best if progress else None
+        advice = undertraining(progress, bool(self.config.recipe.seconds)) if progress and progress.ending else None
         training = Training(
             history=read_history(folder.metrics),
             config=folder.config.read_text("utf-8"),
@@ -59,6 +61,7 @@ class RunRecord:
             training=training,
             splits={name: _uncut(split) for name, split in data.splits.items()} if data else {},
             findings=data.findings if data else None,
+            notices=[advice] if advice else [],
         )
 
     def _settings(self) -> dict[str, object]:
@@ -80,6 +83,5 @@ def with_predictions(subject: Subject, model: Model, val: Split) -> Subject:
     """Scored anew, as the labels may have been corrected, and a trainer may have replaced the model."""
     found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, subject.data)]
     tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}
-    tiled = bool(model.tile)
-    metrics = score_split(val, found, False, tiled) | tracks
-    return replace(subject, predicted=Predicted(val, found, tiled=tiled), metrics=metrics)
+    metrics = score_split(val, found, False) | tracks
+    return replace(subject, predicted=Predicted(val, found), metrics=metrics)

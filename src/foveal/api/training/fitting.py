@@ -47,6 +47,9 @@ def fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device,
     if base.stages[0].views and not wishes.sets("stages"):
         # What the user set is applied last, so that it wins over what is fitted.
         fitted = choices.fit_quick_stages(replace(recipe, stages=base.stages), detector, train, device)
+        if len(fitted.stages) < len(base.stages) and wishes.names_stage(name := base.stages[0].name):
+            cause = f"this run has no stage {name}, as a backbone with random weights is not worth freezing"
+            raise InputError(cause, f"Leave stages.{name} out of --set, or start from pretrained weights.")
         fitted = wishes.applied_to(fitted)
         recipe = replace(recipe, stages=fitted.stages, optimizer=fitted.optimizer)
     optimizer = recipe.optimizer

@@ -24,6 +24,7 @@ from foveal.engine.ranks import Ranks
 from foveal.engine.recorder import Recorder
 from foveal.engine.task import Task
 from foveal.engine.timetable import Timetable
+from foveal.engine.undertraining import undertraining
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_dtype, precision_name
@@ -99,11 +100,11 @@ def run_loop(
         note(f"Plan: {Timetable(recipe, progress.plan).describe()}.")
     hooks = [Display(), *([detection] if detection else []), *machine.hooks]
     report = FinalReport(folder, config, data, detection)
-    recorder = Recorder(folder, learner, hooks, request.save_every, report.write) if ranks.leads else None
+    recorder = Recorder(folder, learner, hooks, report.write) if ranks.leads else None
     clock = Clock(recipe.seconds, progress.seconds + time.monotonic() - started)
     trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
     try:
-        Loop(learner, progress, folder, clock, recorder, request.patience).run()
+        Loop(learner, progress, folder, clock, recorder, request.patience, request.save_every).run()
     except torch.OutOfMemoryError as error:
         cause = f"{machine.device} ran out of memory at step {progress.step:,}, where splitting the batch cannot help"
         raise FovealError(cause, f"Free it, then go on with: {folder.resume_command}") from error
@@ -117,6 +118,8 @@ def run_loop(
         warn("The tracker has learnt nothing: the time ran out, or the detector found no objects. Train for longer.")
     if progress.skipped:
         warn(f"{counted(progress.skipped, 'update')} had values that were not finite, and changed nothing.")
-    note(f"Training {progress.ending}, after {duration(progress.seconds)}.")
+    note(f"Training {progress.ending}, after {duration(clock.seconds)}.")
+    if advice := undertraining(progress, is_timed=bool(recipe.seconds)):
+        warn(advice)
     if report.is_written:
         note(f"The report is {folder.report}.")

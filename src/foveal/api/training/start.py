@@ -56,7 +56,7 @@ def choose_start(
     if named is None and pretrained and device.type == "cuda":
         try:
             return _from_catalogue(name_architecture(_GPU_DEFAULT), options, classes, task, pretrained)
-        except InputError as error:
+        except DownloadError as error:
             warn(f"{_GPU_DEFAULT} cannot be had, so a quick model is trained instead: {error.cause}.")
     return _from_catalogue(named or name_architecture(choose_quick()), options, classes, task, pretrained)
 

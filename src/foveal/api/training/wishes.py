@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from foveal.api.sources import is_checkpoint
+from foveal.api.sources import is_checkpoint, tile_of
 from foveal.api.training.config import RunConfig, read_config, read_settings
 from foveal.api.training.request import NONE, Request
 from foveal.core.errors import InputError
@@ -69,6 +69,8 @@ def read_wishes(request: Request) -> tuple[Request, Wishes]:
         edits.append((dict(flatten(tree)), str(path)))
     if base == BOXES_ONLY and not (request.model or request.weights):
         request = replace(request, model=BOXES_ONLY)
+    if request.tile is None and request.task != "track" and request.weights and (tile := tile_of(request.weights)):
+        request = replace(request, tile=tile)
     flags: dict[str, Any] = {name: value for name in ("size", "batch") if (value := getattr(request, name))}
     if request.epochs or request.time:
         flags |= {"epochs": request.epochs, "seconds": request.time}

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -17,13 +16,13 @@ from foveal.core.preparation import PADDING
 from foveal.data.clips import Timeline
 from foveal.data.dataset import Split
 from foveal.data.sampling import BatchRequest, Draw
+from foveal.data.subsets import validation_sample
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
 from foveal.metrics.detection import Metrics
 from foveal.models.detector import Detector, Loss, Role
 from foveal.models.motip.trajectories import Seen
-from foveal.models.storage import write_model
 from foveal.tasks.tracking import simulation
 from foveal.tasks.tracking.batches import FAULTS, TIMES, ClipBatch, Sighted, random_for
 from foveal.tasks.tracking.comparison import Detected, fitting_part
@@ -49,6 +48,7 @@ class BoxTrackingTask:
         self.sample_count, self.input_size = len(self.train), self.model.preparation.size
         self.validates, self.loss_weights = self.val is not None, {IDENTITY: 1.0}
         self._timeline, self._fitting = Timeline(self.train), fitting_part(self.train)
+        self._scored = self.val
 
     def roles(self) -> dict[str, Role]:
         return self.model.roles()
@@ -76,16 +76,20 @@ class BoxTrackingTask:
             return Detected(split, simulation.detections_of(split), self.crowds_as_objects)
 
         return self.ranks.from_leader(
-            lambda: judged(model, {}, simulation.THRESHOLD, detected(self._fitting), detected(self.val))
+            lambda: judged(model, {}, simulation.THRESHOLD, detected(self._fitting), detected(self._scored))
         )
 
     def evaluation_seconds(self, model: nn.Module) -> float:
-        assert self.val is not None
-        return comparing_seconds(model, self._fitting, self.val)
+        return comparing_seconds(model, self._fitting, self._scored) if self._scored else 0.0
 
-    def write_model(self, path: Path, model: nn.Module, metrics: Metrics) -> None:
-        card = msgspec.structs.replace(self.card, threshold=simulation.THRESHOLD)
-        write_model(path, model.state_dict(), with_tuning(card, metrics))
+    def sample_validation(self, share: float) -> float:
+        if self.val is None:
+            return 1.0
+        self._scored = validation_sample(self.val, share)
+        return len(self._scored) / len(self.val)
+
+    def scored_card(self, model: nn.Module, metrics: Metrics) -> ModelCard:
+        return with_tuning(msgspec.structs.replace(self.card, threshold=simulation.THRESHOLD), metrics)
 
     def picture(self, request: BatchRequest) -> Pixels:
         """The first frames of one clip, on grey."""

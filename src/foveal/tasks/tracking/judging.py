@@ -1,5 +1,6 @@
 """What a tracker's evaluation gives the loop and the model file."""
 
+import math
 import time
 
 import msgspec
@@ -17,6 +18,8 @@ from foveal.tasks.tracking.comparison import LEARNED_TRIALS, Detected, compare
 
 IDENTITY = "identity"
 """The tracker's loss term."""
+_TRACK_SPREAD = 0.3
+"""How far one track's score is taken to lie from the mean of all, as a share of that mean."""
 _TIMED_FRAMES = 20
 _BYTETRACK_SHARE = 0.5
 """The time of its trials, in that of the learned tracker's."""
@@ -32,7 +35,11 @@ def judged(model: nn.Module, metrics: Metrics, threshold: float, fitting: Detect
     """The best model is the one whose learned tracker is best. Until that has learnt, ByteTrack ranks the detectors."""
     metrics = metrics | compare(decoder_of(model), threshold, fitting, val)
     learned = metrics["trackers"].get("learned")
-    return Evaluation((learned["HOTA"] or 0) if learned else (metrics["tracking"]["HOTA"] or 0) - 1, metrics)
+    hota = (learned or metrics["tracking"])["HOTA"] or 0
+    # A track's frames rise and fall together, so the tracks are the sample.
+    assert val.split.track_ids is not None and val.split.sequence_indices is not None
+    tracks = set(zip(val.split.sequence_indices[val.split.owners].tolist(), val.split.track_ids.tolist(), strict=True))
+    return Evaluation(hota if learned else hota - 1, metrics, _TRACK_SPREAD * hota / math.sqrt(max(1, len(tracks))))
 
 
 def with_tuning(card: ModelCard, metrics: Metrics) -> ModelCard:

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 from torch import Tensor, nn
 
 from foveal.core.arrays import Pixels
+from foveal.core.card import ModelCard
 from foveal.core.drawing import contact_sheet
 from foveal.core.instances import Instances
 from foveal.data.dataset import Split
@@ -35,7 +35,7 @@ class TrackingTask:
         self._crowds_as_objects = crowds_as_objects
         self._detection, self.model, self._timeline = detection, detection.model, detection.sampler.timeline
         self.sample_count, self.input_size = detection.sample_count, detection.input_size
-        self.validates = detection.validates
+        self.validates, self.card = detection.validates, detection.card
         self._fitting = fitting_part(detection.train)
         self._stage = Stage(name="none")
         self._frozen: FrozenDetector | None = None
@@ -79,8 +79,7 @@ class TrackingTask:
 
     def evaluate(self, model: nn.Module) -> Evaluation:
         detection = self._detection
-        assert detection.val is not None
-        found, val = self._detect(model, detection.val)
+        found, val = self._detect(model, detection.scored)
         fits = self._fitting is not None and decoder_of(model).has_learnt
         fitting = self._detect(model, self._fitting)[1] if self._fitting and fits else None
         metrics = detection.score(found)
@@ -88,15 +87,17 @@ class TrackingTask:
         return detection.ranks.from_leader(lambda: judged(model, metrics, threshold, fitting, val))
 
     def evaluation_seconds(self, model: nn.Module) -> float:
-        val = self._detection.val
-        assert val is not None
-        if self._stage.clip is None:
+        val = self._detection.scored
+        if self._stage.clip is None or not self.validates:
             return self._detection.evaluation_seconds(model)
         detecting = self._detection.evaluation_seconds(model) * (1 + len(self._fitting or ()) / len(val))
         return detecting + comparing_seconds(model, self._fitting, val)
 
-    def write_model(self, path: Path, model: nn.Module, metrics: Metrics) -> None:
-        self._detection.write_model(path, model, metrics, with_tuning(self._detection.card, metrics))
+    def sample_validation(self, share: float) -> float:
+        return self._detection.sample_validation(share)
+
+    def scored_card(self, model: nn.Module, metrics: Metrics) -> ModelCard:
+        return with_tuning(self._detection.scored_card(model, metrics), metrics)
 
     def picture(self, request: BatchRequest) -> Pixels:
         if request.clip is None:
