@@ -105,7 +105,7 @@ def test_previews_show_the_labels_and_overwrite_nothing(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("files", "cause"),
-    [({}, "does not exist"), ({"a.jpg": IMAGE}, "holds 1 image but no labels"), ({"set.zip": b"PK"}, "Unpack set.zip")],
+    [({}, "does not exist"), ({"a.jpg": IMAGE}, "holds 1 image but no labels"), ({"set.tar": b"PK"}, "Unpack set.tar")],
 )
 def test_what_is_no_data_set_exits_2(tmp_path, capsys, files, cause):
     assert main(["check", str(make(tmp_path / "data", files))]) == 2
