@@ -60,7 +60,8 @@ class Tiff:
         self._orientation = int(page.tags.valueof(_ORIENTATION) or 1)
         if self._orientation > 8:
             self._orientation = 1
-        self._size, self._channel_pages, self._bands_are_columns = (page.imagelength, page.imagewidth), [], False
+        self._size, self._bands_are_columns = (page.imagelength, page.imagewidth), False
+        self._channel_pages: list[TiffPage] = []
         self._bands = self._count_bands()
         self._page_count = sum(other.imagedepth for other in pages if other is page or not self._is_preview(other))
         if page.samplesperpixel == 1 and (len(pages) > 1 or tiff.is_imagej):
