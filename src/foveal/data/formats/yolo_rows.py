@@ -28,6 +28,7 @@ _HEADER = (
     "height|h",
 )
 _ROW = "Write each row as: class, then centre x, centre y, width and height as fractions from 0 to 1."
+_ONLY_NUMBERS = re.compile(rb"(?:\d++ [\d. ]++\r?\n)++")
 _USUAL_ROWS = re.compile(rb"(?:\d{1,9}(?: [01](?:\.\d+)?){4}\r?\n)++")
 
 
@@ -72,7 +73,11 @@ class RowReader:
         if _USUAL_ROWS.fullmatch(content := read_bytes(file).rstrip() + b"\n"):
             self._usual[image] = content
             return
-        for line, fields in read_rows(file, " ", _HEADER, self._draft.findings):
+        if _ONLY_NUMBERS.fullmatch(content):
+            rows = [(line, text.split()) for line, text in enumerate(content.decode().splitlines(), 1)]
+        else:
+            rows = read_rows(file, " ", _HEADER, self._draft.findings)
+        for line, fields in rows:
             name, start = fields[0], 1
             if not is_number(name):
                 # A name may have spaces in it.
