@@ -24,7 +24,7 @@ class Painted:
     def __init__(self, masks=True, blind=None):
         self.masks, self.blind = masks, blind
 
-    def stream(self, images, min_score):
+    def stream(self, images, min_score, limit):
         return map(self.find, images)
 
     def find(self, image):

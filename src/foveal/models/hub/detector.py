@@ -39,6 +39,8 @@ class HubOutputs(NamedTuple):
 
 
 class HubDetector(Detector):
+    max_objects: int
+
     def __init__(self, network: Any, kind: Kind, class_count: int, preparation: Preparation) -> None:
         super().__init__(class_count, preparation)
         self.kind = kind
