@@ -44,7 +44,7 @@ def test_train_eval_score_and_pycocotools_agree_on_masks(trained, scenes, tmp_pa
     (tmp_path / "lines.jsonl").write_text(printed)
     (tmp_path / "results.json").write_text(json.dumps(results))
     images = ([row for row in results if row["image_id"] == image["id"]] for image in labels["images"])
-    kept = [row for rows in images for rank, row in enumerate(rows[:300]) if rank < 100 or row["score"] >= 0.05]
+    kept = [{**row} for rows in images for rank, row in enumerate(rows[:300]) if rank < 100 or row["score"] >= 0.05]
     scored = [foveal.score(tmp_path / name, scenes) for name in ("lines.jsonl", "results.json")]
     for rows, both in ((results, scored), (kept, [trained.metrics, foveal.evaluate(trained, scenes)])):
         expected = pycocotools_scores(labels, rows, kind="segm")
