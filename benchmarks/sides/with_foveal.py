@@ -20,7 +20,7 @@ from foveal.data.augment.settings import Augment
 from foveal.data.dataset import Split
 from foveal.data.loader import Sampler
 from foveal.data.reading import read_dataset
-from foveal.data.sampling import BatchRequest, Draw, Stream, draw_images
+from foveal.data.sampling import BatchRequest, draw_images, draws_of
 from foveal.data.stills import Stills
 from foveal.engine.learner import Learner
 from foveal.engine.plan import Plan
@@ -58,7 +58,7 @@ def loading(job):
 
     def load(step):
         images = draw_images(0, step, len(split), batch, batch, cached=False)
-        draws = tuple(Draw(image, Stream.SAMPLE, (step, slot)) for slot, image in enumerate(images))
+        draws = draws_of(images, step, 0, None)
         loaded = sampler[BatchRequest(0, draws, AUGMENT, size)]
         targets = Targets.pad(loaded.objects, mask_size=size if job.masks else None)
         if job.masks:

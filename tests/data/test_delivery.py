@@ -8,7 +8,7 @@ from foveal.data.augment.settings import Augment, CopyPaste
 from foveal.data.delivery import delivered, enlarged, painted_within
 from foveal.data.loader import Loaded, Sampler, load_batches
 from foveal.data.reading import read_dataset
-from foveal.data.sampling import BatchRequest, draw_batch
+from foveal.data.sampling import BatchRequest, draw_images, draws_of
 from foveal.data.stills import Stills
 from foveal.engine.recipes import built_in
 
@@ -21,7 +21,8 @@ def sampler(tiny_scenes):
 
 
 def request(step, size=(96, 128)):
-    return BatchRequest(0, draw_batch(0, step, 16, 4, None), built_in("yolov8", "n").stages[0].augment, size)
+    draws = draws_of(draw_images(0, step, 16, 4, 4, cached=False), step, 0, None)
+    return BatchRequest(0, draws, built_in("yolov8", "n").stages[0].augment, size)
 
 
 def test_a_batch_painted_small_and_enlarged_is_the_same_batch(sampler):

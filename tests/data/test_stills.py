@@ -8,7 +8,7 @@ from foveal.core.classes import ANY_OBJECT
 from foveal.data.augment.settings import Augment
 from foveal.data.dataset import Split
 from foveal.data.loader import Sampler
-from foveal.data.sampling import BatchRequest, draw_batch
+from foveal.data.sampling import BatchRequest, draw_images, draws_of
 from foveal.data.stills import Decoded, Stills
 from foveal.engine.recipes import built_in
 
@@ -30,7 +30,8 @@ def split(tmp_path_factory):
 
 def batches(stills, augment, steps=4, views=None):
     sampler = Sampler(stills, Preparation(size=SIZE))
-    return [sampler[BatchRequest(0, draw_batch(0, step, 6, 3, views), augment, SIZE)] for step in range(steps)]
+    draws = (draws_of(draw_images(0, step, 6, 3, 3, bool(views)), step, step // 2, views) for step in range(steps))
+    return [sampler[BatchRequest(0, own, augment, SIZE)] for own in draws]
 
 
 @pytest.mark.parametrize("recipe", ["yolox", "dfine"])

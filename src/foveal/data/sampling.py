@@ -69,3 +69,9 @@ def draw_images(seed: int, step: int, image_count: int, batch: int, slots: int, 
     epoch, position = divmod(step, image_count // batch)
     starts = -(-np.arange(slots) * image_count // slots) + position if cached else position * batch + np.arange(slots)
     return [int(image) for image in _order(seed, epoch, image_count, slots if cached else 1)[starts]]
+
+
+def draws_of(images: list[int], step: int, epoch: int, views: int | None) -> tuple[Draw, ...]:
+    if views is None:
+        return tuple(Draw(image, Stream.SAMPLE, (step, slot)) for slot, image in enumerate(images))
+    return tuple(Draw(image, Stream.VIEW, (image, (epoch + image) % views)) for image in images)

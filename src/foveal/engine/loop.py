@@ -11,7 +11,7 @@ from typing import Generic
 from foveal.core.errors import FovealError
 from foveal.core.memory import return_free_memory
 from foveal.core.messages import counted, note
-from foveal.data.sampling import BatchRequest, Draw, Stream, draw_images
+from foveal.data.sampling import BatchRequest, draw_images, draws_of
 from foveal.engine.clock import Clock
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Update
@@ -246,12 +246,7 @@ class Loop(Generic[B]):
         images = draw_images(seed, step, self.task.sample_count, self.recipe.batch, slots, cached=bool(stage.views))
         epoch = step // self.progress.plan.epoch_steps
         # A clip is drawn anew at every step, even where its frames come from fixed views.
-        draws = tuple(
-            Draw(image, Stream.VIEW, (image, (epoch + image) % stage.views))
-            if stage.views and not stage.clip
-            else Draw(image, Stream.SAMPLE, (step, slot))
-            for slot, image in enumerate(images)
-        )
+        draws = draws_of(images, step, epoch, None if stage.clip else stage.views)
         size = input_size(stage.sizes, self.task.input_size, seed, step)
         return BatchRequest(seed, draws, stage.augment, size, stage.clip)
 
