@@ -220,7 +220,7 @@ def test_the_best_score_is_remembered(tiny_scenes, run, falling_scores):
 
 
 def test_patience_is_remembered(tiny_scenes, run, falling_scores, capsys):
-    kill_at(10, tiny_scenes, run, patience=2)
+    kill_at(10, tiny_scenes, run, patience=2, set={"stages": [{"name": "main"}]})
     assert resume_tiny(run).steps == resume_tiny(run).steps == 12
     assert "has stopped early" in capsys.readouterr().err
 
