@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from msgspec import structs
 from PIL import Image
 
 import foveal
@@ -64,5 +65,5 @@ def test_a_model_that_has_learnt_passes_the_gate(family, tmp_path, monkeypatch):
             assert result["exported"][part]["AP50"] > 0.85
             assert result["exported"][part]["AP"] == pytest.approx(result["source"][part]["AP"], abs=1e-3)
         model = foveal.load(result["path"])
-        assert model.card == card
+        assert model.card == structs.replace(card, scores=result["exported"])
         assert [len(objects) for objects in model.predict(list(np.zeros((2, 9, 70, 3), np.uint8)), score=1)] == [0, 0]
