@@ -16,11 +16,11 @@ import torch
 from commands import foveal
 
 from foveal import load
-from foveal.api.discovering.folder import DiscoveryFolder
-from foveal.data.reading import read_dataset
-from foveal.data.scenes import write_scenes
-from foveal.discovery.first_masks import first_masks
-from foveal.discovery.patches import PatchReader
+from foveal.labelling.discovery.folder import DiscoveryFolder
+from foveal.labelling.maskcut.first_masks import first_masks
+from foveal.labelling.maskcut.patches import PatchReader
+from foveal.labels.reading import read_dataset
+from foveal.labels.scenes import write_scenes
 from foveal.metrics.detection import score_detections
 
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)

@@ -12,8 +12,8 @@ from pathlib import Path
 from commands import foveal as command
 
 import foveal
-from foveal.api.splits import train_and_val
-from foveal.data.reading import read_dataset
+from foveal.labels.reading import read_dataset
+from foveal.labels.splitting.roles import train_and_val
 
 TURNS = 5
 FORMS = {

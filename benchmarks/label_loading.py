@@ -20,15 +20,15 @@ from PIL import Image
 
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
-from foveal.core.masks import Polygons, mask_array
-from foveal.data.dataset import Dataset, Split
-from foveal.data.formats import WRITERS
-from foveal.data.reading import read_dataset
-from foveal.data.writing import write_dataset
+from foveal.geometry.masks import Polygons, mask_array
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.formats import WRITERS
+from foveal.labels.reading import read_dataset
+from foveal.labels.writing import write_dataset
 
 LOADERS = {
     "pycocotools": "from pycocotools.coco import COCO; count = len(COCO(file).anns)",
-    "foveal": "from foveal.data.reading import read_dataset; "
+    "foveal": "from foveal.labels.reading import read_dataset; "
     "count = len(read_dataset(file, require_images=False).splits['train'].boxes)",
 }
 

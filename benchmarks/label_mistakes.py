@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 import foveal
-from foveal.core.boxes import box_ious, xywh_to_xyxy
-from foveal.data.scenes import write_scenes
+from foveal.geometry.boxes import box_ious, xywh_to_xyxy
+from foveal.labels.scenes import write_scenes
 
 SPOILED_SHARE = 0.05
 SUSPECT = re.compile(r'<tr data-suspect="(\w+)" data-file="([^"]+)" data-box="([^"]+)"')

@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from commands import foveal
 
-from foveal.core.images import encode_image
-from foveal.data.scenes import generate_large_scene, write_scenes
+from foveal.labels.scenes import generate_large_scene, write_scenes
+from foveal.media.images import encode_image
 
 SIDE, OBJECTS, HUGE_SIDE = 4000, 240, 14_144
 RUNS = {

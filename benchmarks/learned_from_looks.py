@@ -11,7 +11,7 @@ from pathlib import Path
 
 from commands import foveal
 
-from foveal.data.scenes import write_clips
+from foveal.labels.scenes import write_clips
 
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
 parser.add_argument("--keep", help="a folder to keep the clips and the run in")

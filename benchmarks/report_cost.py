@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 
 import foveal
-from foveal.api.reporting.run import RunRecord, with_predictions
 from foveal.api.score import score_split
-from foveal.api.training.config import read_config
-from foveal.api.training.data import read_training_data
 from foveal.core.classes import ClassMap
 from foveal.engine.folder import RunFolder
+from foveal.reporting.data import Predicted
 from foveal.reporting.page import write_report
-from foveal.reporting.subject import Predicted
+from foveal.reporting.run import RunRecord, with_predictions
+from foveal.training.config import read_config
+from foveal.training.data import read_training_data
 
 IMAGES, CLASSES = 5000, 1000
 

@@ -80,7 +80,7 @@ WRITERS = {"yolo": write_yolo, "coco": write_coco}
 def train(data, steps):
     """In a process of its own. The bound's use is read from the tensors and the file, not from the cache's accounts."""
     import foveal
-    from foveal.tasks import detection
+    from foveal.training import detection
 
     caches, figures, new_cache = [], {}, detection.DetectionTask.new_cache
     detection.MEMORY_BYTES, detection.DISK_BYTES = MEMORY_BOUND, DISK_BOUND

@@ -13,10 +13,10 @@ from scipy.signal import lfilter
 from scipy.special import expit
 
 from foveal import Instances
-from foveal.core.boxes import box_areas, box_intersections, box_ious
-from foveal.data.reading import read_dataset
-from foveal.inference.tracking.truth import truths_of
-from foveal.metrics.tracks import Tracks, best_pairs
+from foveal.geometry.boxes import box_areas, box_intersections, box_ious
+from foveal.labels.reading import read_dataset
+from foveal.tracking.tracks import Tracks, best_pairs
+from foveal.tracking.truth import truths_of
 
 DANCES = ("0004", "0005", "0007", "0018", "0026", "0043")
 DANCE_FRAMES = 400

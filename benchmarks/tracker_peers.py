@@ -19,9 +19,9 @@ from simulated_detections import as_tracks, truth_of
 
 from foveal import ByteTrack, Instances
 from foveal.core.classes import ANY_OBJECT
-from foveal.data.detections import DetectionFile
-from foveal.inference.tracking.gaps import fill_gaps
-from foveal.metrics.tracking import score_tracks
+from foveal.labels.detections import DetectionFile
+from foveal.tracking.gaps import fill_gaps
+from foveal.tracking.metrics import score_tracks
 
 LABELS = Path(sys.argv[1])
 SEQUENCES = {

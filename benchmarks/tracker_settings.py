@@ -14,9 +14,9 @@ import numpy as np
 from simulated_detections import as_tracks, cases
 
 from foveal import ByteTrack
-from foveal.inference.tracking.bytetrack import Settings
-from foveal.inference.tracking.gaps import fill_gaps
-from foveal.metrics.tracking import score_tracks
+from foveal.tracking.bytetrack import Settings
+from foveal.tracking.gaps import fill_gaps
+from foveal.tracking.metrics import score_tracks
 
 SEEDS = (10, 11)  # The settings were chosen with others.
 CHANGES = sys.argv[2:] or ["camera_weight=0", "height_weight=0", "sureness_weight=0", "least_sureness=0.5"]

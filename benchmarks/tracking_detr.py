@@ -10,9 +10,9 @@ from pathlib import Path
 
 from commands import foveal
 
-from foveal.core.images import Decoding
-from foveal.data.media import find_footage
-from foveal.data.output.growing import GrowingVideo
+from foveal.media.images import Decoding
+from foveal.media.sources import find_footage
+from foveal.media.writers import GrowingVideo
 
 sequence = Path(sys.argv[1])
 with tempfile.TemporaryDirectory() as scratch:

@@ -19,7 +19,7 @@ from commands import FOVEAL, foveal
 from PIL import Image
 from watched import running
 
-from foveal.data.output.growing import GrowingVideo
+from foveal.media.writers import GrowingVideo
 
 FRAMES = int(sys.argv[1]) if sys.argv[1:] else 50_000
 SIZE, SIDE = 64, 12

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import psutil
 from commands import FOVEAL
 
-from foveal.data.scenes import write_scenes
+from foveal.labels.scenes import write_scenes
 
 SMALL = ["--weights", "none", "--size", "64", "--device", "cpu"]
 

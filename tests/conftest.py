@@ -21,7 +21,7 @@ def sample_data():
 @pytest.fixture(scope="session")
 def tiny_scenes(tmp_path_factory):
     """A COCO set of 16 training and 8 validation scenes of 64 px, with three classes. Copy it before changing it."""
-    from foveal.data.scenes import write_scenes
+    from foveal.labels.scenes import write_scenes
 
     folder = tmp_path_factory.mktemp("scenes")
     write_scenes(folder, {"train": 16, "val": 8}, 64)

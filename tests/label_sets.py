@@ -10,9 +10,9 @@ from PIL import Image
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
-from foveal.core.masks import Polygons, Rle, mask_array
-from foveal.data.dataset import Dataset, Split
-from foveal.data.reading import read_dataset
+from foveal.geometry.masks import Polygons, Rle, mask_array
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.reading import read_dataset
 
 IMAGE = object()
 """Stands for a picture 100 wide and 80 high."""

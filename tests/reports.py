@@ -8,10 +8,10 @@ import numpy as np
 from foveal.api.score import score_split
 from foveal.core.card import Architecture, ModelCard
 from foveal.core.classes import ClassMap
-from foveal.core.images import encode_image
-from foveal.core.preparation import Preparation
-from foveal.data.dataset import Split
-from foveal.reporting.subject import Predicted, Subject
+from foveal.core.preprocessing import Preparation
+from foveal.labels.dataset import Split
+from foveal.media.images import encode_image
+from foveal.reporting.data import Predicted, Subject
 
 
 def subject_of(folder, names, truth, found, size=(120, 160), files=None, **fields):

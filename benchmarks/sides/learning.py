@@ -11,7 +11,7 @@ from typing import NamedTuple
 from commands import foveal
 from sides.table import Row, figure, progress
 
-from foveal.data.reading import read_dataset
+from foveal.labels.reading import read_dataset
 
 AP_TARGETS = {"1m": 0.53, "3m": 0.58, "10m": 0.61}
 _METHOD = (

@@ -11,27 +11,27 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import foveal
 from foveal.cli.process import tune_for_prediction, tune_for_training
-from foveal.core.boxes import xywh_to_xyxy
 from foveal.core.card import ModelCard
 from foveal.core.classes import ClassMap
-from foveal.data.augment.colour import HsvGain
-from foveal.data.augment.geometry import Affine
-from foveal.data.augment.settings import Augment
-from foveal.data.dataset import Split
-from foveal.data.loader import Sampler
-from foveal.data.reading import read_dataset
-from foveal.data.sampling import BatchRequest, draw_images, draws_of
-from foveal.data.stills import Stills
 from foveal.engine.learner import Learner
 from foveal.engine.plan import Plan
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Optimizer, Recipe, Stage
-from foveal.engine.timetable import Timetable
+from foveal.engine.scheduler import Timetable
+from foveal.geometry.boxes import xywh_to_xyxy
+from foveal.labels.dataset import Split
+from foveal.labels.reading import read_dataset
+from foveal.loading.augment.colour import HsvGain
+from foveal.loading.augment.settings import Augment
+from foveal.loading.augment.spatial import Affine
+from foveal.loading.image_source import Stills
+from foveal.loading.loader import Sampler
+from foveal.loading.sampling import BatchRequest, draw_images, draws_of
 from foveal.metrics.coco import coco_scores
 from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.detector import Targets
 from foveal.models.storage import write_model
-from foveal.tasks.detection import DetectionTask, ImageBatch
+from foveal.training.detection import DetectionTask, ImageBatch
 
 CLASSES = ClassMap.numbered(map(str, range(work.CLASSES)))
 AUGMENT = Augment(mosaic=1.0, affine=Affine(scale=(0.5, 1.5), translate=0.1), colour=HsvGain(), min_box=2)

@@ -11,40 +11,40 @@ if TYPE_CHECKING:
     from foveal.api.discover import discover as discover
     from foveal.api.evaluate import evaluate as evaluate
     from foveal.api.export import export as export
-    from foveal.api.model import Model as Model
-    from foveal.api.model import load as load
     from foveal.api.models import list_models as list_models
     from foveal.api.predict import predict as predict
     from foveal.api.report import report as report
     from foveal.api.score import score as score
     from foveal.api.track import track as track
-    from foveal.api.tracking.choice import load_tracker as load_tracker
     from foveal.api.train import Run as Run
     from foveal.api.train import train as train
     from foveal.core.errors import FovealError as FovealError
     from foveal.core.errors import InputError as InputError
     from foveal.core.instances import Instances as Instances
-    from foveal.core.preparation import Preparation as Preparation
+    from foveal.core.preprocessing import Preparation as Preparation
     from foveal.engine.hooks import Hook as Hook
     from foveal.engine.hooks import Update as Update
-    from foveal.inference.tracking.bytetrack import ByteTrack as ByteTrack
+    from foveal.inference.model import Model as Model
+    from foveal.inference.model import load as load
     from foveal.models.detector import Detector as Detector
     from foveal.models.detector import Loss as Loss
     from foveal.models.detector import Targets as Targets
+    from foveal.tracking.bytetrack import ByteTrack as ByteTrack
+    from foveal.tracking.choice import load_tracker as load_tracker
 
 # Names are imported on first use, so that `import foveal` does not wait for torch.
 _HOMES = {
     "Run": "foveal.api.train",
     "train": "foveal.api.train",
-    "Model": "foveal.api.model",
-    "load": "foveal.api.model",
+    "Model": "foveal.inference.model",
+    "load": "foveal.inference.model",
     "evaluate": "foveal.api.evaluate",
     "export": "foveal.api.export",
     "score": "foveal.api.score",
     "predict": "foveal.api.predict",
     "track": "foveal.api.track",
-    "load_tracker": "foveal.api.tracking.choice",
-    "ByteTrack": "foveal.inference.tracking.bytetrack",
+    "load_tracker": "foveal.tracking.choice",
+    "ByteTrack": "foveal.tracking.bytetrack",
     "list_models": "foveal.api.models",
     "discover": "foveal.api.discover",
     "Discovery": "foveal.api.discover",
@@ -55,7 +55,7 @@ _HOMES = {
     "Detector": "foveal.models.detector",
     "Loss": "foveal.models.detector",
     "Targets": "foveal.models.detector",
-    "Preparation": "foveal.core.preparation",
+    "Preparation": "foveal.core.preprocessing",
     "FovealError": "foveal.core.errors",
     "InputError": "foveal.core.errors",
     "Instances": "foveal.core.instances",

@@ -1,7 +1,7 @@
 import pytest
 
 import foveal
-from foveal.data.scenes import write_scenes
+from foveal.labels.scenes import write_scenes
 
 
 @pytest.fixture(scope="session")

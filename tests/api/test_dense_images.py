@@ -11,17 +11,17 @@ from PIL import Image
 from torch import nn
 
 import foveal
-from foveal.api.splits import scoring_split
 from foveal.core.card import Architecture, ModelCard
 from foveal.core.classes import ClassMap
-from foveal.data.predictions import FoundImage
-from foveal.data.reading import read_dataset
-from foveal.deploy.description import Description
-from foveal.deploy.exported import Exported
 from foveal.deploy.graph import trace
-from foveal.deploy.runtimes import RUNTIMES
+from foveal.inference.exports.description import Description
+from foveal.inference.exports.runner import Exported
+from foveal.inference.exports.runtimes import RUNTIMES
 from foveal.inference.limits import scoring_limit
 from foveal.inference.predictor import Predictor
+from foveal.labels.predictions import FoundImage
+from foveal.labels.reading import read_dataset
+from foveal.labels.splitting.roles import scoring_split
 from tests.clips import write_clip
 
 Outputs = namedtuple("Outputs", "scores size")

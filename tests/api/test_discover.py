@@ -14,10 +14,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import foveal
-from foveal.api.discovering import rounds
 from foveal.cli.main import main
-from foveal.discovery.patches import Patches, PatchReader
 from foveal.engine.loop import Loop
+from foveal.labelling.discovery import rounds
+from foveal.labelling.maskcut.patches import Patches, PatchReader
 from tests.engine.runs import Killed
 
 VIT = "vit_tiny_patch16_224"

@@ -10,7 +10,7 @@ from PIL import Image
 
 import foveal
 from foveal.core.drawing import colour_of
-from foveal.data.video import read_frames
+from foveal.media.video import read_frames
 from tests.clips import HEIGHT, QUARTER_TURN_CLOCKWISE, SIDE, WIDTH, colour_model, corners, scene, truth, write_clip
 from tests.label_sets import make
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import foveal
-from foveal.api.training import choices
-from foveal.api.training.config import read_config
-from foveal.api.training.data import read_training_data
-from foveal.api.training.request import Request
-from foveal.api.training.resolve import resolve
 from foveal.cli.main import main
-from foveal.data.scenes import write_clips
-from foveal.tasks.tracking import batches, comparison, frozen_detector, joint
+from foveal.labels.scenes import write_clips
+from foveal.tracking.training import batches, comparison, frozen_detector, joint
+from foveal.training import planner
+from foveal.training.config import read_config
+from foveal.training.data import read_training_data
+from foveal.training.options import Request
+from foveal.training.resolve import resolve
 from tests.clips import SIDE, corners, scene, write_clip
 from tests.engine.runs import lines
 from tests.reports import sections_of, text_of
@@ -121,7 +121,7 @@ def test_a_clips_field_leaves_the_detectors_stage_alone(looks_run):
 
 
 def test_a_short_budget_caches_fewer_frames_and_short_videos_a_shorter_window(clips, monkeypatch):
-    monkeypatch.setattr(choices, "cacheable_frames", lambda *_: 20)
+    monkeypatch.setattr(planner, "cacheable_frames", lambda *_: 20)
     request = Request(data=str(clips), task="track", backbone="test_resnet", weights="none", size=64, time=60)
     config = resolve(request, read_training_data(request), torch.device("cpu"), 1, None).config
     decoder = config.recipe.stages[1]

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 import foveal
-from foveal.api.model import Model
 from foveal.core.card import Architecture, ModelCard
 from foveal.core.classes import ClassMap
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
+from foveal.inference.model import Model
 from foveal.inference.predictor import Predictor
 from foveal.models.catalogue import build_detector
 

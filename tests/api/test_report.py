@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 import foveal
-from foveal.api.reporting import ending
 from foveal.cli.main import main
+from foveal.reporting import ending
 from tests.engine.runs import After, Killed, die
 from tests.reports import sections_of, text_of
 from tests.tiny import Tiny, resume_tiny, train_tiny

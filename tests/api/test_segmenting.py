@@ -10,7 +10,7 @@ from PIL import Image
 
 import foveal
 from foveal.cli.main import main
-from foveal.data.reading import read_dataset
+from foveal.labels.reading import read_dataset
 from tests.metrics.oracle import pycocotools_scores
 
 BRIEFLY = {"backbone": "test_resnet", "weights": "none", "epochs": 1, "device": "cpu"}

@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 
 import foveal
-from foveal.api.splits import warn_if_crowded
-from foveal.api.training.request import Request
-from foveal.api.training.wishes import read_wishes
 from foveal.cli.main import main
-from foveal.core.boxes import box_ious
 from foveal.core.instances import Instances
-from foveal.core.masks import Patch, Rle, mask_array
-from foveal.data import dataset
-from foveal.data.dataset import Split
-from foveal.data.reading import read_dataset
-from foveal.data.scenes import CLASSES, generate_large_scene, write_scenes
-from foveal.data.tiles import cut_into_tiles
+from foveal.geometry.boxes import box_ious
+from foveal.geometry.masks import Patch, Rle, mask_array
+from foveal.labels import dataset
+from foveal.labels.dataset import Split
+from foveal.labels.reading import read_dataset
+from foveal.labels.scenes import CLASSES, generate_large_scene, write_scenes
+from foveal.labels.splitting.roles import warn_if_crowded
+from foveal.loading.tiles import cut_into_tiles
 from foveal.metrics.detection import score_detections
+from foveal.training.options import Request
+from foveal.training.overrides import read_wishes
 from tests.engine.runs import After, Killed, die
 from tests.tiny import Tiny, resume_tiny, train_tiny
 

@@ -12,11 +12,11 @@ from PIL import Image, ImageOps
 import foveal
 from foveal.cli.main import main
 from foveal.core.instances import Instances
-from foveal.data.checks.sizes import check_object_sizes
-from foveal.data.dataset import Split
-from foveal.data.findings import Code
-from foveal.data.scenes import CLASSES
-from foveal.data.writing import write_dataset
+from foveal.labels.checks.sizes import check_object_sizes
+from foveal.labels.dataset import Split
+from foveal.labels.findings import Code
+from foveal.labels.scenes import CLASSES
+from foveal.labels.writing import write_dataset
 from tests.label_sets import IMAGE, coco, cvat_video, generated, make, one_object_in_each_format, voc
 
 

@@ -6,8 +6,8 @@ import foveal
 from foveal.cli.main import main
 from foveal.core.card import Architecture, ModelCard
 from foveal.core.classes import ClassMap
-from foveal.core.preparation import Preparation
-from foveal.data.reading import read_dataset
+from foveal.core.preprocessing import Preparation
+from foveal.labels.reading import read_dataset
 from foveal.models.catalogue import build_detector
 from foveal.models.storage import write_model
 from tests.label_sets import IMAGE, make

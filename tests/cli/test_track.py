@@ -11,7 +11,7 @@ import pytest
 
 import foveal
 from foveal.cli.main import main
-from foveal.data.formats import mot_rows
+from foveal.labels.formats import mot_rows
 from tests.label_sets import IMAGE, make
 
 INFO = {"walk/seqinfo.ini": "[Sequence]\nseqLength=8\nframeRate=10"}

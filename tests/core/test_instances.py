@@ -4,7 +4,7 @@ import pytest
 from foveal import Instances
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Frame
-from foveal.core.masks import Polygons, mask_array
+from foveal.geometry.masks import Polygons, mask_array
 
 SQUARE = Polygons((np.array([[20.0, 20], [40, 20], [40, 40], [20, 40]]),))
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from foveal.core.boxes import box_intersections
-from foveal.core.masks import Rle
-from foveal.core.spans import Spans
 from foveal.core.tiles import TileGrid
+from foveal.geometry.boxes import box_intersections
+from foveal.geometry.masks import Rle
+from foveal.geometry.spans import Spans
 
 
 def test_a_grid_worked_by_hand():

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 import foveal
-from foveal.deploy.description import feed
 from foveal.deploy.graph import trace
-from foveal.deploy.runtimes import RUNTIMES
+from foveal.inference.exports.description import feed
+from foveal.inference.exports.runtimes import RUNTIMES
 
 POINTS, CLASSES = 1200, 3
 

@@ -5,11 +5,11 @@ import time
 import pytest
 
 import foveal
-from foveal.api.reporting.ending import FinalReport
-from foveal.data.dataset import Split
-from foveal.data.scenes import write_scenes
 from foveal.engine.loop import Interrupted
-from foveal.tasks.detection import DetectionTask
+from foveal.labels.dataset import Split
+from foveal.labels.scenes import write_scenes
+from foveal.reporting.ending import FinalReport
+from foveal.training.detection import DetectionTask
 from tests.engine.runs import After, progress, terminate
 from tests.tiny import resume_tiny, train_tiny
 

@@ -13,12 +13,12 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.nn.parallel import DistributedDataParallel
 
 import foveal
-from foveal.data.dataset import Split
-from foveal.data.scenes import write_scenes
 from foveal.engine import heartbeat
 from foveal.engine.loop import Interrupted
 from foveal.inference import runner
-from foveal.tasks.detection import DetectionTask
+from foveal.labels.dataset import Split
+from foveal.labels.scenes import write_scenes
+from foveal.training.detection import DetectionTask
 from tests.engine.processes import Agent, alone, on_ranks, rank
 from tests.engine.runs import After, Cramped, Poisoned, assert_same_run, lines, progress, section, state, terminate
 from tests.tiny import STAGES, Tiny, resume_tiny, train_tiny

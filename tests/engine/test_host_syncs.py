@@ -13,15 +13,15 @@ from torch.utils._pytree import tree_leaves
 from foveal import Instances
 from foveal.core.card import Architecture
 from foveal.core.classes import ANY_OBJECT
-from foveal.core.masks import Patch, mask_array
-from foveal.data.dataset import Split
 from foveal.engine.learner import Learner
 from foveal.engine.plan import plan_run
 from foveal.engine.ranks import Ranks
-from foveal.engine.recipes import built_in
-from foveal.engine.timetable import Timetable
+from foveal.engine.scheduler import Timetable
+from foveal.geometry.masks import Patch, mask_array
+from foveal.labels.dataset import Split
 from foveal.models.catalogue import build_detector, family_of
-from foveal.tasks.detection import DetectionTask, ImageBatch
+from foveal.training.detection import DetectionTask, ImageBatch
+from foveal.training.recipes import built_in
 
 aten, Tensor = torch.ops.aten, torch.Tensor
 

@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import foveal
-from foveal.data import loader
-from foveal.data.stills import Decoded
 from foveal.engine import folder
-from foveal.tasks.cache import TensorCache
+from foveal.loading import loader
+from foveal.loading.image_source import Decoded
+from foveal.training.cache import TensorCache
 from tests.engine.processes import alone
 from tests.engine.runs import After, Cramped, assert_same_run, differing, files, lines, progress, state
 from tests.tiny import resume_tiny, train_tiny

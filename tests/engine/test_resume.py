@@ -16,7 +16,7 @@ from foveal.engine.folder import RunFolder
 from foveal.engine.loop import Interrupted
 from foveal.engine.task import Evaluation
 from foveal.models.catalogue import FAMILIES
-from foveal.tasks import detection
+from foveal.training import detection
 from tests.engine.processes import PATIENCE, alone
 from tests.engine.runs import (
     After,

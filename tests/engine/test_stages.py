@@ -10,7 +10,7 @@ from torch import nn
 
 import foveal
 from foveal.engine.task import Evaluation
-from foveal.tasks.detection import DetectionTask
+from foveal.training.detection import DetectionTask
 from tests.tiny import Tiny, train_tiny
 
 NOISE = 0.05

@@ -4,11 +4,11 @@ import cv2
 import numpy as np
 import pytest
 
-from foveal.core.boxes import box_ious, box_sides, clip_boxes
 from foveal.core.instances import Instances
-from foveal.core.masks import Patch, Rle, mask_array
 from foveal.core.tiles import TileGrid
-from foveal.inference import sightings
+from foveal.geometry.boxes import box_ious, box_sides, clip_boxes
+from foveal.geometry.masks import Patch, Rle, mask_array
+from foveal.inference import tile_detections
 from foveal.inference.merging import merge_views
 from foveal.inference.tiling import Tiler
 
@@ -136,7 +136,7 @@ def views_of(grid, boxes):
 
 def test_a_crowd_of_thousands_is_kept_apart_with_few_comparisons(monkeypatch):
     compared = []
-    monkeypatch.setattr(sightings, "box_ious", lambda a, b: compared.append(len(a) * len(b)) or box_ious(a, b))
+    monkeypatch.setattr(tile_detections, "box_ious", lambda a, b: compared.append(len(a) * len(b)) or box_ious(a, b))
     corners = np.mgrid[0:1180:10, 0:1180:10].reshape(2, -1).T.astype(np.float32)
     grid, boxes = TileGrid(1200, 1200, 160), np.hstack([corners, corners + 16])
     found = merge_views(grid, list(views_of(grid, boxes)), seen(), 0.5)

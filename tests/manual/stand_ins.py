@@ -12,12 +12,12 @@ import torch
 from msgspec.structs import replace
 
 import foveal
-from foveal.core.images import Decoding, read_image
-from foveal.data.scenes import CLASSES, write_clips, write_scenes
+from foveal.labels.scenes import CLASSES, write_clips, write_scenes
+from foveal.media.images import Decoding, read_image
 from foveal.models import backbones
 from foveal.models.catalogue import family_of, model_names
 from foveal.models.hub import repository
-from foveal.tasks.tracking import comparison
+from foveal.tracking.training import comparison
 from tests.clips import write_clip
 from tests.engine.runs import After
 

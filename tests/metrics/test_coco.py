@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from foveal import Instances
-from foveal.core.boxes import box_areas, xywh_to_xyxy, xyxy_to_xywh
 from foveal.core.classes import ClassMap
+from foveal.geometry.boxes import box_areas, xywh_to_xyxy, xyxy_to_xywh
 from foveal.metrics.detection import score_detections
 from tests.metrics.oracle import NAMES, pycocotools_scores
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from foveal.core.boxes import xyxy_to_xywh
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
-from foveal.core.masks import Rle, mask_array
+from foveal.geometry.boxes import xyxy_to_xywh
+from foveal.geometry.masks import Rle, mask_array
 from foveal.metrics.detection import score_detections
 from foveal.metrics.errors import Error, Errors
 from foveal.metrics.matching import NONE, match

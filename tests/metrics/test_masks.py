@@ -3,7 +3,7 @@ import pytest
 
 from foveal import Instances
 from foveal.core.classes import ClassMap
-from foveal.core.masks import Patch, Polygons, mask_array
+from foveal.geometry.masks import Patch, Polygons, mask_array
 from foveal.metrics.detection import deciding_score, score_detections
 from tests.metrics.oracle import NAMES, pycocotools_scores
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from foveal import Instances
-from foveal.core.boxes import box_ious
 from foveal.core.classes import ClassMap
+from foveal.geometry.boxes import box_ious
 from foveal.metrics.matching import match
 from foveal.metrics.operating_point import operating_point, rates_by_threshold
 from tests.metrics.test_coco import CLASSES, random_case

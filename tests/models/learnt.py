@@ -9,7 +9,7 @@ from msgspec import structs
 
 from foveal import Instances, Targets
 from foveal.core.card import Architecture
-from foveal.core.masks import Patch, mask_array
+from foveal.geometry.masks import Patch, mask_array
 from foveal.models.catalogue import build_detector, name_architecture
 from tests.models.dense.scenes import coloured_rectangles
 from tests.models.dfine.scenes import fit, scenes, total

@@ -8,9 +8,9 @@ import torch
 
 from examples.custom_model import GridDetector
 from foveal import Instances, Targets
-from foveal.core.boxes import box_areas, box_intersections
 from foveal.core.card import Architecture
-from foveal.core.masks import Patch, mask_array
+from foveal.geometry.boxes import box_areas, box_intersections
+from foveal.geometry.masks import Patch, mask_array
 from foveal.models.catalogue import build_detector
 from foveal.models.hub.loading import import_pretrained
 from foveal.models.queries.boxes import to_pixels

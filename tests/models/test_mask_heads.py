@@ -9,10 +9,10 @@ import torch
 
 from foveal import Instances, Targets
 from foveal.core.classes import ClassMap
-from foveal.core.masks import Patch, mask_array
+from foveal.geometry.masks import Patch, mask_array
 from foveal.models.dense.assignment import centre_offsets
 from foveal.models.dfine.masks import QueryMasks, TrueMasks
-from foveal.models.picking import Picked
+from foveal.models.postprocess import Picked
 from foveal.models.quick.masks import BoxMasks
 from foveal.models.rtmdet.masks import DynamicMasks
 from foveal.models.transfer import transfer_weights

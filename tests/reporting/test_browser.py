@@ -1,6 +1,6 @@
 import pytest
 
-from foveal.data.findings import Code
+from foveal.labels.findings import Code
 from foveal.reporting.page import write_report
 from tests.metrics.test_errors import objects
 from tests.reports import subject_of

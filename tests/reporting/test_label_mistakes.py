@@ -6,10 +6,10 @@ import numpy as np
 from benchmarks.label_mistakes import found_among_first, spoil
 from foveal.api.score import score_split
 from foveal.core.instances import Instances
-from foveal.data.reading import read_dataset
-from foveal.data.scenes import write_scenes
+from foveal.labels.reading import read_dataset
+from foveal.labels.scenes import write_scenes
+from foveal.reporting.data import Predicted
 from foveal.reporting.page import write_report
-from foveal.reporting.subject import Predicted
 from tests.reports import subject_of
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from foveal.core.instances import Instances
-from foveal.data.findings import Code
+from foveal.labels.findings import Code
 from foveal.reporting.advice import next_steps
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.charts import line_chart
+from foveal.reporting.data import Training
 from foveal.reporting.history import Curve, History, read_history
 from foveal.reporting.illustrations import illustrate
 from foveal.reporting.page import write_report
-from foveal.reporting.subject import Training
 from tests.metrics.test_errors import objects
 from tests.reports import subject_of, text_of
 

@@ -7,11 +7,11 @@ import msgspec
 
 from foveal.core.errors import InputError
 from foveal.core.files import require_unused, writing
-from foveal.data.checks.audit import audit
-from foveal.data.checks.preview import write_previews
-from foveal.data.checks.summary import SplitSummary, summarise_split
-from foveal.data.findings import Finding
-from foveal.data.reading import read_dataset
+from foveal.labels.checks.audit import audit
+from foveal.labels.checks.preview import write_previews
+from foveal.labels.checks.summary import SplitSummary, summarise_split
+from foveal.labels.findings import Finding
+from foveal.labels.reading import read_dataset
 
 
 class CheckReport(msgspec.Struct, frozen=True):

@@ -6,10 +6,10 @@ from typing import Literal
 import msgspec
 
 from foveal.core.files import require_unused, writing
-from foveal.data.checks.summary import SplitSummary, summarise_split
-from foveal.data.findings import Finding
-from foveal.data.reading import read_dataset
-from foveal.data.writing import require_writable, write_dataset
+from foveal.labels.checks.summary import SplitSummary, summarise_split
+from foveal.labels.findings import Finding
+from foveal.labels.reading import read_dataset
+from foveal.labels.writing import require_writable, write_dataset
 
 
 class Conversion(msgspec.Struct, frozen=True):

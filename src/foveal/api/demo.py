@@ -7,14 +7,14 @@ from pathlib import Path
 
 from foveal.api.predict import predict
 from foveal.api.train import Run, train
-from foveal.api.training.request import NONE, parse_time
 from foveal.core.drawing import contact_sheet
 from foveal.core.files import require_unused, write_atomically
-from foveal.core.images import encode_image
 from foveal.core.messages import note, warn
-from foveal.data.scenes import write_scenes
+from foveal.labels.scenes import write_scenes
+from foveal.media.images import encode_image
 from foveal.models.devices import choose_device
 from foveal.models.download import DownloadError
+from foveal.training.options import NONE, parse_time
 
 _SCENES = {"train": 160, "val": 40, "test": 12}
 _SIZE = 192

@@ -7,18 +7,18 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from foveal.api.discovering.folder import DiscoveryFolder, Plan, Wanted
-from foveal.api.discovering.photos import Photos, find_photos
-from foveal.api.discovering.results import write_results
-from foveal.api.discovering.rounds import Rounds, surer_ones
-from foveal.api.training.request import checked_options, parse_time
 from foveal.core.errors import InputError, first_few
 from foveal.core.files import PathLike
 from foveal.core.messages import counted, duration, note, printable, warn
 from foveal.engine.folder import RunFolder
 from foveal.engine.loop import Interrupted
+from foveal.labelling.discovery.folder import DiscoveryFolder, Plan, Wanted
+from foveal.labelling.discovery.photos import Photos, find_photos
+from foveal.labelling.discovery.results import write_results
+from foveal.labelling.discovery.rounds import Rounds, surer_ones
 from foveal.models.backbones import short_name
 from foveal.models.devices import choose_device
+from foveal.training.options import checked_options, parse_time
 
 _ROUNDS = 2
 _BACKBONE = "dinov2-small"

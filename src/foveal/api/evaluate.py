@@ -10,9 +10,20 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from foveal.api.model import Model, load
 from foveal.api.score import score_split
-from foveal.api.splits import (
+from foveal.core.card import ModelCard
+from foveal.core.errors import InputError, first_few
+from foveal.core.instances import Instances
+from foveal.core.messages import counted, note, progress_of
+from foveal.geometry.arrays import Ints
+from foveal.inference.exports.runner import Exported
+from foveal.inference.limits import object_counts, scoring_limit
+from foveal.inference.model import Model, load
+from foveal.inference.runner import SCORING_THRESHOLD
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.findings import announce
+from foveal.labels.reading import read_dataset
+from foveal.labels.splitting.roles import (
     IMAGES,
     report_class_mismatch,
     scoring_split,
@@ -20,23 +31,12 @@ from foveal.api.splits import (
     training_split,
     warn_if_crowded,
 )
-from foveal.api.tracking.choice import Trained, maker_for
-from foveal.api.tracking.scoring import score_tracking
-from foveal.core.arrays import Ints
-from foveal.core.card import ModelCard
-from foveal.core.errors import InputError, first_few
-from foveal.core.instances import Instances
-from foveal.core.messages import counted, note, progress_of
-from foveal.data.dataset import Dataset, Split
-from foveal.data.findings import announce
-from foveal.data.reading import read_dataset
-from foveal.deploy.exported import Exported
-from foveal.inference.limits import object_counts, scoring_limit
-from foveal.inference.runner import SCORING_THRESHOLD
-from foveal.inference.tracking.trials import apart_for_tracking
-from foveal.inference.tracking.truth import has_tracks, with_class_named
+from foveal.reporting.data import Predicted, Subject
 from foveal.reporting.page import require_room_for_report, write_report
-from foveal.reporting.subject import Predicted, Subject
+from foveal.tracking.choice import Trained, maker_for
+from foveal.tracking.scoring import score_tracking
+from foveal.tracking.trials import apart_for_tracking
+from foveal.tracking.truth import has_tracks, with_class_named
 
 
 def evaluate(

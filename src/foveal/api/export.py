@@ -10,30 +10,30 @@ import msgspec
 import torch
 
 from foveal.api.evaluate import found_in_split
-from foveal.api.model import Model
 from foveal.api.score import score_split
-from foveal.api.sources import open_model
-from foveal.api.splits import scoring_split, train_and_val, training_split
-from foveal.core.arrays import Pixels
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import writing
 from foveal.core.messages import counted, note, warn
-from foveal.data.dataset import Dataset, Split
-from foveal.data.findings import announce
-from foveal.data.reading import read_dataset
-from foveal.deploy.description import KEY, Description
-from foveal.deploy.exported import Exported
-from foveal.deploy.gate import EXACT, PROBES, QUANTISED, require_agreement, require_same_ap
+from foveal.deploy.parity_check import EXACT, PROBES, QUANTISED, require_agreement, require_same_ap
 from foveal.deploy.placing import destination, staged
 from foveal.deploy.probes import generated_probes, views_of
-from foveal.deploy.runtimes import RUNTIMES, Runtime, require
+from foveal.geometry.arrays import Pixels
+from foveal.inference.exports.description import KEY, Description
+from foveal.inference.exports.runner import Exported
+from foveal.inference.exports.runtimes import RUNTIMES, Runtime, require
+from foveal.inference.model import Model
 from foveal.inference.predictor import Predictor
 from foveal.inference.runner import Runner
-from foveal.inference.tracking.truth import with_class_named
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.findings import announce
+from foveal.labels.reading import read_dataset
+from foveal.labels.splitting.roles import scoring_split, train_and_val, training_split
 from foveal.metrics.detection import Metrics
 from foveal.models.detector import Detector
 from foveal.models.motip.boxes_only import NO_DETECTOR, BoxesOnly
+from foveal.models.opening import open_model
+from foveal.tracking.truth import with_class_named
 
 if TYPE_CHECKING:
     from onnx import ModelProto

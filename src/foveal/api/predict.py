@@ -9,19 +9,19 @@ from typing import TypeAlias
 
 import msgspec
 
-from foveal.api.model import ImageLike, Model, found_in_shots, load
 from foveal.core.errors import InputError
 from foveal.core.files import as_path, require_unused, write_atomically
-from foveal.core.images import encode_image
 from foveal.core.instances import Frame, Instances
 from foveal.core.messages import counted, note, progress_of, warn
-from foveal.data.findings import announce
-from foveal.data.footage import Footage
-from foveal.data.media import Media, find_media, with_frames
-from foveal.data.output.growing import GrowingText, GrowingVideo
-from foveal.data.predictions import FoundImage
-from foveal.data.video import unpack_frames
-from foveal.data.writing import require_writable, write_predictions
+from foveal.inference.model import ImageLike, Model, found_in_shots, load
+from foveal.labels.findings import announce
+from foveal.labels.predictions import FoundImage
+from foveal.labels.writing import require_writable, write_predictions
+from foveal.media.images import encode_image
+from foveal.media.sources import Media, find_media, with_frames
+from foveal.media.video import unpack_frames
+from foveal.media.video_sources import Footage
+from foveal.media.writers import GrowingText, GrowingVideo
 
 _Found: TypeAlias = tuple[Instances, int | None]
 """Objects, which know their file, and the number of their frame if they are from footage."""

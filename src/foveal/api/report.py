@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from foveal.api.model import load
-from foveal.api.reporting.run import RunRecord, with_predictions
-from foveal.api.training.config import RunConfig, read_config
-from foveal.api.training.data import TrainingData, read_training_data
-from foveal.api.training.request import Request
-from foveal.api.training.resuming import relocated
 from foveal.core.errors import InputError
 from foveal.core.files import PathLike
 from foveal.core.messages import note, warn
 from foveal.engine.folder import RunFolder
+from foveal.inference.model import load
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 from foveal.models.storage import CUSTOM
 from foveal.reporting.page import require_room_for_report, write_report
+from foveal.reporting.run import RunRecord, with_predictions
+from foveal.training.config import RunConfig, read_config
+from foveal.training.data import TrainingData, read_training_data
+from foveal.training.options import Request
+from foveal.training.resuming import relocated
 
 _LACKING = "so this report lacks the pictures and the kinds of error"
 _MOVED = "If it has moved, say where: foveal report RUN --data DATA."

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from foveal.api.splits import scoring_split
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
-from foveal.data.dataset import Split
-from foveal.data.findings import announce
-from foveal.data.formats.mot_results import is_mot_results
-from foveal.data.predictions import match_predictions, read_predictions
-from foveal.data.reading import read_dataset, require_known_sizes
+from foveal.labels.dataset import Split
+from foveal.labels.findings import announce
+from foveal.labels.formats.mot_results import is_mot_results
+from foveal.labels.predictions import match_predictions, read_predictions
+from foveal.labels.reading import read_dataset, require_known_sizes
+from foveal.labels.splitting.roles import scoring_split
 from foveal.metrics.detection import Metrics, has_masks, score_detections
 
 
@@ -35,7 +35,7 @@ def score(
     )
     announce(dataset.findings)
     if is_mot_results(path := Path(predictions).expanduser()):
-        from foveal.api.tracking.scoring import score_results  # SciPy takes as long to import as all the rest.
+        from foveal.tracking.scoring import score_results  # SciPy takes as long to import as all the rest.
 
         return score_results(path, dataset, split, source, class_agnostic, crowds_as_objects)
     name, chosen = scoring_split(dataset, split, source)

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from foveal.api.tracking.choice import Maker, Trained, maker_for
-from foveal.api.tracking.feeds import Feed, FileFeed, ModelFeed, counts_from_zero
 from foveal.core.errors import InputError
 from foveal.core.files import require_unused, writing
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
-from foveal.core.trails import Trails
-from foveal.data.footage import Footage, Shot
-from foveal.data.formats.mot_results import result_rows, write_class_names
-from foveal.data.media import find_footage
-from foveal.data.output.growing import GrowingText, GrowingVideo
-from foveal.inference.tracking import gaps
-from foveal.inference.tracking.tracker import Tracker
+from foveal.labels.formats.mot_results import result_rows, write_class_names
+from foveal.media.sources import find_footage
+from foveal.media.video_sources import Footage, Shot
+from foveal.media.writers import GrowingText, GrowingVideo
+from foveal.tracking import gaps
+from foveal.tracking.choice import Maker, Trained, maker_for
+from foveal.tracking.feeds import Feed, FileFeed, ModelFeed, counts_from_zero
+from foveal.tracking.tracker import Tracker
+from foveal.tracking.trails import Trails
 
 if TYPE_CHECKING:
-    from foveal.api.model import Model
+    from foveal.inference.model import Model
 
 _TRAIL_SECONDS = 1.5
 

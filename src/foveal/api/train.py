@@ -10,11 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from foveal.api.training.config import read_config
-from foveal.api.training.opening import Opener
-from foveal.api.training.request import NONE, Request, make_request, parse_changes, parse_time
-from foveal.api.training.resuming import FRESH_PARTS, relocated
-from foveal.api.training.running import Machine, run_loop
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PathLike
 from foveal.core.messages import logger, note
@@ -23,10 +18,15 @@ from foveal.engine.hooks import Hook
 from foveal.engine.launch import is_launched_rank, joined, launched, require_devices
 from foveal.engine.loggers.relay import Relay
 from foveal.engine.ranks import Ranks, ranks_from_environment, under_torchrun
-from foveal.engine.recipes import RECIPES
-from foveal.engine.undertraining import undertraining
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
+from foveal.training.config import read_config
+from foveal.training.opening import Opener
+from foveal.training.options import NONE, Request, make_request, parse_changes, parse_time
+from foveal.training.recipes import RECIPES
+from foveal.training.resuming import FRESH_PARTS, relocated
+from foveal.training.running import Machine, run_loop
+from foveal.training.undertraining import undertraining
 
 _TILES = "tiles.tmp"
 

@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
     import msgspec
 
     from foveal.api.check import check
-    from foveal.data.findings import summarise
+    from foveal.labels.findings import summarise
 
     report = check(options.data, preview=options.preview, size=options.size, **data_options(options))
     if options.json:

@@ -18,7 +18,7 @@ def run(options: argparse.Namespace) -> None:
     import msgspec
 
     from foveal.api.convert import convert
-    from foveal.data.findings import announce
+    from foveal.labels.findings import announce
 
     result = convert(options.data, options.out, to=options.to, **data_options(options))
     announce(result.findings, examples=3, data=options.data)

@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
 
     from foveal.api.predict import predict_each
     from foveal.cli.process import tune_for_prediction
-    from foveal.data.predictions import FoundImage
+    from foveal.labels.predictions import FoundImage
 
     tune_for_prediction()
     choices = {name: getattr(options, name) for name in ("score", "classes", "out", "to", "tile", "device")}

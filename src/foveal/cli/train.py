@@ -57,8 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from foveal.api.train import train
-    from foveal.api.training.config import read_config
     from foveal.cli.process import tune_for_training
+    from foveal.training.config import read_config
 
     tune_for_training()
     result = train(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})

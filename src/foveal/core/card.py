@@ -5,8 +5,8 @@ from typing import Any, Literal
 import msgspec
 
 from foveal.core.classes import ClassMap
-from foveal.core.images import Decoding
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
+from foveal.media.images import Decoding
 
 MODEL_FORMAT = 1
 

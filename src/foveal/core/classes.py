@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 import numpy as np
 
-from foveal.core.arrays import Ints
+from foveal.geometry.arrays import Ints
 
 VOC_SPELLINGS = {
     "aeroplane": "airplane",

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from foveal.core.arrays import Pixels
-from foveal.core.boxes import box_sides
 from foveal.core.instances import Instances
-from foveal.core.masks import Patch
+from foveal.geometry.arrays import Pixels
+from foveal.geometry.boxes import box_sides
+from foveal.geometry.masks import Patch
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then Paul Tol's light ones.
 _PALETTE = (

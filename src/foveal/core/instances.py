@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.core.arrays import Bools, Floats, Ints, Pixels
 from foveal.core.classes import ClassMap
-from foveal.core.images import Decoding, encode_image, read_image
+from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
+from foveal.media.images import Decoding, encode_image, read_image
 
 # Each per-object field's type, and the shape of one object's entry (None: any length).
 _FIELDS: dict[str, tuple[type, tuple[int | None, ...]]] = {

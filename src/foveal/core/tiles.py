@@ -8,8 +8,8 @@ from itertools import product
 
 import numpy as np
 
-from foveal.core.arrays import Bools, Floats, Ints
 from foveal.core.errors import InputError
+from foveal.geometry.arrays import Bools, Floats, Ints
 
 SMALLEST_TILE = 32
 OVERLAP = 0.2

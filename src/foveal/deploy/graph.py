@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from foveal.core.errors import FovealError, first_line
-from foveal.deploy.description import INPUTS, OUTPUTS
 from foveal.deploy.selection import NO_SUPPRESSION, UNBOUNDED, pick, pick_in_onnx
+from foveal.inference.exports.description import INPUTS, OUTPUTS
 from foveal.models.backbones import Transformer
 from foveal.models.detector import Detector
 from foveal.models.folding import folded

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from foveal.core.errors import InputError
 from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
-from foveal.deploy.exported import STEM
-from foveal.deploy.runtimes import RUNTIMES, Runtime
+from foveal.inference.exports.runner import STEM
+from foveal.inference.exports.runtimes import RUNTIMES, Runtime
 
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", *(runtime.suffix for runtime in RUNTIMES))
 

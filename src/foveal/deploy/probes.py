@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from foveal.core.arrays import Floats, Pixels
 from foveal.core.card import ModelCard
-from foveal.core.preparation import resize
-from foveal.data.dataset import Split
-from foveal.data.scenes import generate_clip
-from foveal.deploy.gate import PROBES
+from foveal.core.preprocessing import resize
+from foveal.deploy.parity_check import PROBES
+from foveal.geometry.arrays import Floats, Pixels
+from foveal.labels.dataset import Split
+from foveal.labels.scenes import generate_clip
 
 _SCENE_SIDE = 256
 

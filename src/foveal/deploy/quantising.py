@@ -7,9 +7,9 @@ from typing import Any
 import onnx
 from onnxruntime.quantization import QuantType, quantize_static
 
-from foveal.core.arrays import Pixels
-from foveal.deploy.description import feed
 from foveal.deploy.graph import quietly
+from foveal.geometry.arrays import Pixels
+from foveal.inference.exports.description import feed
 
 _BETWEEN_CONVOLUTIONS = ["Relu", "Add", "MaxPool", "Concat"]
 

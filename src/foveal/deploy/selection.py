@@ -7,7 +7,7 @@ from onnx import TensorProto
 from onnxscript import opset18 as op
 from torch import Tensor
 
-from foveal.models.picking import CANDIDATES_PER_OBJECT, OBJECTS_PER_UNSURE_MASK, UNSURE
+from foveal.models.postprocess import CANDIDATES_PER_OBJECT, OBJECTS_PER_UNSURE_MASK, UNSURE
 
 NO_SUPPRESSION = 1.0
 UNBOUNDED = 1 << 26

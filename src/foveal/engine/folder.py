@@ -15,7 +15,7 @@ from torch import Tensor
 from foveal.core.errors import InputError
 from foveal.core.files import PARTIAL_SUFFIX, writing
 from foveal.core.messages import warn
-from foveal.engine.progress import STATE_FORMAT, Progress
+from foveal.engine.state import STATE_FORMAT, Progress
 from foveal.models.storage import read_tensors, write_tensors
 
 _LOCK = ".lock"

@@ -12,13 +12,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from foveal.core.errors import FovealError, first_line
 from foveal.core.messages import warn
-from foveal.data.sampling import Stream, generator
-from foveal.engine.average import Average, running_statistics
+from foveal.engine.ema import Average, running_statistics
 from foveal.engine.optimizer import RoleOptimizer
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Recipe, Stage
+from foveal.engine.scheduler import Timetable
 from foveal.engine.task import B, Task
-from foveal.engine.timetable import Timetable
+from foveal.loading.sampling import Stream, generator
 
 
 class Outcome(NamedTuple):

@@ -11,18 +11,18 @@ from typing import Generic
 from foveal.core.errors import FovealError
 from foveal.core.memory import return_free_memory
 from foveal.core.messages import counted, note
-from foveal.data.sampling import BatchRequest, draw_images, draws_of
 from foveal.engine.clock import Clock
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Update
 from foveal.engine.interrupts import stop_requests
 from foveal.engine.learner import Learner, Outcome
 from foveal.engine.plan import refit
-from foveal.engine.progress import Progress, Scored
 from foveal.engine.recipe import Stage
 from foveal.engine.recorder import Recorder, diagnose
+from foveal.engine.scheduler import Timetable, input_size, size_options
+from foveal.engine.state import Progress, Scored
 from foveal.engine.task import B, Evaluation
-from foveal.engine.timetable import Timetable, input_size, size_options
+from foveal.loading.sampling import BatchRequest, draw_images, draws_of
 
 MAX_SKIPPED_IN_A_ROW = 10
 _SAVE_SECONDS = 10.0

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from foveal.engine import recipe
 from foveal.engine.muon import Muon
-from foveal.engine.timetable import Timetable
+from foveal.engine.scheduler import Timetable
 from foveal.models.detector import Role
 
 _ORTHOGONAL = Role("head", "weight"), Role("tracker", "weight")

@@ -4,8 +4,8 @@ import re
 from typing import Literal
 
 from foveal.core.settings import Amount, Count, Positive, Settings, Share, Side
-from foveal.data.augment.settings import Augment
-from foveal.data.clips import Clip
+from foveal.loading.augment.settings import Augment
+from foveal.loading.clips import Clip
 
 RECIPE_FORMAT = 1
 

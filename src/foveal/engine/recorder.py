@@ -6,17 +6,17 @@ from typing import Generic
 
 import msgspec
 
-from foveal.core.arrays import Pixels
 from foveal.core.files import write_atomically
-from foveal.core.images import encode_image
 from foveal.core.messages import warn
-from foveal.data.sampling import BatchRequest
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Hook, Update
 from foveal.engine.learner import Learner, Outcome
-from foveal.engine.progress import Progress
 from foveal.engine.recipe import Stage
+from foveal.engine.state import Progress
 from foveal.engine.task import B
+from foveal.geometry.arrays import Pixels
+from foveal.loading.sampling import BatchRequest
+from foveal.media.images import encode_image
 from foveal.models.storage import write_model, write_tensors
 
 _PICTURED_BATCHES = 2

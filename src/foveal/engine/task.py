@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 from torch import Tensor, nn
 
-from foveal.core.arrays import Pixels
 from foveal.core.card import ModelCard
-from foveal.data.sampling import BatchRequest
 from foveal.engine.recipe import Stage
+from foveal.geometry.arrays import Pixels
+from foveal.loading.sampling import BatchRequest
 from foveal.metrics.detection import Metrics
 from foveal.models.detector import Loss, Role
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from foveal.core.arrays import Ints
 from foveal.core.tiles import TileGrid
-from foveal.data.dataset import Split
+from foveal.geometry.arrays import Ints
 from foveal.inference.runner import USUAL_LIMIT
+from foveal.labels.dataset import Split
 from foveal.metrics.coco import COCO_DETECTIONS, max_detections
 
 

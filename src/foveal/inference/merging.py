@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal.core.arrays import Bools, Floats, Ints
-from foveal.core.boxes import box_areas, box_intersections, box_ious
 from foveal.core.instances import Instances
-from foveal.core.masks import mask_array
-from foveal.core.spans import Spans
 from foveal.core.tiles import TileGrid
-from foveal.inference.sightings import Sightings
+from foveal.geometry.arrays import Bools, Floats, Ints
+from foveal.geometry.boxes import box_areas, box_intersections, box_ious
+from foveal.geometry.masks import mask_array
+from foveal.geometry.spans import Spans
+from foveal.inference.tile_detections import Sightings
 
 CREDIBLE = 1 / 3
 """A sighting with under this share of an object's score does not shape it, hide it, or join it to another."""

@@ -4,9 +4,9 @@ import copy
 
 import torch
 
-from foveal.core.arrays import Pixels
 from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
+from foveal.geometry.arrays import Pixels
 from foveal.inference.runner import Runner
 from foveal.models.detector import Detector
 from foveal.models.folding import folded

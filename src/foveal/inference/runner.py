@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from foveal.core.arrays import Pixels
-from foveal.core.boxes import box_areas
 from foveal.core.instances import Instances
-from foveal.core.masks import mask_array
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
+from foveal.geometry.arrays import Pixels
+from foveal.geometry.boxes import box_areas
+from foveal.geometry.masks import mask_array
 
 if TYPE_CHECKING:
     from foveal.models.motip.decoder import IdentityDecoder

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from foveal.core.arrays import Pixels
 from foveal.core.instances import Instances
-from foveal.core.preparation import resize
+from foveal.core.preprocessing import resize
 from foveal.core.tiles import TileGrid
+from foveal.geometry.arrays import Pixels
 from foveal.inference.merging import CREDIBLE, merge_views
 from foveal.inference.runner import SCORING_THRESHOLD, USUAL_LIMIT, Runner
 from foveal.metrics.coco import scores_of

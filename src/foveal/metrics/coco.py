@@ -7,11 +7,11 @@ from typing import Any
 import hotcoco
 import numpy as np
 
-from foveal.core.arrays import Bools, Floats, Ints
-from foveal.core.boxes import box_areas, xyxy_to_xywh
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
-from foveal.core.masks import Mask, Polygons
+from foveal.geometry.arrays import Bools, Floats, Ints
+from foveal.geometry.boxes import box_areas, xyxy_to_xywh
+from foveal.geometry.masks import Mask, Polygons
 
 COCO_DETECTIONS = 100
 _SIZES = {"s": 1, "m": 2, "l": 3}

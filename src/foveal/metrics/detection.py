@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from foveal.core.arrays import Ints
-from foveal.core.boxes import box_ious
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.instances import Instances
+from foveal.geometry.arrays import Ints
+from foveal.geometry.boxes import box_ious
 from foveal.metrics.coco import coco_mask_scores, coco_scores
 from foveal.metrics.matching import MATCH_IOU
 from foveal.metrics.operating_point import operating_point

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from foveal.core.arrays import Bools, Floats, Ints
+from foveal.geometry.arrays import Bools, Floats, Ints
 from foveal.metrics.matching import MATCH_IOU, NONE, Matching
 
 RECALLS = np.linspace(0, 1, 101)

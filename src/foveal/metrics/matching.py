@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from hotcoco import mask as coco_mask
 
-from foveal.core.arrays import Bools, Floats, Ints
-from foveal.core.boxes import box_areas, box_intersections
 from foveal.core.instances import Instances
+from foveal.geometry.arrays import Bools, Floats, Ints
+from foveal.geometry.boxes import box_areas, box_intersections
 from foveal.metrics.coco import crowd_flags, for_mask_scoring, max_detections, owners, run_lengths, scores_of
 
 NONE = -1

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from foveal.core.arrays import Bools, Ints
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
+from foveal.geometry.arrays import Bools, Ints
 from foveal.metrics.coco import scores_of
 from foveal.metrics.matching import MATCH_IOU, NONE, Matching, match
 

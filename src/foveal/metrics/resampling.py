@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foveal.core.arrays import Floats, Ints
 from foveal.core.instances import Instances
+from foveal.geometry.arrays import Floats, Ints
 from foveal.metrics.matching import NONE, Matching, match
 
 _IOUS = np.linspace(0.5, 0.95, 10)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.core.arrays import Floats, Ints
-from foveal.core.boxes import box_areas, box_intersections, box_ious
+from foveal.geometry.arrays import Floats, Ints
+from foveal.geometry.boxes import box_areas, box_intersections, box_ious
 from foveal.metrics.matching import MATCH_IOU, NONE, PREDICTIONS_AT_ONCE, Matching
 
 _PART_SHARE = 0.8

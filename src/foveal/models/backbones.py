@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from foveal.core.card import Origin
 from foveal.core.errors import InputError, first_line, suggest
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
 from foveal.models.download import downloading
 
 PYRAMID_STRIDES = (8, 16, 32)

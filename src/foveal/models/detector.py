@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from foveal.core.card import Origin
 from foveal.core.instances import Instances
-from foveal.core.preparation import Preparation
-from foveal.core.soft_masks import MaskSpan, soft_masks
-from foveal.models.looks import pooled_looks
+from foveal.core.preprocessing import Preparation
+from foveal.geometry.soft_masks import MaskSpan, soft_masks
+from foveal.models.embeddings import pooled_looks
 from foveal.models.mask_targets import MaskTargets
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.overlap import on_regions
-from foveal.models.picking import USUAL_LIMIT, Picked, surest, survivors
+from foveal.models.postprocess import USUAL_LIMIT, Picked, surest, survivors
 
 Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
 Kind = Literal["weight", "bias", "norm"]

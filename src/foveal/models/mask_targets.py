@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from foveal.core.arrays import Ints, Pixels
 from foveal.core.instances import Instances
-from foveal.core.masks import Patch
+from foveal.geometry.arrays import Ints, Pixels
+from foveal.geometry.masks import Patch
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import numpy as np
 
 from foveal.core.errors import first_few
 from foveal.core.messages import counted
-from foveal.data.checks.sizes import advised_tile
-from foveal.data.findings import Code
+from foveal.labels.checks.sizes import advised_tile
+from foveal.labels.findings import Code
 from foveal.metrics.detection import deciding_kind
 from foveal.reporting.analysis import Analysis
-from foveal.reporting.subject import Subject
+from foveal.reporting.data import Subject
 from foveal.reporting.summary import FEW_OBJECTS
 from foveal.reporting.tables import training_counts
 from foveal.reporting.wording import ERRORS

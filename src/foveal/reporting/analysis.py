@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.core.arrays import Floats, Ints
 from foveal.core.classes import ANY_OBJECT
+from foveal.geometry.arrays import Floats, Ints
 from foveal.metrics.detection import Metrics, as_one_class, deciding_kind
 from foveal.metrics.errors import Error, Errors
 from foveal.metrics.matching import NONE, match
 from foveal.metrics.operating_point import rates_by_threshold
 from foveal.metrics.suspects import find_suspects
-from foveal.reporting.subject import Predicted
+from foveal.reporting.data import Predicted
 
 _SUSPECT_SHARE_OF_THRESHOLD, _LEAST_SUSPECT_SCORE = 0.8, 0.2
 """A poor model's threshold is so low that reaching it is no sign of confidence."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.core.arrays import Floats
+from foveal.geometry.arrays import Floats
 from foveal.reporting.history import Curve
 
 _MOST_DOTS = 30

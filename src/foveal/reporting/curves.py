@@ -5,8 +5,8 @@ import numpy as np
 from foveal.metrics.errors import RECALLS
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.charts import Chart, Mark, line_chart
+from foveal.reporting.data import Training
 from foveal.reporting.history import Curve
-from foveal.reporting.subject import Training
 
 _MOST_CLASS_CURVES = 6
 _HEADROOM = 1.5

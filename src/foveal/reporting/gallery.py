@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.core.arrays import Bools, Ints, Pixels
-from foveal.core.boxes import box_sides
+from foveal.geometry.arrays import Bools, Ints, Pixels
+from foveal.geometry.boxes import box_sides
 from foveal.metrics.errors import Error
 from foveal.metrics.matching import NONE
 from foveal.reporting.analysis import Analysis

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from foveal.core.arrays import Floats
+from foveal.geometry.arrays import Floats
 from foveal.reporting.wording import TRACKERS
 
 TOTAL = "total"

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.core.arrays import Pixels
-from foveal.core.boxes import box_sides
+from foveal.geometry.arrays import Pixels
+from foveal.geometry.boxes import box_sides
 from foveal.metrics.matching import NONE
 from foveal.metrics.suspects import Suspect
 from foveal.reporting.analysis import Analysis

@@ -11,14 +11,14 @@ import jinja2
 from foveal.core.errors import InputError, first_few
 from foveal.core.files import write_atomically, writing
 from foveal.core.messages import counted, printable
-from foveal.data.findings import summarise
+from foveal.labels.findings import summarise
 from foveal.reporting import curves, tables
 from foveal.reporting.advice import next_steps
 from foveal.reporting.analysis import Analysis
+from foveal.reporting.data import Subject
 from foveal.reporting.gallery import frame_of
 from foveal.reporting.illustrations import illustrate
 from foveal.reporting.mistakes import CLOSE_UP, MOST_LISTED, mistake
-from foveal.reporting.subject import Subject
 from foveal.reporting.summary import headline_figures, summary
 from foveal.reporting.wording import ERRORS
 

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from foveal.core.arrays import Bools, Floats, Pixels
 from foveal.core.instances import Instances
-from foveal.core.preparation import resize
+from foveal.core.preprocessing import resize
+from foveal.geometry.arrays import Bools, Floats, Pixels
 
 _QUALITIES = (78, 55, 35, 20, 10)
 _MOST_BYTES_PER_PIXEL = 0.16

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from foveal.core.messages import counted, duration
 from foveal.metrics.coco import COCO_DETECTIONS
 from foveal.metrics.detection import Metrics, deciding_kind
-from foveal.reporting.subject import Subject
+from foveal.reporting.data import Subject
 
 FEW_OBJECTS = 100
 

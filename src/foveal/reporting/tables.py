@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foveal.data.checks.labels import class_counts
-from foveal.data.checks.summary import summarise_split
-from foveal.data.dataset import Split
+from foveal.labels.checks.labels import class_counts
+from foveal.labels.checks.summary import summarise_split
+from foveal.labels.dataset import Split
 from foveal.metrics.detection import Metrics, deciding_kind
 from foveal.metrics.errors import Error
 from foveal.reporting.analysis import Analysis
-from foveal.reporting.subject import Subject
+from foveal.reporting.data import Subject
 from foveal.reporting.wording import ERRORS, TRACKERS
 
 _MOST_CONFUSED_CLASSES = 12

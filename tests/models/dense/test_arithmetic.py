@@ -4,11 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from foveal.models import picking
+from foveal.models import postprocess
 from foveal.models.dense.csp import ChannelGate, Convs, Spp
 from foveal.models.dense.softplus import softplus
 from foveal.models.overlap import ciou
-from foveal.models.picking import survivors
+from foveal.models.postprocess import survivors
 from tests.models.dense import plain
 from tests.models.dense.scenes import grid_for, random_targets
 
@@ -76,5 +76,5 @@ def test_suppression_is_within_a_class_and_drops_empty_boxes(monkeypatch):
     assert found.boxes.tolist() == boxes[0, [1, 0, 2]].tolist()
     assert len(nothing) == 0
     assert survivors(boxes[0], scores[0], 0.25, 0.9, limit=3).scores.tolist() == [0.75, 0.5, 0.375]
-    monkeypatch.setattr(picking, "CANDIDATES_PER_OBJECT", 1)
+    monkeypatch.setattr(postprocess, "CANDIDATES_PER_OBJECT", 1)
     assert survivors(boxes[0], scores[0], 0.25, 0.7, limit=3).scores.tolist() == [0.75, 0.5]

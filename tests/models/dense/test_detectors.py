@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from foveal.core.boxes import box_ious
-from foveal.core.preparation import IMAGENET_MEAN
+from foveal.core.preprocessing import IMAGENET_MEAN
+from foveal.geometry.boxes import box_ious
 from foveal.models.detector import Targets
 from tests.models import learnt
 from tests.models.dense.scenes import build, coloured_rectangles, random_targets, targets_of

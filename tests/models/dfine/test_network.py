@@ -9,7 +9,7 @@ from foveal.core.instances import Instances
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Targets
 from foveal.models.dfine.denoising import Denoiser
-from foveal.models.picking import surest
+from foveal.models.postprocess import surest
 from foveal.models.queries.boxes import to_pixels
 from tests.models import learnt
 from tests.models.dfine.scenes import ap50, losses_of, scenes, total

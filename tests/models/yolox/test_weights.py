@@ -15,7 +15,7 @@ from yolox.utils import postprocess
 from foveal.core.card import Origin
 from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError
-from foveal.core.preparation import IMAGENET_MEAN
+from foveal.core.preprocessing import IMAGENET_MEAN
 from foveal.models.catalogue import build_detector
 from foveal.models.yolox.weights import import_yolox
 from tests.models.dense.scenes import random_targets

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from foveal.core.images import Decoding, read_image
+from foveal.media.images import Decoding, read_image
 
 _FLUSH_SECONDS = 2
 

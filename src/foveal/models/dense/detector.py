@@ -6,7 +6,7 @@ import torch
 from msgspec.structs import replace
 from torch import nn
 
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import Adapter, Style
 from foveal.models.detector import Detector

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foveal.core.arrays import Ints
+from foveal.geometry.arrays import Ints
 from foveal.models.detector import Loss
 from foveal.models.dfine.decoder import Predictions
 from foveal.models.dfine.edges import EdgeBins

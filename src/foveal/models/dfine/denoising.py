@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foveal.core.arrays import Ints
+from foveal.geometry.arrays import Ints
 from foveal.models.detector import Targets
 from foveal.models.queries.boxes import from_pixels, to_centred, to_corners
 from foveal.models.queries.matching import UNPAIRED

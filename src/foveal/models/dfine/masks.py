@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from foveal.core.arrays import Ints
+from foveal.geometry.arrays import Ints
 from foveal.models.detector import Loss, Targets
 from foveal.models.dfine.layers import Mlp
 from foveal.models.queries.matching import UNPAIRED

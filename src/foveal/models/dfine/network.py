@@ -8,10 +8,10 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
-from foveal.core.arrays import Ints
 from foveal.core.card import Architecture
 from foveal.core.instances import Instances
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
+from foveal.geometry.arrays import Ints
 from foveal.models.backbones import Backbone
 from foveal.models.detector import Detector, Loss, Targets
 from foveal.models.dfine.criterion import Criterion

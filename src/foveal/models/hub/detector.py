@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from foveal.core.card import Architecture
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Settings
 from foveal.models.backbones import Backbone
 from foveal.models.detector import Detector, Loss, Targets
@@ -19,7 +19,7 @@ from foveal.models.hub.criterion import AUXILIARY_TERMS, TERMS, class_scores, se
 from foveal.models.hub.kinds import Kind, kind_of
 from foveal.models.hub.networks import class_parameters, new_network
 from foveal.models.hub.splitting import DetachedBackbone, carrier
-from foveal.models.picking import surest
+from foveal.models.postprocess import surest
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects
 

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from foveal.core.errors import InputError
-from foveal.core.preparation import IMAGENET_MEAN, IMAGENET_STD, Preparation
+from foveal.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preparation
 
 Scoring = Literal["softmax", "focal", "varifocal"]
 _DETR_INPUT = Preparation(size=(800, 1333), fit="within", mean=IMAGENET_MEAN, std=IMAGENET_STD)

@@ -6,7 +6,7 @@ import msgspec
 
 from foveal.core.errors import InputError
 from foveal.core.messages import note
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Count, Positive
 from foveal.models.hub.repository import PROCESSOR, Repository
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from torch import nn
 
 from foveal.core.errors import InputError
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
 from foveal.models.detector import Detector
 from foveal.models.family import Family
 

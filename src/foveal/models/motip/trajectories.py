@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from foveal.core.arrays import Floats, Ints
+from foveal.geometry.arrays import Floats, Ints
 from foveal.models.detector import Loss
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.memory import Sightings

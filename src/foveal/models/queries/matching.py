@@ -12,7 +12,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from foveal.core.arrays import Ints
+from foveal.geometry.arrays import Ints
 from foveal.models.detector import Targets
 from foveal.models.overlap import on_regions
 from foveal.models.queries.boxes import box_errors, from_pixels, to_pixels

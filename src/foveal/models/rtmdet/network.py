@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from foveal.core.card import Architecture
-from foveal.core.preparation import IMAGENET_MEAN, IMAGENET_STD, Preparation
+from foveal.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preparation
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS
 from foveal.models.dense.assignment import assign

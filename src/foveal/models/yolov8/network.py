@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.core.card import Architecture
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Count, Settings
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.dense.csp import YOLO_STYLE, Block, Convs, Spp, StagedBackbone

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.core.card import Architecture
-from foveal.core.preparation import Preparation
+from foveal.core.preprocessing import Preparation
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS, ConvNorm
 from foveal.models.dense.csp import YOLO_STYLE, Block, Convs, Csp, Spp, StagedBackbone

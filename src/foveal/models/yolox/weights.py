@@ -16,7 +16,7 @@ from foveal.core.classes import ClassMap
 from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.core.messages import counted, note
-from foveal.core.preparation import IMAGENET_MEAN, IMAGENET_STD
+from foveal.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from foveal.models.detector import Detector
 from foveal.models.weights import load_exactly, renamed
 from foveal.models.yolox.network import SIZES, YOLOX, Yolox

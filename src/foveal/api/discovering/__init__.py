@@ -1,1 +1,0 @@
-"""The parts of `foveal.discover` that keep its files."""

@@ -1,1 +1,0 @@
-"""From the options of `train` to a running loop."""

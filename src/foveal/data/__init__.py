@@ -1,1 +1,0 @@
-"""Labelled images: reading, checking, augmenting and batching them."""

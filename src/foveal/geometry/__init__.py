@@ -1,0 +1,1 @@
+"""The shapes that an object can have, each behind one protocol."""

@@ -1,0 +1,53 @@
+"""What an export says about itself, and the names of its graph's ends."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from foveal.core.card import MODEL_FORMAT, ModelCard
+from foveal.core.errors import InputError, first_line
+from foveal.geometry.arrays import Pixels
+from foveal.geometry.soft_masks import MaskSpan
+
+EXPORT_FORMAT = 2
+"""The graph of format 1 has fixed limits, and takes no negative `min_score`."""
+KEY = "foveal"
+"""Of ONNX's metadata, and of OpenVINO's runtime information."""
+INPUTS = ("images", "min_score")
+OUTPUTS = ("counts", "boxes", "classes", "scores", "masks")
+AGAIN = "Copy it again, or make another with `foveal export`."
+
+
+def feed(pixels: Pixels, min_score: float) -> dict[str, Any]:
+    return dict(zip(INPUTS, (pixels, np.array([min_score], np.float32)), strict=True))
+
+
+class Description(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = EXPORT_FORMAT
+    card: ModelCard
+    max_objects: int | None
+    mask_span: MaskSpan | None = None
+    precision: str = "fp32"
+
+    def to_text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class _Versions(msgspec.Struct):
+    format: int
+    card: "_Versions | None" = None
+
+
+def read_description(metadata: Mapping[str, str], path: Path) -> Description:
+    if KEY not in metadata:
+        raise InputError("is not one of Foveal's exports, as it lacks their description", AGAIN, path)
+    try:
+        found = msgspec.json.decode(metadata[KEY], type=_Versions)
+        if found.format > EXPORT_FORMAT or (found.card and found.card.format > MODEL_FORMAT):
+            raise InputError("was written by a newer Foveal", "Upgrade Foveal.", path)
+        return msgspec.json.decode(metadata[KEY], type=Description)
+    except msgspec.DecodeError as error:
+        raise InputError(f"has a damaged description ({first_line(error)})", AGAIN, path) from error

@@ -1,0 +1,55 @@
+"""Finds an export, and runs it like any other model."""
+
+from pathlib import Path
+
+from foveal.core.instances import Instances
+from foveal.geometry.arrays import Pixels
+from foveal.geometry.soft_masks import soft_masks
+from foveal.inference.exports.description import feed, read_description
+from foveal.inference.exports.runtimes import RUNTIMES, Runtime
+from foveal.inference.runner import Runner
+from foveal.metrics.coco import scores_of
+
+STEM = "model"
+"""Of an export's files, where it was given a folder."""
+_CROWDED = 100
+"""From so many objects on, a graph of format 1 may have run out of candidates or masks, short of `max_objects`."""
+
+
+def find_export(path: Path) -> tuple[type[Runtime], Path] | None:
+    """The runtime and the file of the export that `path` names, if it names one. A folder with a model does not."""
+    if path.is_dir() and any(path.glob("*.safetensors")):
+        return None
+    for runtime in RUNTIMES:
+        file = path / f"{STEM}{runtime.suffix}" if path.is_dir() else path
+        if file.suffix.lower() == runtime.suffix and file.is_file():
+            return runtime, file
+    return None
+
+
+class Exported(Runner):
+    def __init__(self, runtime: type[Runtime], path: Path, device: str | None) -> None:
+        self._runtime = runtime(path, device)
+        self.description = read_description(self._runtime.metadata, path)
+        super().__init__(self.description.card.preparation, self.description.max_objects, self._runtime.on_cpu)
+
+    def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
+        if self.description.format > 1 and limit:
+            return [objects[scores_of(objects) >= min_score] for objects in self._run(pixels, -limit)]
+        found = self._run(pixels, min_score)
+        if self.description.format > 1 or limit or max(map(len, found)) < _CROWDED:
+            return found
+        # Where a threshold of 0 gives no more, it was not the threshold that ended the list.
+        pairs = zip(found, self._run(pixels, 0), strict=True)
+        return [objects.replace(limit_reached=len(objects) == len(every) >= _CROWDED) for objects, every in pairs]
+
+    def _run(self, pixels: Pixels, min_score: float) -> list[Instances]:
+        counts, *columns = self._runtime(feed(pixels, min_score))
+        found = []
+        for image, count in enumerate(counts):
+            boxes, classes, scores, *masks = (column[image, :count] for column in columns)
+            objects = Instances(boxes, classes, scores)
+            if (span := self.description.mask_span) is not None:
+                objects = objects.replace(masks=soft_masks(masks[0], objects.boxes, span, self.preparation.size))
+            found.append(objects)
+        return found

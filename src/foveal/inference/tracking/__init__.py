@@ -1,1 +1,0 @@
-"""Online trackers: one frame's objects in, the same objects with identities out. Only `learned` imports torch."""

@@ -1,0 +1,1 @@
+"""The rounds and files of `foveal discover`."""

@@ -1,0 +1,116 @@
+"""The folder of a discovery: its settings, its rounds, and the labels that it gives."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from foveal.core.classes import ANY_OBJECT, ClassMap
+from foveal.core.errors import InputError, first_line
+from foveal.core.files import write_atomically
+from foveal.core.settings import Count, Positive, Settings
+from foveal.engine.folder import RunFolder
+from foveal.geometry.arrays import Ints
+from foveal.geometry.boxes import xyxy_to_xywh
+from foveal.labelling.discovery.journal import Entry, Journal
+from foveal.media.images import Decoding
+
+DISCOVERY_FORMAT = 1
+"""Covers the folder's layout and the lines of its journals too."""
+_Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class Wanted(Settings, frozen=True, kw_only=True):
+    """The options that decide a discovery's result. One that was not given is None."""
+
+    rounds: _Natural | None = None
+    time: Positive | None = None
+    backbone: str | None = None
+    groups: Count | None = None
+    seed: _Natural | None = None
+
+
+class Plan(Settings, frozen=True, kw_only=True):
+    format: int = DISCOVERY_FORMAT
+    images: str
+    """The source as the user named it, made absolute."""
+    fingerprint: str
+    decoding: Decoding
+    rounds: int
+    time: float
+    """Seconds of training, over all rounds."""
+    backbone: str
+    groups: int | None
+    seed: int
+    summary: dict[str, Any] | None = None
+    """What came of it, once it has finished."""
+
+
+@dataclass(frozen=True)
+class DiscoveryFolder:
+    path: Path
+
+    @property
+    def plan(self) -> Path:
+        return self.path / "discovery.json"
+
+    @property
+    def labels(self) -> Path:
+        return self.path / "labels.json"
+
+    @property
+    def model(self) -> Path:
+        return RunFolder(self.path).model("best")
+
+    @property
+    def resume_command(self) -> str:
+        return f"foveal discover --resume {shlex.quote(str(self.path))}"
+
+    def run(self, round: int) -> RunFolder:
+        return RunFolder(self.path / "rounds" / str(round))
+
+    def training_labels(self, round: int) -> Path:
+        return self.path / "rounds" / f"train-{round}.json"
+
+    def journal(self, round: int) -> Journal:
+        return Journal(self.path / "rounds" / f"found-{round}.jsonl")
+
+    def write_plan(self, plan: Plan) -> None:
+        write_atomically(self.plan, msgspec.json.format(msgspec.json.encode(plan)), durable=True)
+
+    def read_plan(self) -> Plan:
+        if not self.plan.is_file():
+            raise InputError("holds no discovery", "Name a folder that `foveal discover --out` made.", self.path)
+        try:
+            tree = msgspec.json.decode(self.plan.read_bytes(), type=dict[str, Any])
+            if isinstance(tree.get("format"), int) and tree["format"] > DISCOVERY_FORMAT:
+                raise InputError(
+                    f"has format {tree['format']}, which a newer Foveal wrote", "Upgrade Foveal.", self.plan
+                )
+            return msgspec.convert(tree, Plan)
+        except msgspec.DecodeError as error:
+            raise InputError(f"is not as Foveal wrote it ({first_line(error)})", "Restore it.", self.plan) from error
+
+
+def write_labels(
+    path: Path, entries: Sequence[Entry], class_map: ClassMap = ANY_OBJECT, classes: Ints | None = None
+) -> None:
+    """As COCO, with names relative to the images' folder. `classes` has an index for every object, in order."""
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for entry in entries:
+        images.append({"id": len(images) + 1, "file_name": entry.file, "width": entry.width, "height": entry.height})
+        objects = entry.objects()
+        assert objects.masks is not None
+        for box, mask, score in zip(xyxy_to_xywh(objects.boxes).tolist(), objects.masks, entry.scores, strict=True):
+            category = class_map.ids[0 if classes is None else classes[len(annotations)]]
+            ids = {"id": len(annotations) + 1, "image_id": len(images), "category_id": category}
+            shape = {"bbox": box, "area": mask.area(), "iscrowd": 0, "segmentation": mask.to_coco()}
+            annotations.append(ids | shape | {"score": score})
+    categories = [{"id": number, "name": name} for number, name in zip(class_map.ids, class_map.names, strict=True)]
+    info = {"description": "Model-labelled by foveal discover"}
+    document = {"info": info, "images": images, "categories": categories, "annotations": annotations}
+    write_atomically(path, msgspec.json.encode(document))

@@ -1,0 +1,167 @@
+"""The annotations of a COCO file."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from foveal.core.errors import InputError, first_line
+from foveal.core.messages import counted
+from foveal.geometry.masks import Rle
+from foveal.labels.findings import Code
+from foveal.labels.intake.attributes import Attributes
+from foveal.labels.intake.documents import REPAIR
+from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.run_lengths import checked_rle
+from foveal.labels.intake.shapes import box_around, is_no_number, turned_box
+from foveal.media.images import MAX_PIXELS
+
+_SAMPLED_FOR_FIELDS = 2000
+# COCO's annotators drew a crowd only after ten or so of its members.
+_PEERS_OF_A_CROWD = 5
+
+
+class _Runs(msgspec.Struct, gc=False):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int
+    bbox: list[float] | None = None
+    segmentation: list[list[float]] | _Runs | None = None
+    area: float | None = None
+    iscrowd: bool | float | None = None
+    score: float | None = None
+    keypoints: Any = None
+    track_id: Any = None
+    instance_id: Any = None
+    attributes: Any = None
+
+
+_decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_BLANKS = (b"0", b"false", b"null", b'""', b"[]", b"{}")
+_KNOWN_FIELDS = {*_Annotation.__struct_fields__, "id", "num_keypoints"}
+
+
+def read_objects(
+    draft: Draft,
+    file: str,
+    annotations: list[msgspec.Raw],
+    images: dict[int | str, int],
+    names: dict[int, str],
+    by_datumaro: bool,
+) -> None:
+    """`images` are the draft's, and `names` the categories', by their ids in the file."""
+    labels: dict[int, int] = {}
+    attributes, first = Attributes(), len(draft.records())
+    from_cvat, doubtful = [], []
+    for row, raw in enumerate(annotations, 1):
+        try:
+            annotation = _decode_annotation(raw)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            annotation = _decode_loosely(raw, file, row, error)
+        if (image := images.get(annotation.image_id)) is None:
+            draft.report(Code.OBJECT_ORPHANED, file, f"annotation {row}: no image has the id {annotation.image_id!r}")
+            continue
+        if (label := labels.get(annotation.category_id)) is None:
+            if annotation.category_id not in names:
+                cause = f"category {annotation.category_id} is not among the file's categories"
+                raise InputError(cause, "Add it to them, or correct the id.", file, f"annotation {row}")
+            label = labels[annotation.category_id] = draft.label(names[annotation.category_id], file)
+        fields = annotation.attributes if isinstance(annotation.attributes, dict) else {}
+        if annotation.iscrowd and annotation.segmentation and not fields.get("is_crowd"):
+            if "occluded" in fields:
+                from_cvat.append(len(draft.records()))
+            elif isinstance(annotation.segmentation, _Runs):
+                doubtful.append(len(draft.records()))
+        if annotation.track_id is not None or annotation.instance_id is not None:
+            fields = {"track_id": annotation.track_id, "instance_id": annotation.instance_id} | fields
+        attributes.with_keypoints += bool(annotation.keypoints)
+        _add_object(draft, image, label, row, annotation, *(attributes.take(fields) if fields else (0, -1)))
+    if ordinary := from_cvat + ([] if _are_crowds(draft, first, doubtful, by_datumaro) else doubtful):
+        draft.records()["crowd"][ordinary] = False
+        draft.findings.append(Code.ISCROWD_IGNORED.at(file, counted(len(ordinary), "mask"), len(ordinary)))
+    # The decoder passes over fields that it does not know, which keeps it fast.
+    for raw in annotations[:: len(annotations) // _SAMPLED_FOR_FIELDS + 1]:
+        given = (key for key, value in _decode_fields(raw).items() if bytes(value) not in _BLANKS)
+        attributes.leave_out(key for key in given if key not in _KNOWN_FIELDS)
+    draft.findings += attributes.findings(file)
+
+
+def _are_crowds(draft: Draft, first: int, marked: list[int], by_datumaro: bool) -> bool:
+    """Whether the run-length masks marked `iscrowd`, among the draft's objects from `first` on, are what it says.
+
+    Some exporters take it to mean "run-length mask". Datumaro does, but also passes COCO's own crowds through.
+    """
+    records = draft.records()
+    if not (marked and by_datumaro):
+        return len(marked) < len(records) - first
+    peers = Counter(records[first:][~records["crowd"][first:]][["image", "label"]].tolist())
+    return median(peers[key] for key in records[marked][["image", "label"]].tolist()) >= _PEERS_OF_A_CROWD
+
+
+def _add_object(
+    draft: Draft, image: int, label: int, row: int, annotation: _Annotation, degrees: float, track_id: int
+) -> None:
+    mask = annotation.segmentation or []
+    rings, rle = ([], _read_runs(draft, image, row, mask)) if isinstance(mask, _Runs) else (mask, None)
+    box: Sequence[float] | None = None
+    if annotation.bbox and any(annotation.bbox):
+        if len(annotation.bbox) != 4:
+            file = draft.images[image].label_file
+            raise InputError("a bbox is not x, y, width, height", REPAIR, file, f"annotation {row}")
+        x, y, width, height = annotation.bbox
+        box = x, y, x + width, y + height
+        if degrees and not (rle or any(rings)):
+            box = turned_box(draft, image, row, box, degrees)
+    elif annotation.keypoints and not (rle or any(rings)):
+        box = _box_of_keypoints(annotation.keypoints)
+    score = math.nan if annotation.score is None else annotation.score
+    crowd, area = bool(annotation.iscrowd), annotation.area or math.nan
+    draft.add_object(image, label, row, box, rings, rle, crowd, area, score, track_id)
+
+
+def _box_of_keypoints(keypoints: Any) -> Sequence[float] | None:
+    """Each is x, y and a visibility, which is 0 where it was not placed."""
+    try:
+        points = np.array(keypoints, float).reshape(-1, 3)
+    except (TypeError, ValueError):
+        return None
+    placed = points[points[:, 2] > 0, :2].ravel().tolist()
+    return box_around(placed) if placed else None
+
+
+def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> _Annotation:
+    """Some tools write one ring without the list around it, points as lists, no mask as `{}` or `""`, or nulls."""
+    try:
+        fields = msgspec.json.decode(raw, type=dict[str, Any])
+        mask = fields.get("segmentation") or []
+        if isinstance(mask, list):
+            mask = [_flat(ring) for ring in (mask if all(isinstance(ring, list) for ring in mask) else [mask])]
+        if isinstance(fields.get("bbox"), list):
+            fields["bbox"] = [math.nan if is_no_number(value) else value for value in fields["bbox"]]
+        return msgspec.convert(fields | {"segmentation": mask}, _Annotation, strict=False)
+    except (msgspec.DecodeError, UnicodeError):
+        raise InputError(first_line(error).replace("`$.", "`"), REPAIR, file, f"annotation {row}") from error
+
+
+def _flat(parts: list[Any]) -> list[Any]:
+    values = (value for part in parts for value in (part if isinstance(part, list) else [part]))
+    return [math.nan if is_no_number(value) else value for value in values]
+
+
+def _read_runs(draft: Draft, image: int, row: int, runs: _Runs) -> Rle | None:
+    entry = draft.images[image]
+    sizes = [entry.header.size(True), entry.header.size(False)] if entry.header else [entry.declared or runs.size]
+    if runs.size not in sizes or not (min(runs.size) > 0 and math.prod(runs.size) <= MAX_PIXELS):
+        raise draft.wrong_mask_size(image, runs.size, sizes[0] if draft.size_so_far(image) else (0, 0))
+    if (rle := checked_rle(runs.counts, *runs.size)) is None:
+        draft.report_object(Code.MASK_INVALID, image, row, "its run lengths do not add up to the image")
+    return rle

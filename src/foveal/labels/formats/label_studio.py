@@ -1,0 +1,194 @@
+"""Label Studio's own JSON: a task for each image, with regions in percentages of its size."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from foveal.core.errors import InputError, first_few, first_line
+from foveal.geometry.masks import Rle
+from foveal.labels.findings import Code
+from foveal.labels.formats.label_studio_tasks import Annotation, Result, Task, image_path, read_tasks
+from foveal.labels.intake.documents import REPAIR
+from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.folder import name_of
+from foveal.labels.intake.image_search import Match
+from foveal.labels.intake.shapes import ellipse_ring, turned_box
+from foveal.labels.intake.text import read_head
+
+_MARKS = re.compile(
+    r'"(from_name|was_cancelled|total_annotations|lead_time|(rectangle|polygon|brush|ellipse)labels)"\s*:'
+    r'|"format"\s*:\s*"rle"\s*,\s*"rle"'
+)
+_GEOMETRY = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points", "rle", "vertices", "imageDataURL")
+
+
+class _Shape(msgspec.Struct, rename="camel"):
+    x: float = math.nan
+    y: float = math.nan
+    width: float = math.nan
+    height: float | None = None
+    radius_x: float | None = None
+    radius_y: float = math.nan
+    rotation: float | None = None
+    points: list[tuple[float, float]] | None = None
+    rle: list[int] | None = None
+
+
+@dataclass
+class _Region:
+    result: Result
+    values: list[dict[str, Any]] = field(default_factory=list)
+    """Of every result that speaks of it: the shape, its labels and its choices may each come in one of their own."""
+
+    def names(self) -> list[str]:
+        for ending in ("labels", "choices", "taxonomy"):
+            lists = (names for value in self.values for key, names in value.items() if key.endswith(ending))
+            found = (name for names in lists for name in (names if isinstance(names, list) else [names]) if name)
+            # A taxonomy gives each class as its path from the root.
+            if names := [str(name[-1] if isinstance(name, list) else name) for name in found]:
+                return list(dict.fromkeys(names))
+        return []
+
+
+def find(draft: Draft) -> list[str]:
+    return [file for file in draft.folder.candidates(".json") if _MARKS.search(read_head(file))]
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    draft.row_noun = "region"
+    tasks = [(file, *listed) for file in files for listed in enumerate(read_tasks(file, draft.findings), 1)]
+    predicted = not any(task.submitted() for *_, task in tasks) and any(task.predicted() for *_, task in tasks)
+    if predicted:
+        draft.report(Code.LABELS_ARE_PREDICTIONS, None, "no task is annotated, so the predictions are read")
+    uploads, regions = _as_uploaded(draft), []
+    for file, position, task in tasks:
+        annotations = task.predicted() if predicted else task.submitted()
+        place = f"task {position if task.id is None else task.id}"
+        regions += _read_task(draft, file, place, task, annotations, uploads)
+    if unnamed := not any(region.names() for *_, region in regions):
+        draft.report(Code.CLASS_NAMES_MISSING, None, "the regions have no labels, so all are 'object'")
+    for image, row, region in regions:
+        _add_region(draft, image, row, region.result, ["object"] if unnamed else region.names(), predicted)
+
+
+def _as_uploaded(draft: Draft) -> dict[str, list[str]]:
+    """The images by the names that an upload gives them: blanks become underscores, and most punctuation goes."""
+    images = defaultdict(list)
+    for file in draft.search.files:
+        images[re.sub(r"[^-\w.]", "", name_of(file).replace(" ", "_"))].append(file)
+    return images
+
+
+def _read_task(
+    draft: Draft, file: str, place: str, task: Task, annotations: list[Annotation], uploads: dict[str, list[str]]
+) -> list[tuple[int, int, _Region]]:
+    """Adds its image, and returns that with each region and its number."""
+    results = max(reversed(annotations), key=Annotation.precedence, default=Annotation()).result or []
+    if any("sequence" in result.value for result in results):
+        cause = "holds Label Studio's video rectangles, which Foveal does not read"
+        raise InputError(cause, "Label the frames as images, or convert the tracks to MOT's rows.", file, place)
+    path, split = image_path(task, results, file, place), draft.folder.split_of(file, by_name=True)
+    match = draft.search.find(path, file, split)
+    if not match and len(same := uploads.get(re.sub("^[0-9a-f]{8}-", "", name_of(path)), [])) == 1:
+        match = Match(same[0], (0, -1))
+    if not annotations:
+        draft.report(Code.IMAGE_UNLABELLED, file, f"{place}, {path!r}, was skipped or never annotated; left out")
+        draft.set_aside |= {match.path} if match else set()
+        return []
+    if len(annotations) > 1:
+        draft.report(Code.SEVERAL_ANNOTATIONS, file, f"{place} has {len(annotations)}")
+    # Where the image had not loaded, its size is saved as 1 x 1.
+    sizes = [(r.original_height, r.original_width) for r in results if r.original_height and r.original_width]
+    image = draft.add_image(
+        file, path, split, next((size for size in sizes if max(size) > 1), None), match, search=False
+    )
+    return [(image, row, region) for row, region in enumerate(_regions(results), 1)]
+
+
+def _regions(results: list[Result]) -> list[_Region]:
+    """Results are of one region if they have one id and one shape. JSON-MIN has no ids."""
+    regions: dict[tuple[object, bytes], _Region] = {}
+    shapeless = defaultdict(list)
+    for result in results:
+        if shape := {key: result.value[key] for key in _GEOMETRY if key in result.value}:
+            regions.setdefault((result.id, msgspec.json.encode(shape)), _Region(result)).values.append(result.value)
+        elif result.id is not None:
+            shapeless[result.id].append(result.value)
+    for region in regions.values():
+        region.values += shapeless.get(region.result.id or "", [])
+    return list(regions.values())
+
+
+def _add_region(draft: Draft, image: int, row: int, result: Result, names: list[str], scored: bool) -> None:
+    entry = draft.images[image]
+    file, place = entry.label_file, f"region {row} of {entry.written!r}"
+    try:
+        # A coordinate that was not a number is saved as null.
+        shape = msgspec.convert({k: v for k, v in result.value.items() if v is not None}, _Shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"holds something unexpected ({first_line(error)})", REPAIR, file, place) from error
+    if shape.height is None and shape.radius_x is None and not shape.points and not shape.rle:
+        kind = "a keypoint" if "x" in result.value else "a vector or bitmask"
+        return draft.report(Code.SHAPE_SKIPPED, file, f"{place}: {kind}")
+    if not names:
+        return draft.report(Code.SHAPE_SKIPPED, file, f"{place} has no label")
+    if len(names) > 1:
+        draft.report(Code.ROWS_REINTERPRETED, file, f"{place} is {first_few(map(repr, names))}; the first is taken")
+    label, score = draft.label(names[0], file), result.score if scored and result.score is not None else math.nan
+    degrees, size = (shape.rotation or 0) % 360, draft.size_so_far(image)
+    if size is None and (degrees or shape.rle):
+        raise InputError("needs its image, or original_width and original_height", REPAIR, file, place)
+    height, width = size or (100, 100)
+    if shape.rle:
+        if (rle := _brush_mask(shape.rle, height, width)) is None:
+            raise InputError(f"its brush mask is damaged, or is not {width} x {height}", REPAIR, file, place)
+        return draft.add_object(image, label, row, rle=rle, score=score)
+    # Shapes turn in pixels, and are kept as fractions, which still fit images that were resized.
+    x, y, scale = shape.x * width / 100, shape.y * height / 100, np.array([width, height])
+    if shape.points:
+        points = np.array(shape.points) / 100
+    elif shape.radius_x is not None:
+        ring = ellipse_ring(x, y, shape.radius_x * width / 100, shape.radius_y * height / 100, degrees)
+        points = np.reshape(ring, (-1, 2)) / scale
+    else:
+        corners = x, y, x + shape.width * width / 100, y + (shape.height or 0) * height / 100
+        box = np.divide(turned_box(draft, image, row, corners, degrees, (x, y)), [*scale, *scale]).tolist()
+        return draft.add_object(image, label, row, box, score=score, fractions=True)
+    return draft.add_object(image, label, row, rings=[points.ravel().tolist()], score=score, fractions=True)
+
+
+def _brush_mask(packed: list[int], height: int, width: int) -> Rle | None:
+    """A stream of bits that holds RGBA pixels, of which the alpha is the mask. None where it does not fit the image.
+
+    Its head has the count of values (32 bits), their width (5) and four widths for lengths (4 each), the widths less
+    one. Each stretch then has whether one value repeats (1), which width its length has (2), that length less one,
+    and its one value or all of them.
+    """
+    position = 0
+
+    def take(count: int) -> int:
+        nonlocal position
+        position += count
+        return int(bits[position - count : position], 2)
+
+    values, ends = [], [0]
+    try:
+        bits = "".join(f"{byte:08b}" for byte in bytes(packed))
+        total, value_width, length_widths = take(32), take(5) + 1, [take(4) + 1 for _ in range(4)]
+        while ends[-1] < total == 4 * height * width:
+            repeats, length = take(1), take(length_widths[take(2)]) + 1
+            for step in [length] if repeats else [1] * length:
+                values.append(take(value_width))
+                ends.append(min(ends[-1] + step, total))
+    except ValueError:
+        return None
+    if not values or position > len(bits):
+        return None
+    alphas, counts = np.array(values), np.diff(np.array(ends) // 4)
+    # A stroke's edge is soft.
+    return Rle.from_bitmap(np.repeat(2 * alphas > alphas[counts > 0].max(), counts).reshape(height, width))

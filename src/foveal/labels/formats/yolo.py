@@ -1,0 +1,130 @@
+"""YOLO: a text file for each image, with a row for each box or polygon in fractions of the image's size."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import compress
+
+import numpy as np
+import yaml
+
+from foveal.core.errors import InputError
+from foveal.geometry.masks import Rle
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.formats.yolo_layout import HOLD_OUT_LISTS, NAME_LISTS, Layout, find_configs, is_image_list
+from foveal.labels.formats.yolo_rows import RowReader, looks_like_rows
+from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.folder import by_folder, folded, name_of, parent_of, stem_of, suffix_of
+from foveal.labels.intake.image_search import Match
+from foveal.labels.intake.text import read_head
+from foveal.labels.output.folder import Holds, Output
+from foveal.labels.output.outlines import single_ring
+from foveal.labels.output.spelling import decimal, one_line
+from foveal.labels.splitting.holdout import hold_out
+
+HOLDS = Holds(masks=True, unused_classes=True)
+_FILES_SAMPLED = 12
+
+
+def find(draft: Draft) -> list[str]:
+    folder = draft.folder
+    describes_set = folder.chosen and (suffix_of(folder.chosen) in (".yaml", ".yml", ".data", ".names"))
+    texts = folder.files(".txt") if describes_set else folder.candidates(".txt")
+    found = []
+    for place, files in by_folder(texts).items():
+        files = [file for file in files if not _is_about_the_set(draft, file)]
+        paired = [file for file in files if draft.search.has_stem(stem_of(file))]
+        named = "labels" in folded(f"{name_of(folder.root)}/{folder.relative(place)}").split("/")
+        sample = (paired or files)[:: -(-len(paired or files) // _FILES_SAMPLED) or 1]
+        heads = [read_head(file, 4096).strip() for file in sample]
+        if (named and files) or (paired and not any(heads)):
+            found += files
+        elif any(looks_like_rows(head, fractions=not paired) for head in heads):
+            pairs = set(paired)
+            found += [file for file in files if file in pairs or looks_like_rows(read_head(file, 4096), True)]
+    if not found and describes_set and find_configs(draft):
+        Layout(draft, [])
+        remedy = "Put it in the folder that holds `images` and `labels`."
+        raise InputError(f"there are no label files in {folder.root}", remedy, folder.chosen)
+    return found
+
+
+def read(draft: Draft, files: list[str]) -> None:
+    draft.row_noun = "line"
+    layout = Layout(draft, files)
+    rows = RowReader(draft, layout)
+    assigned = {split for splits in layout.splits.values() for split in splits}
+    labelled = set()
+    for file in (file for file in files if file.startswith(layout.home + "/")):
+        split = draft.folder.split_of(file)
+        match = draft.search.find(stem_of(file), file, split)
+        if match and match.in_other_split:
+            match = None
+        splits: Sequence[str | None] = [split]
+        if match:
+            labelled.add(match.path)
+            split = split or draft.search.folder.split_of(match.path)
+            splits = layout.splits.get(match.path) or [None if split in assigned else split]
+        elif listing := layout.unfound.pop(folded(stem_of(file)), None):
+            splits = [listing[2]]
+        elif split is None and len(assigned) == 1:
+            splits = list(assigned)
+        for split in splits:
+            rows.read(file, draft.add_image(file, stem_of(file), split, match=match, search=False))
+    for list_file, path, split in layout.unfound.values():
+        draft.add_image(list_file, path, split, search=False)
+    if suffix_of(draft.folder.chosen or "") != ".txt":
+        _add_unlabelled(draft, layout, labelled)
+    rows.finish()
+
+
+def write(dataset: Dataset, output: Output) -> None:
+    config: dict[str, object] = {}
+    for split_name, split in dataset.splits.items():
+        config[split_name], paths = f"images/{split_name}", []
+        for index, name in output.put_images(split, f"images/{split_name}"):
+            objects, size, lines = split.objects(index), split.sizes[index, ::-1], []
+            for row, corners in enumerate(objects.boxes.astype(float).reshape(-1, 2, 2)):
+                mask = None if objects.masks is None else objects.masks[row]
+                points = () if mask is None else single_ring(mask)
+                joined = isinstance(mask, Rle) or (mask is not None and len(mask.rings) > 1)
+                output.losses["masks of pixels or of several parts, each turned into one polygon: {}"] += joined
+                values = np.clip(points, 0, size) if len(points) else [corners.mean(axis=0), corners[1] - corners[0]]
+                fractions = (decimal(value, 7) for value in (values / size).ravel())
+                lines.append(f"{objects.classes[row]} {' '.join(fractions)}\n")
+            output.put(f"labels/{split_name}/{stem_of(name)}.txt", "".join(lines))
+            paths.append(f"./images/{split_name}/{name}\n")
+        if split_name == "all":
+            config |= _write_hold_out(split, paths, output)
+    names = dataset.class_map.names
+    config["names"] = dict(enumerate(names))
+    output.put("data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
+    if all(one_line(name) == name for name in names):
+        output.put("classes.txt", "".join(f"{name}\n" for name in names))
+
+
+def _write_hold_out(split: Split, paths: list[str], output: Output) -> dict[str, str]:
+    """Other trainers need a `train` and a `val`, even of a set with no splits."""
+    parts = [split.files, split.files[:0]]
+    with suppress(InputError):
+        parts = [part.files for part in hold_out(split)]
+    for file, part in zip(HOLD_OUT_LISTS.values(), parts, strict=True):
+        output.put(file, "".join(compress(paths, np.isin(split.files, part))))
+    return HOLD_OUT_LISTS
+
+
+def _is_about_the_set(draft: Draft, file: str) -> bool:
+    name = name_of(file).lower()
+    if name in (*NAME_LISTS, "gt.txt", "det.txt") or name.startswith(("readme", "license", "licence", "requirements")):
+        # `license_plate_1.txt` holds labels, but not so `labels.txt` beside a chart called `labels.jpg`.
+        head = read_head(file, 4096).strip()
+        return not (draft.search.has_stem(stem_of(file)) and (not head or looks_like_rows(head, fractions=False)))
+    return name in HOLD_OUT_LISTS.values() or is_image_list(file)
+
+
+def _add_unlabelled(draft: Draft, layout: Layout, labelled: set[str]) -> None:
+    """The images that lie among labelled ones, or in a split, and have no label file."""
+    folders = {parent_of(path) for path in labelled}
+    for path in draft.search.files:
+        if path not in labelled and (parent_of(path) in folders or path in layout.splits):
+            for split in layout.splits.get(path, []) if layout.splits else [draft.search.folder.split_of(path)]:
+                draft.add_image(path, name_of(path), split, match=Match(path, (0,)), labelled=False)

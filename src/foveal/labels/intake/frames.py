@@ -1,0 +1,35 @@
+"""The images of a labelled sequence: numbered files in a folder, or a video."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from foveal.core.messages import counted
+from foveal.labels.findings import Code
+from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.folder import folded, name_of, parent_of, stem_of
+from foveal.media.video import VIDEO_SUFFIXES, unpack_frames
+
+MAX_FRAMES = 500_000
+
+
+def frame_numbers(files: list[str]) -> dict[int, str]:
+    """The files by the number that ends their names; none unless each has its own."""
+    found = [re.search(r"([0-9]{1,18})[^0-9]*$", stem_of(file)) for file in files]
+    numbered = {int(match[1]): file for match, file in zip(found, files, strict=True) if match}
+    return dict(sorted(numbered.items())) if len(numbered) == len(files) else {}
+
+
+def video_frames(
+    draft: Draft, home: str, names: Iterable[str], size: tuple[float, float] = (0, 0)
+) -> tuple[str, list[str]] | None:
+    """A sequence's video and its unpacked frames: the video with one of these names, else the only one in `home`."""
+    videos, stems = draft.search.folder.files(*VIDEO_SUFFIXES), {folded(name) for name in names}
+    fitting = [video for video in videos if folded(stem_of(video)) in stems or folded(name_of(video)) in stems]
+    beside = [video for video in fitting or videos if parent_of(video) == home]
+    if len(chosen := beside or fitting) != 1:
+        return None
+    frames = [frame.as_posix() for frame in unpack_frames(Path(chosen[0]), size)]
+    where = f", in {parent_of(frames[0])}" if frames else ""
+    draft.report(Code.IMAGE_EXTRACTED, chosen[0], counted(len(frames), "frame") + where)
+    return chosen[0], frames

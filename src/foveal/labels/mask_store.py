@@ -1,0 +1,92 @@
+"""The masks of a whole split in a few flat arrays."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveal.geometry.arrays import Bools, Floats, Ints
+from foveal.geometry.masks import Polygons, Rle
+
+
+@dataclass(frozen=True, eq=False)
+class MaskStore:
+    """N masks. Each is a span of rings, a span of run-length text, or neither for an object with only a box."""
+
+    points: Floats
+    """(P, 2)."""
+    ring_offsets: Ints
+    """(R + 1,) into `points`."""
+    runs: NDArray[np.uint8]
+    ring_spans: Ints
+    """(N, 2) first and last-plus-one ring."""
+    run_spans: Ints
+    """(N, 2) into `runs`."""
+
+    @property
+    def is_polygon(self) -> Bools:
+        return self.ring_spans[:, 1] > self.ring_spans[:, 0]
+
+    @property
+    def is_rle(self) -> Bools:
+        return self.run_spans[:, 1] > self.run_spans[:, 0]
+
+    @property
+    def present(self) -> Bools:
+        return self.is_polygon | self.is_rle
+
+    def take(self, indices: Ints) -> "MaskStore":
+        """Shares the points and runs."""
+        return replace(self, ring_spans=self.ring_spans[indices], run_spans=self.run_spans[indices])
+
+    def mask(self, index: int, height: int, width: int) -> Polygons | Rle | None:
+        first, last = self.ring_spans[index]
+        if last > first:
+            offsets = self.ring_offsets[first : last + 1].tolist()
+            # Rounding restores the decimals as written. COCO's fill has ties at tenths, which float32 would tip.
+            return Polygons(tuple(self.points[a:b].astype(np.float64).round(3) for a, b in pairwise(offsets)))
+        start, stop = self.run_spans[index]
+        return Rle(height, width, self.runs[start:stop].tobytes().decode()) if stop > start else None
+
+    def contents(self) -> Iterator[bytes]:
+        """Each mask's bytes, to digest or compare."""
+        spans = np.concatenate([self.ring_offsets[self.ring_spans], self.run_spans], axis=1)
+        for first, last, start, stop in spans:
+            yield self.points[first:last].tobytes() if last > first else self.runs[start:stop].tobytes()
+
+
+class MaskStoreBuilder:
+    """Takes one mask, or none, for each object in turn."""
+
+    def __init__(self) -> None:
+        self._coordinates, self._runs = array("f"), bytearray()
+        self._ring_ends, self._rings_so_far, self._runs_so_far = array("q", [0]), array("q", [0]), array("q", [0])
+
+    def add(self, rings: Iterable[list[float]] = (), runs: str = "") -> None:
+        """Each ring is x, y, x, y, ..."""
+        for ring in rings:
+            self._coordinates.fromlist(ring)
+            self._ring_ends.append(len(self._coordinates))
+        if runs:
+            self._runs += runs.encode()
+        self._rings_so_far.append(len(self._ring_ends) - 1)
+        self._runs_so_far.append(len(self._runs))
+
+    def add_mask(self, mask: Polygons | Rle | None) -> None:
+        if isinstance(mask, Polygons):
+            self.add([ring.ravel().tolist() for ring in mask.rings])
+        else:
+            self.add(runs=mask.counts if mask else "")
+
+    def build(self) -> MaskStore:
+        rings, runs = np.asarray(self._rings_so_far), np.asarray(self._runs_so_far)
+        return MaskStore(
+            points=np.asarray(self._coordinates).reshape(-1, 2),
+            ring_offsets=np.asarray(self._ring_ends) // 2,
+            runs=np.asarray(self._runs, np.uint8),
+            ring_spans=np.stack([rings[:-1], rings[1:]], axis=1),
+            run_spans=np.stack([runs[:-1], runs[1:]], axis=1),
+        )

@@ -1,0 +1,1 @@
+"""Which images train a model, and which validate it."""

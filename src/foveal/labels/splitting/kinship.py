@@ -1,0 +1,176 @@
+"""The clips and the groups of copies among a split's images, found with a bounded amount of decoding."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foveal.geometry.arrays import Ints
+from foveal.labels.dataset import Split
+from foveal.labels.splitting.likeness import NEAR_COPY, edges_of, identical_files, read_thumbnails
+from foveal.labels.splitting.numbering import Name, Series, names_video, numbered_series
+
+SHORT_CLIP = 16
+"""The most frames of a clip that is too short to be parted."""
+_FEWEST_PAIRS, _MOST_PAIRS = 3, 24
+# Decoding is bounded in bytes, not seconds, so that every machine gets the same result.
+_BYTES_DECODED = 300_000_000
+_BYTES_TO_OPEN = 100_000
+_UNCOMPRESSED = (b".bmp", b".tif", b".tiff")
+
+
+def find_clips(split: Split, names: Sequence[Name]) -> list[Series]:
+    """Sequences that the labels state, and numbered series that are video by their names or their pixels.
+
+    Past the bound on decoding, a pattern of names is taken for what most of the larger ones were.
+    """
+    clips = []
+    if split.sequence_indices is not None and split.frames is not None:
+        for images in _members(split.sequence_indices):
+            images = images[np.argsort(split.frames[images], kind="stable")]
+            name = split.sequences[split.sequence_indices[images[0]]].name.casefold()
+            clips.append(Series(name, images, split.frames[images].astype(np.float64)))
+        return clips
+    patterns = sorted(numbered_series(names), key=lambda pattern: -sum(len(series.images) for series in pattern))
+    verdicts: list[bool] = []
+    budget = _BYTES_DECODED // 4
+    for pattern in patterns:
+        if names_video(names[pattern[0].images[0]].photo):
+            is_video = True
+        elif len(pairs := _neighbours(pattern)) < _FEWEST_PAIRS:
+            is_video = False
+        elif budget > 0:
+            cost = 2 * int(_costs(split, pairs[0]).mean())
+            count = min(len(pairs), _MOST_PAIRS, max(_FEWEST_PAIRS, _BYTES_DECODED // 4 // cost))
+            verdicts.append(is_video := _is_video(split, pairs, count))
+            budget -= count * cost
+        else:
+            is_video = 2 * sum(verdicts) > len(verdicts)
+        clips += pattern if is_video else []
+    return clips
+
+
+def _neighbours(pattern: Sequence[Series]) -> Ints:
+    """(P, 2) images that follow one another."""
+    frames = (series.images[np.unique(series.numbers, return_index=True)[1]].tolist() for series in pattern)
+    return np.array([pair for images in frames for pair in pairwise(images)], np.int64)
+
+
+def _is_video(split: Split, pairs: Ints, count: int) -> bool:
+    """Whether `count` of the neighbours are all but the same, or alike and more so than other images are."""
+    places = np.linspace(0, len(pairs) - 1, count).round().astype(np.int64)
+    likeness = np.inner(*(edges_of(_thumbnails(split, images)) for images in pairs[places].T))
+    neighbours, apart = likeness.diagonal(), np.abs(places[:, None] - places - 0.5) > 1
+    usual = np.median(neighbours)
+    return bool(usual >= NEAR_COPY or (usual >= 0.2 and (likeness < neighbours[:, None])[apart].mean() >= 0.65))
+
+
+def first_identical(split: Split) -> Ints:
+    """(I,) the first image with the same bytes."""
+    files, firsts = split.files.tolist(), np.arange(len(split))
+    # Uncompressed images can agree in the bytes that are compared. Their copies are found as near-copies.
+    compressed = np.flatnonzero([not file.lower().endswith(_UNCOMPRESSED) for file in files])
+    for group in identical_files([files[index] for index in compressed], whole=False):
+        firsts[compressed[group]] = compressed[group[0]]
+    return firsts
+
+
+def find_copies(split: Split, names: Sequence[Name], photos: Ints, identical: Ints) -> tuple[list[Ints], list[Series]]:
+    """These photos in groups of copies and near-copies. Large groups are clips, given in their likely order."""
+    firsts: dict[Name | int, int] = {}
+    links = [
+        (firsts.setdefault(key, photo), photo) for photo in photos.tolist() for key in (names[photo], identical[photo])
+    ]
+    decoded = _affordable(split, photos[identical[photos] == photos])
+    thumbnails = _thumbnails(split, decoded)
+    links += decoded[_near_pairs(thumbnails)].tolist()
+    row_of = np.full(len(split), -1)
+    row_of[decoded] = np.arange(len(decoded))
+    groups, clips = [], []
+    for members in _members(_components(len(split), links)[photos]):
+        images = photos[members]
+        if len(images) <= SHORT_CLIP or len(np.unique(rows := row_of[identical[images]])) <= SHORT_CLIP:
+            groups.append(images)
+        else:
+            times = _main_direction(thumbnails[rows])
+            order = np.argsort(times, kind="stable")
+            clips.append(Series(min(names[image].photo for image in images), images[order], times[order]))
+    return groups, clips
+
+
+def near_copies(split: Split) -> Ints:
+    """(P, 2) among all the images, or as many as can be decoded."""
+    decoded = _affordable(split, np.arange(len(split)))
+    return decoded[_near_pairs(_thumbnails(split, decoded))]
+
+
+def _affordable(split: Split, images: Ints) -> Ints:
+    """All the images or, where that is too much to decode, those whose labels are nearly another's."""
+    if len(images) * _BYTES_TO_OPEN <= _BYTES_DECODED and _costs(split, images).sum() <= _BYTES_DECODED:
+        return images
+    owners, counts = split.owners, np.diff(split.offsets)
+    shares = split.boxes / split.sizes.max(axis=1).clip(min=1)[owners, None]
+    means = [np.bincount(owners, side, len(split)) / counts.clip(min=1) for side in shares.T]
+    labels = np.stack([counts, np.bincount(owners, split.classes, len(split)), *np.round(50 * np.array(means))], axis=1)
+    groups = np.unique(labels[images], axis=0, return_inverse=True)[1].ravel()
+    sizes = np.bincount(groups)[groups]
+    order = np.lexsort([groups, sizes, -counts[images]])
+    suspects = images[order[sizes[order] > 1]][: _BYTES_DECODED // _BYTES_TO_OPEN]
+    return suspects[np.cumsum(_costs(split, suspects)) <= _BYTES_DECODED // 3]
+
+
+def _costs(split: Split, images: Ints) -> Ints:
+    costs = np.full(len(images), _BYTES_TO_OPEN)
+    for index, file in enumerate(split.files[images].tolist()):
+        with suppress(OSError):
+            costs[index] += os.path.getsize(file)  # noqa: PTH202
+    return costs
+
+
+def _thumbnails(split: Split, images: Ints) -> NDArray[np.uint8]:
+    return read_thumbnails([split.path(image) for image in images], split.decoding)
+
+
+def _near_pairs(thumbnails: NDArray[np.uint8]) -> Ints:
+    """(P, 2) near-copies, mirrored or not. Less likeness will do where the other images have none."""
+    if not len(thumbnails):
+        return np.zeros((0, 2), np.int64)
+    edges = edges_of(thumbnails)
+    likeness = np.maximum(edges @ edges.T, edges @ edges_of(thumbnails[:, :, ::-1]).T)
+    enough = (np.median(likeness, axis=1) + 0.5).clip(0.65, NEAR_COPY)
+    return np.argwhere(np.triu(likeness >= np.maximum(enough, enough[:, None]), 1))
+
+
+def _main_direction(thumbnails: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """(I,) places along the first principal component, which for the frames of a video follows time."""
+    values = thumbnails.reshape(len(thumbnails), -1).astype(np.float64)
+    values -= values.mean(axis=0)
+    direction = np.linalg.svd(values, full_matrices=False)[2][0]
+    places: NDArray[np.float64] = values @ direction * np.sign(direction[np.abs(direction).argmax()])
+    return places.round(3)
+
+
+def _components(count: int, links: Iterable[Sequence[int]]) -> Ints:
+    parents = list(range(count))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    for one, other in links:
+        if one != other:
+            parents[root(other)] = root(one)
+    return np.array([root(index) for index in range(count)], np.int64)
+
+
+def _members(labels: Ints) -> list[Ints]:
+    groups = defaultdict(list)
+    for index, label in enumerate(labels.tolist()):
+        groups[label].append(index)
+    return [np.array(group) for group in groups.values()]

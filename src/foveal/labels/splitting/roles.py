@@ -1,0 +1,90 @@
+"""Which part of a data set plays which role."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from foveal.core.classes import ClassMap
+from foveal.core.errors import InputError, first_few, suggest
+from foveal.core.messages import counted, warn
+from foveal.inference.limits import object_counts
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.splitting.holdout import hold_out
+from foveal.labels.splitting.holdout_0_1 import hold_out_as_0_1
+from foveal.loading.tiles import Tiles
+
+IMAGES = "image names"
+"""The part of a fingerprint that tells which images a split has."""
+_ALIASES = {"valid": "val", "validation": "val"}
+
+
+def training_split(dataset: Dataset) -> tuple[str, Split]:
+    """The split to learn from: `train` or `all`, or else the first that there is."""
+    name = next((name for name in ("train", "all", "val") if name in dataset.splits), next(iter(dataset.splits)))
+    return name, dataset.splits[name]
+
+
+def train_and_val(dataset: Dataset, **known: Mapping[str, str]) -> tuple[Split, Split]:
+    """The set's own two splits, or else its training images with a part held out.
+
+    `known` has the fingerprints that a run or model recorded of `train` or `val`. Where they are those of Foveal 0.1's
+    hold-out, that one is given, since today's would validate on images that were trained on.
+    """
+    name, split = training_split(dataset)
+    if name != "val" and "val" in dataset.splits:
+        return split, dataset.splits["val"]
+
+    def is_known(train: Split, val: Split) -> bool:
+        parts = {"train": train, "val": val}
+        return all(parts[role].fingerprint()[IMAGES] == digests.get(IMAGES) for role, digests in known.items())
+
+    if known.get("val") and is_known(*(earlier := hold_out_as_0_1(split))):
+        # Both hold out the end of a video, but only today's leaves a gap.
+        with suppress(InputError):
+            return current if is_known(*(current := hold_out(split))) else earlier
+        return earlier
+    return hold_out(split)
+
+
+def scoring_split(
+    dataset: Dataset, name: str | None, source: str | Path, **known: Mapping[str, str]
+) -> tuple[str, Split]:
+    """The split named, by default the one most fit for scoring. A set with no `val` gives the part held out."""
+    if name is None:
+        name = next(name for name in ("val", "all", "test", *dataset.splits) if name in dataset.splits)
+    name = _ALIASES.get(name, name)
+    if name in dataset.splits:
+        return name, dataset.splits[name]
+    if name == "val" or (name == "train" and "all" in dataset.splits):
+        train, val = train_and_val(dataset, **known)
+        if name == "val" and known.get("val") and val.fingerprint()[IMAGES] != known["val"].get(IMAGES):
+            warn("These are not the images that the model was validated on. Any that it trained on will flatter it.")
+        return name, val if name == "val" else train
+    raise InputError(f"has no split named {name!r}", suggest(name, dataset.splits), source)
+
+
+def report_class_mismatch(known: ClassMap, split: Split, source: str | Path, fate_of_unknown: str) -> None:
+    """Classes are matched by name. Say which labels have a class that is not `known`; refuse if all have."""
+    indices = split.class_map.indices_in(known)
+    if (indices < 0).all():
+        own, other = first_few(split.class_map.names), first_few(known.names)
+        cause = f"its classes ({own}) share no name with the model's ({other})"
+        remedy = "Classes are matched by name: rename them in the labels, or evaluate with --class-agnostic."
+        raise InputError(cause, remedy, source)
+    labelled = set(split.classes.tolist())
+    if unknown := [
+        name for index, name in enumerate(split.class_map.names) if indices[index] < 0 and index in labelled
+    ]:
+        warn(f"The model lacks {len(unknown)} of the classes of {source} ({first_few(unknown)}): {fate_of_unknown}.")
+
+
+def warn_if_crowded(split: Split, max_objects: int | None, tile: int | None = None) -> None:
+    """Say if images hold more objects than a model can report. With a `tile`, its limit is for each tile."""
+    if max_objects is None:
+        return
+    counts = object_counts(split, tile, max_objects)
+    if over := int((counts > max_objects).sum()):
+        fullest = f"{split.path(int(counts.argmax())).name} has {counts.max():,}"
+        most = f"{max_objects} objects{' in a tile' if tile or isinstance(split, Tiles) else ''}"
+        views = counted(over, "tile" if isinstance(split, Tiles) else "image")
+        warn(f"The model reports at most {most}, too few for {views} ({fullest}).")

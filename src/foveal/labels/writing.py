@@ -1,0 +1,110 @@
+"""The one way out for labelled data, be it a user's labels or a model's predictions."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from foveal.core.classes import ClassMap
+from foveal.core.errors import InputError, suggest
+from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
+from foveal.core.instances import Instances
+from foveal.geometry.boxes import box_sides
+from foveal.geometry.masks import mask_array
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.findings import Code, Finding
+from foveal.labels.formats import WRITERS
+from foveal.labels.output.folder import Holds, Output
+from foveal.labels.reading import require_known_sizes
+
+
+def require_writable(format: str) -> None:
+    if format not in WRITERS:
+        raise InputError(f"Foveal does not write {format!r}", suggest(format, WRITERS))
+
+
+def write_dataset(dataset: Dataset, out: Path, format: str) -> tuple[Dataset, list[Finding]]:
+    """Labels and copies of the images, into a new or empty folder that a failure leaves empty.
+
+    Returns the objects that were written, and what the format could not hold.
+    """
+    require_writable(format)
+    writer = WRITERS[format]
+    given = sum(map(len, dataset.splits.values()))
+    dataset = _with_known_sizes(dataset, format)
+    output = Output(out / PARTIAL_SUFFIX)
+    output.losses = _losses(dataset, writer.HOLDS)
+    left_out = given - sum(map(len, dataset.splits.values()))
+    output.losses["missing or broken images whose size is not in the labels, left out: {}"] = left_out
+    if not writer.HOLDS.crowds:
+        dataset = replace(dataset, splits={name: s.keep_objects(~s.crowd) for name, s in dataset.splits.items()})
+    with writing(out):
+        require_unused(out)
+        output.folder.mkdir(parents=True)
+        try:
+            writer.write(dataset, output)
+            for part in list(output.folder.iterdir()):
+                part.rename(out / part.name)
+        finally:
+            shutil.rmtree(output.folder, ignore_errors=True)
+    losses = [Code.NOT_WRITTEN.at(None, what.format(f"{count:,}")) for what, count in output.losses.items() if count]
+    return dataset, [*losses, *output.findings]
+
+
+def write_predictions(found: Sequence[Instances], class_map: ClassMap, out: Path, format: str) -> list[Finding]:
+    """As pre-labels. Each `Instances` must come from an image file."""
+    frames = [objects.frame for objects in found if objects.frame]
+    files = [frame.source for frame in frames if isinstance(frame.source, Path)]
+    sizes = [(frame.height, frame.width) for frame in frames]
+    split = Split.from_instances(class_map, files, sizes, list(map(_without_empty_masks, found)))
+    # Boxes with no area would be dropped, with a warning, by whatever reads the labels.
+    split = replace(split.keep_objects(box_sides(split.boxes).min(axis=1) > 0.01), decoding=frames[0].decoding)
+    return write_dataset(Dataset("predictions", class_map, {"all": split}), out, format)[1]
+
+
+def _without_empty_masks(objects: Instances) -> Instances:
+    if objects.masks is None:
+        return objects
+    return objects.replace(masks=mask_array(mask if mask.area() else None for mask in objects.masks))
+
+
+def _with_known_sizes(dataset: Dataset, format: str) -> Dataset:
+    """Still images of unknown size are left out, unless most are such. Video stays whole, and MOT needs no size."""
+    splits = {}
+    for name, split in dataset.splits.items():
+        known = split.sizes[:, 0] > 0
+        if not split.sequences and 2 * known.sum() >= len(split):
+            split = split.take(np.flatnonzero(known))
+        if not (split.sequences and format == "mot"):
+            require_known_sizes([split])
+        splits[name] = split
+    return replace(dataset, splits=splits)
+
+
+def _losses(dataset: Dataset, holds: Holds) -> Counter[str]:
+    losses: Counter[str] = Counter()
+    classes = dataset.class_map
+    used = np.zeros(len(classes), bool)
+    for split in dataset.splits.values():
+        written = ~split.crowd | holds.crowds
+        used[split.classes[written]] = True
+        losses["crowd or difficult objects, left out: {}"] += int((~written).sum())
+        if split.masks and not holds.masks:
+            losses["masks, reduced to their boxes: {}"] += int((split.masks.present & written).sum())
+        if split.scores is not None and not holds.scores:
+            losses["scores: {}"] += int(written.sum())
+        if split.track_ids is not None and not holds.tracks:
+            losses["track ids: {}"] += int(((split.track_ids >= 0) & written).sum())
+        if not holds.sequences:
+            losses["sequences, whose frames become still images: {}"] += len(split.sequences)
+        if not split.decoding.apply_exif:
+            losses["the rule to ignore EXIF rotation (read the copy with --exif ignore)"] = 1
+    if not holds.class_ids:
+        changed = sum(class_id != index for index, class_id in enumerate(classes.ids))
+        losses["class ids other than 0, 1, 2, ... (the names are kept): {}"] = changed
+    if not holds.unused_classes:
+        losses["classes with no objects: {}"] = int((~used).sum())
+    return losses

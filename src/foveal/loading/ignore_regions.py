@@ -1,0 +1,55 @@
+"""The parts of an image that training takes for neither objects nor background."""
+
+import cv2
+import numpy as np
+
+from foveal.core.instances import Instances
+from foveal.geometry.arrays import Floats
+from foveal.geometry.masks import Patch
+from foveal.labels.dataset import Split
+
+_MOST_PIECES = 64
+_MOT_PEOPLE = (1, 2, 7, 8, 12, 13)
+"""MOTChallenge's pedestrian, person on a vehicle, static person, distractor, reflection and crowd."""
+
+
+def regions_of(split: Split, image: int) -> Floats:
+    """(R, 4) its crowds and difficult objects, and the people whom MOTChallenge does not score."""
+    start, stop = split.offsets[image : image + 2].tolist()
+    (height, width), regions = split.sizes[image].tolist(), [_unscored_people(split, image)]
+    for row in (start + np.flatnonzero(split.crowd[start:stop])).tolist():
+        mask = split.masks and split.masks.mask(row, height, width)
+        pieces = _pieces(mask.to_patch(height, width)) if mask else split.boxes[:0]
+        regions.append(pieces if 0 < len(pieces) <= _MOST_PIECES else split.boxes[row, None])
+    return np.concatenate(regions)
+
+
+def with_regions(objects: Instances, regions: Floats) -> Instances:
+    """With these (R, 4) boxes in place of its crowds, as crowds of no track and with no mask."""
+    real, count = objects[~objects.is_crowd].replace(areas=None), len(regions)
+    scores = None if real.scores is None else np.zeros(count)
+    masks = None if real.masks is None else np.full(count, None)
+    track_ids = None if real.track_ids is None else np.full(count, -1)
+    ignored = Instances(regions, np.zeros(count, np.int64), scores, masks, track_ids, np.ones(count, bool))
+    return Instances.concatenate([real, ignored.replace(class_map=real.class_map)])
+
+
+def _pieces(patch: Patch) -> Floats:
+    """A box for each connected part. The one around them all often spans the image, and would leave no background."""
+    if not patch.bitmap.any():
+        return np.zeros((0, 4))
+    stats = cv2.connectedComponentsWithStats(patch.bitmap.astype(np.uint8))[2][1:]
+    corners = stats[:, :2] + np.array([patch.left, patch.top], np.float64)
+    return np.hstack([corners, corners + stats[:, 2:4]])
+
+
+def _unscored_people(split: Split, image: int) -> Floats:
+    """These rows of a benchmark are not among a split's objects, even as crowds."""
+    sequence = None if split.sequence_indices is None else split.sequences[split.sequence_indices[image]]
+    if sequence is None or not sequence.benchmark or sequence.rows is None or split.frames is None:
+        return split.boxes[:0]
+    rows = sequence.rows
+    own = np.flatnonzero(rows.frames == split.frames[image])
+    scored = (rows.classes[own] == _MOT_PEOPLE[0]) & (rows.confidences[own] != 0)
+    boxes: Floats = rows.boxes[own[np.isin(rows.classes[own], _MOT_PEOPLE) & ~scored]]
+    return boxes

@@ -1,0 +1,100 @@
+"""A split's images as the sources of samples, with as many as there is room for kept decoded."""
+
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+from torch.utils.data import get_worker_info
+
+from foveal.core.errors import InputError
+from foveal.core.instances import Instances
+from foveal.core.preprocessing import shrink_for_sampling
+from foveal.geometry.arrays import Pixels
+from foveal.geometry.masks import Patch, Polygons
+from foveal.labels.dataset import Split
+from foveal.loading.ignore_regions import regions_of, with_regions
+from foveal.loading.tiles import Tiles
+from foveal.media.images import read_reduced
+
+DECODED_BYTES = 512 << 20
+"""For each rank. Its workers share them out."""
+_LABEL_BYTES = 1 << 10
+"""About what Python's own objects take for an image's labels, and again for each mask."""
+
+
+@dataclass
+class Decoded:
+    """Nothing is ever evicted: every image is as likely as any other to be drawn next."""
+
+    room: int = DECODED_BYTES
+    used: int = 0
+    frames: dict[tuple[int, int], Pixels] = field(default_factory=dict)
+    objects: dict[tuple[int, bool], Instances] = field(default_factory=dict)
+
+    def admits(self, size: int) -> bool:
+        """Takes so many bytes of the room, if they are left."""
+        worker = get_worker_info()
+        fits = self.used + size <= self.room // (worker.num_workers if worker else 1)
+        self.used += size * fits
+        return fits
+
+
+@dataclass(frozen=True)
+class Stills:
+    """Each image as a clip of one frame. What it gives may be given again, and must not be changed."""
+
+    split: Split
+    masks: bool = False
+    kept: Decoded = field(default_factory=Decoded)
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def size(self, index: int) -> tuple[int, int]:
+        height, width = self.split.sizes[index].tolist()
+        return height, width
+
+    def frames(self, index: int, halvings: int = 0) -> list[Pixels]:
+        """With a fourth channel, with which OpenCV warps more than twice as fast."""
+        frame = self.kept.frames.get((index, halvings))
+        if frame is None:
+            frame = np.asarray(cv2.cvtColor(self._halved(index, halvings), cv2.COLOR_RGB2RGBA), np.uint8)
+            frame.flags.writeable = False
+            if self.kept.admits(frame.nbytes):
+                self.kept.frames[index, halvings] = frame
+        return [frame]
+
+    def objects(self, index: int) -> list[Instances]:
+        """The ignore regions come last, as crowds."""
+        objects = self.kept.objects.get((index, self.masks))
+        if objects is None:
+            regions = self.split.regions(index) if isinstance(self.split, Tiles) else regions_of(self.split, index)
+            objects = with_regions(self.split.objects(index, masks=self.masks), regions)
+            if self.kept.admits(_label_bytes(objects)):
+                self.kept.objects[index, self.masks] = objects
+        return [objects]
+
+    def _halved(self, index: int, halvings: int) -> Pixels:
+        # A decoder saves much only from a quarter down, and goes no lower than an eighth.
+        for done in range(min(halvings, 3), 1, -1):
+            reduced = read_reduced(self.split.path(index), self.split.decoding, self.size(index), 1 << done)
+            if reduced is not None:
+                return shrink_for_sampling(reduced, 0.5 ** (halvings - done + 1))
+        return shrink_for_sampling(self._read(index), 0.5 ** (halvings + 1))
+
+    def _read(self, index: int) -> Pixels:
+        image = self.split.image(index)
+        if image.shape[:2] != self.size(index):
+            cause = "is {1} x {0} pixels, but its labels are for {3} x {2}".format(*image.shape[:2], *self.size(index))
+            raise InputError(cause, "Restore the image that was labelled.", self.split.path(index))
+        return image
+
+
+def _label_bytes(objects: Instances) -> int:
+    size = _LABEL_BYTES + 2 * objects.boxes.nbytes
+    for mask in filter(None, () if objects.masks is None else objects.masks):
+        if isinstance(mask, Polygons):
+            size += _LABEL_BYTES + sum(ring.nbytes for ring in mask.rings)
+        else:
+            size += _LABEL_BYTES + (mask.bitmap.nbytes if isinstance(mask, Patch) else len(mask.counts))
+    return size

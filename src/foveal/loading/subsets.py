@@ -1,0 +1,32 @@
+"""A fixed part of a split that stands for all of it."""
+
+import numpy as np
+
+from foveal.core.messages import counted, note
+from foveal.labels.dataset import Split
+from foveal.loading.clips import Timeline
+
+_FEWEST_VALIDATION_IMAGES = 16
+_LONGEST_PIECE = 150
+
+
+def subset(split: Split, images: int) -> Split:
+    """About so many images, the same ones every time: stretches of video where it has tracks, or else any."""
+    if images >= len(split):
+        return split
+    if (timeline := Timeline(split)).is_video:
+        return split.take([image for piece in timeline.pieces(images, _LONGEST_PIECE) for image in piece])
+    order = np.random.default_rng(0).permutation(len(split))
+    # There must be something to score.
+    first = np.isin(order, split.owners[~split.crowd]).argmax()
+    return split.take(np.sort(np.roll(order, -first)[:images]))
+
+
+def validation_sample(val: Split, share: float) -> Split:
+    sample = subset(val, max(_FEWEST_VALIDATION_IMAGES, round(share * len(val))))
+    if len(sample) < len(val):
+        note(
+            f"To keep to the time, validation takes a fixed sample: {len(sample):,} of {counted(len(val), 'image')}. "
+            "`foveal eval` scores them all."
+        )
+    return sample

@@ -1,0 +1,118 @@
+"""Reading an image file of any format."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from foveal.core.errors import InputError
+from foveal.core.messages import warn
+from foveal.geometry.arrays import Pixels
+from foveal.media.images.headers import MAX_PIXELS, ImageHeader
+from foveal.media.images.pillow import JPEG_END, TIFF_STARTS, header_of, identify, is_cut_short, open_file, samples_of
+from foveal.media.images.pixels import Decoding, array_pixels, upright
+
+_FILL = -9999
+"""This and any lower value marks missing data, which files often do not declare."""
+_HEAD_BYTES = 16_384
+_BASELINE, _PROGRESSIVE, _SCAN, _EXIF = 0xC0, 0xC2, 0xDA, 0xE1
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+
+def read_header(path: str | Path) -> ImageHeader:
+    """Also refuses a truncated file."""
+    if header := _plain_jpeg_header(path):
+        return header
+    with open_file(path) as file:
+        if file.read(4) in TIFF_STARTS:
+            from foveal.media.images.tiff import open_tiff
+
+            with open_tiff(file, path) as tiff:
+                return tiff.header()
+        image = identify(file, path)
+        return header_of(image)._replace(cut_short=is_cut_short(image, file))
+
+
+def read_image(
+    path: str | Path, decoding: Decoding, content: bytes | None = None, warned: set[str] | None = None
+) -> Pixels:
+    """The file, or `content` that came from it. Given `warned`, it warns of bands left out, once for each kind."""
+    header, samples = _read(path, content)
+    if warned is not None and header.left_out and header.left_out not in warned:
+        warned.add(header.left_out)
+        warn(f"In {path} and any image like it, {header.left_out}.")
+    try:
+        return upright(array_pixels(samples, decoding), header.orientation if decoding.apply_exif else 1)
+    except InputError as error:
+        raise InputError(error.cause, error.remedy, path) from error
+
+
+def read_reduced(path: str | Path, decoding: Decoding, size: tuple[int, int], factor: int) -> Pixels | None:
+    """A JPEG of this height and width at a half, a quarter or an eighth of both. None for any other file."""
+    with open_file(path) as file:
+        if file.read(2) != b"\xff\xd8":
+            return None
+        image = identify(file, path)
+        header, (width, height) = header_of(image), image.size
+        if (
+            image.mode in ("RGB", "L")
+            and size == header.size(decoding.apply_exif)
+            and not height % factor | width % factor
+        ):
+            with suppress(ValueError):
+                file.seek(0)
+                pixels = simplejpeg.decode_jpeg(file.read(), min_height=height // factor, min_width=width // factor)
+                return upright(pixels, header.orientation if decoding.apply_exif else 1)
+    return None
+
+
+def read_range(path: str | Path) -> tuple[float, float]:
+    """The least colour value, but for the lowest 0.1%, and the largest, before any scaling. They enclose 0."""
+    colours = np.atleast_3d(_read(path)[1])[..., :3]
+    negative = colours[(colours < 0) & (colours > _FILL)]
+    outliers = colours.size // 1000
+    low = np.partition(negative, outliers)[outliers] if len(negative) > outliers else 0
+    return float(low), float(colours.max(initial=0))
+
+
+def _read(path: str | Path, content: bytes | None = None) -> tuple[ImageHeader, NDArray[Any]]:
+    with open_file(path, content) as file:
+        if file.read(4) in TIFF_STARTS:
+            from foveal.media.images.tiff import open_tiff
+
+            with open_tiff(file, path) as tiff:
+                return tiff.header(), tiff.samples()
+        image = identify(file, path)
+        return header_of(image), samples_of(image, file)
+
+
+def _plain_jpeg_header(path: str | Path) -> ImageHeader | None:
+    """Of a whole 8-bit JPEG with no EXIF, as large sets mostly hold, in a fraction of Pillow's time. Otherwise None."""
+    try:
+        descriptor = os.open(path, _READ_BYTES)
+        try:
+            head = tail = os.read(descriptor, _HEAD_BYTES)
+            if len(head) == _HEAD_BYTES:
+                os.lseek(descriptor, -2, os.SEEK_END)
+                tail = os.read(descriptor, 2)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
+        return None
+    if not (head.startswith(b"\xff\xd8") and tail.endswith(JPEG_END)):
+        return None
+    at, height, width = 2, 0, 0
+    while at + 10 <= len(head) and head[at] == 0xFF:
+        marker = head[at + 1]
+        if marker == _SCAN:
+            return ImageHeader(height, width) if 0 < height * width <= MAX_PIXELS else None
+        if marker == _EXIF and head.startswith(b"Exif", at + 4):
+            break
+        if marker in (_BASELINE, _PROGRESSIVE) and head[at + 4] == 8 and head[at + 9] in (1, 3, 4):
+            height, width = head[at + 5] << 8 | head[at + 6], head[at + 7] << 8 | head[at + 8]
+        at += 2 + (head[at + 2] << 8 | head[at + 3])
+    return None

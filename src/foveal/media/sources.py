@@ -1,0 +1,166 @@
+"""What a user's SOURCE holds: still images and footage."""
+
+import glob
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from foveal.core.errors import InputError, first_few
+from foveal.core.messages import counted, note, warn
+from foveal.labels.formats.mot import FRAME_FOLDERS, read_sequence_info, stated_number
+from foveal.media.images import UNREADABLE_SUFFIXES, is_image_file, is_junk
+from foveal.media.video import UNREADABLE_VIDEO_SUFFIXES, is_video_file
+from foveal.media.video_sources import Footage
+
+_SEQUENCE_MARKS = ("seqinfo.ini", "gt/gt.txt", "det/det.txt")
+_REMEDY = "Name an image, a video, a folder of them or a glob such as 'photos/*.jpg'."
+
+
+class Media(NamedTuple):
+    stills: list[Path]
+    footage: list[Footage]
+
+
+def find_media(source: str | os.PathLike[str]) -> Media:
+    """The file itself, or the images, videos and MOT sequences below a folder or matching a glob, sorted."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return Media([], [Footage.of_video(path)]) if is_video_file(path) else Media([path], [])
+    if path.is_dir():
+        found = _walk(path)
+    elif glob.has_magic(str(path)):
+        found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207 (it may be absolute)
+    else:
+        raise InputError("does not exist", _REMEDY, path)
+    folders = {folder for folder in found if _is_sequence(folder)}
+    files = [file for file in found if file.is_file() and not is_junk(file.name) and folders.isdisjoint(file.parents)]
+    stills, footage = sorted(filter(is_image_file, files)), []
+    homes = sorted([*folders, *filter(is_video_file, files)])
+    for home in homes:
+        try:
+            footage.append(_sequence(home) if home in folders else Footage.of_video(home))
+        except InputError as error:
+            if home == homes[-1] and not (stills or footage):
+                raise
+            warn(f"Skipped {error.file}: {error.cause}.")
+    _name_unreadable(files, None if stills or footage else path)
+    if not (stills or footage):
+        raise InputError(f"{'holds' if path.is_dir() else 'matches'} no images or videos", _REMEDY, path)
+    return Media(stills, _named_apart(footage))
+
+
+def find_footage(source: str | os.PathLike[str], *, may_lack_frames: bool) -> list[Footage]:
+    """Like `find_media`. Where there is nothing else, the images of each folder are the frames of one sequence."""
+    path = Path(source).expanduser()
+    if may_lack_frames and path.is_dir() and not any(map(_is_medium, _walk(path))):
+        return [Footage(_name_of(path), path)]
+    if path.is_file():
+        if is_image_file(path):
+            raise InputError("is not a video", "Name a video, a folder of frames or a MOT sequence.", path)
+        return [Footage.of_video(path)]
+    stills, footage = find_media(source)
+    if footage and stills:
+        note(
+            f"Left out {counted(len(stills), 'image')} beside the videos or sequences. Name their folder to track them."
+        )
+    elif stills:
+        by_folder = defaultdict(list)
+        for still in stills:
+            by_folder[still.parent].append(still)
+        footage = _named_apart([_frames(folder, images) for folder, images in by_folder.items()])
+    if may_lack_frames:
+        return footage
+    return with_frames(Media([], footage), "To track without them, pass --detections in place of the model.").footage
+
+
+def with_frames(media: Media, remedy: str) -> Media:
+    """Without the sequences that have only labels. It is an error if there is nothing else."""
+    filmed = [one for one in media.footage if one.has_frames]
+    for one in media.footage:
+        if not one.has_frames:
+            if not (filmed or media.stills):
+                raise InputError("has no frames", remedy, one.path)
+            warn(f"Skipped {one.path}: it has no frames.")
+    return Media(media.stills, filmed)
+
+
+def truth_file(footage: Footage) -> Path | None:
+    return next((file for name in ("gt/gt.txt", "gt.txt") if (file := footage.path / name).is_file()), None)
+
+
+def _name_unreadable(files: Iterable[Path], empty_source: Path | None = None) -> None:
+    """Pictures and videos in other formats are a warning or, in a source that has nothing else, an error."""
+    if names := sorted(str(file) for file in files if _is_unreadable(file) and not is_junk(file.name)):
+        which = f"{counted(len(names), 'file')} in a format that is not read ({first_few(names)})"
+        remedy = "Save pictures as JPEG or PNG, and videos as MP4."
+        if empty_source:
+            raise InputError(f"has only {which}", remedy, empty_source)
+        warn(f"Skipped {which}. {remedy}")
+
+
+def _is_unreadable(path: Path) -> bool:
+    return path.suffix.lower() in UNREADABLE_SUFFIXES + UNREADABLE_VIDEO_SUFFIXES
+
+
+def _walk(root: Path) -> list[Path]:
+    """Files, and sequence folders without what they hold."""
+    if _is_sequence(root):
+        return [root]
+    found = []
+    for folder, inner, names in os.walk(root):
+        sequences = {name for name in inner if not is_junk(name) and _is_sequence(Path(folder, name))}
+        inner[:] = [name for name in inner if not is_junk(name) and name not in sequences]
+        found += [Path(folder, name) for name in (*sequences, *names) if not is_junk(name)]
+    return found
+
+
+def _is_sequence(folder: Path) -> bool:
+    return folder.is_dir() and any(os.path.exists(folder / mark) for mark in _SEQUENCE_MARKS)  # noqa: PTH110 (never raises)
+
+
+def _is_medium(path: Path) -> bool:
+    return path.is_dir() or is_image_file(path) or is_video_file(path) or _is_unreadable(path)
+
+
+def _name_of(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name or "sequence"  # noqa: PTH100 (resolving links would lose the name)
+
+
+def _frames(folder: Path, images: list[Path]) -> Footage:
+    """A sequence's own folder of frames has the sequence's name and rate."""
+    home = Path(os.path.abspath(folder)).parent  # noqa: PTH100
+    if _name_of(folder) in FRAME_FOLDERS and _is_sequence(home):
+        whole = _sequence(home)
+        if len(whole.files) == len(images):
+            return whole
+        return Footage.of_images(whole.name, folder, images, whole.stated_rate)
+    return Footage.of_images(_name_of(home if _name_of(folder) == FRAME_FOLDERS[0] else folder), folder, images)
+
+
+def _sequence(folder: Path) -> Footage:
+    file = str(folder / "seqinfo.ini")
+    info = read_sequence_info(file, []) if Path(file).is_file() else {}
+    rate, length = stated_number(info, "frameRate", file), max(0, int(stated_number(info, "seqLength", file)))
+    places = [folder / name for name in (info.get("imdir", ""), *FRAME_FOLDERS) if name]
+    for place in dict.fromkeys((*places, folder)):
+        _name_unreadable(place.glob("*"))
+        if images := sorted(filter(is_image_file, place.glob("*"))):
+            return Footage.of_images(_name_of(folder), folder, images, rate, length)
+    if len(videos := [path for path in folder.glob("*") if is_video_file(path) and not is_junk(path.name)]) == 1:
+        return Footage.of_video(videos[0], _name_of(folder), folder)
+    return Footage(_name_of(folder), folder, rate, length or None)
+
+
+def _named_apart(footage: list[Footage]) -> list[Footage]:
+    """Results are named after the footage, so namesakes get a number."""
+    taken: set[str] = set()
+    for one in footage:
+        name, number = one.name, 1
+        while one.name.casefold() in taken:
+            one.name = f"{name}-{(number := number + 1)}"
+        if one.name != name:
+            note(f"The name {name} is taken, so {one.path} is called {one.name}.")
+        taken.add(one.name.casefold())
+    return footage

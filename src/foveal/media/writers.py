@@ -1,0 +1,98 @@
+"""Files that grow frame by frame. Each takes its name when it is closed, so an interruption keeps what came before."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+import numpy as np
+
+from foveal.core.files import PARTIAL_SUFFIX, writing
+from foveal.geometry.arrays import Pixels
+
+if TYPE_CHECKING:
+    import av
+
+# Browsers play all of these in an MP4. PyAV's wheels have the first.
+_ENCODERS = {
+    "libx264": {"preset": "veryfast", "crf": "20"},
+    "libopenh264": {"b": "6M"},
+    "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8", "crf": "30", "b": "0"},
+}
+_TICK = Fraction(1, 90_000)
+_BT601, _LIMITED_RANGE = 6, 1
+
+
+class _Growing:
+    """Nothing is made before the first write."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._partial = path.absolute().with_name(path.name + PARTIAL_SUFFIX)
+
+
+class GrowingText(_Growing):
+    _file: BinaryIO | None = None
+
+    def write(self, lines: bytes) -> None:
+        with writing(self.path):
+            if self._file is None:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._file = self._partial.open("wb")
+            self._file.write(lines)
+            self._file.flush()
+
+    def close(self) -> None:
+        if self._file is not None:
+            with writing(self.path):
+                self._file.close()
+                self._partial.replace(self.path)
+
+
+class GrowingVideo(_Growing):
+    """An MP4 that a browser plays. Frames are scaled to the first one's size."""
+
+    def __init__(self, path: Path, rate: float) -> None:
+        super().__init__(path)
+        self._rate = Fraction(rate).limit_denominator(1001)
+        self._stream: av.VideoStream | None = None
+        self._last_tick = -1
+
+    def write(self, pixels: Pixels, seconds: float) -> None:
+        import av
+
+        # Colour is stored for blocks of 2 x 2 pixels, so an odd side repeats its last line.
+        height, width = pixels.shape[:2]
+        if height % 2 or width % 2:
+            pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        with writing(self.path):
+            self._stream = stream = self._stream or self._open(*pixels.shape[:2])
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame = frame.reformat(stream.width, stream.height, "yuv420p", dst_color_range=_LIMITED_RANGE)
+            frame.pts = self._last_tick = max(self._last_tick + 1, round(seconds / _TICK))
+            frame.time_base = _TICK
+            self._mux(stream, frame)
+
+    def close(self) -> None:
+        if self._stream is not None:
+            with writing(self.path):
+                with self._stream.container:
+                    self._mux(self._stream, None)
+                self._partial.replace(self.path)
+
+    def _open(self, height: int, width: int) -> "av.VideoStream":
+        import av
+
+        encoder = next((name for name in _ENCODERS if name in av.codecs_available), "mpeg4")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        container = av.open(str(self._partial), "w", format="mp4", options={"movflags": "+faststart"})
+        stream = cast("av.VideoStream", container.add_stream(encoder, self._rate, _ENCODERS.get(encoder)))
+        stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
+        codec = stream.codec_context
+        # Untagged, a large picture would be shown with BT.709's matrix, which is not the one that made it.
+        codec.time_base, codec.colorspace, codec.color_range = _TICK, _BT601, _LIMITED_RANGE
+        return stream
+
+    def _mux(self, stream: "av.VideoStream", frame: "av.VideoFrame | None") -> None:
+        for packet in stream.encode(frame):
+            packet.duration = packet.duration or round(1 / (self._rate * _TICK))
+            cast("av.container.OutputContainer", stream.container).mux(packet)

@@ -1,0 +1,61 @@
+"""Opens whatever a user calls a model: a run, a model file, an official YOLOX file or a hub model."""
+
+import os
+from pathlib import Path
+
+from foveal.core.card import ModelCard
+from foveal.core.errors import InputError
+from foveal.engine.folder import RunFolder
+from foveal.inference.exports.runner import find_export
+from foveal.models.catalogue import build_detector
+from foveal.models.detector import Detector
+from foveal.models.hub.loading import import_pretrained
+from foveal.models.hub.repository import CONFIG, HUB_PREFIX
+from foveal.models.motip.decoder import IdentityDecoder
+from foveal.models.storage import CUSTOM, read_model
+from foveal.models.weights import load_exactly
+from foveal.models.yolox.weights import import_yolox
+
+
+def is_checkpoint(source: str | os.PathLike[str] | None) -> bool:
+    """Whether it names a model in transformers' layout, on the hub or in a folder."""
+    if source is None:
+        return False
+    return os.fspath(source).startswith(HUB_PREFIX) or (Path(source).expanduser() / CONFIG).is_file()
+
+
+def tile_of(source: str) -> int | None:
+    """The tile that a run or a model file was trained on. Other sources have none."""
+    path = Path(source).expanduser()
+    path = RunFolder(path).model("best") if path.is_dir() else path
+    return read_model(path)[1].tile if path.suffix == ".safetensors" and path.is_file() else None
+
+
+def open_model(source: str | os.PathLike[str], network: Detector | None = None) -> tuple[Detector, ModelCard]:
+    """`network` receives the weights of a model of the user's own class."""
+    path = Path(source).expanduser()
+    if is_checkpoint(source):
+        return import_pretrained(os.fspath(source))
+    if find_export(path):
+        raise InputError(
+            "is an export, which can only be run", "Name the run or the model file that it came from.", path
+        )
+    if path.is_dir():
+        path = RunFolder(path).model("best")
+        if not path.is_file():
+            remedy = "Name a run that has been evaluated at least once, or a model file."
+            raise InputError("holds no best.safetensors", remedy, path.parent)
+    if not path.is_file():
+        raise InputError("does not exist", "Name a run folder, a model file or hf:OWNER/NAME.", path)
+    if path.suffix.lower() in (".pth", ".pt"):
+        return import_yolox(path)
+    tensors, card = read_model(path)
+    if network is None and card.architecture.name == CUSTOM:
+        remedy = "Open it in Python, with an instance of that class: foveal.load(path, network=MyDetector(...))."
+        raise InputError(f"holds a {card.architecture.options.get('class')}, which is not Foveal's own", remedy, path)
+    detector = network or build_detector(card.architecture, len(card.classes))
+    if network is not None and card.architecture.tracker:
+        network.tracker = IdentityDecoder(card.architecture.tracker)
+    load_exactly(detector, tensors, path)
+    detector.preparation, detector.origin = card.preparation, card.origin
+    return detector, card

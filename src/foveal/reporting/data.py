@@ -1,0 +1,53 @@
+"""All that a report is made from. Any part may be absent: the page shows what there is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from foveal.core.card import ModelCard
+from foveal.core.instances import Instances
+from foveal.labels.dataset import Split
+from foveal.labels.findings import Finding
+from foveal.metrics.detection import Metrics
+from foveal.reporting.history import History
+
+
+@dataclass(frozen=True)
+class Training:
+    history: History
+    config: str
+    """The text of `config.yaml`."""
+    ending: str | None
+    """Why the run is over, once it is."""
+    seconds: float | None
+    has_model: bool
+    best_step: int | None
+    validates: bool
+
+
+@dataclass(frozen=True)
+class Predicted:
+    split: Split
+    found: Sequence[Instances]
+    """Each image's objects down to the scoring threshold, with the split's class indices."""
+    class_agnostic: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    model: str
+    """What to call it in a command."""
+    data: str
+    data_options: Mapping[str, object] = field(default_factory=dict)
+    """The other keywords that the data was read with."""
+    card: ModelCard
+    is_export: bool = False
+    metrics: Metrics
+    settings: Mapping[str, object]
+    """Those that the card does not hold."""
+    training: Training | None = None
+    predicted: Predicted | None = None
+    splits: Mapping[str, Split] = field(default_factory=dict)
+    findings: Sequence[Finding] | None = None
+    """None if the data could not be read."""
+    notices: Sequence[str] = ()
+    """What the page lacks, and why."""

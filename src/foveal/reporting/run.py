@@ -1,0 +1,87 @@
+"""The subject of a run's report."""
+
+from dataclasses import dataclass, replace
+
+from foveal.api.evaluate import found_in_split
+from foveal.api.score import score_split
+from foveal.core.messages import counted, duration
+from foveal.engine.folder import RunFolder
+from foveal.engine.state import Progress
+from foveal.inference.model import Model
+from foveal.labels.dataset import Split
+from foveal.loading.tiles import Tiles
+from foveal.models.motip.boxes_only import BOXES_ONLY
+from foveal.models.storage import read_model
+from foveal.reporting.data import Predicted, Subject, Training
+from foveal.reporting.history import read_history
+from foveal.training.config import RunConfig
+from foveal.training.data import TrainingData
+from foveal.training.options import Request
+from foveal.training.undertraining import undertraining
+
+_DATA_OPTIONS = ("format", "images", "exif", "crowds_as_objects", "val")
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    folder: RunFolder
+    config: RunConfig
+    progress: Progress | None
+    """None if the resumable state was removed."""
+
+    @property
+    def has_model(self) -> bool:
+        return self.folder.model("best").is_file()
+
+    @property
+    def has_detector(self) -> bool:
+        return self.has_model and self.config.architecture.name != BOXES_ONLY
+
+    def subject(self, request: Request, data: TrainingData | None) -> Subject:
+        """All but the predictions. `request` says where the data is now."""
+        folder, progress = self.folder, self.progress
+        best = progress.best if progress else None
+        advice = undertraining(progress, bool(self.config.recipe.seconds)) if progress and progress.ending else None
+        training = Training(
+            history=read_history(folder.metrics),
+            config=folder.config.read_text("utf-8"),
+            ending=progress.ending if progress else "ended",
+            seconds=progress.seconds if progress else None,
+            has_model=self.has_model,
+            best_step=best.step if best else None,
+            validates="val" in self.config.fingerprint,
+        )
+        return Subject(
+            model=str(folder.path),
+            data=str(request.data),
+            data_options={name: getattr(request, name) for name in _DATA_OPTIONS},
+            card=self.config.card(),
+            metrics=best.metrics if best else read_model(folder.model("best"))[1].scores if self.has_model else {},
+            settings=self._settings(),
+            training=training,
+            splits={name: _uncut(split) for name, split in data.splits.items()} if data else {},
+            findings=data.findings if data else None,
+            notices=[advice] if advice else [],
+        )
+
+    def _settings(self) -> dict[str, object]:
+        recipe = self.config.recipe
+        return {
+            "Recipe": recipe.name,
+            "Length": counted(recipe.epochs, "epoch") if recipe.epochs else duration(recipe.seconds or 0),
+            "Batch": recipe.batch,
+            "Optimizer": f"{recipe.optimizer.kind}, at a rate of {recipe.optimizer.rate:g}",
+            "Seed": self.config.seed,
+        }
+
+
+def _uncut(split: Split) -> Split:
+    return split.source if isinstance(split, Tiles) else split
+
+
+def with_predictions(subject: Subject, model: Model, val: Split) -> Subject:
+    """Scored anew, as the labels may have been corrected, and a trainer may have replaced the model."""
+    found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, subject.data)]
+    tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}
+    metrics = score_split(val, found, False) | tracks
+    return replace(subject, predicted=Predicted(val, found), metrics=metrics)

@@ -1,0 +1,1 @@
+"""Trackers, their training and their scores."""

@@ -1,0 +1,155 @@
+"""Where a tracker's detections come from: a model, or files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from foveal.core.classes import ClassMap
+from foveal.core.errors import InputError
+from foveal.core.instances import Instances
+from foveal.core.messages import counted, note, warn
+from foveal.geometry.arrays import Bools, Floats
+from foveal.inference.model import Model, found_in_shots, load
+from foveal.inference.selection import chosen_classes, require_score
+from foveal.labels.detections import DetectionFile
+from foveal.labels.findings import Finding, announce
+from foveal.labels.formats.mot_results import file_of_sequence
+from foveal.labels.formats.mot_rows import has_frame_zero
+from foveal.media.images import Decoding
+from foveal.media.sources import truth_file
+from foveal.media.video_sources import Footage, Shot
+from foveal.tracking.bytetrack import USUAL_THRESHOLD
+
+_MOST_FRAMES = 10**8
+
+
+class Feed(Protocol):
+    classes: ClassMap
+    """Those that are tracked."""
+    threshold: float
+    """The detector's operating point."""
+
+    def frames(self, footage: Footage, least_score: float, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
+        """Every frame from the first, with its objects."""
+
+
+class ModelFeed:
+    def __init__(
+        self, model: str | os.PathLike[str] | Model, device: str | None, classes: Sequence[str], score: float | None
+    ) -> None:
+        require_score(score)
+        self.model = load(model, device=device)
+        card = self.model.card
+        self.classes = _subset(card.classes, chosen_classes(card.classes, classes))
+        self.threshold = card.threshold if score is None else score
+
+    def frames(self, footage: Footage, least_score: float, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
+        shots = footage.shots(self.model.card.decoding, f"Tracking {footage.name}")
+        return found_in_shots(self.model, shots, least_score, self.classes.names)
+
+
+class FileFeed:
+    """`path` is one sequence's file, or a folder with `NAME.txt` or `NAME/det/det.txt` for each."""
+
+    def __init__(self, path: Path, footage: Sequence[Footage], classes: Sequence[str], score: float | None) -> None:
+        findings: list[Finding] = []
+        self._files = {one.name: DetectionFile(_file_for(one, path, len(footage)), findings) for one in footage}
+        announce(findings)
+        self._offsets = {one.name: _frame_offset(self._files[one.name], one) for one in footage}
+        names = {key: name for file in self._files.values() for key, name in file.class_names().items()}
+        self._known = ClassMap(tuple(names[key] for key in sorted(names)), tuple(sorted(names)))
+        self._kept = chosen_classes(self._known, classes, str(path))
+        self.classes = _subset(self._known, self._kept)
+        surveys = [file.survey for file in self._files.values() if file.survey.last_frame >= 0]
+        lowest = self._lowest = min((survey.lowest_score for survey in surveys), default=1)
+        highest = self._highest = max((survey.highest_score for survey in surveys), default=1)
+        if lowest == highest:
+            self.threshold = USUAL_THRESHOLD
+        elif lowest >= 0 and highest <= 1:
+            require_score(score)
+            self._lowest, self._highest, self.threshold = 0, 1, USUAL_THRESHOLD if score is None else score
+            if score is None:
+                note(f"Detections are trusted from a score of {self.threshold:g}. --score sets your detector's own.")
+        else:
+            chosen = float(np.median([survey.middle_score for survey in surveys])) if score is None else score
+            if not lowest <= chosen <= highest:
+                cause = f"its scores run from {lowest:g} to {highest:g}, and --score {chosen:g} is not among them"
+                raise InputError(cause, "Give it on the file's scale.", path)
+            self.threshold = (chosen - lowest) / (highest - lowest)
+            trusted = f"their middle, {chosen:.3g}. --score sets another" if score is None else f"{chosen:g}"
+            note(f"The scores, {lowest:.3g} to {highest:.3g}, are scaled to 0 to 1, and trusted from {trusted}.")
+
+    def frames(self, footage: Footage, least_score: float, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
+        file, offset = self._files[footage.name], self._offsets[footage.name]
+        nothing = Instances.empty().replace(scores=np.zeros(0), class_map=self._known)
+        detections = file.frames(self._known)
+        frame, objects = next(detections, (-1, nothing))
+        for shot in _shots(footage, file, file.survey.last_frame + offset, with_pixels):
+            if frame + offset != shot.number:
+                yield shot, nothing
+                continue
+            assert objects.scores is not None
+            yield shot, objects.replace(scores=self._scaled(objects.scores))[self._kept[objects.classes]]
+            frame, objects = next(detections, (-1, nothing))
+
+    def _scaled(self, scores: Floats) -> Floats:
+        """Scores that are all alike tell nothing, so every detection is then sure."""
+        span = self._highest - self._lowest
+        return ((scores - self._lowest) / span).clip(0, 1) if span else np.ones_like(scores)
+
+
+def counts_from_zero(footage: Footage) -> bool:
+    """Whether the sequence has ground truth with a frame 0. Detections and results then count as it does."""
+    with suppress(InputError):  # Faults in the labels are for `score` to report.
+        return (truth := truth_file(footage)) is not None and has_frame_zero(str(truth))
+    return False
+
+
+def _subset(classes: ClassMap, kept: Bools) -> ClassMap:
+    indices = np.flatnonzero(kept).tolist()
+    return ClassMap(tuple(classes.names[index] for index in indices), tuple(classes.ids[index] for index in indices))
+
+
+def _file_for(footage: Footage, path: Path, sequences: int) -> Path:
+    if path.is_file():
+        if sequences > 1:
+            remedy = "Name one sequence, or a folder with a file of detections for each."
+            raise InputError(f"is one file, but the source holds {sequences:,} sequences", remedy, path)
+        return path
+    if not path.is_dir():
+        raise InputError("does not exist", "Name a file of detections in MOT's layout.", path)
+    homes = [path / footage.name / "det", *([path / "det", path] if sequences == 1 else [])]
+    for folder, name in [(path, footage.name), *((home, "det") for home in homes)]:
+        if file := file_of_sequence(folder, name):
+            return file
+    remedy = f"Add {footage.name}.txt or {footage.name}/det/det.txt, or name the file itself."
+    raise InputError(f"holds no detections for {footage.name}", remedy, path)
+
+
+def _frame_offset(file: DetectionFile, footage: Footage) -> int:
+    """What to add to the file's frame numbers to count from 1."""
+    offset = int(file.survey.first_frame == 0 or counts_from_zero(footage))
+    if offset:
+        note(f"{file.path}: frames are counted from 0.")
+    if (last := file.survey.last_frame) + offset > (footage.length or _MOST_FRAMES):
+        limit = f"the {counted(footage.length, 'frame')} of {footage.path}" if footage.length else "any video's last"
+        raise InputError(f"frame {last:,} is past {limit}", "Check that they belong together.", file.path)
+    return offset
+
+
+def _shots(footage: Footage, file: DetectionFile, last: int, with_pixels: bool) -> Iterator[Shot]:
+    """The footage's, if they are wanted, and then blank ones up to the last detection."""
+    done = 0
+    for shot in footage.shots(Decoding(), f"Tracking {footage.name}") if with_pixels else ():
+        done = shot.number
+        yield shot
+    if with_pixels and footage.video and done < last:
+        warn(
+            f"{file.path} goes on to frame {last:,}, but {footage.video} has {done:,}. The rest is tracked, not drawn."
+        )
+    for number in range(done + 1, max(last, 1) + 1):
+        yield Shot(number, (number - 1) / footage.rate, footage.path, None)

@@ -1,0 +1,118 @@
+"""The images that a run trains and is validated on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.core.errors import InputError
+from foveal.core.messages import counted, note, warn
+from foveal.labels.checks.shared_clips import check_frame_numbers
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.findings import Code, Finding, announce
+from foveal.labels.reading import read_dataset
+from foveal.labels.splitting.roles import report_class_mismatch, scoring_split, train_and_val, training_split
+from foveal.loading.tiles import Tiles, cut_into_tiles
+from foveal.models.motip.boxes_only import BOXES_ONLY
+from foveal.training.options import NONE, Request
+
+
+class TrainingData(NamedTuple):
+    train: Split
+    """In a run with tiles, these are they."""
+    val: Split | None
+    findings: Sequence[Finding]
+    """What reading the labels found."""
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train} | ({} if self.val is None else {"val": self.val})
+
+    def without_images(self) -> Split | None:
+        """The first split, if any, that lacks most of its own."""
+        return next((split for split in self.splits.values() if not _has_images(split)), None)
+
+    def keeping_tiles_in(self, folder: Path) -> "TrainingData":
+        return self._replace(train=replace(self.train, store=folder)) if isinstance(self.train, Tiles) else self
+
+    def fingerprint(self) -> dict[str, dict[str, str]]:
+        return {name: split.fingerprint() for name, split in self.splits.items()}
+
+
+def read_training_data(request: Request, **known: Mapping[str, str]) -> TrainingData:
+    """`known` is as in `train_and_val`."""
+    assert request.data is not None
+    if request.tile and (request.task == "track" or request.model == BOXES_ONLY):
+        remedy = "Train a detector with --tile alone: `foveal track` follows its objects with ByteTrack or motip-boxes."
+        raise InputError("a tracker cannot be trained on tiles", remedy)
+    dataset = _read(request.data, request, request.format, request.images)
+    name, train = training_split(dataset)
+    val, origin, findings = None, "", list(dataset.findings)
+    if request.val is None:
+        whole = len(train)
+        train, val = train_and_val(dataset, **known)
+        if len(train) < whole:
+            gap = whole - len(train) - len(val)
+            unused = f"; {gap:,} more, too like them, are in neither part" if gap else ""
+            origin = f" (held out of {name!r}{unused})"
+    elif request.val != NONE:
+        other = _read(request.val, request, None, None)
+        val = scoring_split(other, None, request.val)[1]
+        findings += other.findings
+        report_class_mismatch(train.class_map, val, request.val, "their objects are left out")
+        val = val.with_classes(train.class_map).with_white_level_of(train.decoding)
+        if shared := len(set(val.files.tolist()) & set(train.files.tolist())):
+            warn(
+                f"{counted(shared, 'validation image')} are training images too, so the scores will flatter the model."
+            )
+    if val is not None and not origin:
+        announce(shared_clips := list(check_frame_numbers(train, val, "val")))
+        findings += shared_clips
+    for role, split in (("training", train), ("validation", val)):
+        if split is not None and split.crowd.all():
+            remedy = "Label some" + (", or pass --val none." if split is val else ".")
+            raise InputError(f"its {role} images have no objects", remedy, request.data)
+    validation = f"{counted(len(val), 'image')} to validate on{origin}" if val else "no validation"
+    note(
+        f"Data: {dataset.format}, {counted(len(train.class_map), 'class', 'classes')}; "
+        f"{counted(len(train), 'image')} with {counted(len(train.boxes), 'object')} to train on, {validation}."
+    )
+    return TrainingData(_in_tiles(train, request.tile) if request.tile else train, val, findings)
+
+
+def _in_tiles(split: Split, tile: int) -> Tiles:
+    tiles = cut_into_tiles(split, tile)
+    if split.sizes.max() <= tile:
+        note(f"No training image is larger than a tile of {tile} px, so none is cut.")
+        return tiles
+    cut = ~tiles.is_whole
+    empty = int((cut & (np.diff(tiles.offsets) == 0)).sum())
+    note(
+        f"Tiles: an epoch is {counted(int(cut.sum()), 'tile')} of {tile} px ({empty:,} with no objects) "
+        f"and {counted(len(split), 'whole view')}."
+    )
+    return tiles
+
+
+def _read(source: str, request: Request, format: str | None, images: str | None) -> Dataset:
+    exif, crowds = request.exif or "auto", bool(request.crowds_as_objects)
+    read = partial(read_dataset, source, format=format, images=images, exif=exif, crowds_as_objects=crowds)
+    # A tracker can learn from labels that have no frames.
+    if request.model == BOXES_ONLY or (request.task == "track" and not (images or request.backbone)):
+        dataset = read(require_images=False)
+        if request.model == BOXES_ONLY or not _has_images(training_split(dataset)[1]):
+            findings = tuple(finding for finding in dataset.findings if finding.code != Code.IMAGE_MISSING.slug)
+            announce(findings)
+            return replace(dataset, findings=findings)
+    dataset = read()
+    announce(dataset.findings)
+    return dataset
+
+
+def _has_images(split: Split) -> bool:
+    """Whether most of a sample are there."""
+    sample = range(0, len(split), max(1, len(split) // 50))
+    return 2 * sum(split.path(index).exists() for index in sample) >= len(sample)

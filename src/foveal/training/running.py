@@ -1,0 +1,125 @@
+"""Builds the loop on one rank, from a run's folder, and runs it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from foveal.core.cores import usable_cores
+from foveal.core.errors import FovealError, InputError
+from foveal.core.messages import counted, duration, note, warn
+from foveal.engine.clock import Clock
+from foveal.engine.display import Display
+from foveal.engine.folder import RunFolder
+from foveal.engine.hooks import Hook
+from foveal.engine.learner import Learner
+from foveal.engine.loop import Loop
+from foveal.engine.ranks import Ranks
+from foveal.engine.recorder import Recorder
+from foveal.engine.scheduler import Timetable
+from foveal.engine.task import Task
+from foveal.labels.splitting.roles import warn_if_crowded
+from foveal.models.catalogue import build_detector
+from foveal.models.detector import Detector
+from foveal.models.devices import choose_dtype, precision_name
+from foveal.models.motip.boxes_only import BoxesOnly
+from foveal.models.motip.decoder import IdentityDecoder
+from foveal.models.storage import CUSTOM
+from foveal.models.weights import require_fit
+from foveal.reporting.ending import FinalReport, ReportedDetection
+from foveal.tracking.training.from_boxes import BoxTrackingTask
+from foveal.tracking.training.with_frames import TrackingTask
+from foveal.training.config import RunConfig
+from foveal.training.data import TrainingData
+from foveal.training.undertraining import undertraining
+
+_MOST_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How a run is carried out. All of it may change when the run is resumed."""
+
+    ranks: Ranks
+    device: torch.device
+    workers: int | None
+    hooks: Sequence[Hook]
+
+    def worker_count(self) -> int:
+        if self.workers is not None:
+            return self.workers
+        cores = usable_cores() // self.ranks.local_count
+        # On a CPU the network has a better use for the cores.
+        return min(_MOST_WORKERS, cores // 8 if self.device.type == "cpu" else cores - 1)
+
+
+def run_loop(
+    folder: RunFolder,
+    config: RunConfig,
+    data: TrainingData,
+    detector: Detector | None,
+    machine: Machine,
+    started: float,
+) -> None:
+    """`started` is the monotonic time from which this sitting counts against a time budget."""
+    recipe, ranks, request = config.recipe, machine.ranks, config.request
+    if detector is None:
+        if config.architecture.name == CUSTOM:
+            remedy = "Resume it in Python, with an instance of that class: foveal.train(resume=..., model=...)."
+            raise InputError("trains a detector that is not Foveal's own", remedy, folder.path)
+        detector = build_detector(config.architecture, len(config.classes))
+    if config.architecture.tracker and detector.tracker is None:
+        detector.tracker = IdentityDecoder(config.architecture.tracker)
+    detector.preparation = config.preparation
+    detector.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count()
+    task: Task[Any]
+    crowds, detection = bool(request.crowds_as_objects), None
+    if isinstance(detector, BoxesOnly):
+        task, workers = BoxTrackingTask(detector, config.card(), data.train, data.val, ranks, crowds), 0
+    else:
+        detection = ReportedDetection(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
+        task = detection if detector.tracker is None else TrackingTask(detection, crowds)
+    learner: Learner[Any] = Learner(task, recipe, config.seed, ranks, dtype)
+    tensors, progress = folder.load_state()
+    saved = {name.removeprefix("model/"): tensor for name, tensor in tensors.items() if name.startswith("model/")}
+    require_fit(detector.state_dict(), saved, folder.state())
+    learner.restore(tensors)
+    del tensors, saved
+    ranks.gather(None)  # Rank 0 may not replace the state until all have read it.
+
+    for split in data.splits.values():
+        if not isinstance(detector, BoxesOnly):
+            warn_if_crowded(split, detector.max_objects, request.tile if split is data.val else None)
+    processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""
+    loaders = counted(workers, "loader worker")
+    note(f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {loaders}.")
+    if recipe.epochs:
+        note(f"Plan: {Timetable(recipe, progress.plan).describe()}.")
+    hooks = [Display(), *([detection] if detection else []), *machine.hooks]
+    report = FinalReport(folder, config, data, detection)
+    recorder = Recorder(folder, learner, hooks, report.write) if ranks.leads else None
+    clock = Clock(recipe.seconds, progress.seconds + time.monotonic() - started)
+    trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+    try:
+        Loop(learner, progress, folder, clock, recorder, request.patience, request.save_every).run()
+    except torch.OutOfMemoryError as error:
+        cause = f"{machine.device} ran out of memory at step {progress.step:,}, where splitting the batch cannot help"
+        raise FovealError(cause, f"Free it, then go on with: {folder.resume_command}") from error
+    finally:
+        # The user's own detector may be passed in again, and what a stage froze must not look frozen by them.
+        for parameter in trainable:
+            parameter.requires_grad_()
+    if recipe.seconds:
+        note(f"Plan, as fitted to the time: {Timetable(recipe, progress.plan).describe()}.")
+    if detector.tracker and not detector.tracker.has_learnt:
+        warn("The tracker has learnt nothing: the time ran out, or the detector found no objects. Train for longer.")
+    if progress.skipped:
+        warn(f"{counted(progress.skipped, 'update')} had values that were not finite, and changed nothing.")
+    note(f"Training {progress.ending}, after {duration(clock.seconds)}.")
+    if advice := undertraining(progress, is_timed=bool(recipe.seconds)):
+        warn(advice)
+    if report.is_written:
+        note(f"The report is {folder.report}.")
