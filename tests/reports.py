@@ -11,7 +11,7 @@ from foveal.core.classes import ClassMap
 from foveal.core.preprocessing import Preparation
 from foveal.labels.dataset import Split
 from foveal.media.images import encode_image
-from foveal.reporting.data import Predicted, Subject
+from foveal.reporting.data import Predicted, ReportData
 
 
 def subject_of(folder, names, truth, found, size=(120, 160), files=None, **fields):
@@ -22,7 +22,7 @@ def subject_of(folder, names, truth, found, size=(120, 160), files=None, **field
     split = Split.from_instances(ClassMap.numbered(names), paths, [size] * len(truth), truth)
     card = ModelCard(architecture=Architecture("made-up"), classes=split.class_map, preparation=Preparation())
     plain = {"model": "run", "data": "data", "card": card, "settings": {}, "findings": ()}
-    return Subject(metrics=score_split(split, found, False), predicted=Predicted(split, found), **plain | fields)
+    return ReportData(metrics=score_split(split, found, False), predicted=Predicted(split, found), **plain | fields)
 
 
 def text_of(file):

@@ -17,15 +17,15 @@ from foveal.engine.learner import Learner
 from foveal.engine.plan import Plan
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Optimizer, Recipe, Stage
-from foveal.engine.scheduler import Timetable
+from foveal.engine.scheduler import Scheduler
 from foveal.geometry.boxes import xywh_to_xyxy
 from foveal.labels.dataset import Split
 from foveal.labels.reading import read_dataset
 from foveal.loading.augment.colour import HsvGain
 from foveal.loading.augment.settings import Augment
 from foveal.loading.augment.spatial import Affine
-from foveal.loading.image_source import Stills
-from foveal.loading.loader import Sampler
+from foveal.loading.image_source import ImageSource
+from foveal.loading.loader import BatchDataset
 from foveal.loading.sampling import BatchRequest, draw_images, draws_of
 from foveal.metrics.coco import coco_scores
 from foveal.models.catalogue import build_detector, name_architecture
@@ -54,7 +54,7 @@ def loading(job):
     tune_for_training()
     cv2.setNumThreads(0)
     split, size, batch = read_dataset(job.data).splits["train"], (work.LOADING.size,) * 2, work.LOADING.batch
-    sampler = Sampler(Stills(split, job.masks), foveal.Preparation(size=size))
+    sampler = BatchDataset(ImageSource(split, job.masks), foveal.Preparation(size=size))
 
     def load(step):
         images = draw_images(0, step, len(split), batch, batch, cached=False)
@@ -152,11 +152,11 @@ def _step_seconds(job, detector, batch):
     stage, split = Stage(name="all"), Split.from_instances(CLASSES, [], [], [])
     recipe = Recipe(name="step", batch=len(batch), optimizer=Optimizer(rate=1e-4, clip=0.1), stages=(stage,))
     task = DetectionTask(detector, None, split, None, Ranks(), torch.float32, 0, Path(job.scratch))
-    learner, timetable = Learner(task, recipe, 0, Ranks(), torch.float32), Timetable(recipe, Plan(1000, (1000,)))
+    learner, scheduler = Learner(task, recipe, 0, Ranks(), torch.float32), Scheduler(recipe, Plan(1000, (1000,)))
     learner.enter(stage)
 
     def step(number):
-        if not learner.update([batch], timetable, number, number + 1, []).applied:
+        if not learner.update([batch], scheduler, number, number + 1, []).applied:
             raise ArithmeticError("an update was skipped")
 
     return job.mean_seconds(step, warm_up=1)

@@ -205,9 +205,9 @@ def _fail():
 
 def test_three_ranks_stop_when_one_dies_and_restart_to_the_bit(tiny_scenes, run, tmp_path):
     agent = Agent()
-    *survivors, victim = agent.run(3, _train_until, _sigkill, 2, tiny_scenes, run)
+    *nms, victim = agent.run(3, _train_until, _sigkill, 2, tiny_scenes, run)
     assert victim.status == -signal.SIGKILL
-    for number, survivor in enumerate(survivors):
+    for number, survivor in enumerate(nms):
         assert f"rank {number} stops, because another rank died" in str(survivor.result)
 
     # The store still holds the addresses of the dead. A signal to any one rank stops all, with the state saved.

@@ -16,7 +16,7 @@ from foveal.core.classes import ANY_OBJECT
 from foveal.engine.learner import Learner
 from foveal.engine.plan import plan_run
 from foveal.engine.ranks import Ranks
-from foveal.engine.scheduler import Timetable
+from foveal.engine.scheduler import Scheduler
 from foveal.geometry.masks import Patch, mask_array
 from foveal.labels.dataset import Split
 from foveal.models.catalogue import build_detector, family_of
@@ -98,6 +98,6 @@ def test_an_update_seldom_waits_for_the_device(architecture, most, tmp_path, mon
     with Reads([]):
         learner.enter(recipe.stages[-1])
     with Reads(waits), Writes(waits):
-        outcome = learner.update([batch], Timetable(recipe, plan_run(recipe, 100)), 0, 1, [False])
+        outcome = learner.update([batch], Scheduler(recipe, plan_run(recipe, 100)), 0, 1, [False])
     assert outcome.applied
     assert 1 <= len(waits) <= most, waits

@@ -102,7 +102,7 @@ def test_a_lack_of_shared_memory_is_explained(tiny_scenes, run):
 
 
 def _fail_in_a_worker_and_keep_the_traceback(data, run):
-    loader.Sampler.__getitem__ = lambda *_: 1 / 0
+    loader.BatchDataset.__getitem__ = lambda *_: 1 / 0
     with pytest.raises(ZeroDivisionError) as caught:
         train_tiny(data, run, workers=2)
     return caught.tb is not None, len(torch.multiprocessing.active_children())

@@ -7,20 +7,20 @@ from msgspec.structs import replace
 
 from foveal.engine.plan import Plan, plan_run, refit
 from foveal.engine.recipe import Recipe, Schedule, Sizes, Stage, Warmup
-from foveal.engine.scheduler import Timetable, input_size, size_options
+from foveal.engine.scheduler import Scheduler, input_size, size_options
 from foveal.models.detector import Role
 from foveal.training.recipes import RECIPES, built_in
 
 WEIGHT, BIAS, NORM = (Role("head", kind) for kind in ("weight", "bias", "norm"))
 
 
-def timetable(name, epochs=300, batch=16, epoch_steps=1000, size="s"):
+def scheduler(name, epochs=300, batch=16, epoch_steps=1000, size="s"):
     recipe = replace(built_in(name, size), epochs=epochs, batch=batch)
-    return Timetable(recipe, plan_run(recipe, epoch_steps * batch))
+    return Scheduler(recipe, plan_run(recipe, epoch_steps * batch))
 
 
 def test_yolov8_warms_up_rate_bias_rate_momentum_and_accumulation():
-    table = timetable("yolov8")
+    table = scheduler("yolov8")
     assert table.tuning(0, WEIGHT) == pytest.approx((0, 0.8, 5e-4))
     assert table.tuning(0, BIAS) == pytest.approx((0.1, 0.8, 0))
     second_epoch = 0.01 * (0.01 + 0.99 * (1 - 1 / 300))
@@ -31,11 +31,11 @@ def test_yolov8_warms_up_rate_bias_rate_momentum_and_accumulation():
 
 
 def test_rate_and_decay_scale_with_the_batch():
-    assert timetable("yolov8", batch=128).tuning(3000, WEIGHT).weight_decay == pytest.approx(1e-3)
+    assert scheduler("yolov8", batch=128).tuning(3000, WEIGHT).weight_decay == pytest.approx(1e-3)
     peak = 0.05 + 0.95 * (1 + math.cos(math.pi * 3 / 285)) / 2
-    assert timetable("yolox", batch=128).tuning(3000, WEIGHT) == pytest.approx((0.02 * peak, 0.9, 5e-4))
-    assert timetable("rtmdet", batch=256).tuning(140_000, WEIGHT) == pytest.approx((0.004 * 0.525, 0.9, 0.05))
-    backbone = timetable("detr", batch=32).tuning(150_000, Role("backbone", "norm"))
+    assert scheduler("yolox", batch=128).tuning(3000, WEIGHT) == pytest.approx((0.02 * peak, 0.9, 5e-4))
+    assert scheduler("rtmdet", batch=256).tuning(140_000, WEIGHT) == pytest.approx((0.004 * 0.525, 0.9, 0.05))
+    backbone = scheduler("detr", batch=32).tuning(150_000, Role("backbone", "norm"))
     assert backbone == pytest.approx((0.0002 * 0.505, 0.9, 1e-4))
 
 
@@ -43,7 +43,7 @@ def test_rate_and_decay_scale_with_the_batch():
     ("name", "final"), [("yolov8", 20), ("yolox", 15), ("rtmdet", 20), ("detr", 20), ("dfine", 12)]
 )
 def test_the_final_stage_has_exactly_its_epochs_and_evaluates_each(name, final):
-    table = timetable(name)
+    table = scheduler(name)
     assert table.plan.lengths == (1000 * (300 - final), 1000 * final)
     assert [table.plan.stage_at(1000 * (300 - final) + offset) for offset in (-1, 0)] == [0, 1]
     assert [table.evaluation_interval(stage) for stage in (0, 1)] == [10, 1]
@@ -56,24 +56,24 @@ def test_a_final_stage_of_no_epochs_has_no_steps():
 
 
 def test_the_cosine_reaches_its_floor_and_never_rises_again():
-    table = timetable("yolox", batch=64)
+    table = scheduler("yolox", batch=64)
     rates = [table.tuning(step, WEIGHT).rate for step in range(3000, 400_000, 500)]
     assert rates == sorted(rates, reverse=True)
     assert table.tuning(285_000, WEIGHT).rate == rates[-1] == pytest.approx(0.0005)
 
 
 def test_adamw_biases_start_from_zero():
-    assert timetable("rtmdet").tuning(0, BIAS).rate == timetable("detr").tuning(0, BIAS).rate == 0
+    assert scheduler("rtmdet").tuning(0, BIAS).rate == scheduler("detr").tuning(0, BIAS).rate == 0
 
 
 def test_the_ema_ramp_is_published_in_a_long_run():
-    assert timetable("yolox").ema_decay(2000) == pytest.approx(0.9998 * (1 - 1 / math.e))
-    assert timetable("dfine").ema_decay(10**6) == pytest.approx(0.9999)
+    assert scheduler("yolox").ema_decay(2000) == pytest.approx(0.9998 * (1 - 1 / math.e))
+    assert scheduler("dfine").ema_decay(10**6) == pytest.approx(0.9999)
 
 
 @pytest.mark.parametrize("name", ["yolov8", "yolox", "rtmdet", "detr", "dfine"])
 def test_a_short_run_shrinks_warm_up_average_accumulation_and_final_stage(name):
-    table = timetable(name, epochs=10, epoch_steps=20)
+    table = scheduler(name, epochs=10, epoch_steps=20)
     final_epochs = 6 if name == "dfine" else 3
     assert table.plan.lengths == (200 - 20 * final_epochs, 20 * final_epochs)
     assert table.window(100) == 1
@@ -84,7 +84,7 @@ def test_a_short_run_shrinks_warm_up_average_accumulation_and_final_stage(name):
 
 
 def test_a_window_stops_at_the_end_of_its_stage():
-    table = timetable("yolov8")
+    table = scheduler("yolov8")
     assert [table.window(step) for step in (279_996, 279_999, 299_998)] == [4, 1, 2]
 
 
@@ -122,6 +122,6 @@ def test_a_refit_keeps_the_past_and_divides_the_rest(stage, step, left, lengths)
 
 def test_step_decay_multiplies_with_warm_up():
     schedule = Schedule(shape="steps", milestones=(0.05, 0.5), warmup=Warmup(steps=100))
-    table = Timetable(Recipe(name="steps", schedule=schedule, stages=(Stage(name="all"),)), Plan(10, (1000,)))
+    table = Scheduler(Recipe(name="steps", schedule=schedule, stages=(Stage(name="all"),)), Plan(10, (1000,)))
     rates = [table.tuning(step, WEIGHT).rate for step in (25, 75, 100, 499, 500)]
     assert rates == pytest.approx([0.25e-3, 0.75e-4, 1e-4, 1e-4, 1e-5])

@@ -15,9 +15,9 @@ from foveal.labels.reading import read_dataset
 from foveal.loading.augment.settings import CopyPaste
 from foveal.loading.clips import Clip
 from foveal.loading.ignore_regions import regions_of
-from foveal.loading.image_source import Stills
-from foveal.loading.loader import Sampler
-from foveal.loading.sampling import BatchRequest, Draw, Stream
+from foveal.loading.image_source import ImageSource
+from foveal.loading.loader import BatchDataset
+from foveal.loading.sampling import BatchRequest, SampleKey, Stream
 from foveal.loading.tiles import cut_into_tiles
 from tests.loading.augment.test_pipeline import PLAIN, SLANTED, SSD, UPRIGHT, Rectangles, covered
 
@@ -36,9 +36,9 @@ def split(tmp_path_factory):
 
 
 def samples(split, augment, times=()):
-    sampler = Sampler(Stills(split), Preparation(size=(96, 128)))
+    sampler = BatchDataset(ImageSource(split), Preparation(size=(96, 128)))
     for seed in range(24):
-        draw = Draw(seed % len(split), Stream.SAMPLE, (0, 0))._replace(times=times)
+        draw = SampleKey(seed % len(split), Stream.SAMPLE, (0, 0))._replace(times=times)
         request = BatchRequest(seed, (draw,), augment, (96, 128), clip=Clip() if times else None)
         yield from zip(*sampler.sample(request, draw), strict=True)
 
@@ -94,7 +94,7 @@ def test_what_a_tile_shows_but_does_not_label_is_a_region():
     objects = Instances([sliver, small, crowd], [0] * 3, crowd=[False, False, True])
     split = Split.from_instances(ANY_OBJECT, ["a.png"], [(100, 180)], [objects])
     tiles = cut_into_tiles(split, 100)
-    views = [Stills(tiles).objects(index)[0] for index in range(3)]
+    views = [ImageSource(tiles).objects(index)[0] for index in range(3)]
     assert [view.boxes[view.crowd].tolist() for view in views[:2]] == [
         [[60, 60, 100, 90], [97, 10, 100, 50]],
         [[0, 60, 40, 90]],

@@ -7,8 +7,8 @@ from foveal import InputError, Instances, Preparation
 from foveal.core.classes import ANY_OBJECT
 from foveal.labels.dataset import Split
 from foveal.loading.augment.settings import Augment
-from foveal.loading.image_source import Decoded, Stills
-from foveal.loading.loader import Sampler
+from foveal.loading.image_source import Decoded, ImageSource
+from foveal.loading.loader import BatchDataset
 from foveal.loading.sampling import BatchRequest, draw_images, draws_of
 from foveal.training.recipes import built_in
 
@@ -29,7 +29,7 @@ def split(tmp_path_factory):
 
 
 def batches(stills, augment, steps=4, views=None):
-    sampler = Sampler(stills, Preparation(size=SIZE))
+    sampler = BatchDataset(stills, Preparation(size=SIZE))
     draws = (draws_of(draw_images(0, step, 6, 3, 3, bool(views)), step, step // 2, views) for step in range(steps))
     return [sampler[BatchRequest(0, own, augment, SIZE)] for own in draws]
 
@@ -37,7 +37,7 @@ def batches(stills, augment, steps=4, views=None):
 @pytest.mark.parametrize("recipe", ["yolox", "dfine"])
 def test_samples_do_not_depend_on_what_is_kept(split, recipe):
     augment, little = built_in(recipe, "s").stages[0].augment, Decoded(room=100_000)
-    runs = [batches(Stills(split, kept=kept), augment) for kept in (Decoded(room=0), little, Decoded())]
+    runs = [batches(ImageSource(split, kept=kept), augment) for kept in (Decoded(room=0), little, Decoded())]
     for first, *others in zip(*runs, strict=True):
         for other in others:
             assert torch.equal(first.pixels, other.pixels)
@@ -46,7 +46,7 @@ def test_samples_do_not_depend_on_what_is_kept(split, recipe):
 
 
 def test_an_image_is_decoded_once_and_kept_small(split, monkeypatch):
-    read, image, stills = [], Split.image, Stills(split)
+    read, image, stills = [], Split.image, ImageSource(split)
     monkeypatch.setattr(Split, "image", lambda self, index: read.append(index) or image(self, index))
     batches(stills, Augment())
     assert sorted(read) == list(range(6))
@@ -54,12 +54,12 @@ def test_an_image_is_decoded_once_and_kept_small(split, monkeypatch):
 
 
 def test_fixed_views_keep_nothing(split):
-    batches(stills := Stills(split), Augment(), views=2)
+    batches(stills := ImageSource(split), Augment(), views=2)
     assert stills.kept.used == 0
 
 
 def test_boxes_stay_on_objects_of_halved_images(split):
-    for loaded in batches(Stills(split), Augment(flip=0.5)):
+    for loaded in batches(ImageSource(split), Augment(flip=0.5)):
         for pixels, objects in zip(loaded.pixels.numpy(), loaded.objects, strict=True):
             rows, columns = np.nonzero(pixels[..., 0] > 137)
             lit = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
@@ -74,7 +74,7 @@ def test_a_large_jpeg_is_never_decoded_whole(orientation, halvings, tmp_path, mo
     size = (640, 480) if orientation == 6 else (480, 640)
     split, relabelled = (Split.from_instances(ANY_OBJECT, [file], [own], [Instances.empty()]) for own in (size, (8, 8)))
     with pytest.raises(InputError, match="its labels are for 8 x 8"):
-        Stills(relabelled).frames(0, halvings)
+        ImageSource(relabelled).frames(0, halvings)
     expected = np.asarray(Image.fromarray(split.image(0)).reduce(1 << halvings), int)
     monkeypatch.delattr(Split, "image")
-    assert np.abs(Stills(split).frames(0, halvings)[0][..., :3] - expected).mean() < 2
+    assert np.abs(ImageSource(split).frames(0, halvings)[0][..., :3] - expected).mean() < 2

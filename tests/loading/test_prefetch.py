@@ -6,9 +6,9 @@ import torch
 from foveal import Preparation
 from foveal.labels.reading import read_dataset
 from foveal.loading.augment.settings import Augment, CopyPaste
-from foveal.loading.image_source import Stills
-from foveal.loading.loader import Loaded, Sampler, load_batches
-from foveal.loading.prefetch import delivered, enlarged, painted_within
+from foveal.loading.image_source import ImageSource
+from foveal.loading.loader import Batch, BatchDataset, load_batches
+from foveal.loading.prefetch import enlarged, painted_within, prefetch_to_device
 from foveal.loading.sampling import BatchRequest, draw_images, draws_of
 from foveal.training.recipes import built_in
 
@@ -17,7 +17,7 @@ BASE = (64, 64)
 
 @pytest.fixture
 def sampler(tiny_scenes):
-    return Sampler(Stills(read_dataset(tiny_scenes).splits["train"]), Preparation(size=BASE))
+    return BatchDataset(ImageSource(read_dataset(tiny_scenes).splits["train"]), Preparation(size=BASE))
 
 
 def request(step, size=(96, 128)):
@@ -55,8 +55,8 @@ def test_each_copy_starts_a_batch_ahead_and_is_waited_for(monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: Stream())
     monkeypatch.setattr(torch.cuda, "stream", lambda _: torch.no_grad())
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
-    batches = [Loaded(request(0), torch.full((1, *BASE, 3), value, dtype=torch.uint8), []) for value in (7, 8)]
-    for loaded in delivered(batches, torch.device("cpu")):
+    batches = [Batch(request(0), torch.full((1, *BASE, 3), value, dtype=torch.uint8), []) for value in (7, 8)]
+    for loaded in prefetch_to_device(batches, torch.device("cpu")):
         assert loaded.pixels.shape == (1, 96, 128, 3)
         log.append(f"use {loaded.pixels.unique().item()}")
     assert log == ["copy 0", "copy 1", "wait for copy 0", "use 7", "wait for copy 1", "use 8"]
@@ -66,7 +66,7 @@ def test_each_copy_starts_a_batch_ahead_and_is_waited_for(monkeypatch):
 def test_batches_reach_a_busy_gpu_whole_and_in_order(sampler):
     requests, busy = [painted_within(request(step), BASE) for step in range(8)], torch.rand(4096, 4096, device="cuda")
     arrived = []
-    for loaded in delivered(load_batches(sampler, requests, 2, pinned=True), torch.device("cuda")):
+    for loaded in prefetch_to_device(load_batches(sampler, requests, 2, pinned=True), torch.device("cuda")):
         busy @ busy
         arrived.append(loaded.pixels.clone())
     for asked, pixels in zip(requests, arrived, strict=True):

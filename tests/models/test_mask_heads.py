@@ -12,7 +12,7 @@ from foveal.core.classes import ClassMap
 from foveal.geometry.masks import Patch, mask_array
 from foveal.models.dense.assignment import centre_offsets
 from foveal.models.dfine.masks import QueryMasks, TrueMasks
-from foveal.models.postprocess import Picked
+from foveal.models.postprocess import Selected
 from foveal.models.quick.masks import BoxMasks
 from foveal.models.rtmdet.masks import DynamicMasks
 from foveal.models.transfer import transfer_weights
@@ -71,7 +71,7 @@ def test_mask_losses_stay_in_fp32_under_autocast(name):
 @pytest.mark.parametrize(("sure", "kept"), [(20, 100), (150, 150)])
 def test_past_a_hundred_only_objects_that_any_threshold_could_report_get_masks(sure, kept):
     scores = torch.where(torch.arange(300) < sure, 0.05, 0.049)
-    assert len(Picked(torch.zeros(300, 4), torch.zeros(300), scores, torch.zeros(300)).worth_masks(300).boxes) == kept
+    assert len(Selected(torch.zeros(300, 4), torch.zeros(300), scores, torch.zeros(300)).worth_masks(300).boxes) == kept
 
 
 @each_head

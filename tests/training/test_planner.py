@@ -14,7 +14,7 @@ from foveal.training import initial_model, planner
 from foveal.training.config import write_config
 from foveal.training.data import read_training_data
 from foveal.training.options import Request
-from foveal.training.overrides import read_wishes
+from foveal.training.overrides import read_overrides
 from foveal.training.recipes import built_in
 from foveal.training.resolve import resolve
 from foveal.training.task import TaskChoice
@@ -149,4 +149,4 @@ def test_on_a_gpu_a_wrong_setting_is_not_taken_for_a_failed_download(monkeypatch
 def test_starting_weights_bring_their_tile(tmp_path, options, tile):
     card = ModelCard(architecture=Architecture("yolov8-n"), classes=CLASSES, preparation=foveal.Preparation(), tile=96)
     write_model(tmp_path / "best.safetensors", {}, card)
-    assert read_wishes(Request(weights=str(tmp_path), **options))[0].tile == tile
+    assert read_overrides(Request(weights=str(tmp_path), **options))[0].tile == tile

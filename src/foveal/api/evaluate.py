@@ -31,7 +31,7 @@ from foveal.labels.splitting.roles import (
     training_split,
     warn_if_crowded,
 )
-from foveal.reporting.data import Predicted, Subject
+from foveal.reporting.data import Predicted, ReportData
 from foveal.reporting.page import require_room_for_report, write_report
 from foveal.tracking.choice import Trained, maker_for
 from foveal.tracking.scoring import score_tracking
@@ -82,7 +82,7 @@ def evaluate(
     if follows is not None:
         metrics |= score_tracking(chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects)
     if page is not None:
-        subject = Subject(
+        subject = ReportData(
             model=card.architecture.name if isinstance(model, Model) else os.fspath(model),
             data=source,
             data_options=reading,

@@ -15,12 +15,12 @@ from foveal.core.instances import Frame, Instances
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.inference.model import ImageLike, Model, found_in_shots, load
 from foveal.labels.findings import announce
-from foveal.labels.predictions import FoundImage
+from foveal.labels.predictions import ImagePrediction
 from foveal.labels.writing import require_writable, write_predictions
 from foveal.media.images import encode_image
 from foveal.media.sources import Media, find_media, with_frames
 from foveal.media.video import unpack_frames
-from foveal.media.video_sources import Footage
+from foveal.media.video_sources import VideoSource
 from foveal.media.writers import GrowingText, GrowingVideo
 
 _Found: TypeAlias = tuple[Instances, int | None]
@@ -105,7 +105,7 @@ def _as_drawings(
 
         def recorded(found: Iterable[_Found]) -> Iterator[_Found]:
             for objects, frame in found:
-                lines.write(msgspec.json.encode(FoundImage.of(objects, frame)) + b"\n")
+                lines.write(msgspec.json.encode(ImagePrediction.of(objects, frame)) + b"\n")
                 yield objects, frame
 
         pictures = _Pictures(folder, media.stills)
@@ -135,7 +135,7 @@ def _in_stills(
 
 
 def _in_footage(
-    model: Model, footage: Footage, score: float | None, classes: Sequence[str], video: GrowingVideo | None
+    model: Model, footage: VideoSource, score: float | None, classes: Sequence[str], video: GrowingVideo | None
 ) -> Iterator[_Found]:
     shots = footage.shots(model.card.decoding, f"Predicting {footage.name}")
     for shot, objects in found_in_shots(model, shots, score, classes):

@@ -14,7 +14,7 @@ from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
 from foveal.labels.formats.mot_results import result_rows, write_class_names
 from foveal.media.sources import find_footage
-from foveal.media.video_sources import Footage, Shot
+from foveal.media.video_sources import VideoFrame, VideoSource
 from foveal.media.writers import GrowingText, GrowingVideo
 from foveal.tracking import gaps
 from foveal.tracking.choice import Maker, Trained, maker_for
@@ -84,7 +84,7 @@ def track(
 
 
 def _track_one(
-    feed: Feed, maker: Maker, footage: Footage, folder: Path, fill_gaps: bool, draws: bool
+    feed: Feed, maker: Maker, footage: VideoSource, folder: Path, fill_gaps: bool, draws: bool
 ) -> TrackedSequence:
     footage.announce()
     frames = _followed(feed, footage, maker(feed.threshold, footage.rate), draws)
@@ -118,7 +118,9 @@ def _track_one(
     )
 
 
-def _followed(feed: Feed, footage: Footage, tracker: Tracker, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
+def _followed(
+    feed: Feed, footage: VideoSource, tracker: Tracker, with_pixels: bool
+) -> Iterator[tuple[VideoFrame, Instances]]:
     for shot, objects in feed.frames(footage, tracker.least_score, with_pixels):
         tracked = tracker.update(objects).replace(limit_reached=objects.limit_reached)
         yield shot if with_pixels else shot._replace(pixels=None), tracked

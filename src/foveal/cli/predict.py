@@ -27,13 +27,13 @@ def run(options: argparse.Namespace) -> None:
 
     from foveal.api.predict import predict_each
     from foveal.cli.process import tune_for_prediction
-    from foveal.labels.predictions import FoundImage
+    from foveal.labels.predictions import ImagePrediction
 
     tune_for_prediction()
     choices = {name: getattr(options, name) for name in ("score", "classes", "out", "to", "tile", "device")}
     with closing(predict_each(options.model, options.source, **choices)) as results:
         for objects, frame in results:
-            found = FoundImage.of(objects, frame)
+            found = ImagePrediction.of(objects, frame)
             if options.json:
                 print_json(msgspec.to_builtins(found))
             else:

@@ -18,7 +18,7 @@ def _tensors(model: nn.Module) -> dict[str, Tensor]:
     return dict(chain(model.named_parameters(), model.named_buffers()))
 
 
-class Average:
+class ModelEma:
     def __init__(self, live: nn.Module) -> None:
         self.model = copy.deepcopy(live).eval().requires_grad_(False)
         self._live = live

@@ -15,7 +15,7 @@ from torch import Tensor
 from foveal.core.errors import InputError
 from foveal.core.files import PARTIAL_SUFFIX, writing
 from foveal.core.messages import warn
-from foveal.engine.state import STATE_FORMAT, Progress
+from foveal.engine.state import STATE_FORMAT, TrainerState
 from foveal.models.storage import read_tensors, write_tensors
 
 _LOCK = ".lock"
@@ -97,17 +97,17 @@ class RunFolder:
                 leftover.unlink()
             yield
 
-    def save_state(self, tensors: Mapping[str, Tensor], progress: Progress, name: str = "last") -> None:
+    def save_state(self, tensors: Mapping[str, Tensor], progress: TrainerState, name: str = "last") -> None:
         with writing(self.metrics), self.metrics.open("ab") as file:
             os.fsync(file.fileno())
             progress.metrics_bytes = file.tell()
         write_tensors(self.state(name), tensors, "foveal-state", progress)
 
-    def load_state(self, name: str = "last", *, tensors: bool = True) -> tuple[dict[str, Tensor], Progress]:
+    def load_state(self, name: str = "last", *, tensors: bool = True) -> tuple[dict[str, Tensor], TrainerState]:
         remedy = "Restore it from a copy, or start a new run with --weights and this run's last.safetensors."
         if not self.state(name).exists():
             raise InputError("is missing, so the run cannot go on", remedy, self.state(name))
-        return read_tensors(self.state(name), "foveal-state", Progress, STATE_FORMAT, remedy, tensors=tensors)
+        return read_tensors(self.state(name), "foveal-state", TrainerState, STATE_FORMAT, remedy, tensors=tensors)
 
     def rewind_metrics(self, length: int) -> None:
         with suppress(FileNotFoundError):

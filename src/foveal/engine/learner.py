@@ -12,11 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from foveal.core.errors import FovealError, first_line
 from foveal.core.messages import warn
-from foveal.engine.ema import Average, running_statistics
+from foveal.engine.ema import ModelEma, running_statistics
 from foveal.engine.optimizer import RoleOptimizer
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Recipe, Stage
-from foveal.engine.scheduler import Timetable
+from foveal.engine.scheduler import Scheduler
 from foveal.engine.task import B, Task
 from foveal.loading.sampling import Stream, generator
 
@@ -56,7 +56,7 @@ class Learner(Generic[B]):
     def __init__(self, task: Task[B], recipe: Recipe, seed: int, ranks: Ranks, dtype: torch.dtype) -> None:
         self.task, self.recipe, self.seed, self.ranks = task, recipe, seed, ranks
         self.device = next(task.model.parameters()).device
-        self.average = Average(task.model)
+        self.average = ModelEma(task.model)
         if ranks.count > 1 and self.device.type == "cuda":
             convert_sync_batchnorm(task.model)  # torch's own would drop the activations that timm's norms carry
         if recipe.compile:
@@ -100,7 +100,7 @@ class Learner(Generic[B]):
         self._try_backward([largest_batch], 0)
         self._undo(before)
 
-    def update(self, batches: Sequence[B], timetable: Timetable, step: int, number: int, votes: list[bool]) -> Outcome:
+    def update(self, batches: Sequence[B], scheduler: Scheduler, step: int, number: int, votes: list[bool]) -> Outcome:
         """Update `number` (from 1), on the batches of `step` and those after it. Votes ride on its one collective."""
         before = [buffer.clone() for buffer in self._buffers]
         while (losses := self._try_backward(batches, step)) is None:
@@ -116,13 +116,13 @@ class Learner(Generic[B]):
         terms = dict(zip(self._weights, figures, strict=False))
         finite_losses = all(map(math.isfinite, figures))
         applied = finite_losses and math.isfinite(gradient_norm)
-        rates = self.optimizer.tune(timetable, step)
+        rates = self.optimizer.tune(scheduler, step)
         if applied:
             for (branch, parameters), norm in zip(self._branches.items(), norms, strict=True):
                 if (clip := self.recipe.optimizer.clip) and branch_norms[branch] > clip:
                     nn.utils.clip_grads_with_norm_(parameters, clip, norm)
             self.optimizer.inner.step()
-            self.average.update(timetable.ema_decay(number))
+            self.average.update(scheduler.ema_decay(number))
         routine = not applied and finite_losses and self.scaler.is_enabled() and self.scaler.get_scale() > 1
         # A loss that is not finite says nothing about the scale.
         self.scaler.update(None if finite_losses else self.scaler.get_scale())

@@ -19,8 +19,8 @@ from foveal.engine.learner import Learner, Outcome
 from foveal.engine.plan import refit
 from foveal.engine.recipe import Stage
 from foveal.engine.recorder import Recorder, diagnose
-from foveal.engine.scheduler import Timetable, input_size, size_options
-from foveal.engine.state import Progress, Scored
+from foveal.engine.scheduler import Scheduler, input_size, size_options
+from foveal.engine.state import Scored, TrainerState
 from foveal.engine.task import B, Evaluation
 from foveal.loading.sampling import BatchRequest, draw_images, draws_of
 
@@ -39,7 +39,7 @@ class Interrupted(FovealError):
 @dataclass
 class Loop(Generic[B]):
     learner: Learner[B]
-    progress: Progress
+    progress: TrainerState
     folder: RunFolder
     clock: Clock
     recorder: Recorder[B] | None
@@ -54,8 +54,8 @@ class Loop(Generic[B]):
         self._next_save = self.clock.seconds + _SAVE_SECONDS
 
     @property
-    def timetable(self) -> Timetable:
-        return Timetable(self.recipe, self.progress.plan)
+    def scheduler(self) -> Scheduler:
+        return Scheduler(self.recipe, self.progress.plan)
 
     def run(self) -> None:
         progress = self.progress
@@ -128,13 +128,13 @@ class Loop(Generic[B]):
     def _update(self, stage: Stage, batches: Iterator[B], stop: threading.Event) -> list[bool]:
         """Returns what the ranks have agreed to do next: stop, save, refit the plan."""
         progress, clock, started = self.progress, self.clock, time.monotonic()
-        step, length = progress.step, self.timetable.window(progress.step)
+        step, length = progress.step, self.scheduler.window(progress.step)
         with self._saving_on_error():
             window = [next(batches) for _ in range(length)]
         waiting = time.monotonic() - started
         leads = self.ranks.leads
         votes = [stop.is_set(), leads and clock.seconds >= self._next_save, leads and clock.wants_refit(step + length)]
-        outcome = self.learner.update(window, self.timetable, step, progress.updates + 1, votes)
+        outcome = self.learner.update(window, self.scheduler, step, progress.updates + 1, votes)
         progress.step += length
         progress.updates += outcome.applied
         progress.update_seconds += time.monotonic() - started
@@ -174,7 +174,7 @@ class Loop(Generic[B]):
         is_kept = self.save_every and epoch // self.save_every > epoch_before // self.save_every
         if is_kept or self.progress.step == self.progress.plan.end(index):
             return True
-        interval = self.timetable.evaluation_interval(index)
+        interval = self.scheduler.evaluation_interval(index)
         interval = min(interval, self.patience or interval)
         return epoch // interval > epoch_before // interval and self.ranks.from_leader(self.clock.affords_evaluation)
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from foveal.engine import recipe
 from foveal.engine.muon import Muon
-from foveal.engine.scheduler import Timetable
+from foveal.engine.scheduler import Scheduler
 from foveal.models.detector import Role
 
 _ORTHOGONAL = Role("head", "weight"), Role("tracker", "weight")
@@ -30,11 +30,11 @@ class RoleOptimizer:
             else (Muon if settings.kind == "muon" else torch.optim.AdamW)(members, fused=True)
         )
 
-    def tune(self, timetable: Timetable, step: int) -> dict[str, float]:
+    def tune(self, scheduler: Scheduler, step: int) -> dict[str, float]:
         """Set every group for this step. Returns the rates of those that train, by name."""
         rates = {}
         for role, group in zip(self._roles, self.inner.param_groups, strict=True):
-            tuning = timetable.tuning(step, role)
+            tuning = scheduler.tuning(step, role)
             group.update(lr=tuning.rate, weight_decay=tuning.weight_decay)
             group.update({"betas": (tuning.momentum, 0.999)} if "betas" in group else {"momentum": tuning.momentum})
             if any(parameter.requires_grad for parameter in group["params"]):

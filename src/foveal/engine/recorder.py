@@ -12,7 +12,7 @@ from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Hook, Update
 from foveal.engine.learner import Learner, Outcome
 from foveal.engine.recipe import Stage
-from foveal.engine.state import Progress
+from foveal.engine.state import TrainerState
 from foveal.engine.task import B
 from foveal.geometry.arrays import Pixels
 from foveal.loading.sampling import BatchRequest
@@ -44,12 +44,12 @@ class Recorder(Generic[B]):
         folder: RunFolder,
         learner: Learner[B],
         hooks: Sequence[Hook],
-        report: Callable[[Progress], None],
+        report: Callable[[TrainerState], None],
     ) -> None:
         self.folder, self.learner, self.hooks = folder, learner, hooks
         self.task, self._report = learner.task, report
 
-    def start(self, progress: Progress) -> None:
+    def start(self, progress: TrainerState) -> None:
         self.folder.rewind_metrics(progress.metrics_bytes)
         for hook in self.hooks:
             hook.on_start(self.folder.path, progress.settings, progress.step)
@@ -58,10 +58,10 @@ class Recorder(Generic[B]):
         for hook in self.hooks:
             hook.on_end(finished)
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: TrainerState) -> None:
         self.folder.save_state(self.learner.state(), progress)
 
-    def stage(self, stage: Stage, progress: Progress, requests: Sequence[BatchRequest]) -> None:
+    def stage(self, stage: Stage, progress: TrainerState, requests: Sequence[BatchRequest]) -> None:
         for hook in self.hooks:
             hook.on_stage(stage.name, progress.step)
         if stage.keep_before and progress.step:
@@ -75,7 +75,7 @@ class Recorder(Generic[B]):
         for hook in self.hooks:
             hook.on_update(update)
 
-    def evaluation(self, progress: Progress) -> None:
+    def evaluation(self, progress: TrainerState) -> None:
         assert progress.last is not None
         if progress.last.score is not None:
             line = {"step": progress.step, "epoch": progress.step / progress.plan.epoch_steps}
@@ -83,7 +83,7 @@ class Recorder(Generic[B]):
                 {"event": "evaluation", **line, "seconds": progress.seconds, **progress.last.metrics}
             )
 
-    def publish(self, progress: Progress, save_every: int | None) -> None:
+    def publish(self, progress: TrainerState, save_every: int | None) -> None:
         """Write the models of the evaluation that has just been saved and, after the last, the report.
 
         Doing it twice changes nothing.
@@ -117,7 +117,7 @@ class Recorder(Generic[B]):
         write_model(place / "weights.safetensors", self.task.model.state_dict(), self.task.card)
         warn(f"Step {step} is skipped: {diagnose(outcome)}. Its batch, files and weights are in {place}.")
 
-    def _write_models(self, names: Sequence[str], progress: Progress) -> None:
+    def _write_models(self, names: Sequence[str], progress: TrainerState) -> None:
         model, last = self.learner.average.model, progress.last
         card = self.task.scored_card(model, last.metrics if last and last.step == progress.step else {})
         for name in names:

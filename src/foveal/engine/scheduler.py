@@ -19,7 +19,7 @@ _FEWEST_EPOCHS_BY_EPOCH = 50
 _FEWEST_EVALUATIONS = 5
 
 
-class Tuning(NamedTuple):
+class GroupSettings(NamedTuple):
     """What the optimizer is told for one group of parameters."""
 
     rate: float
@@ -36,11 +36,11 @@ class _Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timetable:
+class Scheduler:
     recipe: Recipe
     plan: Plan
 
-    def tuning(self, step: int, role: Role) -> Tuning:
+    def tuning(self, step: int, role: Role) -> GroupSettings:
         optimizer = self.recipe.optimizer
         scale = self.recipe.batch * self.full_accumulation / optimizer.nominal_batch
         part = 1.0 if role.part == "head" else getattr(optimizer, f"{role.part}_rate")
@@ -50,7 +50,7 @@ class Timetable:
         rate += (1 - warmth) * ((warmup.bias_rate if role.kind == "bias" else 0) - rate)
         momentum = optimizer.momentum + (1 - warmth) * ((warmup.momentum or optimizer.momentum) - optimizer.momentum)
         decay = optimizer.weight_decay * (scale if "weight_decay" in optimizer.scaled else 1)
-        return Tuning(rate * part, momentum, decay if role.kind in optimizer.decayed else 0.0)
+        return GroupSettings(rate * part, momentum, decay if role.kind in optimizer.decayed else 0.0)
 
     @property
     def full_accumulation(self) -> int:

@@ -16,7 +16,7 @@ class Scored(msgspec.Struct, frozen=True):
     metrics: dict[str, Any]
 
 
-class Progress(msgspec.Struct, kw_only=True):
+class TrainerState(msgspec.Struct, kw_only=True):
     format: int = STATE_FORMAT
     settings: dict[str, Any]
     """The run's `config.yaml` as it was written, to notice edits by."""

@@ -11,7 +11,7 @@ from foveal.geometry.arrays import Bools, Floats, Ints
 from foveal.geometry.boxes import box_areas, box_intersections, box_ious
 from foveal.geometry.masks import mask_array
 from foveal.geometry.spans import Spans
-from foveal.inference.tile_detections import Sightings
+from foveal.inference.tile_detections import TileDetections
 
 CREDIBLE = 1 / 3
 """A sighting with under this share of an object's score does not shape it, hide it, or join it to another."""
@@ -29,7 +29,7 @@ class _Group:
 
 def merge_views(grid: TileGrid, tiles: Sequence[Instances], whole: Instances, min_score: float) -> Instances:
     """The image's objects, surest first, from each view's in its own pixels. Each has its best sighting's score."""
-    seen = Sightings(grid, tiles, whole)
+    seen = TileDetections(grid, tiles, whole)
     if not len(seen.objects):
         return seen.objects
     assert seen.objects.scores is not None
@@ -46,7 +46,7 @@ def merge_views(grid: TileGrid, tiles: Sequence[Instances], whole: Instances, mi
     return merged[kept].replace(masks=mask_array(masks))
 
 
-def _group(seen: Sightings, scores: list[float]) -> list[_Group]:
+def _group(seen: TileDetections, scores: list[float]) -> list[_Group]:
     """The best links go first. What one view saw as two objects stays two, so neighbours in a crowd are not fused."""
     views = seen.views.tolist()
     groups = [_Group({view: index}, scores[index]) for index, view in enumerate(views)]
@@ -61,7 +61,7 @@ def _group(seen: Sightings, scores: list[float]) -> list[_Group]:
     return list({id(group): group for group in groups}.values())
 
 
-def _shaping(seen: Sightings, group: _Group, scores: list[float]) -> list[int]:
+def _shaping(seen: TileDetections, group: _Group, scores: list[float]) -> list[int]:
     """The sightings that give a group its box and mask, surest first: an uncut one, pieces, or the whole view's."""
     credible = {view: index for view, index in group.members.items() if scores[index] >= CREDIBLE * group.score}
     distant = credible.pop(seen.whole_view, None)
@@ -73,24 +73,24 @@ def _shaping(seen: Sightings, group: _Group, scores: list[float]) -> list[int]:
     return [distant]
 
 
-def _hull(seen: Sightings, part: list[int]) -> Floats:
+def _hull(seen: TileDetections, part: list[int]) -> Floats:
     if len(part) == 1:
         return np.asarray(seen.objects.boxes[part[0]])
     boxes = seen.objects.boxes[part]
     return np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
 
 
-def _mask(seen: Sightings, part: list[int]) -> Spans:
+def _mask(seen: TileDetections, part: list[int]) -> Spans:
     return seen.mask(part[0]) if len(part) == 1 else Spans.union([seen.mask(index) for index in part])
 
 
-def _overlap(seen: Sightings, first: list[int], second: list[int]) -> float:
+def _overlap(seen: TileDetections, first: list[int], second: list[int]) -> float:
     if seen.objects.masks is None:
         return float(box_ious(_hull(seen, first)[None], _hull(seen, second)[None])[0, 0])
     return _mask(seen, first).iou(_mask(seen, second))
 
 
-def _is_unfinished(seen: Sightings, part: list[int]) -> bool:
+def _is_unfinished(seen: TileDetections, part: list[int]) -> bool:
     """Whether the pieces still end at a seam."""
     return bool(seen.is_piece[part[0]] and (seen.cut[part] & (seen.objects.boxes[part] == _hull(seen, part))).any())
 

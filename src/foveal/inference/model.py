@@ -26,7 +26,7 @@ from foveal.inference.selection import chosen_classes, require_score
 from foveal.inference.tiling import tiled
 from foveal.media.images import array_pixels, image_pixels, is_image_file, read_image
 from foveal.media.video import is_video_file
-from foveal.media.video_sources import Footage, Shot
+from foveal.media.video_sources import VideoFrame, VideoSource
 
 if TYPE_CHECKING:
     from foveal.models.detector import Detector
@@ -98,7 +98,7 @@ class Model:
         kept = chosen_classes(self.card.classes, classes)
         require_score(score)
         if isinstance(images, str | os.PathLike) and not is_image_file(Path(images)):
-            shots = Footage.of_video(Path(images).expanduser()).shots(self.card.decoding, "Predicting")
+            shots = VideoSource.of_video(Path(images).expanduser()).shots(self.card.decoding, "Predicting")
             images = (shot.pixels for shot in shots if shot.pixels is not None)
         frames: deque[Frame] = deque()
         warned: set[str] = set()
@@ -170,10 +170,10 @@ def _was_read(pixels: Pixels | None) -> TypeGuard[Pixels]:
 
 
 def found_in_shots(
-    model: Model, shots: Iterable[Shot], score: float | None, classes: Sequence[str]
-) -> Iterator[tuple[Shot, Instances]]:
+    model: Model, shots: Iterable[VideoFrame], score: float | None, classes: Sequence[str]
+) -> Iterator[tuple[VideoFrame, Instances]]:
     """Each shot with its objects, of which one without pixels has none."""
-    waiting: deque[Shot] = deque()
+    waiting: deque[VideoFrame] = deque()
     nothing = Instances.empty().replace(scores=np.zeros(0), class_map=model.card.classes)
 
     def pixels() -> Iterator[Pixels]:

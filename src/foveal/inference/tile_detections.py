@@ -25,7 +25,7 @@ class Link(NamedTuple):
     overlap: float
 
 
-class Sightings:
+class TileDetections:
     """N sightings, view by view, with the whole view last. One that a seam cuts is a piece.
 
     Left out at once are a piece that the next tile sees all of, and what the whole view saw of small objects.

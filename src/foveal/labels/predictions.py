@@ -34,7 +34,7 @@ class _CocoRle(msgspec.Struct, gc=False):
 _Segmentation: TypeAlias = _CocoRle | list[list[_Value]] | None
 
 
-class FoundObject(msgspec.Struct, rename={"name": "class"}, gc=False, omit_defaults=True):
+class Detection(msgspec.Struct, rename={"name": "class"}, gc=False, omit_defaults=True):
     name: str
     class_id: int
     score: _Value
@@ -42,18 +42,18 @@ class FoundObject(msgspec.Struct, rename={"name": "class"}, gc=False, omit_defau
     mask: _CocoRle | None = None
 
 
-class FoundImage(msgspec.Struct):
+class ImagePrediction(msgspec.Struct):
     """One line of `foveal predict --json`."""
 
     file: str
     frame: int | None
     width: int
     height: int
-    objects: list[FoundObject]
+    objects: list[Detection]
     limit_reached: bool = False
 
     @classmethod
-    def of(cls, objects: Instances, frame_number: int | None = None) -> "FoundImage":
+    def of(cls, objects: Instances, frame_number: int | None = None) -> "ImagePrediction":
         frame, classes = objects.frame, objects.class_map
         assert frame is not None
         assert classes is not None
@@ -62,7 +62,7 @@ class FoundImage(msgspec.Struct):
         masks = [None] * len(objects) if objects.masks is None else objects.masks
         coded = [mask and _CocoRle((mask.height, mask.width), mask.counts) for mask in masks]
         found = [
-            FoundObject(classes.names[index], classes.ids[index], score, tuple(box), mask)
+            Detection(classes.names[index], classes.ids[index], score, tuple(box), mask)
             for index, score, box, mask in zip(objects.classes.tolist(), scores, boxes, coded, strict=True)
         ]
         name = str(frame.source).encode(errors="backslashreplace").decode()
@@ -232,7 +232,7 @@ def _lines_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
         if not line.strip():
             continue
         try:
-            image = decode_json(line.encode(), FoundImage, strict=True)
+            image = decode_json(line.encode(), ImagePrediction, strict=True)
         except (msgspec.DecodeError, RecursionError) as error:
             cause = f"is neither COCO results nor a line of `foveal predict --json` ({first_line(error)})"
             raise InputError(cause, "Write the predictions again.", path, f"line {number}") from error

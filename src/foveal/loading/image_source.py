@@ -40,7 +40,7 @@ class Decoded:
 
 
 @dataclass(frozen=True)
-class Stills:
+class ImageSource:
     """Each image as a clip of one frame. What it gives may be given again, and must not be changed."""
 
     split: Split

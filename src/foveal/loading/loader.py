@@ -22,26 +22,26 @@ from foveal.core.preprocessing import Preparation
 from foveal.loading.augment.pipeline import Clips, Sample, make_sample
 from foveal.loading.augment.settings import Augment
 from foveal.loading.clips import Moving, Timeline
-from foveal.loading.image_source import Decoded, Stills
-from foveal.loading.sampling import BatchRequest, Draw, generator
+from foveal.loading.image_source import Decoded, ImageSource
+from foveal.loading.sampling import BatchRequest, SampleKey, generator
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Batch:
     request: BatchRequest
     pixels: Tensor
     """(B, H, W, 3) 8-bit RGB: the frames of each draw in turn."""
     objects: list[Instances]
 
-    def pin_memory(self) -> "Loaded":
-        return Loaded(self.request, self.pixels.pin_memory(), self.objects)
+    def pin_memory(self) -> "Batch":
+        return Batch(self.request, self.pixels.pin_memory(), self.objects)
 
 
-class Sampler(Dataset[Loaded | FovealError]):
-    def __init__(self, stills: Stills, preparation: Preparation) -> None:
+class BatchDataset(Dataset[Batch | FovealError]):
+    def __init__(self, stills: ImageSource, preparation: Preparation) -> None:
         self.stills, self.preparation, self.timeline = stills, preparation, Timeline(stills.split)
 
-    def sample(self, request: BatchRequest, draw: Draw) -> Sample:
+    def sample(self, request: BatchRequest, draw: SampleKey) -> Sample:
         augment = request.augment
         if augment.plain_views and (draw.view == 0 or (draw.view == 1 and augment.flip)):
             augment = Augment(flip=draw.view, min_box=augment.min_box)
@@ -53,7 +53,7 @@ class Sampler(Dataset[Loaded | FovealError]):
             clips = Moving(clips, self.timeline, draw.times, random.uniform(-1, 1, 2))
         return make_sample(clips, draw.image, augment, self.preparation, request.size, random, request.canvas)
 
-    def __getitem__(self, request: BatchRequest) -> Loaded | FovealError:
+    def __getitem__(self, request: BatchRequest) -> Batch | FovealError:
         try:
             samples = [self.sample(request, draw) for draw in request.draws]
         # Raised in a worker, it would reach the user wrapped in the worker's traceback.
@@ -68,7 +68,7 @@ class Sampler(Dataset[Loaded | FovealError]):
             except RuntimeError as error:
                 remedy = "Enlarge it (docker run --shm-size), or use fewer --workers."
                 return FovealError(f"has no room for a batch ({first_line(error)})", remedy, "shared memory")
-        return Loaded(request, tensor, [objects for sample in samples for objects in sample.objects])
+        return Batch(request, tensor, [objects for sample in samples for objects in sample.objects])
 
 
 def _start_worker(_: int) -> None:
@@ -88,8 +88,8 @@ def _end_with_trainer() -> None:
 
 
 def load_batches(
-    sampler: Sampler, requests: Iterable[BatchRequest], workers: int, pinned: bool = False
-) -> Generator[Loaded, None, None]:
+    sampler: BatchDataset, requests: Iterable[BatchRequest], workers: int, pinned: bool = False
+) -> Generator[Batch, None, None]:
     """The batches in order. Close the generator to end the workers."""
     loader = DataLoader(
         sampler,

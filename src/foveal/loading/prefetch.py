@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from foveal.loading.loader import Loaded
+from foveal.loading.loader import Batch
 from foveal.loading.sampling import BatchRequest
 
 
@@ -26,11 +26,11 @@ def enlarged(pixels: Tensor, size: tuple[int, int]) -> Tensor:
     return F.interpolate(pixels.permute(0, 3, 1, 2).float(), size, mode="bilinear").round_().byte().permute(0, 2, 3, 1)
 
 
-def delivered(batches: Iterable[Loaded], device: torch.device) -> Generator[Loaded, None, None]:
+def prefetch_to_device(batches: Iterable[Batch], device: torch.device) -> Generator[Batch, None, None]:
     """Each batch on a CUDA device, at its request's size. The next one's copy is under way, on a stream of its own."""
     copying = torch.cuda.Stream(device)
 
-    def start(loaded: Loaded) -> tuple[Loaded, torch.cuda.Event]:
+    def start(loaded: Batch) -> tuple[Batch, torch.cuda.Event]:
         with torch.cuda.stream(copying):
             return replace(loaded, pixels=loaded.pixels.to(device, non_blocking=True)), copying.record_event()
 

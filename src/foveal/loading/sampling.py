@@ -26,7 +26,7 @@ def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:
     return np.random.default_rng([seed, stream, *counters])
 
 
-class Draw(NamedTuple):
+class SampleKey(NamedTuple):
     """One sample. Equal draws give equal samples, which is what lets a view's features be cached."""
 
     image: int
@@ -46,7 +46,7 @@ class BatchRequest:
     """All that a worker needs to know, so that it holds no state which could fall behind the stage."""
 
     seed: int
-    draws: tuple[Draw, ...]
+    draws: tuple[SampleKey, ...]
     augment: Augment
     size: tuple[int, int]
     clip: Clip | None = None
@@ -71,7 +71,7 @@ def draw_images(seed: int, step: int, image_count: int, batch: int, slots: int, 
     return [int(image) for image in _order(seed, epoch, image_count, slots if cached else 1)[starts]]
 
 
-def draws_of(images: list[int], step: int, epoch: int, views: int | None) -> tuple[Draw, ...]:
+def draws_of(images: list[int], step: int, epoch: int, views: int | None) -> tuple[SampleKey, ...]:
     if views is None:
-        return tuple(Draw(image, Stream.SAMPLE, (step, slot)) for slot, image in enumerate(images))
-    return tuple(Draw(image, Stream.VIEW, (image, (epoch + image) % views)) for image in images)
+        return tuple(SampleKey(image, Stream.SAMPLE, (step, slot)) for slot, image in enumerate(images))
+    return tuple(SampleKey(image, Stream.VIEW, (image, (epoch + image) % views)) for image in images)

@@ -12,7 +12,7 @@ from foveal.core.messages import counted, note, warn
 from foveal.labels.formats.mot import FRAME_FOLDERS, read_sequence_info, stated_number
 from foveal.media.images import UNREADABLE_SUFFIXES, is_image_file, is_junk
 from foveal.media.video import UNREADABLE_VIDEO_SUFFIXES, is_video_file
-from foveal.media.video_sources import Footage
+from foveal.media.video_sources import VideoSource
 
 _SEQUENCE_MARKS = ("seqinfo.ini", "gt/gt.txt", "det/det.txt")
 _REMEDY = "Name an image, a video, a folder of them or a glob such as 'photos/*.jpg'."
@@ -20,14 +20,14 @@ _REMEDY = "Name an image, a video, a folder of them or a glob such as 'photos/*.
 
 class Media(NamedTuple):
     stills: list[Path]
-    footage: list[Footage]
+    footage: list[VideoSource]
 
 
 def find_media(source: str | os.PathLike[str]) -> Media:
     """The file itself, or the images, videos and MOT sequences below a folder or matching a glob, sorted."""
     path = Path(source).expanduser()
     if path.is_file():
-        return Media([], [Footage.of_video(path)]) if is_video_file(path) else Media([path], [])
+        return Media([], [VideoSource.of_video(path)]) if is_video_file(path) else Media([path], [])
     if path.is_dir():
         found = _walk(path)
     elif glob.has_magic(str(path)):
@@ -40,7 +40,7 @@ def find_media(source: str | os.PathLike[str]) -> Media:
     homes = sorted([*folders, *filter(is_video_file, files)])
     for home in homes:
         try:
-            footage.append(_sequence(home) if home in folders else Footage.of_video(home))
+            footage.append(_sequence(home) if home in folders else VideoSource.of_video(home))
         except InputError as error:
             if home == homes[-1] and not (stills or footage):
                 raise
@@ -51,15 +51,15 @@ def find_media(source: str | os.PathLike[str]) -> Media:
     return Media(stills, _named_apart(footage))
 
 
-def find_footage(source: str | os.PathLike[str], *, may_lack_frames: bool) -> list[Footage]:
+def find_footage(source: str | os.PathLike[str], *, may_lack_frames: bool) -> list[VideoSource]:
     """Like `find_media`. Where there is nothing else, the images of each folder are the frames of one sequence."""
     path = Path(source).expanduser()
     if may_lack_frames and path.is_dir() and not any(map(_is_medium, _walk(path))):
-        return [Footage(_name_of(path), path)]
+        return [VideoSource(_name_of(path), path)]
     if path.is_file():
         if is_image_file(path):
             raise InputError("is not a video", "Name a video, a folder of frames or a MOT sequence.", path)
-        return [Footage.of_video(path)]
+        return [VideoSource.of_video(path)]
     stills, footage = find_media(source)
     if footage and stills:
         note(
@@ -86,7 +86,7 @@ def with_frames(media: Media, remedy: str) -> Media:
     return Media(media.stills, filmed)
 
 
-def truth_file(footage: Footage) -> Path | None:
+def truth_file(footage: VideoSource) -> Path | None:
     return next((file for name in ("gt/gt.txt", "gt.txt") if (file := footage.path / name).is_file()), None)
 
 
@@ -128,18 +128,18 @@ def _name_of(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name or "sequence"  # noqa: PTH100 (resolving links would lose the name)
 
 
-def _frames(folder: Path, images: list[Path]) -> Footage:
+def _frames(folder: Path, images: list[Path]) -> VideoSource:
     """A sequence's own folder of frames has the sequence's name and rate."""
     home = Path(os.path.abspath(folder)).parent  # noqa: PTH100
     if _name_of(folder) in FRAME_FOLDERS and _is_sequence(home):
         whole = _sequence(home)
         if len(whole.files) == len(images):
             return whole
-        return Footage.of_images(whole.name, folder, images, whole.stated_rate)
-    return Footage.of_images(_name_of(home if _name_of(folder) == FRAME_FOLDERS[0] else folder), folder, images)
+        return VideoSource.of_images(whole.name, folder, images, whole.stated_rate)
+    return VideoSource.of_images(_name_of(home if _name_of(folder) == FRAME_FOLDERS[0] else folder), folder, images)
 
 
-def _sequence(folder: Path) -> Footage:
+def _sequence(folder: Path) -> VideoSource:
     file = str(folder / "seqinfo.ini")
     info = read_sequence_info(file, []) if Path(file).is_file() else {}
     rate, length = stated_number(info, "frameRate", file), max(0, int(stated_number(info, "seqLength", file)))
@@ -147,13 +147,13 @@ def _sequence(folder: Path) -> Footage:
     for place in dict.fromkeys((*places, folder)):
         _name_unreadable(place.glob("*"))
         if images := sorted(filter(is_image_file, place.glob("*"))):
-            return Footage.of_images(_name_of(folder), folder, images, rate, length)
+            return VideoSource.of_images(_name_of(folder), folder, images, rate, length)
     if len(videos := [path for path in folder.glob("*") if is_video_file(path) and not is_junk(path.name)]) == 1:
-        return Footage.of_video(videos[0], _name_of(folder), folder)
-    return Footage(_name_of(folder), folder, rate, length or None)
+        return VideoSource.of_video(videos[0], _name_of(folder), folder)
+    return VideoSource(_name_of(folder), folder, rate, length or None)
 
 
-def _named_apart(footage: list[Footage]) -> list[Footage]:
+def _named_apart(footage: list[VideoSource]) -> list[VideoSource]:
     """Results are named after the footage, so namesakes get a number."""
     taken: set[str] = set()
     for one in footage:

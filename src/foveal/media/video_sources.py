@@ -20,7 +20,7 @@ _USUAL_RATE = 30.0
 _FRAMES_AHEAD = 4
 
 
-class Shot(NamedTuple):
+class VideoFrame(NamedTuple):
     """One frame."""
 
     number: int
@@ -32,7 +32,7 @@ class Shot(NamedTuple):
 
 
 @dataclass(eq=False)
-class Footage:
+class VideoSource:
     name: str
     path: Path
     """The file or folder that the user knows it by."""
@@ -47,14 +47,14 @@ class Footage:
     _likely_length: int | None = None
 
     @classmethod
-    def of_video(cls, video: Path, name: str | None = None, path: Path | None = None) -> "Footage":
+    def of_video(cls, video: Path, name: str | None = None, path: Path | None = None) -> "VideoSource":
         rate, likely_length = read_video_header(video)
         return cls(name or video.stem, path or video, rate, video=video, _likely_length=likely_length)
 
     @classmethod
     def of_images(
         cls, name: str, folder: Path, images: list[Path], rate: float | None = None, length: int | None = None
-    ) -> "Footage":
+    ) -> "VideoSource":
         """Frames go by the numbers in their names, so that a missing file shifts nothing, or else by their order."""
         numbered = frame_numbers([image.as_posix() for image in images])
         files = {number + (0 in numbered): Path(file) for number, file in numbered.items()}
@@ -71,7 +71,7 @@ class Footage:
         """Frames a second."""
         return usable_rate(self.stated_rate)
 
-    def shots(self, decoding: Decoding, doing: str) -> Iterator[Shot]:
+    def shots(self, decoding: Decoding, doing: str) -> Iterator[VideoFrame]:
         """Every frame in turn, decoded a few ahead of its use. What is wrong with them ends in a warning."""
         ticks = iter(progress_of(range(self.length or self._likely_length or 0), doing))
         count = 0
@@ -87,16 +87,16 @@ class Footage:
             first, assumed = min(self.files), "" if self.rate == self.stated_rate else " (assumed)"
             note(f"{self.name}: frame {first} is {self.files[first].name}, at {self.rate:g} frames a second{assumed}.")
 
-    def _video_shots(self, video: Path) -> Iterator[Shot]:
+    def _video_shots(self, video: Path) -> Iterator[VideoFrame]:
         seconds = -1 / self.rate
         start = None
         for number, (pixels, stamp) in enumerate(salvage_frames(video, self.flaws), 1):
             start = stamp if start is None else start
             stated = -1 if stamp is None or start is None else stamp - start
             seconds = stated if stated > max(seconds, 0) else seconds + 1 / self.rate
-            yield Shot(number, seconds, video, pixels)
+            yield VideoFrame(number, seconds, video, pixels)
 
-    def _image_shots(self, decoding: Decoding) -> Iterator[Shot]:
+    def _image_shots(self, decoding: Decoding) -> Iterator[VideoFrame]:
         failures, first_failure, warned = 0, None, set[str]()
         for number in range(1, max(self.files) + 1):
             file, pixels = self.files.get(number), None
@@ -104,7 +104,7 @@ class Footage:
                 pixels = None if file is None else read_image(file, decoding, warned=warned)
             except InputError as error:
                 failures, first_failure = failures + 1, first_failure or error
-            yield Shot(number, (number - 1) / self.rate, file or self.path, pixels)
+            yield VideoFrame(number, (number - 1) / self.rate, file or self.path, pixels)
         if first_failure and failures == len(self.files):
             raise first_failure
         if first_failure:

@@ -13,11 +13,11 @@ from foveal.core.card import Origin
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import Preparation
 from foveal.geometry.soft_masks import MaskSpan, soft_masks
-from foveal.models.embeddings import pooled_looks
+from foveal.models.embeddings import pooled_embeddings
 from foveal.models.mask_targets import MaskTargets
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.overlap import on_regions
-from foveal.models.postprocess import USUAL_LIMIT, Picked, surest, survivors
+from foveal.models.postprocess import USUAL_LIMIT, Selected, nms, top_k
 
 Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
 Kind = Literal["weight", "bias", "norm"]
@@ -151,12 +151,12 @@ class Detector(nn.Module, ABC):
         """A segmenter's (B, N, h, w) masks, for the (B, N) candidates with (B, N, 4) boxes picked in some images."""
         raise NotImplementedError(f"{type(self).__name__} has a mask head, so it must define `mask_logits`")
 
-    def pick(self, outputs: Any, min_score: float) -> list[Picked]:
+    def pick(self, outputs: Any, min_score: float) -> list[Selected]:
         boxes, scores = self.candidates(outputs)
         if self.max_iou is None:
-            return surest(boxes, scores, min_score, self.max_objects or self.limit)
+            return top_k(boxes, scores, min_score, self.max_objects or self.limit)
         images = zip(boxes, scores, strict=True)
-        return [survivors(*image, min_score, self.max_iou, self.limit).first(self.max_objects) for image in images]
+        return [nms(*image, min_score, self.max_iou, self.limit).first(self.max_objects) for image in images]
 
     def decode(self, outputs: Any, min_score: float) -> list[Instances]:
         """Each image's scored objects in the input's pixels, surest first."""
@@ -165,7 +165,7 @@ class Detector(nn.Module, ABC):
             return [image.instances() for image in picked]
         return [self._with_masks(outputs, index, image.worth_masks(self.limit)) for index, image in enumerate(picked)]
 
-    def _with_masks(self, outputs: Any, image: int, picked: Picked) -> Instances:
+    def _with_masks(self, outputs: Any, image: int, picked: Selected) -> Instances:
         objects, device = picked.instances(), next(self.parameters()).device
         blocks = (column[None].to(device).split(_MASKS_AT_ONCE, dim=1) for column in (picked.sources, picked.boxes))
         parts = [self.mask_logits(outputs, slice(image, image + 1), *block)[0] for block in zip(*blocks, strict=True)]
@@ -177,7 +177,7 @@ class Detector(nn.Module, ABC):
     ) -> list[tuple[Instances, Tensor]]:
         """What `decode` gives, with (N, D) embeddings for a tracker: by default, pooled from the backbone's maps."""
         found = self.decode(outputs, min_score)
-        return list(zip(found, pooled_looks(images, features, found), strict=True))
+        return list(zip(found, pooled_embeddings(images, features, found), strict=True))
 
     def forward(self, images: Tensor, targets: Targets | None = None) -> Any:
         """Raw outputs for (B, 3, H, W) normalised images."""
@@ -195,7 +195,7 @@ class Detector(nn.Module, ABC):
         pixels = np.random.default_rng(0).integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
         return self.normalise(torch.from_numpy(pixels).to(next(self.parameters()).device))
 
-    def note_class_counts(self, counts: Tensor) -> None:
+    def set_class_counts(self, counts: Tensor) -> None:
         """Told once, before a run's first step, how many training objects each of the (K,) classes has."""
 
     def fixed_options(self) -> dict[str, Any]:

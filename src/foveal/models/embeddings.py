@@ -14,7 +14,7 @@ _MARGIN = 0.15
 _COLOUR_CELLS = 3
 
 
-def pooled_looks(images: Tensor, maps: Sequence[Tensor], found: Sequence[Instances]) -> list[Tensor]:
+def pooled_embeddings(images: Tensor, maps: Sequence[Tensor], found: Sequence[Instances]) -> list[Tensor]:
     """For each of (B, 3, H, W) images, (N, D): a grid of the colours in each box, and each map's mean there."""
     boxes = [torch.from_numpy(objects.boxes).to(images.device, non_blocking=True) for objects in found]
     inner = [box.lerp(box.roll(2, dims=1), _MARGIN) for box in boxes]

@@ -17,7 +17,7 @@ from foveal.models.weights import load_exactly
 from foveal.models.yolox.weights import import_yolox
 
 
-def is_checkpoint(source: str | os.PathLike[str] | None) -> bool:
+def is_hub_model(source: str | os.PathLike[str] | None) -> bool:
     """Whether it names a model in transformers' layout, on the hub or in a folder."""
     if source is None:
         return False
@@ -34,7 +34,7 @@ def tile_of(source: str) -> int | None:
 def open_model(source: str | os.PathLike[str], network: Detector | None = None) -> tuple[Detector, ModelCard]:
     """`network` receives the weights of a model of the user's own class."""
     path = Path(source).expanduser()
-    if is_checkpoint(source):
+    if is_hub_model(source):
         return import_pretrained(os.fspath(source))
     if find_export(path):
         raise InputError(

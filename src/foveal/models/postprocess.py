@@ -15,7 +15,7 @@ CANDIDATES_PER_OBJECT = 10
 OBJECTS_PER_UNSURE_MASK, UNSURE = 3, 0.05
 
 
-class Picked(NamedTuple):
+class Selected(NamedTuple):
     """N objects, surest first."""
 
     boxes: Tensor
@@ -27,15 +27,15 @@ class Picked(NamedTuple):
     def instances(self) -> Instances:
         return Instances(self.boxes.numpy(force=True), self.classes.numpy(force=True), self.scores.numpy(force=True))
 
-    def first(self, count: int | None) -> "Picked":
-        return Picked(*(column[:count] for column in self))
+    def first(self, count: int | None) -> "Selected":
+        return Selected(*(column[:count] for column in self))
 
-    def worth_masks(self, limit: int | None) -> "Picked":
+    def worth_masks(self, limit: int | None) -> "Selected":
         """A mask costs far more than a box, so past a third of a limit, unsure objects are left out."""
         return self.first(limit and max(limit // OBJECTS_PER_UNSURE_MASK, int((self.scores >= UNSURE).sum())))
 
 
-def survivors(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, limit: int | None) -> Picked:
+def nms(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, limit: int | None) -> Selected:
     """Non-maximum suppression within each class, for one image's (P, 4) boxes with (P, K) scores."""
     # Points are filtered before pairs are ranked: at a user's threshold, next to none are left.
     usable = ((scores.amax(dim=1) >= min_score) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)).nonzero()[:, 0]
@@ -44,7 +44,7 @@ def survivors(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, l
     scores, pairs = scores.flatten().topk(count if limit is None else min(count, CANDIDATES_PER_OBJECT * limit))
     points, classes = usable[pairs // class_count], pairs % class_count
     kept = batched_nms(boxes[points], scores, classes, max_iou)[:limit]
-    return Picked(boxes[points[kept]], classes[kept], scores[kept], points[kept])
+    return Selected(boxes[points[kept]], classes[kept], scores[kept], points[kept])
 
 
 def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -54,7 +54,7 @@ def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
     return best, pairs // class_count, pairs % class_count
 
 
-def surest(boxes: Tensor, scores: Tensor, min_score: float, limit: int | None) -> list[Picked]:
+def top_k(boxes: Tensor, scores: Tensor, min_score: float, limit: int | None) -> list[Selected]:
     """With no suppression, from (B, Q, 4) boxes in pixels and (B, Q, K) scores."""
     has_area = (boxes[..., 2:] > boxes[..., :2]).all(dim=2, keepdim=True)
     limit = limit or int((scores >= min_score).sum(dim=(1, 2)).max())
@@ -62,4 +62,4 @@ def surest(boxes: Tensor, scores: Tensor, min_score: float, limit: int | None) -
     chosen = torch.take_along_dim(boxes.detach(), queries[..., None], dim=1)
     usable = best >= min_score
     columns = [column.cpu() for column in (chosen, classes, best, queries)]
-    return [Picked(*(column[image, kept] for column in columns)) for image, kept in enumerate(usable.cpu())]
+    return [Selected(*(column[image, kept] for column in columns)) for image, kept in enumerate(usable.cpu())]

@@ -12,7 +12,7 @@ from foveal.labels.checks.sizes import advised_tile
 from foveal.labels.findings import Code
 from foveal.metrics.detection import deciding_kind
 from foveal.reporting.analysis import Analysis
-from foveal.reporting.data import Subject
+from foveal.reporting.data import ReportData
 from foveal.reporting.summary import FEW_OBJECTS
 from foveal.reporting.tables import training_counts
 from foveal.reporting.wording import ERRORS
@@ -35,8 +35,8 @@ class Step(NamedTuple):
     """The part of the page that shows more."""
 
 
-def next_steps(subject: Subject, analysis: Analysis | None) -> list[Step]:
-    rules: tuple[Callable[[Subject, Analysis | None], Iterator[Step]], ...] = (
+def next_steps(subject: ReportData, analysis: Analysis | None) -> list[Step]:
+    rules: tuple[Callable[[ReportData, Analysis | None], Iterator[Step]], ...] = (
         *(_unfinished, _unscored, _leak, _tiles, _barely_learnt, _label_mistakes, _training_length),
         *(_learned_tracker, _tracks, _small_objects, _rare_classes, _little_data, _few_to_score, _costliest_error),
     )
@@ -50,7 +50,7 @@ def _command(*words: str) -> str:
     return shlex.join(["foveal", *words])
 
 
-def _on_data(subject: Subject, command: str, *words: str) -> str:
+def _on_data(subject: ReportData, command: str, *words: str) -> str:
     options = {name: value for name, value in subject.data_options.items() if name != "val" or command == "train"}
     flags = [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
@@ -60,7 +60,7 @@ def _on_data(subject: Subject, command: str, *words: str) -> str:
     return _command(command, subject.data, *flags, *words)
 
 
-def _longer(subject: Subject) -> str:
+def _longer(subject: ReportData) -> str:
     if subject.training is None:
         weights = "ITS_SOURCE" if subject.is_export else subject.model
         tile = ("--tile", str(subject.card.tile)) if subject.card.tile else ()
@@ -70,25 +70,25 @@ def _longer(subject: Subject) -> str:
     return _on_data(subject, "train", "--out", "NEW_RUN", "--recipe", recipe, "--epochs", epochs)
 
 
-def _unfinished(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _unfinished(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     if subject.training and not subject.training.ending:
         reason = "Scores mostly rise until the end. If it is not running now, it goes on from where it stopped."
         yield Step("Let the training finish", reason, _command("train", "--resume", subject.model))
 
 
-def _unscored(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _unscored(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     if subject.training and not subject.training.validates and _has_detector(subject):
         reason = "A falling loss does not show that a model works. Label some images that it has not seen."
         yield Step("Score the model", reason, _command("eval", subject.model, "DATA", "--report", "scores.html"))
 
 
-def _leak(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _leak(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     if subject.metrics and (count := sum(found.code == Code.SPLIT_LEAK.slug for found in subject.findings or ())):
         reason = f"Splits share {counted(count, 'image')}, so the scores may flatter the model."
         yield Step("Keep each image in one split", reason, _on_data(subject, "check"), "data")
 
 
-def _tiles(subject: Subject, analysis: Analysis | None) -> Iterator[Step]:
+def _tiles(subject: ReportData, analysis: Analysis | None) -> Iterator[Step]:
     card, side = subject.card, max(subject.card.preparation.size)
     if analysis is None or card.tile or card.architecture.tracker or analysis.errors.ap50 >= _GOOD:
         return
@@ -97,7 +97,7 @@ def _tiles(subject: Subject, analysis: Analysis | None) -> Iterator[Step]:
         yield Step("Train in tiles", reason, _on_data(subject, "train", "--out", "NEW_RUN", "--tile", str(tile)))
 
 
-def _barely_learnt(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _barely_learnt(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     score = subject.metrics.get("bbox", {}).get("AP50")
     if score is None or score >= _BARELY_LEARNT:
         return
@@ -108,7 +108,7 @@ def _barely_learnt(subject: Subject, _: Analysis | None) -> Iterator[Step]:
     yield Step("Train for longer" if subject.training else "Train on this data", reason, _longer(subject))
 
 
-def _label_mistakes(_: Subject, analysis: Analysis | None) -> Iterator[Step]:
+def _label_mistakes(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
     if analysis is None:
         return
     count, labels = analysis.strong_suspects, len(analysis.matching.true)
@@ -120,7 +120,7 @@ def _label_mistakes(_: Subject, analysis: Analysis | None) -> Iterator[Step]:
         yield Step("Review the likely label mistakes", reason, section="labels")
 
 
-def _training_length(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _training_length(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     training = subject.training
     if training is None or not training.ending or not training.history.scores or "tracking" in subject.metrics:
         return
@@ -139,7 +139,7 @@ def _training_length(subject: Subject, _: Analysis | None) -> Iterator[Step]:
         yield Step("Train for longer", reason, _longer(subject), "training")
 
 
-def _learned_tracker(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _learned_tracker(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     if not (trackers := subject.metrics.get("trackers")) or not (subject.training and subject.training.ending):
         return
     learned, bytetrack = (trackers.get(name, {}).get("HOTA") or 0 for name in ("learned", "bytetrack"))
@@ -148,7 +148,7 @@ def _learned_tracker(subject: Subject, _: Analysis | None) -> Iterator[Step]:
         yield Step("Train for longer", reason, _longer(subject), "tracking")
 
 
-def _tracks(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _tracks(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     scores = subject.metrics.get("tracking")
     if not scores or scores["HOTA"] is None or abs(scores["DetA"] - scores["AssA"]) < 2 * _CLEAR_CHANGE:
         return
@@ -160,7 +160,7 @@ def _tracks(subject: Subject, _: Analysis | None) -> Iterator[Step]:
         yield Step("Improve the detector before the tracker", parts, section="tracking")
 
 
-def _small_objects(subject: Subject, analysis: Analysis | None) -> Iterator[Step]:
+def _small_objects(subject: ReportData, analysis: Analysis | None) -> Iterator[Step]:
     if analysis is None or analysis.errors.ap50 < _BARELY_LEARNT:
         return
     scores, areas = subject.metrics[deciding_kind(subject.metrics)], analysis.split.areas[~analysis.split.crowd]
@@ -176,7 +176,7 @@ def _small_objects(subject: Subject, analysis: Analysis | None) -> Iterator[Step
         yield Step("Train at a larger --size", reason)
 
 
-def _rare_classes(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _rare_classes(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     if "bbox" not in subject.metrics or not (trained := training_counts(subject)):
         return
     scores = subject.metrics[deciding_kind(subject.metrics)]
@@ -191,7 +191,7 @@ def _rare_classes(subject: Subject, _: Analysis | None) -> Iterator[Step]:
         yield Step(f"Label more of {first_few(rare, 3)}", reason, section="classes")
 
 
-def _little_data(subject: Subject, _: Analysis | None) -> Iterator[Step]:
+def _little_data(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     if "bbox" not in subject.metrics or not (trained := [n for n in training_counts(subject).values() if n]):
         return
     score, usual = subject.metrics[deciding_kind(subject.metrics)]["AP50"] or 0, int(np.median(trained))
@@ -203,13 +203,13 @@ def _little_data(subject: Subject, _: Analysis | None) -> Iterator[Step]:
         yield Step(_MORE_LABELS, reason, _command("predict", subject.model, "IMAGES", "--out", "new", "--to", "coco"))
 
 
-def _few_to_score(_: Subject, analysis: Analysis | None) -> Iterator[Step]:
+def _few_to_score(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
     if analysis is not None and (count := int((~analysis.split.crowd).sum())) < FEW_OBJECTS:
         reason = f"The scores rest on {counted(count, 'object')}, too few to tell a real gain from chance."
         yield Step("Label more images to score on", reason, section="data")
 
 
-def _costliest_error(_: Subject, analysis: Analysis | None) -> Iterator[Step]:
+def _costliest_error(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
     if analysis is None or analysis.errors.ap50 < _BARELY_LEARNT:
         return
     kind, lost = max(analysis.lost_ap.items(), key=lambda item: item[1])
@@ -219,7 +219,7 @@ def _costliest_error(_: Subject, analysis: Analysis | None) -> Iterator[Step]:
         yield Step(words.step, reason, section="errors")
 
 
-def _try_it(subject: Subject) -> Step:
+def _try_it(subject: ReportData) -> Step:
     reason = "Nothing in these figures stands out. Footage from where the model will work is the real test."
     if not _has_detector(subject):
         command = _command("track", subject.model, "VIDEO", "--out", "tracks", "--detections", "FILE")
@@ -229,6 +229,6 @@ def _try_it(subject: Subject) -> Step:
     return Step("Try it on new images", reason, _command("predict", subject.model, "IMAGES", "--out", "pictures"))
 
 
-def _has_detector(subject: Subject) -> bool:
+def _has_detector(subject: ReportData) -> bool:
     tracker = subject.card.architecture.tracker
     return tracker is None or bool(tracker.looks)

@@ -33,7 +33,7 @@ class Predicted:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class ReportData:
     model: str
     """What to call it in a command."""
     data: str

@@ -9,11 +9,11 @@ from foveal.core.instances import Instances
 from foveal.core.messages import warn
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Hook
-from foveal.engine.state import Progress
+from foveal.engine.state import TrainerState
 from foveal.inference.model import load
 from foveal.metrics.detection import Metrics
 from foveal.models.storage import CUSTOM
-from foveal.reporting.data import Predicted, Subject
+from foveal.reporting.data import Predicted, ReportData
 from foveal.reporting.page import write_report
 from foveal.reporting.run import RunRecord, with_predictions
 from foveal.training.config import RunConfig
@@ -43,7 +43,7 @@ class FinalReport:
     detection: ReportedDetection | None
     is_written: bool = False
 
-    def write(self, progress: Progress) -> None:
+    def write(self, progress: TrainerState) -> None:
         """The models are safe by now, and no failure here may fail the run."""
         try:
             write_report(self.folder.report, self._subject(progress))
@@ -52,7 +52,7 @@ class FinalReport:
             cause = str(error) if isinstance(error, FovealError) else f"{type(error).__name__}: {first_line(error)}."
             warn(f"The run is whole, but has no new report. {cause} Try again with: {self.folder.report_command}")
 
-    def _subject(self, progress: Progress) -> Subject:
+    def _subject(self, progress: TrainerState) -> ReportData:
         subject = RunRecord(self.folder, self.config, progress).subject(self.config.request, self.data)
         if self.detection is None or self.data.val is None:
             return subject

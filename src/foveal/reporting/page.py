@@ -15,7 +15,7 @@ from foveal.labels.findings import summarise
 from foveal.reporting import curves, tables
 from foveal.reporting.advice import next_steps
 from foveal.reporting.analysis import Analysis
-from foveal.reporting.data import Subject
+from foveal.reporting.data import ReportData
 from foveal.reporting.gallery import frame_of
 from foveal.reporting.illustrations import illustrate
 from foveal.reporting.mistakes import CLOSE_UP, MOST_LISTED, mistake
@@ -38,7 +38,7 @@ def require_room_for_report(file: Path) -> None:
             raise InputError(f"cannot be written in {home}", "Choose another place to write to.", file)
 
 
-def write_report(file: Path, subject: Subject) -> None:
+def write_report(file: Path, subject: ReportData) -> None:
     page = printable(_templates().get_template("page.html").render(_contents(subject)))
     require_room_for_report(file)
     write_atomically(file, page)
@@ -69,7 +69,7 @@ def _figure(value: object) -> str:
     return "\N{EN DASH}" if value is None else str(value)
 
 
-def _contents(subject: Subject) -> dict[str, Any]:
+def _contents(subject: ReportData) -> dict[str, Any]:
     analysis = Analysis(subject.predicted, subject.metrics) if subject.predicted else None
     findings = summarise(subject.findings or (), 5, subject.data)
     return {
@@ -90,7 +90,7 @@ def _contents(subject: Subject) -> dict[str, Any]:
     } | (_error_contents(subject, analysis) if analysis else {})
 
 
-def _error_contents(subject: Subject, analysis: Analysis) -> dict[str, Any]:
+def _error_contents(subject: ReportData, analysis: Analysis) -> dict[str, Any]:
     pictures = illustrate(analysis)
     cells = [cell.split(":") for plate in pictures.plates for cell in plate.faults]
     notices = list(subject.notices)

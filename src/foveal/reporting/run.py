@@ -6,13 +6,13 @@ from foveal.api.evaluate import found_in_split
 from foveal.api.score import score_split
 from foveal.core.messages import counted, duration
 from foveal.engine.folder import RunFolder
-from foveal.engine.state import Progress
+from foveal.engine.state import TrainerState
 from foveal.inference.model import Model
 from foveal.labels.dataset import Split
 from foveal.loading.tiles import Tiles
 from foveal.models.motip.boxes_only import BOXES_ONLY
 from foveal.models.storage import read_model
-from foveal.reporting.data import Predicted, Subject, Training
+from foveal.reporting.data import Predicted, ReportData, Training
 from foveal.reporting.history import read_history
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
@@ -26,7 +26,7 @@ _DATA_OPTIONS = ("format", "images", "exif", "crowds_as_objects", "val")
 class RunRecord:
     folder: RunFolder
     config: RunConfig
-    progress: Progress | None
+    progress: TrainerState | None
     """None if the resumable state was removed."""
 
     @property
@@ -37,7 +37,7 @@ class RunRecord:
     def has_detector(self) -> bool:
         return self.has_model and self.config.architecture.name != BOXES_ONLY
 
-    def subject(self, request: Request, data: TrainingData | None) -> Subject:
+    def subject(self, request: Request, data: TrainingData | None) -> ReportData:
         """All but the predictions. `request` says where the data is now."""
         folder, progress = self.folder, self.progress
         best = progress.best if progress else None
@@ -51,7 +51,7 @@ class RunRecord:
             best_step=best.step if best else None,
             validates="val" in self.config.fingerprint,
         )
-        return Subject(
+        return ReportData(
             model=str(folder.path),
             data=str(request.data),
             data_options={name: getattr(request, name) for name in _DATA_OPTIONS},
@@ -79,7 +79,7 @@ def _uncut(split: Split) -> Split:
     return split.source if isinstance(split, Tiles) else split
 
 
-def with_predictions(subject: Subject, model: Model, val: Split) -> Subject:
+def with_predictions(subject: ReportData, model: Model, val: Split) -> ReportData:
     """Scored anew, as the labels may have been corrected, and a trainer may have replaced the model."""
     found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, subject.data)]
     tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from foveal.core.messages import counted, duration
 from foveal.metrics.coco import COCO_DETECTIONS
 from foveal.metrics.detection import Metrics, deciding_kind
-from foveal.reporting.data import Subject
+from foveal.reporting.data import ReportData
 
 FEW_OBJECTS = 100
 
@@ -35,11 +35,11 @@ def headline_figures(metrics: Metrics) -> Iterator[Figure]:
         yield Figure("Recall", f"{metrics['operating_point']['recall']:.0%}", "of objects are found")
 
 
-def summary(subject: Subject) -> str:
+def summary(subject: ReportData) -> str:
     return " ".join([*_detection(subject), *_tracking(subject.metrics), *_training(subject)])
 
 
-def _detection(subject: Subject) -> Iterator[str]:
+def _detection(subject: ReportData) -> Iterator[str]:
     metrics = subject.metrics
     if "bbox" not in metrics:
         return
@@ -78,7 +78,7 @@ def _tracking(metrics: Metrics) -> Iterator[str]:
         yield "The detections were simulated from the labels."
 
 
-def _training(subject: Subject) -> Iterator[str]:
+def _training(subject: ReportData) -> Iterator[str]:
     if (training := subject.training) is None:
         return
     history = training.history

@@ -11,7 +11,7 @@ from foveal.labels.dataset import Split
 from foveal.metrics.detection import Metrics, deciding_kind
 from foveal.metrics.errors import Error
 from foveal.reporting.analysis import Analysis
-from foveal.reporting.data import Subject
+from foveal.reporting.data import ReportData
 from foveal.reporting.wording import ERRORS, TRACKERS
 
 _MOST_CONFUSED_CLASSES = 12
@@ -44,14 +44,14 @@ class LostAp(NamedTuple):
     errors: int
 
 
-def training_counts(subject: Subject) -> dict[str, int]:
+def training_counts(subject: ReportData) -> dict[str, int]:
     """Each class's objects in the training images, if those are known."""
     if subject.training is None or (train := subject.splits.get("train")) is None:
         return {}
     return dict(zip(train.class_map.names, class_counts(train).tolist(), strict=True))
 
 
-def class_table(subject: Subject, analysis: Analysis | None) -> Table | None:
+def class_table(subject: ReportData, analysis: Analysis | None) -> Table | None:
     """The weakest class comes first."""
     metrics = subject.metrics
     if "bbox" not in metrics:

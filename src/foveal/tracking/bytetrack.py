@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.geometry.arrays import Bools, Floats, Ints
-from foveal.tracking.confidence import Sureness
+from foveal.tracking.confidence import NormalisedConfidence
 from foveal.tracking.motion import MEAN_OF_OPPOSITE_EDGES, Motion
 
 USUAL_THRESHOLD = 0.6
@@ -64,7 +64,7 @@ class ByteTrack:
     _settings = Settings()
 
     def __init__(self, threshold: float = USUAL_THRESHOLD, frame_rate: float = 30) -> None:
-        self._sureness = Sureness(threshold)
+        self._sureness = NormalisedConfidence(threshold)
         if not 0 < frame_rate < np.inf:
             raise InputError(f"{frame_rate} is not a frame rate", "Give the frames in a second, such as 30.")
         self._frame_rate = frame_rate

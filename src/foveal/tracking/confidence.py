@@ -6,7 +6,7 @@ from foveal.core.errors import InputError
 from foveal.geometry.arrays import Floats
 
 
-class Sureness:
+class NormalisedConfidence:
     """A score whose odds are scaled so that the detector's threshold becomes 0.5."""
 
     def __init__(self, threshold: float) -> None:

@@ -21,7 +21,7 @@ from foveal.labels.formats.mot_results import file_of_sequence
 from foveal.labels.formats.mot_rows import has_frame_zero
 from foveal.media.images import Decoding
 from foveal.media.sources import truth_file
-from foveal.media.video_sources import Footage, Shot
+from foveal.media.video_sources import VideoFrame, VideoSource
 from foveal.tracking.bytetrack import USUAL_THRESHOLD
 
 _MOST_FRAMES = 10**8
@@ -33,7 +33,9 @@ class Feed(Protocol):
     threshold: float
     """The detector's operating point."""
 
-    def frames(self, footage: Footage, least_score: float, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
+    def frames(
+        self, footage: VideoSource, least_score: float, with_pixels: bool
+    ) -> Iterator[tuple[VideoFrame, Instances]]:
         """Every frame from the first, with its objects."""
 
 
@@ -47,7 +49,9 @@ class ModelFeed:
         self.classes = _subset(card.classes, chosen_classes(card.classes, classes))
         self.threshold = card.threshold if score is None else score
 
-    def frames(self, footage: Footage, least_score: float, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
+    def frames(
+        self, footage: VideoSource, least_score: float, with_pixels: bool
+    ) -> Iterator[tuple[VideoFrame, Instances]]:
         shots = footage.shots(self.model.card.decoding, f"Tracking {footage.name}")
         return found_in_shots(self.model, shots, least_score, self.classes.names)
 
@@ -55,7 +59,7 @@ class ModelFeed:
 class FileFeed:
     """`path` is one sequence's file, or a folder with `NAME.txt` or `NAME/det/det.txt` for each."""
 
-    def __init__(self, path: Path, footage: Sequence[Footage], classes: Sequence[str], score: float | None) -> None:
+    def __init__(self, path: Path, footage: Sequence[VideoSource], classes: Sequence[str], score: float | None) -> None:
         findings: list[Finding] = []
         self._files = {one.name: DetectionFile(_file_for(one, path, len(footage)), findings) for one in footage}
         announce(findings)
@@ -83,7 +87,9 @@ class FileFeed:
             trusted = f"their middle, {chosen:.3g}. --score sets another" if score is None else f"{chosen:g}"
             note(f"The scores, {lowest:.3g} to {highest:.3g}, are scaled to 0 to 1, and trusted from {trusted}.")
 
-    def frames(self, footage: Footage, least_score: float, with_pixels: bool) -> Iterator[tuple[Shot, Instances]]:
+    def frames(
+        self, footage: VideoSource, least_score: float, with_pixels: bool
+    ) -> Iterator[tuple[VideoFrame, Instances]]:
         file, offset = self._files[footage.name], self._offsets[footage.name]
         nothing = Instances.empty().replace(scores=np.zeros(0), class_map=self._known)
         detections = file.frames(self._known)
@@ -102,7 +108,7 @@ class FileFeed:
         return ((scores - self._lowest) / span).clip(0, 1) if span else np.ones_like(scores)
 
 
-def counts_from_zero(footage: Footage) -> bool:
+def counts_from_zero(footage: VideoSource) -> bool:
     """Whether the sequence has ground truth with a frame 0. Detections and results then count as it does."""
     with suppress(InputError):  # Faults in the labels are for `score` to report.
         return (truth := truth_file(footage)) is not None and has_frame_zero(str(truth))
@@ -114,7 +120,7 @@ def _subset(classes: ClassMap, kept: Bools) -> ClassMap:
     return ClassMap(tuple(classes.names[index] for index in indices), tuple(classes.ids[index] for index in indices))
 
 
-def _file_for(footage: Footage, path: Path, sequences: int) -> Path:
+def _file_for(footage: VideoSource, path: Path, sequences: int) -> Path:
     if path.is_file():
         if sequences > 1:
             remedy = "Name one sequence, or a folder with a file of detections for each."
@@ -130,7 +136,7 @@ def _file_for(footage: Footage, path: Path, sequences: int) -> Path:
     raise InputError(f"holds no detections for {footage.name}", remedy, path)
 
 
-def _frame_offset(file: DetectionFile, footage: Footage) -> int:
+def _frame_offset(file: DetectionFile, footage: VideoSource) -> int:
     """What to add to the file's frame numbers to count from 1."""
     offset = int(file.survey.first_frame == 0 or counts_from_zero(footage))
     if offset:
@@ -141,7 +147,7 @@ def _frame_offset(file: DetectionFile, footage: Footage) -> int:
     return offset
 
 
-def _shots(footage: Footage, file: DetectionFile, last: int, with_pixels: bool) -> Iterator[Shot]:
+def _shots(footage: VideoSource, file: DetectionFile, last: int, with_pixels: bool) -> Iterator[VideoFrame]:
     """The footage's, if they are wanted, and then blank ones up to the last detection."""
     done = 0
     for shot in footage.shots(Decoding(), f"Tracking {footage.name}") if with_pixels else ():
@@ -152,4 +158,4 @@ def _shots(footage: Footage, file: DetectionFile, last: int, with_pixels: bool) 
             f"{file.path} goes on to frame {last:,}, but {footage.video} has {done:,}. The rest is tracked, not drawn."
         )
     for number in range(done + 1, max(last, 1) + 1):
-        yield Shot(number, (number - 1) / footage.rate, footage.path, None)
+        yield VideoFrame(number, (number - 1) / footage.rate, footage.path, None)

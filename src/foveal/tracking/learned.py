@@ -11,8 +11,8 @@ from foveal.core.messages import warn
 from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_areas, box_ious
 from foveal.models.motip.decoder import IdentityDecoder
-from foveal.models.motip.memory import Sightings
-from foveal.tracking.confidence import Sureness
+from foveal.models.motip.memory import ObjectTokens
+from foveal.tracking.confidence import NormalisedConfidence
 from foveal.tracking.tracks import best_pairs
 
 _NO_WORD = -1
@@ -33,7 +33,7 @@ class LearnedTracker:
     def __init__(
         self, decoder: IdentityDecoder, threshold: float, settings: Settings | None = None, warns: bool = True
     ) -> None:
-        self._decoder, self._settings, self._sureness = decoder, settings or Settings(), Sureness(threshold)
+        self._decoder, self._settings, self._sureness = decoder, settings or Settings(), NormalisedConfidence(threshold)
         self._device, self._warns = decoder.head.weight.device, warns
         ring = decoder.shape.window - 1, decoder.shape.words
         self._features = np.zeros((*ring, decoder.width), np.float32)
@@ -90,8 +90,8 @@ class LearnedTracker:
     def _chances(self, objects: Instances, features: Floats, known: Ints, unused: Ints) -> Floats:
         """(Q, N) that each object belongs to each of the known words."""
 
-        def sightings(*columns: Floats | Ints) -> Sightings:
-            return Sightings(*(torch.tensor(column[None], device=self._device) for column in columns))
+        def sightings(*columns: Floats | Ints) -> ObjectTokens:
+            return ObjectTokens(*(torch.tensor(column[None], device=self._device) for column in columns))
 
         frames = np.arange(max(1, self._frame - len(self._present)), self._frame)
         cells = np.ix_(frames % len(self._present), known)

@@ -29,10 +29,10 @@ from foveal.inference.tiling import Tiler, tiled
 from foveal.labels.dataset import Split
 from foveal.loading.augment.spatial import shift, zoom
 from foveal.loading.augment.warping import Placement
-from foveal.loading.image_source import Stills
-from foveal.loading.loader import Loaded, Sampler, load_batches
-from foveal.loading.prefetch import delivered, painted_within
-from foveal.loading.sampling import BatchRequest, Draw
+from foveal.loading.image_source import ImageSource
+from foveal.loading.loader import Batch, BatchDataset, load_batches
+from foveal.loading.prefetch import painted_within, prefetch_to_device
+from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.loading.subsets import subset, validation_sample
 from foveal.loading.tiles import Tiles
 from foveal.metrics.detection import Metrics, deciding_error, deciding_score, score_detections
@@ -84,7 +84,7 @@ class DetectionTask:
         """The images that give the scores or, with no validation, only the threshold."""
         self._device = next(self.model.parameters()).device
         self._segments = self.model.mask_head is not None
-        self.sampler = Sampler(Stills(self.train, self._segments), self.model.preparation)
+        self.sampler = BatchDataset(ImageSource(self.train, self._segments), self.model.preparation)
         self._trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._stage: Stage | None = None
         self._frozen: FrozenBackbone | None = None
@@ -119,7 +119,7 @@ class DetectionTask:
         if on_cuda:
             requests = (painted_within(request, self.input_size) for request in requests)
         with closing(self.load(requests)) as loader:
-            for loaded in delivered(loader, self._device) if on_cuda else loader:
+            for loaded in prefetch_to_device(loader, self._device) if on_cuda else loader:
                 yield ImageBatch(loaded.pixels, loaded.objects, loaded.request.size)
 
     def one_off_work(self) -> OneOffWork:
@@ -229,7 +229,7 @@ class DetectionTask:
         assert isinstance(model, Detector)
         return tiled(Predictor(model, self._device), self.card.tile)
 
-    def load(self, requests: Iterator[BatchRequest]) -> Generator[Loaded, None, None]:
+    def load(self, requests: Iterator[BatchRequest]) -> Generator[Batch, None, None]:
         return load_batches(self.sampler, requests, self.workers, pinned=self._device.type == "cuda")
 
     def new_cache(self) -> TensorCache:
@@ -242,7 +242,7 @@ class DetectionTask:
         cache = self.new_cache() if views else None
         view_count = (views or 0) * len(self.train) // self.ranks.count
         frozen = self._frozen = FrozenBackbone(self.model, self.dtype, cache, view_count)
-        asked: deque[tuple[Draw, ...]] = deque()
+        asked: deque[tuple[SampleKey, ...]] = deque()
 
         def misses() -> Iterator[BatchRequest]:
             for request in requests:

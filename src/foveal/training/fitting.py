@@ -14,22 +14,24 @@ from foveal.models.storage import CUSTOM
 from foveal.tracking.training.evaluation import IDENTITY
 from foveal.training import planner
 from foveal.training.editing import edit
-from foveal.training.initial_model import Start
-from foveal.training.overrides import Wishes
+from foveal.training.initial_model import InitialModel
+from foveal.training.overrides import Overrides
 from foveal.training.recipes import built_in
 
 
-def fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device, rank_count: int) -> Recipe:
+def fit_recipe(
+    overrides: Overrides, start: InitialModel, train: Split, device: torch.device, rank_count: int
+) -> Recipe:
     """The recipe with its length, size, batch, rate and stages settled. Also gives the detector its input size."""
     detector = start.detector
     family = None if start.architecture.name == CUSTOM else family_of(start.architecture.name)
     name, model_size = (family.recipe, family.size_of(start.architecture)) if family else ("quick", "")
-    base = built_in(wishes.base or name, model_size)
+    base = built_in(overrides.base or name, model_size)
     if detector.origin.source == "random":
         base = replace(base, stages=tuple(replace(stage, frozen=()) for stage in base.stages))
-    if wishes.adds_augmentation:
+    if overrides.adds_augmentation:
         base = edit(base, {"augment.plain_views": False}, "")
-    wanted = wishes.applied_to(base)
+    wanted = overrides.applied_to(base)
     recipe = with_input(wanted, start, train, device)
     if recipe.size and not wanted.size and _is_new_quick(start) and wanted.stages[0].frozen:
         size = planner.ample_size(recipe.size, recipe, detector, train, device)
@@ -40,20 +42,20 @@ def fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device,
         recipe = replace(recipe, epochs=planner.default_epochs(recipe, train, start.is_trained))
         note(f"Training for {recipe.epochs} epochs; --epochs or --time sets another length.")
     samples = planner.expected_samples(recipe, detector, train, device)
-    batch = recipe.batch if wishes.sets("batch") else max(rank_count, planner.default_batch(recipe, samples, device))
+    batch = recipe.batch if overrides.sets("batch") else max(rank_count, planner.default_batch(recipe, samples, device))
     if batch > len(train):
         note(f"The batch is {len(train)}, as there are no more training images than that.")
     recipe = replace(recipe, batch=min(batch, len(train)))
-    if base.stages[0].views and not wishes.sets("stages"):
+    if base.stages[0].views and not overrides.sets("stages"):
         # What the user set is applied last, so that it wins over what is fitted.
         fitted = planner.fit_quick_stages(replace(recipe, stages=base.stages), detector, train, device)
-        if len(fitted.stages) < len(base.stages) and wishes.names_stage(name := base.stages[0].name):
+        if len(fitted.stages) < len(base.stages) and overrides.names_stage(name := base.stages[0].name):
             cause = f"this run has no stage {name}, as a backbone with random weights is not worth freezing"
             raise InputError(cause, f"Leave stages.{name} out of --set, or start from pretrained weights.")
-        fitted = wishes.applied_to(fitted)
+        fitted = overrides.applied_to(fitted)
         recipe = replace(recipe, stages=fitted.stages, optimizer=fitted.optimizer)
     optimizer = recipe.optimizer
-    if not wishes.sets("optimizer.nominal_batch", "optimizer.scaled"):
+    if not overrides.sets("optimizer.nominal_batch", "optimizer.scaled"):
         optimizer = planner.short_run_optimizer(recipe, samples)
     if start.is_trained:
         optimizer = replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
@@ -61,7 +63,7 @@ def fit_recipe(wishes: Wishes, start: Start, train: Split, device: torch.device,
     return replace(recipe, optimizer=optimizer, stages=stages)
 
 
-def with_input(recipe: Recipe, start: Start, train: Split, device: torch.device) -> Recipe:
+def with_input(recipe: Recipe, start: InitialModel, train: Split, device: torch.device) -> Recipe:
     """With its size settled, which the detector is given too."""
     detector = start.detector
     size = recipe.size or (
@@ -71,7 +73,7 @@ def with_input(recipe: Recipe, start: Start, train: Split, device: torch.device)
     return replace(recipe, size=size)
 
 
-def _is_new_quick(start: Start) -> bool:
+def _is_new_quick(start: InitialModel) -> bool:
     return isinstance(start.detector, Quick) and not start.is_trained
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from foveal.core.instances import Instances
 from foveal.engine.task import OneOffWork
 from foveal.geometry.masks import mask_array
-from foveal.loading.loader import Loaded
-from foveal.loading.sampling import BatchRequest, Draw
+from foveal.loading.loader import Batch
+from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.models.detector import Detector
 from foveal.models.folding import folded
 from foveal.training.cache import TensorCache
@@ -28,14 +28,14 @@ class FrozenBackbone:
         # the same whichever others were missing with it.
         self._chunk = 4 if self._device.type == "cpu" else 8
         self._shapes: list[torch.Size] = []
-        self._objects: dict[Draw, Instances] = {}
+        self._objects: dict[SampleKey, Instances] = {}
         self._seconds, self._computed = 0.0, 0
 
     def missing(self, request: BatchRequest) -> BatchRequest:
         """The part of a request that must be loaded."""
         return replace(request, draws=tuple(draw for draw in request.draws if draw not in self._objects))
 
-    def features(self, draws: Sequence[Draw], loaded: Loaded) -> tuple[list[Tensor], list[Instances]]:
+    def features(self, draws: Sequence[SampleKey], loaded: Batch) -> tuple[list[Tensor], list[Instances]]:
         """The (B, C, H, W) maps and the objects of the draws, of which `loaded` holds those that were missing."""
         if self._cache is None:
             return self.run(loaded.pixels), loaded.objects
@@ -54,7 +54,7 @@ class FrozenBackbone:
         unseen = 0 if self._cache.full else max(0, self._view_count - len(self._objects))
         return OneOffWork(self._seconds, unseen * self._seconds / self._computed)
 
-    def count_loading(self, seconds: float, loaded: Loaded) -> None:
+    def count_loading(self, seconds: float, loaded: Batch) -> None:
         """Decoding and augmenting a view that will be kept is one-off work too."""
         if self._cache is not None and not self._cache.full and loaded.objects:
             self._seconds += seconds
@@ -70,11 +70,11 @@ class FrozenBackbone:
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
             return list(self._network(images.to(self._dtype)))
 
-    def _compute(self, loaded: Loaded) -> dict[Draw, tuple[Tensor, Instances]]:
+    def _compute(self, loaded: Batch) -> dict[SampleKey, tuple[Tensor, Instances]]:
         """Each loaded view's maps as one row of 16-bit numbers, whether or not the cache has room for it."""
         assert self._cache is not None
         started = time.monotonic()
-        fresh: dict[Draw, tuple[Tensor, Instances]] = {}
+        fresh: dict[SampleKey, tuple[Tensor, Instances]] = {}
         for start in range(0, len(loaded.objects), self._chunk):
             members = [min(start + offset, len(loaded.objects) - 1) for offset in range(self._chunk)]
             maps = [level.permute(0, 2, 3, 1) for level in self.run(loaded.pixels[members])]

@@ -15,7 +15,7 @@ from foveal.models.detector import Detector
 from foveal.models.download import DownloadError
 from foveal.models.motip.boxes_only import BOXES_ONLY
 from foveal.models.motip.decoder import IdentityDecoder
-from foveal.models.opening import is_checkpoint, open_model
+from foveal.models.opening import is_hub_model, open_model
 from foveal.models.storage import CUSTOM
 from foveal.models.transfer import transfer_weights
 from foveal.models.weights import require_fit
@@ -25,7 +25,7 @@ from foveal.training.task import TaskChoice
 _GPU_DEFAULT = "dfine-s"
 
 
-class Start(NamedTuple):
+class InitialModel(NamedTuple):
     detector: Detector
     architecture: Architecture
     is_trained: bool
@@ -42,9 +42,9 @@ def choose_start(
     task: TaskChoice,
     device: torch.device,
     choose_quick: Callable[[], str],
-) -> Start:
+) -> InitialModel:
     """`options` are the family's own settings; `choose_quick` names the model to take when nothing else decides."""
-    if request.model and is_checkpoint(request.model):
+    if request.model and is_hub_model(request.model):
         if request.weights or request.backbone:
             raise InputError(f"{request.model} brings its own weights", "Leave out --weights and --backbone.")
         return _from_weights(request.model, None, options, classes, task)
@@ -61,7 +61,7 @@ def choose_start(
     return _from_catalogue(named or name_architecture(choose_quick()), options, classes, task, pretrained)
 
 
-def custom_start(detector: Detector, request: Request, classes: ClassMap, task: TaskChoice) -> Start:
+def custom_start(detector: Detector, request: Request, classes: ClassMap, task: TaskChoice) -> InitialModel:
     if request.backbone or request.weights:
         raise InputError("a detector of your own is trained as it is", "Leave out backbone and weights.")
     if type(detector).decode is Detector.decode and type(detector).candidates is Detector.candidates:
@@ -72,12 +72,12 @@ def custom_start(detector: Detector, request: Request, classes: ClassMap, task: 
     tracker, detector.tracker = detector.tracker, None
     architecture = Architecture(CUSTOM, options={"class": type(detector).__name__})
     tasks = ("detect" if detector.mask_head is None else "segment",)
-    return Start(detector, task.applied_to(architecture, tasks), is_trained=False, tracker=tracker)
+    return InitialModel(detector, task.applied_to(architecture, tasks), is_trained=False, tracker=tracker)
 
 
 def _from_catalogue(
     architecture: Architecture, options: Mapping[str, Any], classes: ClassMap, task: TaskChoice, pretrained: bool
-) -> Start:
+) -> InitialModel:
     family = family_of(architecture.name)
     architecture = task.applied_to(architecture, family.tasks)
     published = family.published.get(family.size_of(architecture))
@@ -91,12 +91,12 @@ def _from_catalogue(
             )
             raise DownloadError(error.cause, remedy) from error
     architecture = replace(architecture, options=dict(options))
-    return Start(build_detector(architecture, len(classes), pretrained), architecture, is_trained=False)
+    return InitialModel(build_detector(architecture, len(classes), pretrained), architecture, is_trained=False)
 
 
 def _from_weights(
     source: str, named: Architecture | None, options: Mapping[str, Any], classes: ClassMap, task: TaskChoice
-) -> Start:
+) -> InitialModel:
     trained, card = open_model(source)
     tracker, trained.tracker = trained.tracker, None
     card = replace(card, architecture=replace(card.architecture, tracker=None))
@@ -117,4 +117,4 @@ def _from_weights(
     is_new = architecture.masks and not card.architecture.masks
     if architecture.name != BOXES_ONLY:
         note(f"The class head {known}.{' The mask head is new.' if is_new else ''}")
-    return Start(detector, architecture, True, len(kept) == len(classes), tracker)
+    return InitialModel(detector, architecture, True, len(kept) == len(classes), tracker)

@@ -13,13 +13,13 @@ from foveal.core.files import write_atomically
 from foveal.core.messages import note
 from foveal.engine.folder import RunFolder
 from foveal.engine.plan import plan_run
-from foveal.engine.state import Progress
+from foveal.engine.state import TrainerState
 from foveal.models.detector import Detector
 from foveal.models.storage import read_tensors
 from foveal.training.config import RunConfig, read_config, write_config
 from foveal.training.data import TrainingData, read_training_data
 from foveal.training.options import Request
-from foveal.training.overrides import read_wishes
+from foveal.training.overrides import read_overrides
 from foveal.training.resolve import resolve
 from foveal.training.resuming import freshened, relocated, require_same_data, require_same_request, require_unedited
 
@@ -43,7 +43,7 @@ class Opener:
         folder.require_unused()
         if self.request.data is None:
             raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
-        request = read_wishes(self.request)[0]
+        request = read_overrides(self.request)[0]
         self.data = read_training_data(request, val=_validated_on(request.weights))
         config, self.detector, self.fetching_seconds = resolve(
             self.request, self.data, self.device, self.rank_count, self.detector
@@ -52,7 +52,7 @@ class Opener:
         self._claim(folder)
         tensors = {f"model/{name}": tensor for name, tensor in self.detector.state_dict().items()}
         plan = plan_run(config.recipe, len(self.data.train))
-        folder.save_state(tensors, Progress(settings=config.plain(), plan=plan))
+        folder.save_state(tensors, TrainerState(settings=config.plain(), plan=plan))
         write_config(folder.config, config)
 
     def reopen(self, folder: RunFolder) -> None:
@@ -97,7 +97,7 @@ class Opener:
     def _has_only_begun(self, folder: RunFolder) -> bool:
         """Whether the folder holds a run of this very request that was stopped before it saved a step."""
         with suppress(InputError):
-            is_same = read_config(folder.config).request == read_wishes(self.request)[0]
+            is_same = read_config(folder.config).request == read_overrides(self.request)[0]
             return is_same and not (progress := folder.load_state(tensors=False)[1]).step and not progress.is_over
         return False
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from foveal.core.errors import InputError
 from foveal.engine.recipe import Recipe
 from foveal.models.motip.boxes_only import BOXES_ONLY
-from foveal.models.opening import is_checkpoint, tile_of
+from foveal.models.opening import is_hub_model, tile_of
 from foveal.training.config import RunConfig, read_config, read_settings
 from foveal.training.editing import edit, flatten
 from foveal.training.options import NONE, Request
@@ -18,7 +18,7 @@ from foveal.training.recipes import RECIPES, built_in
 _MODEL_KEY, _TRACKER_KEY = "model.", "tracker."
 
 
-class Wishes(NamedTuple):
+class Overrides(NamedTuple):
     """What the recipe file and the options say, in the order that they are applied."""
 
     base: str | None
@@ -45,7 +45,7 @@ class Wishes(NamedTuple):
         return any(key in changes for changes, _ in self.edits for key in keys)
 
 
-def read_wishes(request: Request) -> tuple[Request, Wishes]:
+def read_overrides(request: Request) -> tuple[Request, Overrides]:
     """A recipe file changes the fields that it names. A run's `config.yaml` also supplies its model, tile and seed."""
     base, inherited = request.recipe, {}
     edits: list[tuple[dict[str, Any], str]] = []
@@ -79,14 +79,14 @@ def read_wishes(request: Request) -> tuple[Request, Wishes]:
         raise InputError("--set name would only relabel the recipe", "Choose one with --recipe.")
     own = {key: value for key, value in changes.items() if not key.startswith((_MODEL_KEY, _TRACKER_KEY))}
     options = (_under(prefix, inherited | changes) for prefix in (_MODEL_KEY, _TRACKER_KEY))
-    return request, Wishes(base, [*edits, (flags | own, "--set")], *options)
+    return request, Overrides(base, [*edits, (flags | own, "--set")], *options)
 
 
 def _with_model_of(earlier: RunConfig, request: Request) -> Request:
     asked, built = earlier.request, earlier.architecture
     request = replace(request, task=request.task or asked.task)
     weights = request.weights or asked.weights
-    if weights not in (None, NONE) or is_checkpoint(asked.model):
+    if weights not in (None, NONE) or is_hub_model(asked.model):
         return replace(request, model=asked.model, weights=weights)
     return replace(request, model=built.name, backbone=request.backbone or built.backbone, weights=weights)
 

@@ -17,7 +17,7 @@ from foveal.training.data import TrainingData
 from foveal.training.fitting import fit_recipe
 from foveal.training.initial_model import choose_start, custom_start
 from foveal.training.options import NONE, Request
-from foveal.training.overrides import read_wishes
+from foveal.training.overrides import read_overrides
 from foveal.training.recipes import built_in
 from foveal.training.summary import announce_run
 from foveal.training.task import TaskChoice
@@ -33,7 +33,7 @@ class Resolved(NamedTuple):
 def resolve(
     request: Request, data: TrainingData, device: torch.device, rank_count: int, custom: Detector | None
 ) -> Resolved:
-    request, wishes = read_wishes(request)
+    request, overrides = read_overrides(request)
     train, seed = data.train, request.seed or 0
     bare = data.without_images()
     if bare is train and not request.model and request.weights in (None, NONE):
@@ -48,11 +48,11 @@ def resolve(
     else:
         start = choose_start(
             request,
-            wishes.model_options,
+            overrides.model_options,
             train.class_map,
             task,
             device,
-            lambda: planner.quick_model(train, wishes.applied_to(built_in(wishes.base or quick, "")), device),
+            lambda: planner.quick_model(train, overrides.applied_to(built_in(overrides.base or quick, "")), device),
         )
     if bare is not None and start.architecture.name != BOXES_ONLY:
         cause = f"most of its frames are missing, and {start.architecture.name} needs them"
@@ -63,18 +63,18 @@ def resolve(
     if request.tile and architecture.name == BOXES_ONLY:
         raise InputError(f"{BOXES_ONLY} sees no images, and so no tiles", "Leave --tile out.")
     if request.task == "track" or architecture.name == BOXES_ONLY:
-        recipe, architecture = fit_tracker(wishes, start, data, device, rank_count)
+        recipe, architecture = fit_tracker(overrides, start, data, device, rank_count)
     elif any(key.startswith("tracker.") for key in request.set or ()):
         raise InputError("--set tracker changes a tracker, and this run trains none", "Pass --task track.")
     else:
         if start.tracker:
             note("The starting model's tracker is left out. --task track would keep it.")
-        recipe = fit_recipe(wishes, start, train, device, rank_count)
+        recipe = fit_recipe(overrides, start, train, device, rank_count)
     task.require_masks_to_paste(recipe)
     task.announce(start.architecture, data.val)
     detector = start.detector
     counts = torch.from_numpy(train.classes[~train.crowd]).bincount(minlength=len(train.class_map))
-    detector.note_class_counts(counts)
+    detector.set_class_counts(counts)
     config = RunConfig(
         request=request,
         seed=seed,

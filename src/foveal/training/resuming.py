@@ -9,7 +9,7 @@ from torch import Tensor
 
 from foveal.core.errors import InputError, first_few
 from foveal.engine.folder import RunFolder
-from foveal.engine.state import Progress
+from foveal.engine.state import TrainerState
 from foveal.training.config import RunConfig, differences
 from foveal.training.data import TrainingData
 from foveal.training.options import Request
@@ -43,7 +43,7 @@ def require_same_request(folder: RunFolder, config: RunConfig, request: Request)
         )
 
 
-def require_unedited(folder: RunFolder, config: RunConfig, progress: Progress) -> None:
+def require_unedited(folder: RunFolder, config: RunConfig, progress: TrainerState) -> None:
     # Read again through today's types, so that a field added since the run began is no difference.
     written = msgspec.convert(progress.settings, RunConfig).plain()
     if changed := differences(written, config.plain()):
@@ -69,15 +69,15 @@ def require_same_data(config: RunConfig, data: TrainingData, source: str | None)
 
 
 def freshened(
-    tensors: dict[str, Tensor], progress: Progress, parts: Collection[str]
-) -> tuple[dict[str, Tensor], Progress]:
+    tensors: dict[str, Tensor], progress: TrainerState, parts: Collection[str]
+) -> tuple[dict[str, Tensor], TrainerState]:
     """A saved state with the chosen parts as they are at the start of a run. The weights always stay."""
     plan = progress.plan
     behind = plan.schedule_step(progress.step) / plan.total
     if "optimizer" in parts:
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(("optimizer/", "scaler/"))}
     if "counters" in parts:
-        progress = Progress(settings=progress.settings, plan=plan)
+        progress = TrainerState(settings=progress.settings, plan=plan)
     anchor = (progress.step, 0.0 if "schedule" in parts else behind)
     if "counters" in parts or "schedule" in parts:
         progress.plan = replace(plan, schedule_anchor=anchor)

@@ -18,7 +18,7 @@ from foveal.engine.learner import Learner
 from foveal.engine.loop import Loop
 from foveal.engine.ranks import Ranks
 from foveal.engine.recorder import Recorder
-from foveal.engine.scheduler import Timetable
+from foveal.engine.scheduler import Scheduler
 from foveal.engine.task import Task
 from foveal.labels.splitting.roles import warn_if_crowded
 from foveal.models.catalogue import build_detector
@@ -97,7 +97,7 @@ def run_loop(
     loaders = counted(workers, "loader worker")
     note(f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {loaders}.")
     if recipe.epochs:
-        note(f"Plan: {Timetable(recipe, progress.plan).describe()}.")
+        note(f"Plan: {Scheduler(recipe, progress.plan).describe()}.")
     hooks = [Display(), *([detection] if detection else []), *machine.hooks]
     report = FinalReport(folder, config, data, detection)
     recorder = Recorder(folder, learner, hooks, report.write) if ranks.leads else None
@@ -113,7 +113,7 @@ def run_loop(
         for parameter in trainable:
             parameter.requires_grad_()
     if recipe.seconds:
-        note(f"Plan, as fitted to the time: {Timetable(recipe, progress.plan).describe()}.")
+        note(f"Plan, as fitted to the time: {Scheduler(recipe, progress.plan).describe()}.")
     if detector.tracker and not detector.tracker.has_learnt:
         warn("The tracker has learnt nothing: the time ran out, or the detector found no objects. Train for longer.")
     if progress.skipped:

@@ -3,7 +3,7 @@
 import math
 
 from foveal.core.messages import counted
-from foveal.engine.state import Progress
+from foveal.engine.state import TrainerState
 
 _FEWEST_STEPS, _FEWEST_EPOCHS = 100, 2
 _POOR, _USEFUL = 0.1, 0.5
@@ -11,7 +11,7 @@ _POOR, _USEFUL = 0.1, 0.5
 _AMPLE_STEPS, _AMPLE_EPOCHS = 1000, 5
 
 
-def undertraining(progress: Progress, is_timed: bool) -> str | None:
+def undertraining(progress: TrainerState, is_timed: bool) -> str | None:
     """What to tell the user, unless the run was long enough or its scores are good all the same."""
     steps, epoch_steps = progress.step, progress.plan.epoch_steps
     score = progress.best.metrics.get("bbox", {}).get("AP50") if progress.best else None

@@ -8,7 +8,7 @@ from foveal.models import postprocess
 from foveal.models.dense.csp import ChannelGate, Convs, Spp
 from foveal.models.dense.softplus import softplus
 from foveal.models.overlap import ciou
-from foveal.models.postprocess import survivors
+from foveal.models.postprocess import nms
 from tests.models.dense import plain
 from tests.models.dense.scenes import grid_for, random_targets
 
@@ -71,10 +71,10 @@ def test_the_gate_is_a_hard_sigmoid_of_the_mean():
 def test_suppression_is_within_a_class_and_drops_empty_boxes(monkeypatch):
     boxes = torch.tensor([[[0.0, 0, 10, 10], [0, 0, 10, 8], [20, 0, 30, 10], [5, 5, 5, 9]]] * 2)
     scores = torch.tensor([[[0.5, 0.125], [0.375, 0.75], [0.25, 0], [1, 1]], [[0, 0]] * 4])
-    found, nothing = (survivors(*image, 0.25, 0.7, 9).instances() for image in zip(boxes, scores, strict=True))
+    found, nothing = (nms(*image, 0.25, 0.7, 9).instances() for image in zip(boxes, scores, strict=True))
     assert (found.scores.tolist(), found.classes.tolist()) == ([0.75, 0.5, 0.25], [1, 0, 0])
     assert found.boxes.tolist() == boxes[0, [1, 0, 2]].tolist()
     assert len(nothing) == 0
-    assert survivors(boxes[0], scores[0], 0.25, 0.9, limit=3).scores.tolist() == [0.75, 0.5, 0.375]
+    assert nms(boxes[0], scores[0], 0.25, 0.9, limit=3).scores.tolist() == [0.75, 0.5, 0.375]
     monkeypatch.setattr(postprocess, "CANDIDATES_PER_OBJECT", 1)
-    assert survivors(boxes[0], scores[0], 0.25, 0.7, limit=3).scores.tolist() == [0.75, 0.5]
+    assert nms(boxes[0], scores[0], 0.25, 0.7, limit=3).scores.tolist() == [0.75, 0.5]

@@ -9,7 +9,7 @@ from foveal.core.instances import Instances
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Targets
 from foveal.models.dfine.denoising import Denoiser
-from foveal.models.postprocess import surest
+from foveal.models.postprocess import top_k
 from foveal.models.queries.boxes import to_pixels
 from tests.models import learnt
 from tests.models.dfine.scenes import ap50, losses_of, scenes, total
@@ -106,7 +106,7 @@ def test_more_objects_than_queries():
 
 def test_decoding_lets_a_query_repeat_and_drops_empty_boxes():
     centred = torch.tensor([[[0.5, 0.25, 0.2, 0.1], [0.5, 0.5, -0.1, 0.1]]])
-    (found,) = surest(to_pixels(centred, (200, 100)), torch.tensor([[[0.6, 0.1, 0.7], [0.9, 0, 0]]]), 0.5, 300)
+    (found,) = top_k(to_pixels(centred, (200, 100)), torch.tensor([[[0.6, 0.1, 0.7], [0.9, 0, 0]]]), 0.5, 300)
     assert (found.classes.tolist(), found.scores.tolist()) == ([2, 0], pytest.approx([0.7, 0.6]))
     np.testing.assert_allclose(found.boxes, [[40, 40, 60, 60]] * 2, atol=1e-4)
 

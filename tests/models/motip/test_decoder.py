@@ -6,8 +6,8 @@ import torch
 
 from foveal.core.card import TrackerShape
 from foveal.models.motip.decoder import IdentityDecoder, _among_rivals
-from foveal.models.motip.memory import Memory, Sightings
-from foveal.models.motip.trajectories import ABSENT, FALSE, NEWBORN, Seen, identity_loss, lay_out
+from foveal.models.motip.memory import Memory, ObjectTokens
+from foveal.models.motip.trajectories import ABSENT, FALSE, NEWBORN, Observations, identity_loss, lay_out
 
 each_size = pytest.mark.parametrize("size", ["small", "published"])
 
@@ -20,18 +20,20 @@ def build(size, words=6, window=6, looks=8):
 def sightings(decoder, frames=5, columns=3, clips=2):
     corners, shape = 50 * torch.rand(clips, frames, columns, 2), (clips, frames, columns)
     boxes = torch.cat([corners, corners + 20], dim=3)
-    return Sightings(torch.randn(*shape, decoder.width), boxes, torch.zeros(shape), torch.rand(shape) < 0.7)
+    return ObjectTokens(torch.randn(*shape, decoder.width), boxes, torch.zeros(shape), torch.rand(shape) < 0.7)
 
 
 def part(whole, *index):
-    return Sightings(*(column[index] for column in whole))
+    return ObjectTokens(*(column[index] for column in whole))
 
 
 def seen_of(present, false=()):
     """From a (T, N) table of who is in each frame."""
     times, identities = np.nonzero(present)
     times, identities = np.append(times, false).astype(int), np.append(identities, [FALSE] * len(false)).astype(int)
-    return Seen(times, identities, np.array([0, 0, 9, 9]) + 20.0 * identities[:, None], np.zeros(len(times), int))
+    return Observations(
+        times, identities, np.array([0, 0, 9, 9]) + 20.0 * identities[:, None], np.zeros(len(times), int)
+    )
 
 
 def test_the_published_size_has_the_parameters_of_its_description():

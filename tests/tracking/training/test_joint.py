@@ -5,7 +5,7 @@ import torch
 import foveal
 from foveal.core.card import Architecture, TrackerShape
 from foveal.loading.clips import Clip
-from foveal.loading.sampling import Draw, Stream
+from foveal.loading.sampling import SampleKey, Stream
 from foveal.models.catalogue import FAMILIES, build_detector, name_architecture
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.trajectories import FALSE
@@ -20,7 +20,7 @@ def filmed(number, counts):
     pixels = torch.randint(256, (len(counts), 64, 64, 3), generator=torch.Generator().manual_seed(number))
     boxes = np.array([[4, 4, 30, 30], [30, 30, 60, 60], [30, 2, 62, 28]])
     objects = [foveal.Instances(boxes[:n], [0] * n, track_ids=10 * number + np.arange(n)) for n in counts]
-    return Filmed(Draw(0, Stream.SAMPLE, (0, number)), pixels.byte(), objects)
+    return Filmed(SampleKey(0, Stream.SAMPLE, (0, number)), pixels.byte(), objects)
 
 
 def training(detector):

@@ -19,7 +19,7 @@ from foveal.models.hub.criterion import AUXILIARY_TERMS, TERMS, class_scores, se
 from foveal.models.hub.kinds import Kind, kind_of
 from foveal.models.hub.networks import class_parameters, new_network
 from foveal.models.hub.splitting import DetachedBackbone, carrier
-from foveal.models.postprocess import surest
+from foveal.models.postprocess import top_k
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects
 
@@ -83,7 +83,7 @@ class HubDetector(Detector):
         scores = class_scores(outputs.logits[-1], self.kind.scoring)
         if self.kind.scoring == "softmax":
             scores = scores.masked_fill(scores < scores.amax(dim=2, keepdim=True), -1)
-        images = surest(to_pixels(outputs.boxes[-1], outputs.size), scores, min_score, self.max_objects)
+        images = top_k(to_pixels(outputs.boxes[-1], outputs.size), scores, min_score, self.max_objects)
         return [picked.instances() for picked in images]
 
     def example_input(self) -> Tensor:

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from foveal.core.card import TrackerShape
 from foveal.models.motip.geometry import Geometry
 from foveal.models.motip.layers import FeedForward, Layer
-from foveal.models.motip.memory import RECALLED, Memory, Sightings
+from foveal.models.motip.memory import RECALLED, Memory, ObjectTokens
 
 _NEVER = -1e4
 _RIVALRY_ROUNDS = 3
@@ -67,7 +67,7 @@ class IdentityDecoder(nn.Module):
         projected: Tensor = self.projection(embeddings.float())
         return projected
 
-    def forward(self, queries: Sightings, past: Sightings, words: Tensor, checkpointed: bool = False) -> Tensor:
+    def forward(self, queries: ObjectTokens, past: ObjectTokens, words: Tensor, checkpointed: bool = False) -> Tensor:
         """(B, T, Q, N + R + 1) logits: of the N trajectories, of any R unused words, and of being newborn.
 
         `words` is a (B, K) order of the dictionary, whose first N label the trajectories. The last frame of the queries

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from foveal.models.motip.memory import RECALLED, Memory, Sightings
+from foveal.models.motip.memory import RECALLED, Memory, ObjectTokens
 
 _CLUES, _HIDDEN = 16, 24
 _FINEST = 0.01
@@ -20,7 +20,7 @@ class Geometry(nn.Module):
         self.biases = nn.Linear(_HIDDEN, bias_count)
         self.vote = nn.Sequential(nn.Linear(len(RECALLED) * _HIDDEN, 48), nn.ReLU(), nn.Linear(48, 1))
 
-    def forward(self, queries: Sightings, past: Sightings, memory: Memory) -> tuple[Tensor, Tensor]:
+    def forward(self, queries: ObjectTokens, past: ObjectTokens, memory: Memory) -> tuple[Tensor, Tensor]:
         """(B, T, Q, S, H) attention biases, and each query's (B, T, Q, N) votes for the trajectories."""
         likeness = F.normalize(queries.features, dim=3) @ memory.take(F.normalize(past.features, dim=3)).mT
         with torch.no_grad():

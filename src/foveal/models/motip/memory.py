@@ -9,7 +9,7 @@ RECALLED = (0, 1, 3, 7, 15)
 """The sightings of a trajectory that the small decoder looks at, counted back from its last."""
 
 
-class Sightings(NamedTuple):
+class ObjectTokens(NamedTuple):
     """Up to N objects in each of T frames of B clips. As trajectories, a column is one identity."""
 
     features: Tensor

@@ -11,7 +11,7 @@ from torch import Tensor
 from foveal.geometry.arrays import Floats, Ints
 from foveal.models.detector import Loss
 from foveal.models.motip.decoder import IdentityDecoder
-from foveal.models.motip.memory import Sightings
+from foveal.models.motip.memory import ObjectTokens
 
 FALSE = -1
 """The identity of a detection that is no object."""
@@ -21,7 +21,7 @@ _MOST_FALSE = 3
 """In one frame."""
 
 
-class Seen(NamedTuple):
+class Observations(NamedTuple):
     """The R detections of one clip."""
 
     times: Ints
@@ -32,7 +32,7 @@ class Seen(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """One way to decode a clip. Tokens and queries are rows of `Seen`, or `ABSENT`."""
+    """One way to decode a clip. Tokens and queries are rows of `Observations`, or `ABSENT`."""
 
     tokens: Ints
     """(T, N), a column for each trajectory."""
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    seen: Seen, length: int, words: int, most: int, occlusion: float, switch: float, random: np.random.Generator
+    seen: Observations, length: int, words: int, most: int, occlusion: float, switch: float, random: np.random.Generator
 ) -> Layout:
     """With at most `most` identities, and no more than there are words."""
     queries = _by_identity(seen, length, min(most, words), random)
@@ -62,7 +62,7 @@ def lay_out(
     return Layout(tokens, np.hstack([queries, false]), targets, random.permutation(words))
 
 
-def _by_identity(seen: Seen, length: int, most: int, random: np.random.Generator) -> Ints:
+def _by_identity(seen: Observations, length: int, most: int, random: np.random.Generator) -> Ints:
     """(T, N). Of too many identities, those around one of them are kept, so that a crowd stays a crowd."""
     rows = np.flatnonzero(seen.identities != FALSE)
     _, firsts, columns = np.unique(seen.identities[rows], return_index=True, return_inverse=True)
@@ -74,7 +74,7 @@ def _by_identity(seen: Seen, length: int, most: int, random: np.random.Generator
     return grid[:, np.abs(places - places[random.integers(len(places))]).sum(axis=1).argsort()[:most]]
 
 
-def _false_ones(seen: Seen, length: int, random: np.random.Generator) -> Ints:
+def _false_ones(seen: Observations, length: int, random: np.random.Generator) -> Ints:
     rows = random.permutation(np.flatnonzero(seen.identities == FALSE))
     rows = rows[seen.times[rows].argsort(kind="stable")]
     times = seen.times[rows]
@@ -86,7 +86,7 @@ def _false_ones(seen: Seen, length: int, random: np.random.Generator) -> Ints:
 
 def identity_loss(
     decoder: IdentityDecoder,
-    clips: Sequence[tuple[Seen, Sequence[Layout]]],
+    clips: Sequence[tuple[Observations, Sequence[Layout]]],
     embeddings: Tensor,
     checkpointed: bool = False,
 ) -> Loss:
@@ -109,10 +109,10 @@ def identity_loss(
     boxes = moved(np.concatenate([*(seen.boxes for seen, _ in clips), [[0, 0, 1, 1]]], dtype=np.float32))
     classes = moved(np.concatenate([*(seen.classes for seen, _ in clips), [0]]))
 
-    def sightings(grids: list[Ints], frames: slice) -> Sightings:
+    def sightings(grids: list[Ints], frames: slice) -> ObjectTokens:
         own = [np.where(grid == ABSENT, ABSENT, grid + first) for grid, (_, first) in zip(grids, layouts, strict=True)]
         rows = stacked([grid[frames] for grid in own])
-        return Sightings(F.embedding(rows % len(features), features), boxes[rows], classes[rows], rows != ABSENT)
+        return ObjectTokens(F.embedding(rows % len(features), features), boxes[rows], classes[rows], rows != ABSENT)
 
     queries = sightings([layout.queries for layout, _ in layouts], slice(1, None))
     past = sightings([layout.tokens for layout, _ in layouts], slice(-1))

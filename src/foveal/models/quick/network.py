@@ -101,7 +101,7 @@ class Quick(Detector):
     def class_tensors(self) -> Iterator[Tensor]:
         return iter([*self.class_layers.parameters(), self.emphasis])
 
-    def note_class_counts(self, counts: Tensor) -> None:
+    def set_class_counts(self, counts: Tensor) -> None:
         """A short run ends before a rare class has had its turn, so it counts for more: the root of its rarity."""
         self.emphasis.copy_((counts.max() / counts.clamp(min=1)).sqrt().clamp(max=_MOST_EMPHASIS))
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from foveal.core.instances import Instances
 from foveal.geometry.boxes import box_areas, box_intersections, box_ious
 from foveal.loading.clips import Clip
-from foveal.loading.sampling import Draw, generator
+from foveal.loading.sampling import SampleKey, generator
 from foveal.models.detector import Loss
 from foveal.models.motip.decoder import IdentityDecoder
-from foveal.models.motip.trajectories import FALSE, Seen, identity_loss, lay_out
+from foveal.models.motip.trajectories import FALSE, Observations, identity_loss, lay_out
 from foveal.tracking.tracks import best_pairs
 
 LEAST_SCORE = 0.01
@@ -24,31 +24,31 @@ TIMES, FAULTS, FRAMES, LAYOUT = range(1, 5)
 """Keeps a clip's draws apart from each other, and from those of its augmentation."""
 
 
-def random_for(seed: int, draw: Draw, purpose: int) -> np.random.Generator:
+def random_for(seed: int, draw: SampleKey, purpose: int) -> np.random.Generator:
     return generator(seed, draw.stream, *draw.counters, purpose)
 
 
 class Sighted(NamedTuple):
     """One clip, as a detector has seen it."""
 
-    draw: Draw
-    seen: Seen
+    draw: SampleKey
+    seen: Observations
     embeddings: Tensor
     """(R, D)."""
 
     @classmethod
-    def of_frames(cls, draw: Draw, frames: Sequence[Tensor]) -> "Sighted":
+    def of_frames(cls, draw: SampleKey, frames: Sequence[Tensor]) -> "Sighted":
         """From each frame's `identified` rows."""
         rows, times = torch.cat(list(frames)), np.arange(len(frames)).repeat([len(frame) for frame in frames])
         facts = rows[:, :6].numpy(force=True)
         identities, classes = facts[:, :2].T.astype(np.int64)
-        return cls(draw, Seen(times, identities, facts[:, 2:], classes), rows[:, 6:])
+        return cls(draw, Observations(times, identities, facts[:, 2:], classes), rows[:, 6:])
 
 
 class Filmed(NamedTuple):
     """One clip, for a detector that is still to see it."""
 
-    draw: Draw
+    draw: SampleKey
     pixels: Tensor
     """(T, H, W, 3)."""
     objects: list[Instances]

@@ -18,11 +18,11 @@ from foveal.engine.task import Evaluation, OneOffWork
 from foveal.geometry.arrays import Pixels
 from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
-from foveal.loading.sampling import BatchRequest, Draw
+from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.loading.subsets import validation_sample
 from foveal.metrics.detection import Metrics
 from foveal.models.detector import Detector, Loss, Role
-from foveal.models.motip.trajectories import Seen
+from foveal.models.motip.trajectories import Observations
 from foveal.tracking.training import simulation
 from foveal.tracking.training.batches import FAULTS, TIMES, ClipBatch, Sighted, random_for
 from foveal.tracking.training.comparison import Detected, fitting_part
@@ -111,11 +111,11 @@ class BoxTrackingTask:
         tensors = {f"{number}/{name}": torch.from_numpy(column) for number, name, column in columns}
         return tensors, [str(self.train.path(draw.image)) for draw, _ in clips]
 
-    def _simulate(self, request: BatchRequest, draw: Draw) -> Seen:
+    def _simulate(self, request: BatchRequest, draw: SampleKey) -> Observations:
         clip, timing = request.clip, random_for(request.seed, draw, TIMES)
         assert clip is not None
 
-        def labelled(image: int) -> Seen:
+        def labelled(image: int) -> Observations:
             return simulation.labelled(self.train, self._timeline.images(*self._timeline.draw(image, clip, timing)))
 
         seen, random = labelled(draw.image), random_for(request.seed, draw, FAULTS)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from foveal.engine.task import OneOffWork
-from foveal.loading.loader import Loaded
-from foveal.loading.sampling import Draw
+from foveal.loading.loader import Batch
+from foveal.loading.sampling import SampleKey
 from foveal.models.detector import Detector
 from foveal.models.folding import folded
 from foveal.tracking.training.batches import LEAST_SCORE, identified
@@ -26,11 +26,11 @@ class FrozenDetector:
         self._chunk = 2 if self._device.type == "cpu" else 8
         self._seconds, self._computed = 0.0, 0
 
-    def missing(self, frames: Iterable[Draw]) -> tuple[Draw, ...]:
+    def missing(self, frames: Iterable[SampleKey]) -> tuple[SampleKey, ...]:
         return tuple(frame for frame in dict.fromkeys(frames) if frame not in self._cache)
 
     @torch.no_grad()
-    def look(self, loaded: Loaded, since: float) -> dict[Draw, Tensor]:
+    def look(self, loaded: Batch, since: float) -> dict[SampleKey, Tensor]:
         """The `identified` rows of each loaded frame, whose loading began at the monotonic time `since`."""
         detector, fresh = self._detector, {}
         for start in range(0, len(loaded.objects), self._chunk):
@@ -47,7 +47,7 @@ class FrozenDetector:
             self._seconds, self._computed = self._seconds + time.monotonic() - since, self._computed + len(fresh)
         return fresh
 
-    def kept(self, frame: Draw) -> Tensor:
+    def kept(self, frame: SampleKey) -> Tensor:
         return self._cache[frame]
 
     def one_off_work(self) -> OneOffWork:

@@ -23,8 +23,8 @@ from foveal.tracking.truth import has_tracks, truths_of
 from foveal.training import planner
 from foveal.training.data import TrainingData
 from foveal.training.fitting import with_input, with_known_losses
-from foveal.training.initial_model import Start
-from foveal.training.overrides import Wishes
+from foveal.training.initial_model import InitialModel
+from foveal.training.overrides import Overrides
 from foveal.training.recipes import built_in
 
 _DEFAULT_STEPS = 4000
@@ -38,15 +38,15 @@ class _Options(Settings, frozen=True):
 
 
 def fit_tracker(
-    wishes: Wishes, start: Start, data: TrainingData, device: torch.device, rank_count: int
+    overrides: Overrides, start: InitialModel, data: TrainingData, device: torch.device, rank_count: int
 ) -> tuple[Recipe, Architecture]:
     detector, train, earlier = start.detector, data.train, start.tracker and start.tracker.shape
-    options = read_options(Architecture("the tracker", options=wishes.tracker_options), _Options, "tracker")
+    options = read_options(Architecture("the tracker", options=overrides.tracker_options), _Options, "tracker")
     size = options.size or (earlier.size if earlier else "small")
     if size not in SIZES:
         raise InputError(f"there is no tracker of size {size!r}", suggest(size, SIZES))
     _require_tracks(data, detector, size)
-    recipe = _fit_recipe(wishes, start, size, train, device, rank_count)
+    recipe = _fit_recipe(overrides, start, size, train, device, rank_count)
     fullest = int(np.diff(train.offsets).max())
     words = options.words or (
         earlier.words if earlier and earlier.size == size else max(SIZES[size].words, 2 * fullest)
@@ -85,13 +85,15 @@ def _require_tracks(data: TrainingData, detector: Detector, size: str) -> None:
             require_distinct_ids(truth.labelled.only(truth.counted), truth.sequence.name)
 
 
-def _fit_recipe(wishes: Wishes, start: Start, size: str, train: Split, device: torch.device, ranks: int) -> Recipe:
+def _fit_recipe(
+    overrides: Overrides, start: InitialModel, size: str, train: Split, device: torch.device, ranks: int
+) -> Recipe:
     detector = start.detector
     name = BOXES_ONLY if isinstance(detector, BoxesOnly) else "motip-quick" if isinstance(detector, Quick) else "motip"
-    base = built_in(wishes.base or name, size)
-    if start.knows_classes and not wishes.names_stage("detector") and len(base.stages) > 1:
+    base = built_in(overrides.base or name, size)
+    if start.knows_classes and not overrides.names_stage("detector") and len(base.stages) > 1:
         base = replace(base, stages=base.stages[1:])
-    recipe = wishes.applied_to(base)
+    recipe = overrides.applied_to(base)
     _require_sound_stages(recipe, detector)
     if start.knows_classes and recipe.stages[0].clip and not isinstance(detector, BoxesOnly):
         note("The detector already knows every class, so its own stage is left out.")
@@ -99,15 +101,17 @@ def _fit_recipe(wishes: Wishes, start: Start, size: str, train: Split, device: t
         epochs = 30 if recipe.name == "motip" else min(200, max(1, round(_DEFAULT_STEPS * recipe.batch / len(train))))
         recipe = replace(recipe, epochs=epochs)
         note(f"Training for {counted(epochs, 'epoch')}; --epochs or --time sets another length.")
-    batch = recipe.batch if wishes.sets("batch") else max(ranks, min(recipe.batch, 4 if device.type == "cpu" else 16))
+    batch = (
+        recipe.batch if overrides.sets("batch") else max(ranks, min(recipe.batch, 4 if device.type == "cpu" else 16))
+    )
     recipe = replace(recipe, batch=min(batch, len(train)))
     if not isinstance(detector, BoxesOnly):
         recipe = with_input(recipe, start, train, device)
-    if base.stages[0].views and not base.stages[0].clip and not wishes.sets("stages"):
+    if base.stages[0].views and not base.stages[0].clip and not overrides.sets("stages"):
         first = _with_fitted_cache(base.stages[0], recipe, detector, train, device)
-        recipe = replace(recipe, stages=wishes.applied_to(replace(base, stages=(first, *base.stages[1:]))).stages)
+        recipe = replace(recipe, stages=overrides.applied_to(replace(base, stages=(first, *base.stages[1:]))).stages)
     stages = _within_sequences(recipe.stages, train)
-    if recipe.seconds and not wishes.sets("stages", "views", "stages.decoder.views"):
+    if recipe.seconds and not overrides.sets("stages", "views", "stages.decoder.views"):
         stages = [_with_affordable_cache(stage, recipe, detector, train, device) for stage in stages]
     if start.is_trained:
         rate = recipe.optimizer.rate * recipe.optimizer.finetune_rate

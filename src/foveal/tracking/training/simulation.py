@@ -8,7 +8,7 @@ from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_areas, box_intersections, box_sides
 from foveal.labels.dataset import Split, offsets_of
 from foveal.loading.clips import Timeline
-from foveal.models.motip.trajectories import FALSE, Seen
+from foveal.models.motip.trajectories import FALSE, Observations
 
 THRESHOLD = 0.5
 """The operating point of the scores that are simulated."""
@@ -19,7 +19,7 @@ _PERIODS = 5, 40
 """The frames over which an error comes and goes."""
 
 
-def labelled(split: Split, images: Ints) -> Seen:
+def labelled(split: Split, images: Ints) -> Observations:
     """The tracked objects of these frames."""
     assert split.track_ids is not None
     counts = split.offsets[images + 1] - split.offsets[images]
@@ -27,10 +27,10 @@ def labelled(split: Split, images: Ints) -> Seen:
     kept = (split.track_ids[rows] >= 0) & ~split.crowd[rows]
     rows = rows[kept]
     identities = split.track_ids[rows] * len(split.class_map) + split.classes[rows]
-    return Seen(np.arange(len(images)).repeat(counts)[kept], identities, split.boxes[rows], split.classes[rows])
+    return Observations(np.arange(len(images)).repeat(counts)[kept], identities, split.boxes[rows], split.classes[rows])
 
 
-def overlaid(seen: Seen, other: Seen, random: np.random.Generator) -> Seen:
+def overlaid(seen: Observations, other: Observations, random: np.random.Generator) -> Observations:
     """With another clip's objects among its own, at their size, which makes a crowd of two small groups."""
     if not (len(seen.times) and len(other.times)):
         return seen
@@ -39,20 +39,20 @@ def overlaid(seen: Seen, other: Seen, random: np.random.Generator) -> Seen:
     offset = np.tile(random.normal(0, (0.6, 0.15)) * heights[0], 2)
     boxes = (other.boxes - middles[1]) * heights[0] / heights[1] + middles[0] + offset
     moved = other._replace(identities=other.identities + seen.identities.max() + 1, boxes=boxes)
-    return Seen._make(map(np.concatenate, zip(seen, moved, strict=True)))
+    return Observations._make(map(np.concatenate, zip(seen, moved, strict=True)))
 
 
-def in_view(seen: Seen, most_covered: float) -> Seen:
+def in_view(seen: Observations, most_covered: float) -> Observations:
     """Without each object while more than that share of it is behind a nearer one, whose box ends lower."""
     kept = np.ones(len(seen.times), bool)
     for time in np.unique(seen.times):
         boxes = seen.boxes[now := seen.times == time]
         covered = (box_intersections(boxes, boxes) * (boxes[:, 3] > boxes[:, None, 3])).max(axis=1)
         kept[now] = covered <= most_covered * box_areas(boxes)
-    return Seen._make(column[kept] for column in seen)
+    return Observations._make(column[kept] for column in seen)
 
 
-def detected(seen: Seen, faults: float, random: np.random.Generator) -> tuple[Seen, Floats]:
+def detected(seen: Observations, faults: float, random: np.random.Generator) -> tuple[Observations, Floats]:
     """What a detector might report, and its scores. Errors last several frames, and `faults` scales them all."""
     count, (tracks, owners) = len(seen.times), np.unique(seen.identities, return_inverse=True)
     periods, phases = random.uniform(*_PERIODS, (len(tracks), 5)), random.random((len(tracks), 5))
@@ -71,7 +71,7 @@ def detected(seen: Seen, faults: float, random: np.random.Generator) -> tuple[Se
     real = (column[found] for column in seen._replace(boxes=boxes))
     false = seen.times[models], np.full(len(models), FALSE), false_boxes, seen.classes[models]
     logits = np.concatenate([2 - doubt[found], random.normal(-1.2, 1, len(models))])
-    return Seen._make(map(np.concatenate, zip(real, false, strict=True))), expit(logits)
+    return Observations._make(map(np.concatenate, zip(real, false, strict=True))), expit(logits)
 
 
 def detections_of(split: Split) -> list[Instances]:

@@ -16,7 +16,7 @@ from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
 from foveal.geometry.arrays import Pixels
 from foveal.labels.dataset import Split
-from foveal.loading.sampling import BatchRequest, Draw, Stream
+from foveal.loading.sampling import BatchRequest, SampleKey, Stream
 from foveal.metrics.detection import Metrics
 from foveal.models.detector import Detector, Loss, Role
 from foveal.tracking.training.batches import FRAMES, TIMES, ClipBatch, Filmed, Sighted, random_for
@@ -141,7 +141,7 @@ class TrackingTask:
         assert clip is not None
         view_count = views * (clip.pool or self.sample_count) * (1 if self._timeline.is_video else clip.length)
         frozen = self._frozen = FrozenDetector(self.model, self._detection.new_cache(), view_count)
-        asked: deque[dict[Draw, list[Draw]]] = deque()
+        asked: deque[dict[SampleKey, list[SampleKey]]] = deque()
 
         def misses() -> Iterator[BatchRequest]:
             for request in requests:
@@ -159,7 +159,7 @@ class TrackingTask:
                 yield ClipBatch(loaded.request.seed, clip, clips)
                 resumed = time.monotonic()
 
-    def _frames_of(self, seed: int, clip: Draw) -> list[Draw]:
+    def _frames_of(self, seed: int, clip: SampleKey) -> list[SampleKey]:
         """A draw for each frame. With fixed views, all of a video shares each view's augmentation."""
         if views := self._stage.views:
             view = int(random_for(seed, clip, FRAMES).integers(views))
