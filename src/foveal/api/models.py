@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from foveal.core.card import Architecture, Origin, TrackerShape
+from foveal.core.card import BOXES_ONLY, Architecture, Origin, TrackerShape
 from foveal.models.backbones import published_origin
 from foveal.models.catalogue import FAMILIES, build_detector, name_architecture
-from foveal.models.motip.boxes_only import BOXES_ONLY, MOTIP
+from foveal.models.motip.boxes_only import MOTIP
 from foveal.models.motip.decoder import SIZES
 
 _COCO_CLASSES = 80

@@ -6,9 +6,12 @@ import msgspec
 
 from foveal.core.classes import ClassMap
 from foveal.core.preprocessing import Preparation
+from foveal.geometry import GEOMETRIES
+from foveal.geometry.protocol import Geometry
 from foveal.media.images import Decoding
 
 MODEL_FORMAT = 1
+BOXES_ONLY = "motip-boxes"
 
 
 class TrackerShape(msgspec.Struct, frozen=True):
@@ -44,7 +47,21 @@ class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def task(self) -> str:
-        return "track" if self.tracker else "segment" if self.masks else "detect"
+        return "track" if self.tracker else self.geometries[-1].task
+
+    @property
+    def detects(self) -> bool:
+        """False for the tracker that follows the boxes of any other detector."""
+        return self.name != BOXES_ONLY
+
+    @property
+    def geometries(self) -> tuple[Geometry, ...]:
+        """Boxes, and each other geometry that it has a head for."""
+        return tuple(geometry for geometry in GEOMETRIES if getattr(self, geometry.field, True))
+
+    def for_task(self, task: str) -> "Architecture":
+        """With the head that the task needs, and no other."""
+        return msgspec.structs.replace(self, **{other.field: other.task == task for other in GEOMETRIES[1:]})
 
 
 class Origin(msgspec.Struct, frozen=True):

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.core.classes import ClassMap
+from foveal.geometry import GEOMETRIES
 from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
+from foveal.geometry.protocol import Geometry
 from foveal.media.images import Decoding, encode_image, read_image
 
 # Each per-object field's type, and the shape of one object's entry (None: any length).
@@ -95,6 +97,10 @@ class Instances:
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         return {name: array for name in _FIELDS if (array := getattr(self, name)) is not None}
+
+    @property
+    def geometries(self) -> tuple[Geometry, ...]:
+        return tuple(geometry for geometry in GEOMETRIES if getattr(self, geometry.field) is not None)
 
     def __len__(self) -> int:
         return len(self.boxes)

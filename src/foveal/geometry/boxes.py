@@ -54,3 +54,10 @@ def warp_boxes(boxes: Floats, matrix: Floats) -> Floats:
     """The hull of each box's four warped corners."""
     corners = warp_points(boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2), matrix)
     return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1).astype(boxes.dtype)
+
+
+class Boxes:
+    field, noun, task, metric_key = "boxes", "box", "detect", "bbox"
+
+
+BOXES = Boxes()

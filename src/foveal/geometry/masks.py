@@ -149,3 +149,10 @@ def expand_runs(text: str) -> Ints | None:
     # From the fourth on, a run is stored as its difference from the one two before.
     runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
     return runs
+
+
+class Masks:
+    field, noun, task, metric_key = "masks", "mask", "segment", "segm"
+
+
+MASKS = Masks()

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
+from foveal.geometry import GEOMETRIES
 from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_areas
 from foveal.geometry.masks import Polygons, mask_array
+from foveal.geometry.protocol import Geometry
 from foveal.labels.findings import Finding
 from foveal.labels.mask_store import MaskStore, MaskStoreBuilder
 from foveal.labels.sequences import VideoSequence
@@ -95,6 +97,15 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.files)
+
+    @property
+    def geometries(self) -> tuple[Geometry, ...]:
+        """Those that some object has. A crowd region's do not count."""
+        return tuple(geometry for geometry in GEOMETRIES if self.lacking(geometry) < (~self.crowd).sum())
+
+    def lacking(self, geometry: Geometry) -> int:
+        """The objects that do not have it."""
+        return self.unmasked_count if geometry.field == "masks" else 0
 
     @property
     def has_masks(self) -> bool:

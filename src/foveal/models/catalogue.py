@@ -1,13 +1,13 @@
 """The models that Foveal can build, by name."""
 
-from foveal.core.card import Architecture
+from foveal.core.card import BOXES_ONLY, Architecture
 from foveal.core.errors import InputError, suggest
 from foveal.models.backbones import build_backbone, short_name
 from foveal.models.detector import Detector
 from foveal.models.dfine.network import DFINE
 from foveal.models.family import Family, read_options
 from foveal.models.hub.detector import HUB
-from foveal.models.motip.boxes_only import BOXES_ONLY, MOTIP
+from foveal.models.motip.boxes_only import MOTIP
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.quick.network import BACKBONES, QUICK
 from foveal.models.rtmdet.instances import RTMDET_INS

@@ -29,11 +29,21 @@ def read_options(architecture: Architecture, schema: type[OptionsT], prefix: str
 
 
 @dataclass(frozen=True)
+class Rules:
+    """What a family tells the planner."""
+
+    recipe: str
+    """The recipe that trains it unless another is named."""
+    tracking_recipe: str = "motip"
+    input_sizes: tuple[int, ...] = ()
+    """The long sides from which a new model's is chosen, by the objects' sizes. With none it keeps its own."""
+
+
+@dataclass(frozen=True)
 class Family:
     name: str
     sizes: tuple[str, ...]
-    recipe: str
-    """The recipe that trains it unless another is named."""
+    rules: Rules
     build: Callable[[Architecture, int, Backbone | None], Detector]
     """Takes the architecture, the number of classes, and the pretrained backbone if the architecture names one."""
     options: type[msgspec.Struct] = msgspec.Struct

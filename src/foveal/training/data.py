@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, warn
 from foveal.labels.checks.shared_clips import check_frame_numbers
@@ -16,7 +17,6 @@ from foveal.labels.findings import Code, Finding, announce
 from foveal.labels.reading import read_dataset
 from foveal.labels.splitting.roles import report_class_mismatch, scoring_split, train_and_val, training_split
 from foveal.loading.tiles import Tiles, cut_into_tiles
-from foveal.models.motip.boxes_only import BOXES_ONLY
 from foveal.training.options import NONE, Request
 
 

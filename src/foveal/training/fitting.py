@@ -25,7 +25,7 @@ def fit_recipe(
     """The recipe with its length, size, batch, rate and stages settled. Also gives the detector its input size."""
     detector = start.detector
     family = None if start.architecture.name == CUSTOM else family_of(start.architecture.name)
-    name, model_size = (family.recipe, family.size_of(start.architecture)) if family else ("quick", "")
+    name, model_size = (family.rules.recipe, family.size_of(start.architecture)) if family else ("quick", "")
     base = built_in(overrides.base or name, model_size)
     if detector.origin.source == "random":
         base = replace(base, stages=tuple(replace(stage, frozen=()) for stage in base.stages))

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from msgspec.structs import replace
 
-from foveal.core.card import Architecture, Origin
+from foveal.core.card import BOXES_ONLY, Architecture, Origin
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import note, warn
 from foveal.models.catalogue import build_detector, family_of, name_architecture
 from foveal.models.detector import Detector
 from foveal.models.download import DownloadError
-from foveal.models.motip.boxes_only import BOXES_ONLY
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.opening import is_hub_model, open_model
 from foveal.models.storage import CUSTOM

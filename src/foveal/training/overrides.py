@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
 from foveal.engine.recipe import Recipe
-from foveal.models.motip.boxes_only import BOXES_ONLY
 from foveal.models.opening import is_hub_model, tile_of
 from foveal.training.config import RunConfig, read_config, read_settings
 from foveal.training.editing import edit, flatten

@@ -9,7 +9,7 @@ from foveal.engine.recipe import Ema, Optimizer, Recipe, Schedule, Sizes, Stage,
 from foveal.loading.augment.colour import HsvGain, HsvShift, Photometric
 from foveal.loading.augment.settings import Augment, CopyPaste, Mixup
 from foveal.loading.augment.spatial import Affine, Crop, ZoomOut
-from foveal.tracking.training.recipes import motip, motip_boxes, motip_quick
+from foveal.training.tracking_recipes import motip, motip_boxes, motip_quick
 
 _SMALLEST = ("n", "nano")
 _GENTLE_AFFINE = Affine(scale=(0.5, 1.5), translate=0.1)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from msgspec.structs import replace
 
+from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
 from foveal.core.messages import note
 from foveal.models.detector import Detector
-from foveal.models.motip.boxes_only import BOXES_ONLY
 from foveal.tracking.training.planning import fit_tracker
 from foveal.training import planner
 from foveal.training.config import RunConfig

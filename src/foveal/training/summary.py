@@ -1,11 +1,11 @@
 """Tells the user what a new run will do."""
 
+from foveal.core.card import BOXES_ONLY
 from foveal.core.messages import counted, duration, note, warn
 from foveal.engine.recipe import Stage
 from foveal.geometry.boxes import box_sides
 from foveal.labels.checks.sizes import advised_tile
 from foveal.models.detector import Detector
-from foveal.models.motip.boxes_only import BOXES_ONLY
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
 

@@ -23,7 +23,7 @@ from foveal.models.dfine.layers import DeformableAttention
 from foveal.models.dfine.masks import MaskHead, QueryMasks, TrueMasks
 from foveal.models.dfine.published import COCO_ONLY
 from foveal.models.dfine.settings import SIZES, Options, Size
-from foveal.models.family import Family, read_options
+from foveal.models.family import Family, Rules, read_options
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects
 
@@ -116,5 +116,5 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
 
 
 DFINE = Family(
-    "dfine", tuple(SIZES), "dfine", _build, options=Options, published=COCO_ONLY, tasks=("detect", "segment")
+    "dfine", tuple(SIZES), Rules("dfine"), _build, options=Options, published=COCO_ONLY, tasks=("detect", "segment")
 )

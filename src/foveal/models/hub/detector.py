@@ -14,7 +14,7 @@ from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Settings
 from foveal.models.backbones import Backbone
 from foveal.models.detector import Detector, Loss, Targets
-from foveal.models.family import Family, read_options
+from foveal.models.family import Family, Rules, read_options
 from foveal.models.hub.criterion import AUXILIARY_TERMS, TERMS, class_scores, set_losses
 from foveal.models.hub.kinds import Kind, kind_of
 from foveal.models.hub.networks import class_parameters, new_network
@@ -132,4 +132,4 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
     return HubDetector(new_network(options.config, class_count), kind, class_count, options.preparation)
 
 
-HUB = Family("hub", (), "detr", _build, HubOptions)
+HUB = Family("hub", (), Rules("detr"), _build, HubOptions)

@@ -4,12 +4,12 @@ from typing import Any, NoReturn
 
 from torch import nn
 
+from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
 from foveal.core.preprocessing import Preparation
 from foveal.models.detector import Detector
-from foveal.models.family import Family
+from foveal.models.family import Family, Rules
 
-BOXES_ONLY = "motip-boxes"
 NO_DETECTOR = "tracks boxes, and finds none itself"
 WITH_A_DETECTOR = "Use it in `foveal track`: with --detections FILE, or as the --tracker of a detector."
 
@@ -27,4 +27,10 @@ class BoxesOnly(Detector):
     outputs = losses = decode = _refuse
 
 
-MOTIP = Family("motip", ("boxes",), BOXES_ONLY, lambda _, class_count, __: BoxesOnly(class_count), tasks=("track",))
+MOTIP = Family(
+    "motip",
+    ("boxes",),
+    Rules(BOXES_ONLY, BOXES_ONLY),
+    lambda _, class_count, __: BoxesOnly(class_count),
+    tasks=("track",),
+)

@@ -17,7 +17,7 @@ from foveal.models.dense.detector import MAX_LOG_CELLS, predictor
 from foveal.models.dense.grid import Grid, boxes_from_distances, flatten_levels, grid_of
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Detector, Loss, Targets
-from foveal.models.family import Family, read_options
+from foveal.models.family import Family, Rules, read_options
 from foveal.models.quick.masks import BoxMasks, TrainedMasks
 
 _STARTING_REACH = (1.5, 3.0, 3.0)
@@ -111,4 +111,11 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
     return Quick(class_count, backbone, read_options(architecture, QuickOptions), architecture.masks)
 
 
-QUICK = Family("quick", tuple(BACKBONES), "quick", _build, QuickOptions, tasks=("detect", "segment"))
+QUICK = Family(
+    "quick",
+    tuple(BACKBONES),
+    Rules("quick", "motip-quick", input_sizes=(320, 416, 512, 640)),
+    _build,
+    QuickOptions,
+    tasks=("detect", "segment"),
+)

@@ -12,7 +12,7 @@ from foveal.models.dense.assignment import Assignment, assign
 from foveal.models.dense.grid import boxes_from_distances, grid_of, predict_levels
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Loss, Targets
-from foveal.models.family import Family
+from foveal.models.family import Family, Rules
 from foveal.models.mask_targets import MaskTargets
 from foveal.models.overlap import dice_loss
 from foveal.models.rtmdet.masks import DynamicMaskHead, DynamicMasks
@@ -73,4 +73,4 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
     return RtmdetIns(class_count, SIZES[RTMDET_INS.size_of(architecture)], backbone)
 
 
-RTMDET_INS = Family("rtmdet-ins", tuple(SIZES), "rtmdet", _build, tasks=("segment",))
+RTMDET_INS = Family("rtmdet-ins", tuple(SIZES), Rules("rtmdet"), _build, tasks=("segment",))

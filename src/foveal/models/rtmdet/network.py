@@ -19,7 +19,7 @@ from foveal.models.dense.grid import Grid, boxes_from_distances, by_level, grid_
 from foveal.models.dense.neck import PathAggregation
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Loss, Targets
-from foveal.models.family import Family
+from foveal.models.family import Family, Rules
 from foveal.models.rtmdet.masks import DynamicMasks
 
 _conv, _separable = Convs(), Convs(separable=True)
@@ -139,4 +139,4 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
     return Rtmdet(class_count, SIZES[RTMDET.size_of(architecture)], backbone)
 
 
-RTMDET = Family("rtmdet", tuple(SIZES), "rtmdet", _build)
+RTMDET = Family("rtmdet", tuple(SIZES), Rules("rtmdet"), _build)

@@ -17,7 +17,7 @@ from foveal.models.dense.detector import DenseDetector, predictor
 from foveal.models.dense.grid import by_level, grid_of, predict_levels
 from foveal.models.dense.neck import PathAggregation
 from foveal.models.detector import Loss, Targets
-from foveal.models.family import Family, read_options
+from foveal.models.family import Family, Rules, read_options
 from foveal.models.yolov8.loss import yolov8_losses
 from foveal.models.yolov8.outputs import BINS, Yolov8Outputs
 
@@ -128,4 +128,4 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
     return Yolov8(class_count, SIZES[YOLOV8.size_of(architecture)], backbone, options.class_width)
 
 
-YOLOV8 = Family("yolov8", tuple(SIZES), "yolov8", _build, Options)
+YOLOV8 = Family("yolov8", tuple(SIZES), Rules("yolov8"), _build, Options)

@@ -16,7 +16,7 @@ from foveal.models.dense.detector import DenseDetector, predictor
 from foveal.models.dense.grid import by_level, grid_of, predict_levels
 from foveal.models.dense.neck import PathAggregation
 from foveal.models.detector import Loss, Targets
-from foveal.models.family import Family
+from foveal.models.family import Family, Rules
 from foveal.models.yolox.loss import yolox_losses
 from foveal.models.yolox.outputs import YoloxOutputs
 
@@ -108,4 +108,4 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
     return Yolox(class_count, SIZES[YOLOX.size_of(architecture)], backbone)
 
 
-YOLOX = Family("yolox", tuple(SIZES), "yolox", _build)
+YOLOX = Family("yolox", tuple(SIZES), Rules("yolox"), _build)

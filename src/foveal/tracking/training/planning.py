@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from foveal.core.card import Architecture, TrackerShape
+from foveal.core.card import BOXES_ONLY, Architecture, TrackerShape
 from foveal.core.errors import InputError, suggest
 from foveal.core.messages import counted, note, warn
 from foveal.core.settings import Count, Settings
@@ -15,7 +15,7 @@ from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
 from foveal.models.detector import Detector
 from foveal.models.family import read_options
-from foveal.models.motip.boxes_only import BOXES_ONLY, BoxesOnly
+from foveal.models.motip.boxes_only import BoxesOnly
 from foveal.models.motip.decoder import SIZES, IdentityDecoder
 from foveal.models.quick.network import Quick
 from foveal.tracking.trials import require_distinct_ids
