@@ -17,8 +17,8 @@ from torch.distributed.run import get_args_parser
 
 import foveal
 from foveal.cli.main import _COMMANDS, main
-from foveal.engine.recipe import Recipe
 from foveal.labels.findings import Code
+from foveal.training.recipe import Recipe
 from tests.deploy.tracing import trace_once
 from tests.manual.pages import PAGES, ROOT, anchors, blocks, commands, links, spans, text_of
 from tests.manual.stand_ins import NAMES, StandIns, cut_down

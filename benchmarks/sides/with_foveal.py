@@ -16,7 +16,7 @@ from foveal.core.classes import ClassMap
 from foveal.engine.learner import Learner
 from foveal.engine.plan import Plan
 from foveal.engine.ranks import Ranks
-from foveal.engine.recipe import Optimizer, Recipe, Stage
+from foveal.engine.recipe import Optimizer
 from foveal.engine.scheduler import Scheduler
 from foveal.geometry.boxes import xywh_to_xyxy
 from foveal.labels.dataset import Split
@@ -32,6 +32,7 @@ from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.detector import Targets
 from foveal.models.storage import write_model
 from foveal.training.detection import DetectionTask, ImageBatch
+from foveal.training.recipe import Recipe, Stage
 
 CLASSES = ClassMap.numbered(map(str, range(work.CLASSES)))
 AUGMENT = Augment(mosaic=1.0, affine=Affine(scale=(0.5, 1.5), translate=0.1), colour=HsvGain(), min_box=2)

@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from foveal.engine.plan import Plan, plan_run, refit
-from foveal.engine.recipe import Recipe, Schedule, Sizes, Stage, Warmup
+from foveal.engine.recipe import Schedule, Warmup
 from foveal.engine.scheduler import Scheduler, input_size, size_options
 from foveal.models.detector import Role
+from foveal.training.recipe import Recipe, Sizes, Stage
 from foveal.training.recipes import RECIPES, built_in
 
 WEIGHT, BIAS, NORM = (Role("head", kind) for kind in ("weight", "bias", "norm"))

@@ -20,6 +20,8 @@ from foveal.engine.loggers.relay import Relay
 from foveal.engine.ranks import Ranks, ranks_from_environment, under_torchrun
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
+from foveal.reporting.ending import write_final_report
+from foveal.tracking.training.tasks import tracking_task
 from foveal.training.config import read_config
 from foveal.training.opening import Opener
 from foveal.training.options import NONE, Request, make_request, parse_changes, parse_time
@@ -136,7 +138,10 @@ def train(
             # A folder for each machine, as only within one do all writers have different process ids.
             training_data = opener.same_data(config).keeping_tiles_in(tiles / str(ranks.rank - ranks.local_rank))
             machine = Machine(ranks, chosen, workers, hooks)
-            run_loop(folder, config, training_data, opener.detector, machine, started + opener.fetching_seconds)
+            started += opener.fetching_seconds
+            run_loop(
+                folder, config, training_data, opener.detector, machine, started, tracking_task, write_final_report
+            )
         progress = ranks.from_leader(lambda: folder.load_state(tensors=False)[1])
     assert progress.best is not None
     advice = undertraining(progress, is_timed=bool(progress.settings["recipe"]["seconds"]))

@@ -15,10 +15,10 @@ from foveal.core.messages import warn
 from foveal.engine.ema import ModelEma, running_statistics
 from foveal.engine.optimizer import RoleOptimizer
 from foveal.engine.ranks import Ranks
-from foveal.engine.recipe import Recipe, Stage
 from foveal.engine.scheduler import Scheduler
 from foveal.engine.task import B, Task
 from foveal.loading.sampling import Stream, generator
+from foveal.training.recipe import Recipe, Stage
 
 
 class Outcome(NamedTuple):

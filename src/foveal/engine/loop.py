@@ -17,12 +17,12 @@ from foveal.engine.hooks import Update
 from foveal.engine.interrupts import stop_requests
 from foveal.engine.learner import Learner, Outcome
 from foveal.engine.plan import refit
-from foveal.engine.recipe import Stage
 from foveal.engine.recorder import Recorder, diagnose
 from foveal.engine.scheduler import Scheduler, input_size, size_options
 from foveal.engine.state import Scored, TrainerState
 from foveal.engine.task import B, Evaluation
 from foveal.loading.sampling import BatchRequest, draw_images, draws_of
+from foveal.training.recipe import Stage
 
 MAX_SKIPPED_IN_A_ROW = 10
 _SAVE_SECONDS = 10.0

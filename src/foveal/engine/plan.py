@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from foveal.engine.recipe import Recipe, Stage
+from foveal.training.recipe import Recipe, Stage
 
 _GUESSED_STEPS = 1000
 

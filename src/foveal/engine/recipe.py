@@ -3,9 +3,7 @@
 import re
 from typing import Literal
 
-from foveal.core.settings import Amount, Count, Positive, Settings, Share, Side
-from foveal.loading.augment.settings import Augment
-from foveal.loading.clips import Clip
+from foveal.core.settings import Amount, Count, Positive, Settings, Share
 
 RECIPE_FORMAT = 1
 
@@ -74,42 +72,18 @@ class Ema(Settings, frozen=True):
     """The decay at update u is `decay` * (1 - exp(-u / ramp))."""
 
 
-class Sizes(Settings, frozen=True):
-    """Input sizes that change during training, alike on every rank."""
+class BaseStage(Settings, frozen=True, kw_only=True):
+    """What the loop knows of a stage. A task adds the fields that describe its data and its model."""
 
-    scale: tuple[Positive, Positive] = (1.0, 1.0)
-    """The range of the long side, as multiples of the model's."""
-    choices: tuple[tuple[Side, Side], ...] = ()
-    """Heights and widths to draw from, in place of the range."""
-    base_weight: Count = 1
-    """How many times likelier than any other the model's own size is."""
-    hold: Count = 1
-    """Batches from one draw to the next."""
-
-    def __post_init__(self) -> None:
-        if self.scale[0] > self.scale[1]:
-            raise ValueError("scale must run from low to high")
-
-
-class Stage(Settings, frozen=True, kw_only=True):
     name: str
     share: Share | None = None
     """Its part of the run. Stages without one divide what the others leave."""
     max_epochs: Amount | None = None
     """A cap on the share, which holds in long runs."""
-    frozen: tuple[Literal["detector", "backbone", "backbone-norms", "norms"], ...] = ()
-    """What stays as it is: all under a tracker, the backbone, or the running statistics of its norms or of all."""
-    clip: Clip | None = None
     batch: Count | None = None
     """Samples in a step, where that is fewer than the recipe's. An epoch keeps its number of steps."""
-    augment: Augment = Augment()
-    views: Count | None = None
-    """Draw each image from this many fixed augmentations. A frozen backbone then sees each only once."""
-    sizes: Sizes | None = None
     losses: dict[str, Amount] = {}  # noqa: RUF012 (msgspec copies it)
     """Multipliers of loss terms, where they are not the model's."""
-    drop_loss: Share | None = None
-    """For labels that miss objects: a prediction whose IoU with every label is at most this is not called wrong."""
     schedule: Schedule | None = None
     """A new schedule starts here. Without one, the one before runs on."""
     start_from: Literal["last", "best"] = "last"
@@ -124,29 +98,23 @@ class Stage(Settings, frozen=True, kw_only=True):
             raise ValueError("a stage's name is used in file names: keep to letters, digits and dashes")
         if self.max_epochs is not None and self.share is None:
             raise ValueError("`max_epochs` caps a `share`, which this stage does not have")
-        if "detector" in self.frozen and not self.clip:
-            raise ValueError("a stage that freezes the detector needs a `clip`, or nothing would train")
-        if self.views and self.sizes:
-            raise ValueError("a stage cannot have both `views`, which are fixed, and changing `sizes`")
 
 
-class Recipe(Settings, frozen=True, kw_only=True):
+class BaseRecipe(Settings, frozen=True, kw_only=True):
     format: int = RECIPE_FORMAT
     name: str
     epochs: Count | None = None
     seconds: Positive | None = None
     """A time budget, in place of `epochs`."""
     batch: Count = 16
-    """Images in a step, over all ranks."""
-    size: Side | None = None
-    """The input's long side."""
+    """Samples in a step, over all ranks."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool = False
     """Pass the network through `torch.compile`, in stages whose backbone trains."""
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = Schedule()
     ema: Ema | None = Ema()
-    stages: tuple[Stage, ...]
+    stages: tuple[BaseStage, ...]
 
     def __post_init__(self) -> None:
         names = [stage.name for stage in self.stages]
@@ -157,6 +125,6 @@ class Recipe(Settings, frozen=True, kw_only=True):
         if self.stages[0].share == 0 or sum(stage.share or 0 for stage in self.stages) > 1 + 1e-9:
             raise ValueError("the stages' shares must add up to 1 at most, and the first cannot be 0")
 
-    def batch_in(self, stage: Stage, rank_count: int = 1) -> int:
+    def batch_in(self, stage: BaseStage, rank_count: int = 1) -> int:
         """The samples in a step of that stage. Each rank gets at least one."""
         return min(self.batch, max(rank_count, stage.batch or self.batch))

@@ -11,13 +11,13 @@ from foveal.core.messages import warn
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Hook, Update
 from foveal.engine.learner import Learner, Outcome
-from foveal.engine.recipe import Stage
 from foveal.engine.state import TrainerState
 from foveal.engine.task import B
 from foveal.geometry.arrays import Pixels
 from foveal.loading.sampling import BatchRequest
 from foveal.media.images import encode_image
 from foveal.models.storage import write_model, write_tensors
+from foveal.training.recipe import Stage
 
 _PICTURED_BATCHES = 2
 

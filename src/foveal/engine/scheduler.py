@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from foveal.core.messages import counted
 from foveal.engine.plan import Plan
-from foveal.engine.recipe import Recipe, Schedule, Sizes
+from foveal.engine.recipe import Schedule
 from foveal.loading.sampling import Stream, generator
 from foveal.models.detector import Role
+from foveal.training.recipe import Recipe, Sizes
 
 _MAX_WARMUP_SHARE = 0.1
 _MAX_EMA_SHARE = 0.05

@@ -6,11 +6,11 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 from torch import Tensor, nn
 
 from foveal.core.card import ModelCard
-from foveal.engine.recipe import Stage
 from foveal.geometry.arrays import Pixels
 from foveal.loading.sampling import BatchRequest
 from foveal.metrics.detection import Metrics
 from foveal.models.detector import Loss, Role
+from foveal.training.recipe import Stage
 
 
 class Batch(Protocol):

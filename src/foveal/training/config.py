@@ -14,11 +14,11 @@ from foveal.core.files import write_atomically
 from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Settings
 from foveal.engine.folder import RunFolder
-from foveal.engine.recipe import Recipe
 from foveal.labels.intake.documents import read_yaml
 from foveal.media.images import Decoding
 from foveal.training.editing import flatten
 from foveal.training.options import Request
+from foveal.training.recipe import Recipe
 
 RUN_FORMAT = 1
 """Covers the layout of the run folder and the lines of `metrics.jsonl` too."""

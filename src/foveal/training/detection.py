@@ -18,8 +18,8 @@ from foveal.core.drawing import contact_sheet
 from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
 from foveal.core.tiles import SMALLEST_TILE, TileGrid
+from foveal.engine.hooks import Hook
 from foveal.engine.ranks import Ranks
-from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
 from foveal.geometry.arrays import Pixels
 from foveal.inference.limits import scoring_limit
@@ -39,6 +39,7 @@ from foveal.metrics.detection import Metrics, deciding_error, deciding_score, sc
 from foveal.models.detector import Detector, Loss, Role, Targets
 from foveal.training.cache import DISK_BYTES, MEMORY_BYTES, TensorCache
 from foveal.training.frozen_backbone import FrozenBackbone
+from foveal.training.recipe import Stage
 
 T = TypeVar("T")
 _PICTURED_IMAGES = 16
@@ -64,7 +65,7 @@ class ImageBatch:
 
 
 @dataclass
-class DetectionTask:
+class DetectionTask(Hook):
     model: Detector
     card: ModelCard
     train: Split
@@ -89,6 +90,11 @@ class DetectionTask:
         self._stage: Stage | None = None
         self._frozen: FrozenBackbone | None = None
         self._found: list[Instances] = []
+        self.latest: list[Instances] | None = None
+        self.best: list[Instances] | None = None
+
+    def on_evaluation(self, metrics: Metrics, step: int, is_best: bool) -> None:
+        self.best, self.latest = self.latest if is_best else self.best, None
 
     @property
     def loss_weights(self) -> Mapping[str, float]:
@@ -153,6 +159,7 @@ class DetectionTask:
 
     def score(self, found: list[Instances]) -> Metrics:
         """Of the validation images' objects."""
+        self.latest = found if self.ranks.leads else None
         self._found = found[:_PICTURED_VALIDATION_IMAGES]
         metrics = self.ranks.from_leader(lambda: self._score(self.scored, found))
         is_sample = len(self.scored) < len(self._whole)

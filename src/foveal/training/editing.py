@@ -9,7 +9,8 @@ import msgspec
 from msgspec import inspect
 
 from foveal.core.errors import InputError, suggest
-from foveal.engine.recipe import RECIPE_FORMAT, Recipe, Stage
+from foveal.engine.recipe import RECIPE_FORMAT
+from foveal.training.recipe import Recipe, Stage
 
 _KIND = "kind"
 

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import note, warn
-from foveal.engine.recipe import Recipe, Stage
 from foveal.labels.dataset import Split
 from foveal.models.catalogue import family_of
 from foveal.models.detector import Detector
@@ -16,6 +15,7 @@ from foveal.training import planner
 from foveal.training.editing import edit
 from foveal.training.initial_model import InitialModel
 from foveal.training.overrides import Overrides
+from foveal.training.recipe import Recipe, Stage
 from foveal.training.recipes import built_in
 
 

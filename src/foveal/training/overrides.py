@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
-from foveal.engine.recipe import Recipe
 from foveal.models.opening import is_hub_model, tile_of
 from foveal.training.config import RunConfig, read_config, read_settings
 from foveal.training.editing import edit, flatten
 from foveal.training.options import NONE, Request
+from foveal.training.recipe import Recipe
 from foveal.training.recipes import RECIPES, built_in
 
 _MODEL_KEY, _TRACKER_KEY = "model.", "tracker."

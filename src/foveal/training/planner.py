@@ -11,7 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from foveal.core.preprocessing import Preparation
-from foveal.engine.recipe import Optimizer, Recipe
+from foveal.engine.recipe import Optimizer
 from foveal.engine.scheduler import FEWEST_UPDATES
 from foveal.geometry.arrays import Floats
 from foveal.geometry.boxes import box_areas
@@ -20,6 +20,7 @@ from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_dtype
 from foveal.training.frozen_backbone import FrozenBackbone
+from foveal.training.recipe import Recipe
 
 _QUICK_SIZES = (320, 416, 512, 640)
 _SMALL_OBJECT_PIXELS = 12

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from foveal.core.errors import InputError, suggest
-from foveal.engine.recipe import Ema, Optimizer, Recipe, Schedule, Sizes, Stage, Warmup
+from foveal.engine.recipe import Ema, Optimizer, Schedule, Warmup
 from foveal.loading.augment.colour import HsvGain, HsvShift, Photometric
 from foveal.loading.augment.settings import Augment, CopyPaste, Mixup
 from foveal.loading.augment.spatial import Affine, Crop, ZoomOut
+from foveal.training.recipe import Recipe, Sizes, Stage
 from foveal.training.tracking_recipes import motip, motip_boxes, motip_quick
 
 _SMALLEST = ("n", "nano")

@@ -1,7 +1,7 @@
 """Builds the loop on one rank, from a run's folder, and runs it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,20 +19,18 @@ from foveal.engine.loop import Loop
 from foveal.engine.ranks import Ranks
 from foveal.engine.recorder import Recorder
 from foveal.engine.scheduler import Scheduler
+from foveal.engine.state import TrainerState
 from foveal.engine.task import Task
 from foveal.labels.splitting.roles import warn_if_crowded
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_dtype, precision_name
-from foveal.models.motip.boxes_only import BoxesOnly
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM
 from foveal.models.weights import require_fit
-from foveal.reporting.ending import FinalReport, ReportedDetection
-from foveal.tracking.training.from_boxes import BoxTrackingTask
-from foveal.tracking.training.with_frames import TrackingTask
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
+from foveal.training.detection import DetectionTask
 from foveal.training.undertraining import undertraining
 
 _MOST_WORKERS = 8
@@ -62,6 +60,8 @@ def run_loop(
     detector: Detector | None,
     machine: Machine,
     started: float,
+    tracking_task: Callable[[DetectionTask, bool], Task[Any]],
+    report: Callable[[RunFolder, RunConfig, TrainingData, DetectionTask, TrainerState], bool],
 ) -> None:
     """`started` is the monotonic time from which this sitting counts against a time budget."""
     recipe, ranks, request = config.recipe, machine.ranks, config.request
@@ -75,13 +75,10 @@ def run_loop(
     detector.preparation = config.preparation
     detector.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count()
-    task: Task[Any]
-    crowds, detection = bool(request.crowds_as_objects), None
-    if isinstance(detector, BoxesOnly):
-        task, workers = BoxTrackingTask(detector, config.card(), data.train, data.val, ranks, crowds), 0
-    else:
-        detection = ReportedDetection(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
-        task = detection if detector.tracker is None else TrackingTask(detection, crowds)
+    detects = config.architecture.detects
+    workers = workers if detects else 0
+    detection = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
+    task = detection if detector.tracker is None else tracking_task(detection, bool(request.crowds_as_objects))
     learner: Learner[Any] = Learner(task, recipe, config.seed, ranks, dtype)
     tensors, progress = folder.load_state()
     saved = {name.removeprefix("model/"): tensor for name, tensor in tensors.items() if name.startswith("model/")}
@@ -91,16 +88,20 @@ def run_loop(
     ranks.gather(None)  # Rank 0 may not replace the state until all have read it.
 
     for split in data.splits.values():
-        if not isinstance(detector, BoxesOnly):
+        if detects:
             warn_if_crowded(split, detector.max_objects, request.tile if split is data.val else None)
     processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""
     loaders = counted(workers, "loader worker")
     note(f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {loaders}.")
     if recipe.epochs:
         note(f"Plan: {Scheduler(recipe, progress.plan).describe()}.")
-    hooks = [Display(), *([detection] if detection else []), *machine.hooks]
-    report = FinalReport(folder, config, data, detection)
-    recorder = Recorder(folder, learner, hooks, report.write) if ranks.leads else None
+    hooks = [Display(), detection, *machine.hooks]
+    reports: list[bool] = []
+    recorder = (
+        Recorder(folder, learner, hooks, lambda state: reports.append(report(folder, config, data, detection, state)))
+        if ranks.leads
+        else None
+    )
     clock = Clock(recipe.seconds, progress.seconds + time.monotonic() - started)
     trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
     try:
@@ -121,5 +122,5 @@ def run_loop(
     note(f"Training {progress.ending}, after {duration(clock.seconds)}.")
     if advice := undertraining(progress, is_timed=bool(recipe.seconds)):
         warn(advice)
-    if report.is_written:
+    if any(reports):
         note(f"The report is {folder.report}.")

@@ -2,12 +2,12 @@
 
 from foveal.core.card import BOXES_ONLY
 from foveal.core.messages import counted, duration, note, warn
-from foveal.engine.recipe import Stage
 from foveal.geometry.boxes import box_sides
 from foveal.labels.checks.sizes import advised_tile
 from foveal.models.detector import Detector
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
+from foveal.training.recipe import Stage
 
 
 def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> None:

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from foveal.core.card import Architecture
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note
-from foveal.engine.recipe import Recipe
 from foveal.labels.dataset import Split
+from foveal.training.recipe import Recipe
 
 _NO_MASKS = "its training labels are boxes, with no masks"
 _SEGMENTERS = "quick, rtmdet-ins and dfine models"

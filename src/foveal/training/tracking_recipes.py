@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from foveal.engine.recipe import Optimizer, Recipe, Schedule, Stage, Warmup
+from foveal.engine.recipe import Optimizer, Schedule, Warmup
 from foveal.loading.augment.colour import HsvGain
 from foveal.loading.augment.settings import Augment, Mixup
 from foveal.loading.augment.spatial import Affine
 from foveal.loading.clips import Clip
+from foveal.training.recipe import Recipe, Stage
 
 _AUGMENT = Augment(affine=Affine(scale=(0.7, 1.3), translate=0.1), colour=HsvGain(saturation=0.3, value=0.2))
 _COSINE = Schedule(warmup=Warmup(steps=100))

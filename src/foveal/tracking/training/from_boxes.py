@@ -13,7 +13,6 @@ from foveal.core.drawing import contact_sheet
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import PADDING
 from foveal.engine.ranks import Ranks
-from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
 from foveal.geometry.arrays import Pixels
 from foveal.labels.dataset import Split
@@ -27,6 +26,7 @@ from foveal.tracking.training import simulation
 from foveal.tracking.training.batches import FAULTS, TIMES, ClipBatch, Sighted, random_for
 from foveal.tracking.training.comparison import Detected, fitting_part
 from foveal.tracking.training.evaluation import IDENTITY, comparing_seconds, decoder_of, judged, with_tuning
+from foveal.training.recipe import Stage
 
 _PICTURED_FRAMES, _PICTURE_SIDE = 16, 320
 _FAULTLESS_SHARE = 0.25

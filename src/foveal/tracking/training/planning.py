@@ -10,7 +10,6 @@ from foveal.core.card import BOXES_ONLY, Architecture, TrackerShape
 from foveal.core.errors import InputError, suggest
 from foveal.core.messages import counted, note, warn
 from foveal.core.settings import Count, Settings
-from foveal.engine.recipe import Recipe, Stage
 from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
 from foveal.models.detector import Detector
@@ -25,6 +24,7 @@ from foveal.training.data import TrainingData
 from foveal.training.fitting import with_input, with_known_losses
 from foveal.training.initial_model import InitialModel
 from foveal.training.overrides import Overrides
+from foveal.training.recipe import Recipe, Stage
 from foveal.training.recipes import built_in
 
 _DEFAULT_STEPS = 4000

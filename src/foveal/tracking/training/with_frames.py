@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from foveal.core.card import ModelCard
 from foveal.core.drawing import contact_sheet
 from foveal.core.instances import Instances
-from foveal.engine.recipe import Stage
 from foveal.engine.task import Evaluation, OneOffWork
 from foveal.geometry.arrays import Pixels
 from foveal.labels.dataset import Split
@@ -26,6 +25,7 @@ from foveal.tracking.training.frozen_detector import FrozenDetector
 from foveal.tracking.training.joint import detect_jointly
 from foveal.tracking.trials import apart_for_tracking
 from foveal.training.detection import DetectionTask, ImageBatch
+from foveal.training.recipe import Stage
 
 _PICTURED_FRAMES = 16
 
