@@ -12,14 +12,11 @@ from torch import Tensor
 from foveal.core.card import MODEL_FORMAT, ModelCard
 from foveal.core.errors import InputError, first_line
 from foveal.core.files import write_atomically
+from foveal.core.versions import decode_versioned
 
 D = TypeVar("D", bound=msgspec.Struct)
 CUSTOM = "custom"
 """The architecture name of a user's own class, which a file cannot rebuild."""
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], key: str, description: msgspec.Struct) -> None:
@@ -44,12 +41,11 @@ def read_tensors(
             text = (file.metadata() or {}).get(key)
             if text is None:
                 raise InputError(f"is a safetensors file, but has no {key!r} description in it", remedy, path)
-            if (found := msgspec.json.decode(text, type=_Versioned).format) > newest_format:
-                raise InputError(f"has format {found}, which a newer Foveal wrote", "Upgrade Foveal.", path)
+            description = decode_versioned(text, kind, newest_format, path, remedy)
             # Copied out of the mapped file, so that it can be replaced on Windows.
             names = file.keys() if tensors else []
-            return {name: file.get_tensor(name).clone() for name in names}, msgspec.json.decode(text, type=kind)
-    except (SafetensorError, msgspec.DecodeError, OSError) as error:
+            return {name: file.get_tensor(name).clone() for name in names}, description
+    except (SafetensorError, OSError) as error:
         raise InputError(f"is damaged, or is not Foveal's ({first_line(error)})", remedy, path) from error
 
 

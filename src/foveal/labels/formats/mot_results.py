@@ -5,9 +5,9 @@ from pathlib import Path
 import msgspec
 
 from foveal.core.classes import ClassMap
-from foveal.core.errors import InputError, first_line
 from foveal.core.files import write_atomically
 from foveal.core.instances import Instances
+from foveal.core.versions import decode_versioned
 from foveal.geometry.boxes import xyxy_to_xywh
 from foveal.labels.intake.text import read_head, read_lines, read_text
 
@@ -49,14 +49,8 @@ def write_class_names(folder: Path, classes: ClassMap) -> None:
 def read_class_names(folder: Path) -> dict[int, str]:
     """By id, from the `classes.json` that `track` writes or from MOT's `labels.txt`. Empty where there is neither."""
     if (path := folder / _CLASS_FILE).is_file():
-        try:
-            listed = msgspec.json.decode(read_text(str(path), []), type=_ClassFile)
-        except (msgspec.DecodeError, RecursionError) as error:
-            cause = f"is not the list of classes that `foveal track` writes ({first_line(error)})"
-            raise InputError(cause, "Restore it, or move it out of this folder.", path) from error
-        if listed.format > _FORMAT:
-            raise InputError("was written by a newer Foveal", "Upgrade Foveal.", path)
-        return listed.classes
+        remedy = "Restore the list of classes that `foveal track` wrote, or move the file out of this folder."
+        return decode_versioned(read_text(str(path), []), _ClassFile, _FORMAT, path, remedy).classes
     if (path := folder / "labels.txt").is_file():
         return {class_id: name for class_id, (_, name) in enumerate(read_lines(str(path), []), 1)}
     return {}
