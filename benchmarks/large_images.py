@@ -15,8 +15,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from commands import foveal
 
-from foveal.labels.scenes import generate_large_scene, write_scenes
+from foveal.labels.scenes import write_scenes
 from foveal.media.images import encode_image
+
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.scenes import generate_large_scene
 
 SIDE, OBJECTS, HUGE_SIDE = 4000, 240, 14_144
 RUNS = {

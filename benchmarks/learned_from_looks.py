@@ -6,12 +6,14 @@ usage: python benchmarks/learned_from_looks.py [--keep DIR] [TRAIN OPTIONS, by d
 """
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
 from commands import foveal
 
-from foveal.labels.scenes import write_clips
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.scenes import write_clips
 
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
 parser.add_argument("--keep", help="a folder to keep the clips and the run in")

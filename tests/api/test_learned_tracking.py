@@ -8,7 +8,6 @@ import torch
 
 import foveal
 from foveal.cli.main import main
-from foveal.labels.scenes import write_clips
 from foveal.tracking.training import batches, comparison, frozen_detector, joint
 from foveal.training import planner
 from foveal.training.config import read_config
@@ -18,6 +17,7 @@ from foveal.training.resolve import resolve
 from tests.clips import SIDE, corners, scene, write_clip
 from tests.engine.runs import lines
 from tests.reports import sections_of, text_of
+from tests.scenes import write_clips
 
 SHORT = {"clip.length": 8}
 

@@ -13,13 +13,14 @@ from foveal.geometry.masks import Patch, Rle, mask_array
 from foveal.labels import dataset
 from foveal.labels.dataset import Split
 from foveal.labels.reading import read_dataset
-from foveal.labels.scenes import CLASSES, generate_large_scene, write_scenes
+from foveal.labels.scenes import CLASSES, write_scenes
 from foveal.labels.splitting.roles import warn_if_crowded
 from foveal.loading.tiles import cut_into_tiles
 from foveal.metrics.detection import score_detections
 from foveal.training.options import Request
 from foveal.training.overrides import read_overrides
 from tests.engine.runs import After, Killed, die
+from tests.scenes import generate_large_scene
 from tests.tiny import Tiny, resume_tiny, train_tiny
 
 

@@ -3,7 +3,6 @@ import pytest
 
 from foveal.core.preprocessing import Preparation
 from foveal.labels.reading import read_dataset
-from foveal.labels.scenes import write_clips
 from foveal.loading.augment.settings import Augment
 from foveal.loading.augment.spatial import Affine
 from foveal.loading.clips import Clip, Timeline
@@ -11,6 +10,7 @@ from foveal.loading.image_source import ImageSource
 from foveal.loading.loader import BatchDataset
 from foveal.loading.sampling import BatchRequest, SampleKey, Stream
 from tests.clips import SIDE, scene
+from tests.scenes import write_clips
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import torch
 from msgspec.structs import replace
 
 import foveal
-from foveal.labels.scenes import CLASSES, write_clips, write_scenes
+from foveal.labels.scenes import CLASSES, write_scenes
 from foveal.media.images import Decoding, read_image
 from foveal.models import backbones
 from foveal.models.catalogue import family_of, model_names
@@ -20,6 +20,7 @@ from foveal.models.hub import repository
 from foveal.tracking.training import comparison
 from tests.clips import write_clip
 from tests.engine.runs import After
+from tests.scenes import write_clips
 
 SIDE = 64
 _DINOV2 = "vit_small_patch14_dinov2"

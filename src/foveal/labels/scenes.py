@@ -1,8 +1,7 @@
 """Generated scenes of textured shapes that overlap, with exact boxes, masks and, over a clip, identities."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,8 @@ from foveal.core.classes import ClassMap
 from foveal.core.files import write_atomically
 from foveal.core.instances import Instances
 from foveal.geometry.arrays import Bools, Floats, Pixels
-from foveal.geometry.boxes import box_intersections, xyxy_to_xywh
-from foveal.geometry.masks import Patch, Rle, mask_array
+from foveal.geometry.boxes import xyxy_to_xywh
+from foveal.geometry.masks import Rle, mask_array
 from foveal.media.images import encode_image
 
 CLASSES = ClassMap(("ball", "box", "star"), (1, 2, 3))
@@ -28,7 +27,7 @@ _PILLAR = 0.22
 
 
 @dataclass(frozen=True)
-class _Shape:
+class Shape:
     kind: int
     radius: float
     start: Floats
@@ -40,7 +39,7 @@ class _Shape:
     stripe_width: float
 
     @classmethod
-    def draw(cls, random: np.random.Generator, size: int) -> "_Shape":
+    def draw(cls, random: np.random.Generator, size: int) -> "Shape":
         radius, hue = size * random.uniform(0.07, 0.17), random.integers(180)
         shades = np.array([[[hue, random.integers(120, 256), value] for value in (245, 165)]], np.uint8)
         return cls(
@@ -85,7 +84,7 @@ def generate_clip(random: np.random.Generator, size: int, frames: int = 1) -> It
     background = cv2.resize(blotches, (size, size), interpolation=cv2.INTER_CUBIC)
     count = random.integers(2, 7)
     while True:
-        shapes = [_Shape.draw(random, size) for _ in range(count)]
+        shapes = [Shape.draw(random, size) for _ in range(count)]
         image, objects = _render(shapes, background, 0, np.zeros((count, 2)), slice(0), random)
         if len(objects) == count:
             break
@@ -97,7 +96,7 @@ def generate_clip(random: np.random.Generator, size: int, frames: int = 1) -> It
 
 
 def _render(
-    shapes: list[_Shape], background: Any, frame: int, travelled: Floats, pillar: slice, random: np.random.Generator
+    shapes: list[Shape], background: Any, frame: int, travelled: Floats, pillar: slice, random: np.random.Generator
 ) -> tuple[Pixels, Instances]:
     canvas, size = background.copy(), len(background)
     on_top, whole_areas = np.full((size, size), -1), []
@@ -116,52 +115,6 @@ def _render(
         class_map=CLASSES,
     )
     return (canvas + random.normal(0, 5, canvas.shape)).clip(0, 255).astype(np.uint8), objects
-
-
-def generate_large_scene(
-    random: np.random.Generator, size: int, count: int, sides: tuple[float, float] = (16, 24)
-) -> tuple[Pixels, Instances]:
-    """A square still with up to `count` shapes that do not overlap, each about `sides` pixels across, among streaks."""
-    blotches = random.uniform(40, 150, (size // 100 + 2,) * 2 + (1,)) + random.uniform(
-        -20, 20, (size // 100 + 2,) * 2 + (3,)
-    )
-    image = np.asarray(cv2.resize(blotches.astype(np.uint8), (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
-    for x, y, *colour in random.integers(0, (size, size, 256, 256, 256), (2 * count, 5)).tolist():
-        across, down = random.normal(0, sides[0], 2).round().astype(int).tolist()
-        cv2.line(image, (x, y), (x + across, y + down), colour, int(random.integers(1, 4)), cv2.LINE_AA)
-    kinds, patches, taken = [], [], np.zeros((0, 4))
-    for radius in (random.uniform(*sides, count) / 1.7).tolist():
-        room = 2 * int(radius) + 4
-        left, top = random.integers(size - room + 1, size=2).tolist()
-        square = np.array([[left, top, left + room, top + room]], np.float64)
-        if box_intersections(square, taken).any():
-            continue
-        shape = replace(_Shape.draw(random, round(radius / 0.12)), radius=radius, start=np.full(2, room / 2))
-        inside, colours = shape.render(room, 0, np.zeros(2))
-        image[top : top + room, left : left + room][inside] = colours
-        kinds.append(shape.kind)
-        patches.append(Patch(left, top, inside).trimmed())
-        taken = np.vstack([taken, square])
-    for rows in np.array_split(image, size // 256 + 1):
-        rows[:] = (rows + random.integers(-8, 9, rows.shape, np.int16)).clip(0, 255)
-    masks = mask_array(patch.to_rle(size, size) for patch in patches)
-    return image, Instances(
-        np.array([patch.box() for patch in patches]), np.array(kinds), masks=masks, class_map=CLASSES
-    )
-
-
-def write_clips(folder: Path, counts: Mapping[str, int], size: int, frames: int, seed: int = 0) -> None:
-    """That many clips for each split, as MOT sequences of one class."""
-    for number, (split, count) in enumerate(counts.items()):
-        for index in range(1, count + 1):
-            home, rows = folder / split / f"{split}-{index:03d}", []
-            clip = generate_clip(np.random.default_rng([seed, number, index]), size, frames + 1)
-            for frame, (image, objects) in enumerate(islice(clip, 1, None), 1):
-                write_atomically(home / "img1" / f"{frame:06d}.jpg", encode_image(image))
-                assert objects.track_ids is not None
-                for track, box in zip(objects.track_ids, xyxy_to_xywh(objects.boxes), strict=True):
-                    rows.append(f"{frame},{track},{','.join(f'{value:g}' for value in box)},1,1,1\n")
-            write_atomically(home / "gt" / "gt.txt", "".join(rows))
 
 
 def _still(random: np.random.Generator, size: int) -> tuple[Pixels, Instances]:

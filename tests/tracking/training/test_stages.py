@@ -6,12 +6,12 @@ import torch
 import foveal
 from foveal.engine.loop import Interrupted
 from foveal.engine.optimizer import RoleOptimizer
-from foveal.labels.scenes import write_clips
 from foveal.tracking.training import batches, comparison
 from foveal.training import cache
 from foveal.training.detection import DetectionTask
 from tests.engine.processes import on_ranks
 from tests.engine.runs import After, Cramped, Killed, assert_same_run, die, differing, lines, section, state, terminate
+from tests.scenes import write_clips
 from tests.tiny import Tiny
 
 CLIP = {"length": 4, "decodings": 2, "gradient_frames": 2, "checkpoint": 1}

@@ -15,7 +15,7 @@ from foveal.labels.checks.shared_clips import check_frame_numbers, check_scenes
 from foveal.labels.checks.sizes import check_object_sizes, check_tiny_boxes
 from foveal.labels.dataset import Dataset
 from foveal.labels.findings import Code, Finding
-from foveal.labels.splitting.likeness import thumbnail
+from foveal.labels.splitting.similarity import thumbnail
 from foveal.media.images import Decoding, read_image
 
 _PIXELS_DECODED_AT_ONCE = 200_000_000

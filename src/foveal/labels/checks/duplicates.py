@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.labels.findings import Code, Finding
-from foveal.labels.splitting.likeness import NEAR_COPY, THUMBNAIL_SIDE, edges_of, identical_files
+from foveal.labels.splitting.similarity import NEAR_COPY, THUMBNAIL_SIDE, edges_of, identical_files
 
 _MAX_DIFFERING_BITS = 12
 _PAIRS_AT_ONCE = 2**21
@@ -45,9 +45,9 @@ def _near_copies(queries: NDArray[np.uint8], known: NDArray[np.uint8]) -> Iterat
             distances = np.bitwise_count(hashes[start : start + step, None] ^ known_hashes)
             for row in np.flatnonzero(distances.min(axis=1) <= _MAX_DIFFERING_BITS).tolist():
                 nearest = np.argsort(distances[row], kind="stable")[:8]
-                likeness = edges_of(known[nearest]) @ edges_of(views[start + row][None])[0]
-                if likeness.max() >= NEAR_COPY:
-                    found[start + row] = int(nearest[likeness.argmax()])
+                similarity = edges_of(known[nearest]) @ edges_of(views[start + row][None])[0]
+                if similarity.max() >= NEAR_COPY:
+                    found[start + row] = int(nearest[similarity.argmax()])
     yield from sorted(found.items())
 
 

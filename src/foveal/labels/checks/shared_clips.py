@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from foveal.core.messages import counted
 from foveal.labels.dataset import Split
 from foveal.labels.findings import Code, Finding
-from foveal.labels.splitting.likeness import edges_of
-from foveal.labels.splitting.numbering import Name, names_of, names_video, numbered_series
+from foveal.labels.splitting.file_names import Name, names_of, names_video, numbered_series
+from foveal.labels.splitting.similarity import edges_of
 
 _MOST_COMPARED = 500
 _ROWS_AT_ONCE = 4096
@@ -46,8 +46,8 @@ def check_scenes(train: NDArray[np.uint8], scored: NDArray[np.uint8], name: str)
     """From thumbnails: images that are like one of training's, and much more so than like the rest."""
     edges = edges_of(scored[:: -(-len(scored) // _MOST_COMPARED)])
     parts = (edges @ edges_of(train[start : start + _ROWS_AT_ONCE]).T for start in range(0, len(train), _ROWS_AT_ONCE))
-    likeness = np.concatenate(list(parts), axis=1)
-    best, usual = likeness.max(axis=1), np.quantile(likeness, 0.75, axis=1)
+    similarity = np.concatenate(list(parts), axis=1)
+    best, usual = similarity.max(axis=1), np.quantile(similarity, 0.75, axis=1)
     shared = int(((best >= _SAME_SCENE) & (1 - best < 0.7 * (1 - usual))).sum())
     if shared >= max(_LEAST_COUNT, _LEAST_SHARE * len(edges)):
         sampled = " sampled" if len(edges) < len(scored) else ""

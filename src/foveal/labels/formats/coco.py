@@ -21,7 +21,7 @@ from foveal.labels.intake.folder import name_of, parent_of, split_in_name, stem_
 from foveal.labels.intake.image_search import image_stem
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
-from foveal.labels.output.spelling import rounded
+from foveal.labels.output.formatting import rounded
 
 HOLDS = Holds(masks=True, crowds=True, scores=True, tracks=True, class_ids=True, unused_classes=True)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")

@@ -8,7 +8,7 @@ from foveal.core.errors import InputError
 from foveal.labels.intake.documents import REPAIR, read_json
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import stem_of
-from foveal.labels.intake.recognition import own_image
+from foveal.labels.intake.per_image import own_image
 from foveal.labels.intake.text import read_head
 
 _IMAGE = re.compile(r'"image([fF]ilename)?"\s*:\s*"')

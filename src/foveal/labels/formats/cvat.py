@@ -18,8 +18,8 @@ from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, split_in_name, suffix_of
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
+from foveal.labels.output.formatting import text_element
 from foveal.labels.output.outlines import single_ring
-from foveal.labels.output.spelling import text_element
 
 HOLDS = Holds(masks=True, tracks=True, sequences=True, unused_classes=True)
 _TRACK_ATTRIBUTE = {"name": "track_id", "mutable": "False", "input_type": "text", "default_value": "", "values": ""}

@@ -13,8 +13,8 @@ from foveal.labels.intake.documents import REPAIR, number
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.run_lengths import placed_rle
 from foveal.labels.intake.shapes import box_around, coordinate, ellipse_ring, turned_box
+from foveal.labels.output.formatting import decimal
 from foveal.labels.output.outlines import cropped
-from foveal.labels.output.spelling import decimal
 
 _ATTRIBUTES = {
     "box": ("xtl", "ytl", "xbr", "ybr"),

@@ -5,7 +5,7 @@ import re
 from foveal.core.errors import InputError
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import stem_of, suffix_of
-from foveal.labels.intake.recognition import files_per_image
+from foveal.labels.intake.per_image import files_per_image
 from foveal.labels.intake.rows import is_number, numbers, read_rows, split_fields
 from foveal.labels.intake.shapes import upright_box
 

@@ -8,7 +8,7 @@ from foveal.core.errors import InputError
 from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, stem_of
-from foveal.labels.intake.recognition import files_per_image
+from foveal.labels.intake.per_image import files_per_image
 from foveal.labels.intake.rows import is_number, numbers, read_rows, split_fields
 from foveal.labels.intake.text import read_lines
 

@@ -21,12 +21,12 @@ from foveal.labels.intake.documents import REPAIR, read_json
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import stem_of
 from foveal.labels.intake.image_search import Match
-from foveal.labels.intake.recognition import files_per_image, own_image
+from foveal.labels.intake.per_image import files_per_image, own_image
 from foveal.labels.intake.run_lengths import placed_rle
 from foveal.labels.intake.shapes import box_around, ellipse_ring, upright_box
 from foveal.labels.output.folder import Holds, Output
+from foveal.labels.output.formatting import rounded
 from foveal.labels.output.outlines import cropped
-from foveal.labels.output.spelling import rounded
 from foveal.media.cache import cache_folder
 from foveal.media.images import open_image
 

@@ -24,7 +24,7 @@ from foveal.labels.intake.image_search import Match
 from foveal.labels.intake.rows import is_number, split_fields
 from foveal.labels.intake.text import read_head, read_lines
 from foveal.labels.output.folder import Holds, Output
-from foveal.labels.output.spelling import decimal, one_line
+from foveal.labels.output.formatting import decimal, one_line
 from foveal.labels.sequences import MotRows, VideoSequence
 
 HOLDS = Holds(crowds=True, scores=True, tracks=True, sequences=True, unused_classes=True)

@@ -14,11 +14,11 @@ from foveal.labels.intake.attributes import Attributes
 from foveal.labels.intake.documents import REPAIR, number, read_xml
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, split_named, stem_of, suffix_of
-from foveal.labels.intake.recognition import files_per_image, own_image
+from foveal.labels.intake.per_image import files_per_image, own_image
 from foveal.labels.intake.shapes import coordinate, turned_box, upright_box
 from foveal.labels.intake.text import read_lines
 from foveal.labels.output.folder import Holds, Output
-from foveal.labels.output.spelling import decimal, text_element
+from foveal.labels.output.formatting import decimal, text_element
 from foveal.media.images import IMAGE_SUFFIXES
 
 HOLDS = Holds(crowds=True)

@@ -17,8 +17,8 @@ from foveal.labels.intake.folder import by_folder, folded, name_of, parent_of, s
 from foveal.labels.intake.image_search import Match
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
+from foveal.labels.output.formatting import decimal, one_line
 from foveal.labels.output.outlines import single_ring
-from foveal.labels.output.spelling import decimal, one_line
 from foveal.labels.splitting.holdout import hold_out
 
 HOLDS = Holds(masks=True, unused_classes=True)

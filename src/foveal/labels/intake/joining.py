@@ -10,7 +10,7 @@ from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import folded, stem_of
 from foveal.labels.intake.image_search import image_stem
-from foveal.labels.splitting.likeness import identical_files
+from foveal.labels.splitting.similarity import identical_files
 from foveal.media.images import open_image
 
 _PAIRS_COMPARED = 8

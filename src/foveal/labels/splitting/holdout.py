@@ -13,8 +13,8 @@ import numpy as np
 from foveal.core.errors import InputError
 from foveal.geometry.arrays import Bools, Ints
 from foveal.labels.dataset import Split
-from foveal.labels.splitting.kinship import SHORT_CLIP, find_clips, find_copies, first_identical, near_copies
-from foveal.labels.splitting.numbering import Name, Series, names_of
+from foveal.labels.splitting.file_names import Name, Series, names_of
+from foveal.labels.splitting.grouping import SHORT_CLIP, find_clips, find_copies, first_identical, near_copies
 
 _TRAIN, _GAP, _VAL = range(3)
 _ONE_IN = 5

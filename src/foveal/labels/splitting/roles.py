@@ -10,7 +10,7 @@ from foveal.core.messages import counted, warn
 from foveal.inference.limits import object_counts
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.splitting.holdout import hold_out
-from foveal.labels.splitting.holdout_0_1 import hold_out_as_0_1
+from foveal.labels.splitting.legacy_holdout import legacy_hold_out
 from foveal.loading.tiles import Tiles
 
 IMAGES = "image names"
@@ -38,7 +38,7 @@ def train_and_val(dataset: Dataset, **known: Mapping[str, str]) -> tuple[Split, 
         parts = {"train": train, "val": val}
         return all(parts[role].fingerprint()[IMAGES] == digests.get(IMAGES) for role, digests in known.items())
 
-    if known.get("val") and is_known(*(earlier := hold_out_as_0_1(split))):
+    if known.get("val") and is_known(*(earlier := legacy_hold_out(split))):
         # Both hold out the end of a video, but only today's leaves a gap.
         with suppress(InputError):
             return current if is_known(*(current := hold_out(split))) else earlier

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from foveal.geometry.arrays import Ints
 from foveal.labels.dataset import Split
-from foveal.labels.splitting.likeness import NEAR_COPY, edges_of, identical_files, read_thumbnails
-from foveal.labels.splitting.numbering import Name, Series, names_video, numbered_series
+from foveal.labels.splitting.file_names import Name, Series, names_video, numbered_series
+from foveal.labels.splitting.similarity import NEAR_COPY, edges_of, identical_files, read_thumbnails
 
 SHORT_CLIP = 16
 """The most frames of a clip that is too short to be parted."""
@@ -63,10 +63,10 @@ def _neighbours(pattern: Sequence[Series]) -> Ints:
 def _is_video(split: Split, pairs: Ints, count: int) -> bool:
     """Whether `count` of the neighbours are all but the same, or alike and more so than other images are."""
     places = np.linspace(0, len(pairs) - 1, count).round().astype(np.int64)
-    likeness = np.inner(*(edges_of(_thumbnails(split, images)) for images in pairs[places].T))
-    neighbours, apart = likeness.diagonal(), np.abs(places[:, None] - places - 0.5) > 1
+    similarity = np.inner(*(edges_of(_thumbnails(split, images)) for images in pairs[places].T))
+    neighbours, apart = similarity.diagonal(), np.abs(places[:, None] - places - 0.5) > 1
     usual = np.median(neighbours)
-    return bool(usual >= NEAR_COPY or (usual >= 0.2 and (likeness < neighbours[:, None])[apart].mean() >= 0.65))
+    return bool(usual >= NEAR_COPY or (usual >= 0.2 and (similarity < neighbours[:, None])[apart].mean() >= 0.65))
 
 
 def first_identical(split: Split) -> Ints:
@@ -136,13 +136,13 @@ def _thumbnails(split: Split, images: Ints) -> NDArray[np.uint8]:
 
 
 def _near_pairs(thumbnails: NDArray[np.uint8]) -> Ints:
-    """(P, 2) near-copies, mirrored or not. Less likeness will do where the other images have none."""
+    """(P, 2) near-copies, mirrored or not. Less similarity will do where the other images have none."""
     if not len(thumbnails):
         return np.zeros((0, 2), np.int64)
     edges = edges_of(thumbnails)
-    likeness = np.maximum(edges @ edges.T, edges @ edges_of(thumbnails[:, :, ::-1]).T)
-    enough = (np.median(likeness, axis=1) + 0.5).clip(0.65, NEAR_COPY)
-    return np.argwhere(np.triu(likeness >= np.maximum(enough, enough[:, None]), 1))
+    similarity = np.maximum(edges @ edges.T, edges @ edges_of(thumbnails[:, :, ::-1]).T)
+    enough = (np.median(similarity, axis=1) + 0.5).clip(0.65, NEAR_COPY)
+    return np.argwhere(np.triu(similarity >= np.maximum(enough, enough[:, None]), 1))
 
 
 def _main_direction(thumbnails: NDArray[np.uint8]) -> NDArray[np.float64]:

@@ -6,13 +6,13 @@ import numpy as np
 
 from foveal.geometry.arrays import Bools, Ints
 from foveal.labels.dataset import Split
-from foveal.labels.splitting.likeness import identical_files
-from foveal.labels.splitting.numbering import photo_name
+from foveal.labels.splitting.file_names import photo_name
+from foveal.labels.splitting.similarity import identical_files
 
 _SHARE = 0.2
 
 
-def hold_out_as_0_1(split: Split) -> tuple[Split, Split]:
+def legacy_hold_out(split: Split) -> tuple[Split, Split]:
     sequences = split.sequence_indices
     if sequences is None:
         held = _choose_groups(split, _photo_groups(split))
