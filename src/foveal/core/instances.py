@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.core.classes import ClassMap
-from foveal.geometry import GEOMETRIES
-from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
+from foveal.geometry import BOXES, GEOMETRIES
+from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels
+from foveal.geometry.boxes import centred_in
 from foveal.geometry.protocol import Geometry
+from foveal.geometry.warps import Warp
 from foveal.media.images import Decoding, encode_image, read_image
 
 # Each per-object field's type, and the shape of one object's entry (None: any length).
@@ -101,6 +103,34 @@ class Instances:
     @property
     def geometries(self) -> tuple[Geometry, ...]:
         return tuple(geometry for geometry in GEOMETRIES if getattr(self, geometry.field) is not None)
+
+    def column(self, geometry: Geometry) -> Column:
+        """Its field or, where that is None, absent entries."""
+        column: Column | None = getattr(self, geometry.field)
+        return geometry.absent(len(self)) if column is None else column
+
+    def warp(self, warp: Warp) -> Instances:
+        """The objects that show in the warp's target, with every geometry in its pixels.
+
+        Where a label was cut or slanted its box's corners say little, and its outline gives the box instead.
+        """
+        boxes = BOXES.warp(self.boxes, warp)
+        shows = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        if warp.centred_only:
+            shows &= centred_in(self.boxes, warp.window) | self.is_crowd
+        columns = {name: column[shows] for name, column in self._arrays().items()}
+        boxes, kept = boxes[shows], np.ones(len(columns["boxes"]), bool)
+        for geometry in self.geometries[1:]:
+            before = columns[geometry.field]
+            after = columns[geometry.field] = geometry.warp(before, warp, boxes)
+            if geometry.outlines and not warp.restores:
+                whole = np.abs(warp.hulls(columns["boxes"]) - boxes).max(axis=1) < 0.5
+                remains = geometry.present(after)
+                loose = geometry.present(before) & ~(whole & (warp.upright | ~remains))
+                boxes[loose] = geometry.bounds(after[loose])
+                kept &= remains | ~loose
+        moved = self.replace(**columns | {"boxes": boxes, "areas": None})
+        return moved if kept.all() else moved[kept]
 
     def __len__(self) -> int:
         return len(self.boxes)

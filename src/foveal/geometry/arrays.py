@@ -10,3 +10,13 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Pixels: TypeAlias = NDArray[np.uint8]
 """An RGB image, (height, width, 3)."""
+Column: TypeAlias = NDArray[Any]
+"""A field of `Instances`, with an entry for each object."""
+
+Size: TypeAlias = tuple[int, int]
+"""Height and width."""
+Window: TypeAlias = tuple[float, float, float, float]
+"""x1, y1, x2, y2."""
+Bounds: TypeAlias = tuple[int, int, int, int]
+"""A window of whole pixels."""
+Colour: TypeAlias = tuple[int, int, int]

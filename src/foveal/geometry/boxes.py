@@ -1,8 +1,13 @@
 """Arithmetic on (N, 4) arrays of x1, y1, x2, y2 in pixels. A pixel i spans i to i + 1."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from foveal.geometry.arrays import Floats
+from foveal.geometry.arrays import Bools, Bounds, Colour, Column, Floats, Ints, Pixels, Size, Window
+from foveal.geometry.protocol import Geometry
+from foveal.geometry.warps import Warp
 
 
 def box_sides(boxes: Floats) -> Floats:
@@ -24,9 +29,18 @@ def xyxy_to_xywh(boxes: Floats) -> Floats:
     return np.concatenate([boxes[:, :2], box_sides(boxes)], axis=1)
 
 
-def clip_boxes(boxes: Floats, window: tuple[float, float, float, float]) -> Floats:
-    left, top, right, bottom = window
-    return boxes.clip([left, top, left, top], [right, bottom, right, bottom]).astype(boxes.dtype)
+def clip_boxes(boxes: Floats, window: Window) -> Floats:
+    return _clipped(boxes, window).astype(boxes.dtype)
+
+
+def _clipped(boxes: Floats, window: Window) -> Floats:
+    clipped: Floats = np.minimum(np.maximum(boxes, window[:2] * 2), window[2:] * 2)
+    return clipped
+
+
+def centred_in(boxes: Floats, window: Window) -> Bools:
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    return np.asarray(((centres > window[:2]) & (centres < window[2:])).all(axis=1))
 
 
 def box_intersections(first: Floats, second: Floats) -> Floats:
@@ -56,8 +70,60 @@ def warp_boxes(boxes: Floats, matrix: Floats) -> Floats:
     return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1).astype(boxes.dtype)
 
 
-class Boxes:
-    field, noun, task, metric_key = "boxes", "box", "detect", "bbox"
+class Boxes(Geometry):
+    """Every object has one. Of an object that a warp leaves out, it is empty."""
+
+    field, noun, task, metric_key, coco_key = "boxes", "box", "detect", "bbox", "bbox"
+    outlines = True
+
+    def present(self, column: Column) -> Bools:
+        return np.ones(len(column), bool)
+
+    def absent(self, count: int, like: Column | None = None) -> Column:
+        return np.zeros((count, 4), np.float32)
+
+    def warp(self, column: Column, warp: Warp, boxes: Floats | None = None) -> Column:
+        cut = column if warp.restores else _clipped(column, warp.window)
+        moved = _clipped(warp.hulls(cut), (0, 0, warp.size[1], warp.size[0])).astype(np.float32)
+        if not warp.upright:  # The hull of a line has an area.
+            moved[(box_sides(cut) <= 0).any(axis=1)] = 0
+        return moved
+
+    def bounds(self, column: Column) -> Floats:
+        return column
+
+    def areas(self, column: Column, sizes: Size | Ints) -> Floats:
+        return box_areas(column)
+
+    def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
+        found, true = found.astype(np.float64), true.astype(np.float64)
+        shared, own = box_intersections(found, true), box_areas(found)[:, None]
+        ious: Floats = shared / np.where(crowd, own, own + box_areas(true) - shared).clip(min=1e-12)
+        return ious
+
+    def join(self, pieces: Column, size: Size | None = None) -> Floats:
+        if len(pieces) == 1:
+            return np.asarray(pieces[0])
+        return np.concatenate([pieces[:, :2].min(axis=0), pieces[:, 2:].max(axis=0)])
+
+    def overlap(self, first: Column, second: Column, window: Bounds) -> float:
+        return float(box_ious(*(clip_boxes(self.join(pieces)[None], window) for pieces in (first, second)))[0, 0])
+
+    def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: int) -> None:
+        """Twice as thick as outlines, inside the box, and the first on top."""
+        for box, colour in zip(column[::-1].astype(int).tolist(), reversed(colours), strict=True):
+            left, top, right, bottom = (max(0, edge) for edge in box)
+            inside, edge = pixels[top : max(top + 1, bottom), left : max(left + 1, right)], 2 * line
+            inside[:edge] = inside[-edge:] = inside[:, :edge] = inside[:, -edge:] = colour
+
+    def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
+        return list(map(tuple, column.astype(float).round(3).tolist()))
+
+    def from_json(self, values: Sequence[Any], size: Size) -> Column:
+        return np.array(values, np.float32).reshape(-1, 4)
+
+    def to_coco(self, column: Column, sizes: Size | Ints) -> list[Any]:
+        return list(xyxy_to_xywh(column.astype(np.float64)).tolist())
 
 
 BOXES = Boxes()

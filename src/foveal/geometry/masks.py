@@ -77,6 +77,10 @@ class Polygons:
     def to_patch(self, height: int, width: int) -> "Patch":
         return self.to_rle(height, width).to_patch(height, width)
 
+    def box(self) -> Floats:
+        points = np.concatenate(self.rings)
+        return np.concatenate([points.min(axis=0), points.max(axis=0)])
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Patch:
@@ -149,10 +153,3 @@ def expand_runs(text: str) -> Ints | None:
     # From the fourth on, a run is stored as its difference from the one two before.
     runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
     return runs
-
-
-class Masks:
-    field, noun, task, metric_key = "masks", "mask", "segment", "segm"
-
-
-MASKS = Masks()

@@ -1,16 +1,84 @@
 """What every shape of an object provides."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from foveal.geometry.arrays import Bools, Bounds, Colour, Column, Floats, Ints, Pixels, Size
+from foveal.geometry.warps import Warp
 
 
-class Geometry(Protocol):
-    """The operations on one column of `Instances`, which is a NumPy array with an entry for each object."""
+class Geometry(ABC):
+    """The operations on one column of `Instances`. `sizes` is one image's height and width, or (N, 2)."""
 
     field: str
-    """The column's name in `Instances`."""
+    """The column's name in `Instances` and `Split`."""
     noun: str
     """What messages and the JSON of an object call one entry."""
     task: str
     """The `--task` that learns it."""
     metric_key: str
-    """Where its scores are in the metrics."""
+    """Where its scores are in the metrics, which is also COCO's `iouType`."""
+    coco_key: str
+    """Where a COCO annotation has it."""
+    outlines: bool
+    """Whether it is the object's outline, from which the box and the area follow."""
+
+    def __reduce__(self) -> str:
+        """Pickled by name, so that a worker's geometries are its own `GEOMETRIES`."""
+        return self.field.upper()
+
+    @abstractmethod
+    def present(self, column: Column) -> Bools:
+        """(N,) the objects that have it."""
+
+    @abstractmethod
+    def absent(self, count: int, like: Column | None = None) -> Column:
+        """Entries for objects that do not have it, to be joined to `like`."""
+
+    def or_boxes(self, column: Column, boxes: Floats) -> Column:
+        """With each absent entry made from its object's box, where a box can stand for one."""
+        return column
+
+    @abstractmethod
+    def warp(self, column: Column, warp: Warp, boxes: Floats) -> Column:
+        """What shows of each, in the target's pixels, or absent. `boxes` are the objects' own, already warped."""
+
+    @abstractmethod
+    def bounds(self, column: Column) -> Floats:
+        """(N, 4) the tight boxes, and zeros where it is absent."""
+
+    @abstractmethod
+    def areas(self, column: Column, sizes: Size | Ints) -> Floats:
+        """(N,) in pixels, and 0 where it is absent."""
+
+    @abstractmethod
+    def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
+        """(N, M) IoU or OKS, in one image and with no absent entry. `crowd` and `areas` are the M true objects'.
+
+        With a crowd, it is the share of the found object that lies inside, as in COCO.
+        """
+
+    def join(self, pieces: Column, size: Size) -> Any:
+        """One entry from those of an object's pieces in several tiles, which come by falling confidence."""
+        return pieces[0]
+
+    def overlap(self, first: Column, second: Column, window: Bounds) -> float | None:
+        """The IoU within a window of two objects, each given as its pieces; None if it cannot tell."""
+        return None
+
+    @abstractmethod
+    def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
+        """In place, with lines of about that width."""
+
+    @abstractmethod
+    def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
+        """Each entry as a `predict` line has it, and None where it is absent."""
+
+    @abstractmethod
+    def from_json(self, values: Sequence[Any], size: Size) -> Column:
+        """The reverse of `to_json`. A damaged value is a `ValueError`."""
+
+    def to_coco(self, column: Column, sizes: Size | Ints) -> list[Any]:
+        """Each entry as COCO's files and evaluator have it under `coco_key`."""
+        return self.to_json(column, sizes)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from foveal.geometry.arrays import Floats
 from foveal.geometry.masks import Patch, Rle
+from foveal.geometry.warps import Warp
 
 MaskSpan = Literal["box", "input", "input within box"]
 """What a model's mask logits tile: each object's box, or the whole input, of which only the box may count."""
@@ -27,6 +28,11 @@ class SoftMask:
     def scaled(self, scale: Floats) -> "SoftMask":
         """By the (4,) factors of a box's coordinates."""
         return SoftMask(self.logits, self.extent * scale, self.within * scale)
+
+    def restored(self, warp: Warp) -> Rle:
+        """Run-length coded at once, so that only one mask at a time is held at full size."""
+        extent, within = warp.hulls(np.stack([self.extent, self.within])).astype(np.float32)
+        return SoftMask(self.logits, extent, within).to_rle(*warp.size)
 
     def to_patch(self, height: int, width: int) -> Patch:
         """Enlarged bilinearly, and only where it can be positive."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from foveal.geometry.arrays import Ints
 from foveal.geometry.masks import Rle, expand_runs
+from foveal.geometry.warps import Warp
 
 _COLUMN = 1 << 31
 """More rows than any image has, to number all pixels in one order without knowing its height."""
@@ -34,6 +36,8 @@ class Spans:
 
     @classmethod
     def union(cls, parts: Sequence["Spans"]) -> "Spans":
+        if len(parts) == 1:
+            return parts[0]
         starts = np.concatenate([part.columns * _COLUMN + part.tops for part in parts])
         stops = np.concatenate([part.columns * _COLUMN + part.bottoms for part in parts])
         starts, stops = _joined(np.sort(starts), np.sort(stops))
@@ -68,6 +72,20 @@ class Spans:
         edges = np.stack([starts, stops], axis=1).ravel()
         bounds = np.concatenate([[0], edges[edges < height * width], [height * width]])
         return Rle.from_runs((bounds[1:] - bounds[:-1]).tolist(), height, width)
+
+
+@dataclass(frozen=True, eq=False)
+class PlacedRle:
+    """A tile's mask in the whole image. Most are duplicates that are dropped unseen, so it moves only when read."""
+
+    mask: Rle
+    warp: Warp
+
+    def spans(self) -> Spans:
+        assert self.warp.bounds is not None
+        return Spans.of(self.mask).placed(self.warp.source_size, self.warp.bounds)
+
+    kept_spans = cached_property(spans)
 
 
 def _scaled(edges: Ints, scale: float) -> Ints:

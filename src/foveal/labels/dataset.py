@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
-from foveal.geometry import GEOMETRIES
+from foveal.geometry import GEOMETRIES, MASKS
 from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_areas
 from foveal.geometry.masks import Polygons, mask_array
@@ -128,7 +128,8 @@ class Split:
     def image(self, index: int) -> Pixels:
         return read_image(self.path(index), self.decoding)
 
-    def objects(self, index: int, *, masks: bool = True) -> Instances:
+    def objects(self, index: int, geometries: Iterable[Geometry] = GEOMETRIES, *, masks: bool = True) -> Instances:
+        masks = masks and MASKS in geometries
         start, stop = self.offsets[index : index + 2].tolist()
         columns = self._columns(_PER_OBJECT, slice(start, stop))
         if masks and self.masks is not None:
@@ -136,9 +137,9 @@ class Split:
             columns["masks"] = mask_array(self.masks.mask(row, height, width) for row in range(start, stop))
         return Instances(**columns, class_map=self.class_map)
 
-    def labels(self, *, masks: bool = True) -> list[Instances]:
+    def labels(self, geometries: Sequence[Geometry] = GEOMETRIES, *, masks: bool = True) -> list[Instances]:
         """The objects of every image."""
-        return [self.objects(index, masks=masks) for index in range(len(self))]
+        return [self.objects(index, geometries, masks=masks) for index in range(len(self))]
 
     def take(self, indices: Sequence[int] | Ints) -> "Split":
         """These images, in this order."""

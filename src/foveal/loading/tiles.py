@@ -1,6 +1,7 @@
 """A split's large images as the tiles and whole views that a model is trained on."""
 
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +17,7 @@ from foveal.core.instances import Instances
 from foveal.core.messages import warn
 from foveal.core.preprocessing import resize
 from foveal.core.tiles import OVERLAP, TileGrid
+from foveal.geometry import GEOMETRIES, MASKS, Geometry
 from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_areas, box_sides
 from foveal.geometry.masks import mask_array
@@ -70,7 +72,8 @@ class Tiles(Split):
             _say_full(self.store)
         return np.asarray(simplejpeg.decode_jpeg(self._encoded(pixels, index)))
 
-    def objects(self, index: int, *, masks: bool = True) -> Instances:
+    def objects(self, index: int, geometries: Iterable[Geometry] = GEOMETRIES, *, masks: bool = True) -> Instances:
+        masks = masks and MASKS in geometries
         objects = super().objects(index, masks=False)
         if not masks or self.source.masks is None:
             return objects

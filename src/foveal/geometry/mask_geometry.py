@@ -1,0 +1,107 @@
+"""Masks as a geometry: a column of `Mask`s, with None for an object that has only a box."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from hotcoco import mask as coco_mask
+
+from foveal.geometry.arrays import Bools, Bounds, Colour, Column, Floats, Ints, Pixels, Size
+from foveal.geometry.masks import Mask, Patch, Polygons, Rle, mask_array
+from foveal.geometry.protocol import Geometry
+from foveal.geometry.spans import PlacedRle, Spans
+from foveal.geometry.warps import Warp, outwards, shift, warp_pixels, warp_points
+
+
+class Masks(Geometry):
+    field, noun, task, metric_key, coco_key = "masks", "mask", "segment", "segm", "segmentation"
+    outlines = True
+
+    def present(self, column: Column) -> Bools:
+        return np.array([mask is not None for mask in column.tolist()], bool)
+
+    def absent(self, count: int, like: Column | None = None) -> Column:
+        return np.full(count, None)
+
+    def or_boxes(self, column: Column, boxes: Floats) -> Column:
+        rings = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+        return mask_array(mask or Polygons((ring,)) for mask, ring in zip(column, rings, strict=True))
+
+    def warp(self, column: Column, warp: Warp, boxes: Floats) -> Column:
+        """Labels become patches. Restored predictions stay compact, as their image may be huge."""
+        if warp.restores:
+            return mask_array(
+                PlacedRle(mask, warp) if isinstance(mask, Rle) else mask.restored(warp) for mask in column
+            )
+        masks = zip(column.tolist(), boxes.tolist(), strict=True)
+        return mask_array(mask and _warped(mask, warp, outwards(box)) for mask, box in masks)
+
+    def bounds(self, column: Column) -> Floats:
+        return np.array([mask.box() if mask else (0, 0, 0, 0) for mask in column], np.float32).reshape(-1, 4)
+
+    def areas(self, column: Column, sizes: Size | Ints) -> Floats:
+        return np.array([mask.area() if mask else 0 for mask in _run_lengths(column, sizes)], np.float32)
+
+    def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
+        ious = coco_mask.iou(self.to_coco(found, size), self.to_coco(true, size), crowd.tolist())
+        return np.reshape(ious, (len(found), len(true)))
+
+    def join(self, pieces: Column, size: Size) -> Rle:
+        return Spans.union([piece.spans() for piece in pieces]).to_rle(*size)
+
+    def overlap(self, first: Column, second: Column, window: Bounds) -> float:
+        one, other = (Spans.union([piece.kept_spans for piece in pieces]).within(window) for pieces in (first, second))
+        return one.iou(other)
+
+    def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: int) -> None:
+        """Tinted and outlined, so that objects of one class which touch can be told apart."""
+        import cv2
+
+        for mask, colour in zip(column, colours, strict=True):
+            if mask and (patch := mask.to_patch(*pixels.shape[:2])).bitmap.any():
+                region, inside = pixels[patch.region], np.ascontiguousarray(patch.bitmap).view(np.uint8)
+                blend = np.column_stack([0.6 * np.eye(3), 0.4 * np.array(colour)])
+                cv2.copyTo(cv2.transform(region, blend), inside, region)
+                outlines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+                cv2.drawContours(region, outlines, -1, colour, line)
+
+    def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
+        return [mask and mask.to_coco() for mask in _run_lengths(column, sizes)]
+
+    def from_json(self, values: Sequence[Any], size: Size) -> Column:
+        return mask_array(value and Rle.from_coco(value).to_rle(*size) for value in values)
+
+
+MASKS = Masks()
+
+
+def _run_lengths(column: Column, sizes: Size | Ints) -> Iterator[Rle | None]:
+    each = np.broadcast_to(sizes, (len(column), 2)).tolist()
+    return (mask and mask.to_rle(*size) for mask, size in zip(column, each, strict=True))
+
+
+def _warped(mask: Mask, warp: Warp, around: Bounds) -> Patch | None:
+    """Tight around what shows of it, which lies within the bounds `around`."""
+    import cv2
+
+    shown = warp.bounds or (0, 0, 0, 0)
+    (left, top), (right, bottom) = map(max, around[:2], shown[:2]), map(min, around[2:], shown[2:])
+    if right <= left or bottom <= top:
+        return None
+    matrix, sides = shift(-left, -top) @ warp.matrix, (bottom - top, right - left)
+    if isinstance(mask, Polygons):
+        bitmap = _filled([warp_points(ring, matrix) for ring in mask.rings], *sides)
+    else:
+        coverage, patch = np.zeros(sides, np.uint8), mask.to_patch(*warp.source_size)
+        source = np.pad(patch.bitmap, 1).view(np.uint8) * np.uint8(255)
+        warp_pixels(source, matrix @ shift(patch.left - 1, patch.top - 1), coverage)
+        bitmap = coverage > 127
+    if not warp.upright:
+        bitmap &= _filled([np.subtract(warp.corners, (left, top))], *sides)
+    x, y, width, height = cv2.boundingRect(bitmap.view(np.uint8))
+    return Patch(left + x, top + y, bitmap[y : y + height, x : x + width]) if width else None
+
+
+def _filled(rings: list[Floats], height: int, width: int) -> Bools:
+    """COCO's masks run down columns, so filling with x and y swapped gives rows that need no transposing."""
+    return Polygons(tuple(ring[:, ::-1] for ring in rings)).to_rle(width, height).to_bitmap().T
