@@ -39,7 +39,7 @@ def enlarged(predicted):
 
 def main():
     folder = RunFolder(Path(sys.argv[1]))
-    record = RunRecord(folder, read_config(folder.config), folder.load_state(tensors=False)[1])
+    record = RunRecord(folder, read_config(folder.config), folder.load_checkpoint(tensors=False)[1])
     data = read_training_data(record.config.request)
     own = with_predictions(record.subject(record.config.request, data), foveal.load(folder.path), data.val).predicted
     for predicted in (own, enlarged(own)):

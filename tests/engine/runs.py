@@ -66,11 +66,11 @@ class Cramped(Tiny):
 
 
 def state(run):
-    return RunFolder(run).load_state()[0]
+    return RunFolder(run).load_checkpoint()[0]
 
 
 def progress(run):
-    return RunFolder(run).load_state(tensors=False)[1]
+    return RunFolder(run).load_checkpoint(tensors=False)[1]
 
 
 def lines(run, event=None):

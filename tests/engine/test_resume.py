@@ -243,9 +243,9 @@ def test_a_stage_that_starts_from_the_best_gets_its_optimizer_too(tiny_scenes, r
 def test_a_time_budget_counts_the_time_before_the_stop(tiny_scenes, run):
     with pytest.raises(Interrupted):
         train_tiny(tiny_scenes, run, epochs=None, time="10h", hooks=[After(1, terminate)])
-    tensors, saved = RunFolder(run).load_state()
+    tensors, saved = RunFolder(run).load_checkpoint()
     saved.seconds += 10 * 3600
-    RunFolder(run).save_state(tensors, saved)
+    RunFolder(run).save_checkpoint(tensors, saved)
     assert resume_tiny(run).steps == saved.step + 1
     assert progress(run).ending == "finished"
 

@@ -12,9 +12,9 @@ def test_after_a_full_disk_at_the_first_save_the_same_command_starts_again(tiny_
         save(folder, *arguments)
         raise FovealError("the disk is full", "")
 
-    save = RunFolder.save_state
+    save = RunFolder.save_checkpoint
     with monkeypatch.context() as patch, pytest.raises(FovealError, match="disk is full"):
-        patch.setattr(RunFolder, "save_state", fill_disk)
+        patch.setattr(RunFolder, "save_checkpoint", fill_disk)
         train_tiny(tiny_scenes, run)
     with pytest.raises(foveal.InputError, match=r"(?s)before its first save.*the command that started it again"):
         resume_tiny(run)

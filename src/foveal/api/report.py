@@ -42,7 +42,9 @@ def report(
     config = read_config(folder.config)
     choose_device(device)
     require_room_for_report(folder.report)
-    record = RunRecord(folder, config, folder.load_state(tensors=False)[1] if folder.state().exists() else None)
+    record = RunRecord(
+        folder, config, folder.load_checkpoint(tensors=False)[1] if folder.checkpoint().exists() else None
+    )
     places = {"data": data, "images": images, "val": val}
     moved = {name: os.fspath(place) for name, place in places.items() if place is not None}
     request, splits, notices = relocated(config, Request(**moved)), None, []  # type: ignore[arg-type]

@@ -122,7 +122,7 @@ def train(
         if not ranks.leads and not folder.config.exists():
             remedy = "Put the run on a file system that all the machines share."
             raise InputError(f"cannot be seen from the machine of rank {ranks.rank}", remedy, folder.path)
-        progress = folder.load_state(tensors=False)[1]
+        progress = folder.load_checkpoint(tensors=False)[1]
         if progress.is_over:
             note(f"{folder.path} has {progress.ending}; there is nothing to resume.")
         else:
@@ -142,7 +142,7 @@ def train(
             run_loop(
                 folder, config, training_data, opener.detector, machine, started, tracking_task, write_final_report
             )
-        progress = ranks.from_leader(lambda: folder.load_state(tensors=False)[1])
+        progress = ranks.from_leader(lambda: folder.load_checkpoint(tensors=False)[1])
     assert progress.best is not None
     advice = undertraining(progress, is_timed=bool(progress.settings["recipe"]["seconds"]))
     return Run(folder.path, folder.model("best"), progress.step, progress.best.metrics, advice)

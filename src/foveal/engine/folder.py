@@ -56,7 +56,7 @@ class RunFolder:
     def model(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
 
-    def state(self, name: str = "last") -> Path:
+    def checkpoint(self, name: str = "last") -> Path:
         return self.path / "state" / f"{name}.safetensors"
 
     def sample(self, name: str) -> Path:
@@ -74,7 +74,7 @@ class RunFolder:
             raise InputError("already holds a run, which Foveal never overwrites", remedy, self.path)
         files = set(self.path.iterdir()) if self.path.is_dir() else {self.path} if self.path.exists() else set()
         if self.is_cut_short:
-            files -= {self.path / _LOCK, self.metrics, self.state().parent, self.model("best")}
+            files -= {self.path / _LOCK, self.metrics, self.checkpoint().parent, self.model("best")}
         if any(file.suffix != PARTIAL_SUFFIX for file in files):
             raise InputError("already holds other files", "Name a new or empty folder with --out.", self.path)
 
@@ -97,17 +97,17 @@ class RunFolder:
                 leftover.unlink()
             yield
 
-    def save_state(self, tensors: Mapping[str, Tensor], progress: TrainerState, name: str = "last") -> None:
+    def save_checkpoint(self, tensors: Mapping[str, Tensor], progress: TrainerState, name: str = "last") -> None:
         with writing(self.metrics), self.metrics.open("ab") as file:
             os.fsync(file.fileno())
             progress.metrics_bytes = file.tell()
-        write_tensors(self.state(name), tensors, "foveal-state", progress)
+        write_tensors(self.checkpoint(name), tensors, "foveal-state", progress)
 
-    def load_state(self, name: str = "last", *, tensors: bool = True) -> tuple[dict[str, Tensor], TrainerState]:
+    def load_checkpoint(self, name: str = "last", *, tensors: bool = True) -> tuple[dict[str, Tensor], TrainerState]:
         remedy = "Restore it from a copy, or start a new run with --weights and this run's last.safetensors."
-        if not self.state(name).exists():
-            raise InputError("is missing, so the run cannot go on", remedy, self.state(name))
-        return read_tensors(self.state(name), "foveal-state", TrainerState, STATE_FORMAT, remedy, tensors=tensors)
+        if not self.checkpoint(name).exists():
+            raise InputError("is missing, so the run cannot go on", remedy, self.checkpoint(name))
+        return read_tensors(self.checkpoint(name), "foveal-state", TrainerState, STATE_FORMAT, remedy, tensors=tensors)
 
     def rewind_metrics(self, length: int) -> None:
         with suppress(FileNotFoundError):

@@ -105,7 +105,7 @@ class Loop(Generic[B]):
             if stage.start_from == "best" and progress.best and progress.best.step < progress.step:
                 note(f"Stage {stage.name} starts from the best state so far, that of step {progress.best.step:,}.")
                 self.ranks.from_leader(lambda: None)  # until rank 0 has written it
-                self.learner.restore(self.folder.load_state("best")[0])
+                self.learner.restore(self.folder.load_checkpoint("best")[0])
             progress.stage = index
         self.learner.enter(stage)
         if self.ranks.count > 1:

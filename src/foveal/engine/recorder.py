@@ -59,7 +59,7 @@ class Recorder(Generic[B]):
             hook.on_end(finished)
 
     def save(self, progress: TrainerState) -> None:
-        self.folder.save_state(self.learner.state(), progress)
+        self.folder.save_checkpoint(self.learner.state(), progress)
 
     def stage(self, stage: Stage, progress: TrainerState, requests: Sequence[BatchRequest]) -> None:
         for hook in self.hooks:
@@ -96,7 +96,7 @@ class Recorder(Generic[B]):
         is_kept = bool(save_every and epoch and epoch % save_every == 0) and not self.folder.model(kept).exists()
         self._write_models(["last", *["best"] * is_best, *[kept] * is_kept], progress)
         if is_best and any(stage.start_from == "best" for stage in self.learner.recipe.stages[progress.stage + 1 :]):
-            self.folder.save_state(self.learner.state(), progress, "best")
+            self.folder.save_checkpoint(self.learner.state(), progress, "best")
         if last.score is not None:
             if is_best:
                 for name, picture in self.task.validation_pictures(self.learner.average.model, last.metrics).items():

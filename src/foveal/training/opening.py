@@ -52,14 +52,14 @@ class Opener:
         self._claim(folder)
         tensors = {f"model/{name}": tensor for name, tensor in self.detector.state_dict().items()}
         plan = plan_run(config.recipe, len(self.data.train))
-        folder.save_state(tensors, TrainerState(settings=config.plain(), plan=plan))
+        folder.save_checkpoint(tensors, TrainerState(settings=config.plain(), plan=plan))
         write_config(folder.config, config)
 
     def reopen(self, folder: RunFolder) -> None:
         config = read_config(folder.config)
         self.locks.enter_context(folder.locked())
         require_same_request(folder, config, self.request)
-        progress = folder.load_state(tensors=False)[1]
+        progress = folder.load_checkpoint(tensors=False)[1]
         require_unedited(folder, config, progress)
         if not progress.is_over:
             self._require_enough_images(config)
@@ -71,7 +71,7 @@ class Opener:
         config = read_config(source.config)
         require_same_request(source, config, self.request)
         folder.require_unused()
-        tensors, progress = source.load_state()
+        tensors, progress = source.load_checkpoint()
         require_unedited(source, config, progress)
         if progress.ending and "counters" not in fresh:
             raise InputError("has no steps left", "Add --fresh counters to go through its stages again.", source.path)
@@ -79,8 +79,11 @@ class Opener:
         self.same_data(config)
         tensors, progress = freshened(tensors, progress, fresh)
         self._claim(folder)
-        folder.save_state(tensors, progress)
-        for old, new in ((source.state("best"), folder.state("best")), (source.model("best"), folder.model("best"))):
+        folder.save_checkpoint(tensors, progress)
+        for old, new in (
+            (source.checkpoint("best"), folder.checkpoint("best")),
+            (source.model("best"), folder.model("best")),
+        ):
             if progress.best and old.exists():
                 write_atomically(new, old.read_bytes(), durable=True)
         write_config(folder.config, config)
@@ -98,7 +101,7 @@ class Opener:
         """Whether the folder holds a run of this very request that was stopped before it saved a step."""
         with suppress(InputError):
             is_same = read_config(folder.config).request == read_overrides(self.request)[0]
-            return is_same and not (progress := folder.load_state(tensors=False)[1]).step and not progress.is_over
+            return is_same and not (progress := folder.load_checkpoint(tensors=False)[1]).step and not progress.is_over
         return False
 
     def _claim(self, folder: RunFolder) -> None:

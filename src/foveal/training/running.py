@@ -80,9 +80,9 @@ def run_loop(
     detection = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
     task = detection if detector.tracker is None else tracking_task(detection, bool(request.crowds_as_objects))
     learner: Learner[Any] = Learner(task, recipe, config.seed, ranks, dtype)
-    tensors, progress = folder.load_state()
+    tensors, progress = folder.load_checkpoint()
     saved = {name.removeprefix("model/"): tensor for name, tensor in tensors.items() if name.startswith("model/")}
-    require_fit(detector.state_dict(), saved, folder.state())
+    require_fit(detector.state_dict(), saved, folder.checkpoint())
     learner.restore(tensors)
     del tensors, saved
     ranks.gather(None)  # Rank 0 may not replace the state until all have read it.

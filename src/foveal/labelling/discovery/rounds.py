@@ -78,7 +78,7 @@ class Rounds:
         plan, run, file = self.plan, self.folder.run(round), self.folder.training_labels(round)
         try:
             if run.config.exists():
-                if not run.load_state(tensors=False)[1].is_over:
+                if not run.load_checkpoint(tensors=False)[1].is_over:
                     train(resume=run.path, images=self.root, data=file, device=str(self.device))
                 return
             note(f"Round {round} of {plan.rounds}:")
