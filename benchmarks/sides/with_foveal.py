@@ -30,6 +30,7 @@ from foveal.loading.sampling import BatchRequest, draw_images, draws_of
 from foveal.metrics.coco import coco_scores
 from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.detector import Targets
+from foveal.models.heads.masks import MaskHead
 from foveal.models.storage import write_model
 from foveal.training.detection import DetectionTask, ImageBatch
 from foveal.training.recipe import Recipe, Stage
@@ -61,9 +62,9 @@ def loading(job):
         images = draw_images(0, step, len(split), batch, batch, cached=False)
         draws = draws_of(images, step, 0, None)
         loaded = sampler[BatchRequest(0, draws, AUGMENT, size)]
-        targets = Targets.pad(loaded.objects, mask_size=size if job.masks else None)
+        Targets.pad(loaded.objects)
         if job.masks:
-            targets.masks.on_grid(4)
+            MaskHead.targets(loaded.objects, size, torch.device("cpu")).on_grid(4)
 
     return {"figure": batch / job.mean_seconds(load, warm_up=len(split) // batch)}
 

@@ -1,4 +1,4 @@
-"""The graph picks what PyTorch picks, whatever the candidates."""
+"""The graph selects what PyTorch selects, whatever the candidates."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from torch import nn
 
 import foveal
 from foveal.deploy.graph import trace
-from foveal.inference.exports.description import feed
+from foveal.inference.exports.description import OUTPUTS, feed
 from foveal.inference.exports.runtimes import RUNTIMES
 
 POINTS, CLASSES = 1200, 3
@@ -35,7 +35,7 @@ class Spelt(foveal.Detector):
 
 
 @pytest.mark.parametrize(("max_iou", "max_objects"), [(None, 50), (None, None), (0.05, 50), (0.8, None)])
-def test_both_runtimes_pick_as_pytorch_does(max_iou, max_objects, tmp_path):
+def test_both_runtimes_select_as_pytorch_does(max_iou, max_objects, tmp_path):
     detector = Spelt(max_iou, max_objects).eval()
     graph = trace(detector).SerializeToString()
     pixels = np.random.default_rng(0).integers(256, size=(3, POINTS, 7, 3), dtype=np.uint8)
@@ -47,7 +47,7 @@ def test_both_runtimes_pick_as_pytorch_does(max_iou, max_objects, tmp_path):
     for runtime in RUNTIMES:
         runtime.write(graph, "", path := tmp_path / f"model{runtime.suffix}")
         for least in (-20, 0, 0.6, 0.995, 1):
-            counts, boxes, classes, scores = runtime(path, "cpu")(feed(pixels, least))
+            counts, boxes, classes, scores = map(runtime(path, "cpu")(feed(pixels, least)).get, OUTPUTS)
             detector.limit = -least if least < 0 else None
             expected = detector.decode(outputs, max(least, 0))
             assert least or len(expected[0]) == max_objects or len(expected[0]) > 2000

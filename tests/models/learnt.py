@@ -50,7 +50,7 @@ def triangles(count):
 
 
 def losses_of(detector, pixels, images):
-    targets = Targets.pad(images, pixels.device, tuple(pixels.shape[1:3]) if images[0].masks is not None else None)
+    targets = Targets.pad(images, pixels.device, detector.heads, tuple(pixels.shape[1:3]))
     return detector.losses(detector(detector.normalise(pixels), targets), targets)
 
 

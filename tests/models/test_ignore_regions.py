@@ -12,6 +12,7 @@ from foveal.core.card import Architecture
 from foveal.geometry.boxes import box_areas, box_intersections
 from foveal.geometry.masks import Patch, mask_array
 from foveal.models.catalogue import build_detector
+from foveal.models.heads.masks import MaskHead
 from foveal.models.hub.loading import import_pretrained
 from foveal.models.queries.boxes import to_pixels
 from tests.engine.test_host_syncs import Reads, Writes
@@ -49,7 +50,7 @@ def labels(objects=(), regions=()):
 
 def forward(detector, images):
     torch.manual_seed(0)
-    targets = Targets.pad(images, mask_size=detector.mask_head and SIZE)
+    targets = Targets.pad(images, "cpu", detector.heads, SIZE)
     return detector(torch.randn(2, 3, *SIZE), targets), targets
 
 
@@ -129,7 +130,7 @@ def test_regions_add_no_wait_for_the_device(name):
 
 
 def test_a_region_is_never_among_the_objects():
-    targets = Targets.pad([labels([OBJECT], [REGION]), Instances.empty()], mask_size=SIZE)
+    targets = Targets.pad([labels([OBJECT], [REGION]), Instances.empty()], "cpu", [MaskHead], SIZE)
     assert (targets.counts, targets.boxes[0].tolist(), targets.masks.slots.tolist()) == ((1, 0), [OBJECT], [0])
     assert [own.tolist() for own in targets.ignored] == [[REGION], []]
     assert Targets.pad([labels([OBJECT])]).ignored == ()

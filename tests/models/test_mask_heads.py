@@ -12,6 +12,7 @@ from foveal.core.classes import ClassMap
 from foveal.geometry.masks import Patch, mask_array
 from foveal.models.dense.assignment import centre_offsets
 from foveal.models.dfine.masks import QueryMasks, TrueMasks
+from foveal.models.heads.masks import MaskHead
 from foveal.models.postprocess import Selected
 from foveal.models.quick.masks import BoxMasks
 from foveal.models.rtmdet.masks import DynamicMasks
@@ -61,21 +62,21 @@ def test_objects_with_no_mask_train_boxes_alone_and_every_parameter_is_reached(n
 @each_head
 def test_mask_losses_stay_in_fp32_under_autocast(name):
     detector, (pixels, images) = build(name), triangles(2)
-    targets = Targets.pad(images, mask_size=(SIDE, SIDE))
+    targets = Targets.pad(images, "cpu", detector.heads, (SIDE, SIDE))
     with torch.autocast("cpu", torch.bfloat16):
         outputs = detector(detector.normalise(pixels), targets)
     loss = detector.losses(outputs, targets)["mask"].total
     assert (loss.dtype, loss.isfinite()) == (torch.float32, True)
 
 
-@pytest.mark.parametrize(("sure", "kept"), [(20, 100), (150, 150)])
-def test_past_a_hundred_only_objects_that_any_threshold_could_report_get_masks(sure, kept):
-    scores = torch.where(torch.arange(300) < sure, 0.05, 0.049)
-    assert len(Selected(torch.zeros(300, 4), torch.zeros(300), scores, torch.zeros(300)).worth_masks(300).boxes) == kept
+@pytest.mark.parametrize(("confident", "kept"), [(20, 100), (150, 150)])
+def test_past_a_hundred_only_objects_that_any_threshold_could_report_get_masks(confident, kept):
+    scores = torch.where(torch.arange(300) < confident, 0.05, 0.049)
+    assert len(Selected(torch.zeros(300, 4), torch.zeros(300), scores, torch.zeros(300)).thinned(300).boxes) == kept
 
 
 @each_head
-def test_an_image_with_nothing_sure_has_no_masks(name):
+def test_an_image_with_no_detections_has_no_masks(name):
     detector = build(name).eval()
     with torch.no_grad():
         (found,) = detector.decode(detector(detector.normalise(triangles(1)[0])), 1)
@@ -96,7 +97,7 @@ def test_a_detector_starts_a_segmenter_and_the_other_way_round(name):
 
 
 def one_mask(patch, size=(32, 32)):
-    return Targets.pad([Instances([patch.box()], [0], masks=mask_array([patch]))], mask_size=size)
+    return Targets.pad([Instances([patch.box()], [0], masks=mask_array([patch]))], "cpu", [MaskHead], size)
 
 
 def test_targets_say_how_much_of_each_cell_is_covered_and_where_the_centroid_is():
@@ -133,7 +134,7 @@ def test_query_mask_losses_look_inside_the_box_and_matching_looks_everywhere():
     """The object fills one of its box's two cells, in a map of four. The chances are 3/4, 1/2, and 1/2 outside."""
     objects = Instances([[0, 0, 8, 4]], [0], masks=mask_array([Patch(0, 0, np.ones((4, 4), bool))]))
     masks = QueryMasks(torch.ones(1, 1, 1, 1), (torch.tensor([[[math.log(3), 0], [0, 0]]]),))
-    truth = TrueMasks.of(Targets.pad([objects], mask_size=(8, 8)), masks)
+    truth = TrueMasks.of(Targets.pad([objects], "cpu", [MaskHead], (8, 8)), masks)
     losses = truth.losses(masks, np.zeros((1, 1, 1), int))
     assert losses["mask"].total.item() == pytest.approx((math.log(4 / 3) + math.log(2)) / 2)
     assert (losses["dice"].total.item(), losses["dice"].count.item()) == pytest.approx((1 - 1.5 / 2.25, 1), abs=1e-5)

@@ -76,12 +76,7 @@ def export(
         train, val = _splits(dataset, os.fspath(data), card, int8)
         result["source"] = _score("the source", Model(source, card), val, data)
     probes = list(generated_probes(card) if val is None else views_of(val, PROBES, card))
-    description = Description(
-        card=msgspec.structs.replace(card, scores={}),
-        max_objects=detector.max_objects,
-        mask_span=detector.mask_span if detector.mask_head else None,
-        precision="int8" if int8 else "fp32",
-    )
+    description = Description.of(msgspec.structs.replace(card, scores={}), detector, "int8" if int8 else "fp32")
     with staged(path, runtime) as draft:
         graph = _graph(detector, card, runtime, train, draft)
         _write(graph, description, runtime, draft)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.core.errors import FovealError, first_line
-from foveal.deploy.selection import NO_SUPPRESSION, UNBOUNDED, pick, pick_in_onnx
+from foveal.deploy.selection import NO_NMS, UNBOUNDED, select, select_in_onnx
 from foveal.inference.exports.description import INPUTS, OUTPUTS
 from foveal.models.backbones import Transformer
 from foveal.models.detector import Detector
@@ -25,17 +25,15 @@ class _Whole(nn.Module):
         self.detector = detector
 
     def forward(self, images: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
-        """(B, H, W, 3) prepared RGB images and a (1,) threshold give what `OUTPUTS` names."""
-        detector, masks = self.detector, self.detector.mask_head is not None
+        """(B, H, W, 3) prepared RGB images and a (1,) threshold give what `OUTPUTS` names, then each head's."""
+        detector, heads = self.detector, self.detector.heads
         outputs = detector(detector.normalise(images))
         boxes, scores = detector.candidates(outputs)
-        max_iou = NO_SUPPRESSION if detector.max_iou is None else detector.max_iou
-        counts, sources, classes, scores = pick(
-            boxes, scores, min_score, max_iou, detector.max_objects or UNBOUNDED, masks
-        )
+        max_iou = NO_NMS if detector.max_iou is None else detector.max_iou
+        max_objects, thin = detector.max_objects or UNBOUNDED, any(head.costly for head in heads)
+        counts, sources, classes, scores = select(boxes, scores, min_score, max_iou, max_objects, thin)
         boxes = boxes.gather(1, sources[..., None].expand(-1, -1, 4))
-        found = counts, boxes, classes, scores
-        return (*found, detector.mask_logits(outputs, slice(None), sources, boxes)) if masks else found
+        return counts, boxes, classes, scores, *(head.predict(outputs, slice(None), sources, boxes) for head in heads)
 
 
 def trace(detector: Detector) -> onnx.ModelProto:
@@ -50,9 +48,9 @@ def trace(detector: Detector) -> onnx.ModelProto:
                 _Whole(detector).eval(),
                 example,
                 input_names=INPUTS,
-                output_names=OUTPUTS if detector.mask_head else OUTPUTS[:-1],
+                output_names=[*OUTPUTS, *(head.geometry.field for head in detector.heads)],
                 dynamic_shapes=({0: "batch"}, None),
-                custom_translation_table={torch.ops.foveal.pick.default: pick_in_onnx},
+                custom_translation_table={torch.ops.foveal.select.default: select_in_onnx},
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -76,7 +74,7 @@ def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """The exporter's warnings concern its own internals, and the gate judges the result."""
+    """The exporter's warnings concern its own internals, and the parity check tests the result."""
     loggers = {
         logger: logger.level for logger in map(logging.getLogger, ("", "torch", "torch.onnx", "onnxscript", "onnx_ir"))
     }

@@ -37,7 +37,7 @@ class Predictor(Runner):
             outputs = detector.outputs(features, (images.shape[2], images.shape[3]))
             return [
                 objects.replace(embeddings=detector.tracker.features(embeddings).numpy(force=True))
-                for objects, embeddings in detector.describe(images, features, outputs, min_score)
+                for objects, embeddings in detector.embed(images, features, outputs, min_score)
             ]
         except torch.OutOfMemoryError as error:
             raise FovealError(f"{self.device} ran out of memory", "Free it, or pass --device cpu.") from error

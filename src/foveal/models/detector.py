@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,21 +12,22 @@ from torch import Tensor, nn
 from foveal.core.card import Origin
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import Preparation
-from foveal.geometry.soft_masks import MaskSpan, soft_masks
+from foveal.geometry import BOXES, MASKS, Geometry
+from foveal.geometry.soft_masks import MaskSpan
 from foveal.models.embeddings import pooled_embeddings
-from foveal.models.mask_targets import MaskTargets
+from foveal.models.heads.head import Head
+from foveal.models.heads.masks import MaskHead, MaskTargets
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.overlap import on_regions
 from foveal.models.postprocess import USUAL_LIMIT, Selected, nms, top_k
 
 Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
 Kind = Literal["weight", "bias", "norm"]
-_MASKS_AT_ONCE = 300
 _NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 
 
 class Role(NamedTuple):
-    """What a parameter is for. Recipes set rates and decay by role, never by name."""
+    """What a parameter is for. Recipes set learning rates and decay by role, never by name."""
 
     part: Part
     kind: Kind
@@ -57,8 +58,8 @@ class Targets:
     """(B, M), false for padding."""
     counts: tuple[int, ...]
     """Objects in each image, known without asking the device."""
-    masks: MaskTargets | None = None
-    """Given to a detector that has a mask head."""
+    of_heads: Mapping[Geometry, Any] = field(default_factory=dict)
+    """What `Head.targets` gave, for each of the detector's heads."""
     centres: Tensor | None = None
     """(B, M, 2) where an assigner takes the objects' centres to be, if not at their boxes'."""
     drop_loss: float | None = None
@@ -68,9 +69,13 @@ class Targets:
 
     @classmethod
     def pad(
-        cls, images: Sequence[Instances], device: torch.device | str = "cpu", mask_size: tuple[int, int] | None = None
+        cls,
+        images: Sequence[Instances],
+        device: torch.device | str = "cpu",
+        heads: Sequence[Head] = (),
+        size: tuple[int, int] = (0, 0),
     ) -> "Targets":
-        """Crowds become ignore regions. With masks, given the input's height and width as `mask_size`."""
+        """Crowds become ignore regions. `heads` also need the input's height and width, as `size`."""
         regions = [objects.boxes[objects.is_crowd] for objects in images]
         ignored: tuple[Tensor, ...] = ()
         if any(lengths := [len(own) for own in regions]):
@@ -82,8 +87,12 @@ class Targets:
         boxes[present] = np.concatenate([objects.boxes for objects in images])
         classes[present] = np.concatenate([objects.classes for objects in images])
         moved = [torch.from_numpy(array).to(device, non_blocking=True) for array in (boxes, classes, present)]
-        masks = mask_size and MaskTargets.of(images, mask_size, torch.device(device))
-        return cls(moved[0], moved[1], moved[2], counts, masks, ignored=ignored)
+        of_heads = {head.geometry: head.targets(images, size, torch.device(device)) for head in heads}
+        return cls(moved[0], moved[1], moved[2], counts, of_heads, ignored=ignored)
+
+    @property
+    def masks(self) -> MaskTargets | None:
+        return self.of_heads.get(MASKS)
 
     def ignores(self, boxes: Tensor, points: Tensor | None = None) -> Tensor:
         """(B, P) the predictions that no loss may call background: those that lie on an ignore region.
@@ -93,7 +102,7 @@ class Targets:
         return on_regions(self.ignored, boxes, points)
 
     def of_images(self, images: slice) -> "Targets":
-        """For an assigner: no more padding than those images need, and no masks."""
+        """For an assigner: no more padding than those images need, and nothing of the heads."""
         counts = self.counts[images]
         used = (images, slice(max(1, *counts)))
         centres = None if self.centres is None else self.centres[used]
@@ -111,9 +120,9 @@ class Detector(nn.Module, ABC):
     """Every term that `losses` can give, with its multiplier: 1, or 0 for a term that a stage must switch on."""
     takes_drop_loss = False
     max_iou: float | None = None
-    """Of two candidates of a class that overlap by more, the less sure one is dropped. None suppresses nothing."""
+    """The IoU threshold of NMS within each class. With None there is no NMS, and objects are the top-k candidates."""
     mask_span: MaskSpan = "box"
-    """What `mask_logits` cover. A segmenter's outputs also tell the input's height and width, as `size`."""
+    """What `mask_logits` cover."""
 
     def __init__(self, class_count: int, preparation: Preparation) -> None:
         super().__init__()
@@ -125,9 +134,18 @@ class Detector(nn.Module, ABC):
         self.limit: int | None = USUAL_LIMIT
         """What bounds the work of `decode` in training and scoring. `predict` lifts it."""
         self.mask_head: nn.Module | None = None
-        """All that serves masks alone. With one, targets have masks, and `decode` gives each object a `SoftMask`."""
+        """All that serves masks alone. Setting it makes the detector a segmenter."""
         self.tracker: IdentityDecoder | None = None
         """Put here by a run that trains one."""
+
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        """One for each geometry beyond boxes. With any, the outputs tell the input's height and width, as `size`."""
+        return () if self.mask_head is None else (MaskHead(self.mask_head, self.mask_logits, self.mask_span),)
+
+    @property
+    def geometries(self) -> tuple[Geometry, ...]:
+        return (BOXES, *(head.geometry for head in self.heads))
 
     @abstractmethod
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> Any:
@@ -141,17 +159,17 @@ class Detector(nn.Module, ABC):
         """
 
     def candidates(self, outputs: Any) -> tuple[Tensor, Tensor]:
-        """(B, P, 4) boxes in the input's pixels and their (B, P, K) scores, from which objects are picked.
+        """(B, P, 4) boxes in the input's pixels and their (B, P, K) scores, from which objects are selected.
 
         A detector that cannot say this overrides `decode` instead, and then cannot be exported.
         """
         raise NotImplementedError(f"{type(self).__name__} must define either `candidates` or `decode`")
 
     def mask_logits(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
-        """A segmenter's (B, N, h, w) masks, for the (B, N) candidates with (B, N, 4) boxes picked in some images."""
+        """A segmenter's (B, N, h, w) masks, for the (B, N) candidates with (B, N, 4) boxes selected in some images."""
         raise NotImplementedError(f"{type(self).__name__} has a mask head, so it must define `mask_logits`")
 
-    def pick(self, outputs: Any, min_score: float) -> list[Selected]:
+    def select(self, outputs: Any, min_score: float) -> list[Selected]:
         boxes, scores = self.candidates(outputs)
         if self.max_iou is None:
             return top_k(boxes, scores, min_score, self.max_objects or self.limit)
@@ -159,20 +177,16 @@ class Detector(nn.Module, ABC):
         return [nms(*image, min_score, self.max_iou, self.limit).first(self.max_objects) for image in images]
 
     def decode(self, outputs: Any, min_score: float) -> list[Instances]:
-        """Each image's scored objects in the input's pixels, surest first."""
-        picked = self.pick(outputs, min_score)
-        if self.mask_head is None:
-            return [image.instances() for image in picked]
-        return [self._with_masks(outputs, index, image.worth_masks(self.limit)) for index, image in enumerate(picked)]
+        """Each image's scored objects in the input's pixels, by falling confidence."""
+        heads, device, found = self.heads, next(self.parameters(), torch.empty(0)).device, []
+        for image, selected in enumerate(self.select(outputs, min_score)):
+            if any(head.costly for head in heads):
+                selected = selected.thinned(self.limit)
+            columns = {head.geometry.field: head.column(outputs, image, selected, device) for head in heads}
+            found.append(selected.instances(**columns))
+        return found
 
-    def _with_masks(self, outputs: Any, image: int, picked: Selected) -> Instances:
-        objects, device = picked.instances(), next(self.parameters()).device
-        blocks = (column[None].to(device).split(_MASKS_AT_ONCE, dim=1) for column in (picked.sources, picked.boxes))
-        parts = [self.mask_logits(outputs, slice(image, image + 1), *block)[0] for block in zip(*blocks, strict=True)]
-        logits = np.concatenate([part.float().numpy(force=True) for part in parts])
-        return objects.replace(masks=soft_masks(logits, objects.boxes, self.mask_span, outputs.size))
-
-    def describe(
+    def embed(
         self, images: Tensor, features: list[Tensor], outputs: Any, min_score: float
     ) -> list[tuple[Instances, Tensor]]:
         """What `decode` gives, with (N, D) embeddings for a tracker: by default, pooled from the backbone's maps."""
@@ -216,7 +230,7 @@ class Detector(nn.Module, ABC):
         parts |= {parameter: "offsets" for module in self.offset_modules() for parameter in module.parameters()}
         if self.tracker is not None:
             parts |= dict.fromkeys(self.tracker.parameters(), "tracker")
-            parts |= {word: "dictionary" for module in self.tracker.word_modules() for word in module.parameters()}
+            parts |= {tensor: "dictionary" for module in self.tracker.id_modules() for tensor in module.parameters()}
         kinds: dict[Tensor, Kind] = {}
         for module in self.modules():
             for parameter in module.parameters(recurse=False):

@@ -1,6 +1,6 @@
 """From many candidates, each a box with class scores, to a few objects."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,12 +11,12 @@ from foveal.core.instances import Instances
 USUAL_LIMIT = 300
 """Of an image's objects, where the threshold is too low to bound them."""
 CANDIDATES_PER_OBJECT = 10
-"""Under a limit, the (point, class) pairs that enter suppression, whose cost grows with the square of their number."""
-OBJECTS_PER_UNSURE_MASK, UNSURE = 3, 0.05
+"""Under a limit, the (point, class) pairs that enter NMS, whose cost grows with the square of their number."""
+LOW_CONFIDENCE, THINNING = 0.05, 3
 
 
 class Selected(NamedTuple):
-    """N objects, surest first."""
+    """N objects, by falling confidence."""
 
     boxes: Tensor
     classes: Tensor
@@ -24,15 +24,16 @@ class Selected(NamedTuple):
     sources: Tensor
     """(N,) the point or query that gave each."""
 
-    def instances(self) -> Instances:
-        return Instances(self.boxes.numpy(force=True), self.classes.numpy(force=True), self.scores.numpy(force=True))
+    def instances(self, **columns: Any) -> Instances:
+        boxes, classes, scores = (column.numpy(force=True) for column in self[:3])
+        return Instances(boxes, classes, scores, **columns)
 
     def first(self, count: int | None) -> "Selected":
         return Selected(*(column[:count] for column in self))
 
-    def worth_masks(self, limit: int | None) -> "Selected":
-        """A mask costs far more than a box, so past a third of a limit, unsure objects are left out."""
-        return self.first(limit and max(limit // OBJECTS_PER_UNSURE_MASK, int((self.scores >= UNSURE).sum())))
+    def thinned(self, limit: int | None) -> "Selected":
+        """For a costly head: past a third of the limit, low-confidence objects are left out."""
+        return self.first(limit and max(limit // THINNING, int((self.scores >= LOW_CONFIDENCE).sum())))
 
 
 def nms(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, limit: int | None) -> Selected:
@@ -55,7 +56,7 @@ def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def top_k(boxes: Tensor, scores: Tensor, min_score: float, limit: int | None) -> list[Selected]:
-    """With no suppression, from (B, Q, 4) boxes in pixels and (B, Q, K) scores."""
+    """With no NMS, from (B, Q, 4) boxes in pixels and (B, Q, K) scores."""
     has_area = (boxes[..., 2:] > boxes[..., :2]).all(dim=2, keepdim=True)
     limit = limit or int((scores >= min_score).sum(dim=(1, 2)).max())
     best, queries, classes = best_pairs(scores.detach().where(has_area, -1), limit)

@@ -10,7 +10,7 @@ from foveal.models.detector import Detector
 def transfer_weights(source: Detector, source_classes: ClassMap, target: Detector, classes: ClassMap) -> list[str]:
     """Copy everything between two detectors of one architecture, and class rows by name. Returns the names kept.
 
-    A mask head that only one of them has is left out, or stays as it is.
+    A head that only one of them has is left out, or stays as it is.
     A new class starts as the mean of the old ones, which already answers to objects more than to the background.
     """
     rows = torch.from_numpy(classes.indices_in(source_classes))
@@ -21,8 +21,8 @@ def transfer_weights(source: Detector, source_classes: ClassMap, target: Detecto
         new[: len(classes)][kept] = old[rows[kept]]
         new[len(classes) :] = old[len(source_classes) :]
     old_state = source.state_dict()
-    new_head = target.mask_head if source.mask_head is None else None
-    untouched = {*by_class, *(() if new_head is None else new_head.state_dict(keep_vars=True).values())}
+    new_layers = (head.layers for head in target.heads if head.geometry not in source.geometries)
+    untouched = {*by_class, *(tensor for layers in new_layers for tensor in layers.state_dict(keep_vars=True).values())}
     for name, tensor in target.state_dict(keep_vars=True).items():
         if tensor not in untouched:
             tensor.copy_(old_state[name])

@@ -133,7 +133,7 @@ class DetectionTask(Hook):
 
     def losses(self, batch: ImageBatch) -> dict[str, Loss]:
         assert self._stage is not None
-        targets = Targets.pad(batch.objects, self._device, batch.size if self._segments else None)
+        targets = Targets.pad(batch.objects, self._device, self.model.heads, batch.size)
         targets = replace(targets, drop_loss=self._stage.drop_loss)
         with torch.autocast(self._device.type, self.dtype, enabled=self.dtype != torch.float32):
             if isinstance(batch.inputs, Tensor):

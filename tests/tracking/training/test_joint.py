@@ -121,7 +121,7 @@ def test_every_detector_describes_each_object_it_decodes(family):
     detector = build_detector(name_architecture(f"{family.name}-{family.sizes[0]}", "test_resnet"), 2).eval()
     images = detector.example_input()
     outputs = detector.outputs(features := detector.backbone(images), (64, 64))
-    ((objects, embeddings),) = detector.describe(images, features, outputs, 0)
+    ((objects, embeddings),) = detector.embed(images, features, outputs, 0)
     np.testing.assert_array_equal(objects.boxes, detector.decode(outputs, 0)[0].boxes)
     assert len(objects) == len(embeddings) > 1
     assert embeddings.std(dim=0).max() > 0

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from foveal.core.instances import Instances
+from foveal.geometry import GEOMETRIES
 from foveal.geometry.arrays import Pixels
-from foveal.geometry.soft_masks import soft_masks
 from foveal.inference.exports.description import feed, read_description
 from foveal.inference.exports.runtimes import RUNTIMES, Runtime
 from foveal.inference.runner import Runner
@@ -44,12 +44,11 @@ class Exported(Runner):
         return [objects.replace(limit_reached=len(objects) == len(every) >= _CROWDED) for objects, every in pairs]
 
     def _run(self, pixels: Pixels, min_score: float) -> list[Instances]:
-        counts, *columns = self._runtime(feed(pixels, min_score))
+        outputs = self._runtime(feed(pixels, min_score))
+        decoders = {each.field: self.description.decoder(each) for each in GEOMETRIES if each.field in outputs}
         found = []
-        for image, count in enumerate(counts):
-            boxes, classes, scores, *masks = (column[image, :count] for column in columns)
-            objects = Instances(boxes, classes, scores)
-            if (span := self.description.mask_span) is not None:
-                objects = objects.replace(masks=soft_masks(masks[0], objects.boxes, span, self.preparation.size))
-            found.append(objects)
+        for image, count in enumerate(outputs.pop("counts")):
+            own, size = {name: values[image, :count] for name, values in outputs.items()}, self.preparation.size
+            columns = {name: decoder.column(own[name], own["boxes"], size) for name, decoder in decoders.items()}
+            found.append(Instances(classes=own["classes"], scores=own["scores"], **columns))
         return found

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -42,7 +42,7 @@ class Runtime(ABC):
     def __init__(self, path: Path, device: str | None) -> None: ...
 
     @abstractmethod
-    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> Sequence[NDArray[Any]]: ...
+    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]: ...
 
     @classmethod
     @abstractmethod
@@ -90,8 +90,9 @@ class OnnxRuntime(Runtime):
             self._session = library.InferenceSession(path.read_bytes(), options, [*gpu, "CPUExecutionProvider"])
         self.metadata = self._session.get_modelmeta().custom_metadata_map
 
-    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> Sequence[NDArray[Any]]:
-        return list(self._session.run(None, inputs))
+    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        names = [output.name for output in self._session.get_outputs()]
+        return dict(zip(names, self._session.run(names, inputs), strict=True))
 
     @classmethod
     def library(cls) -> Any:
@@ -119,15 +120,16 @@ class OpenVino(Runtime):
             raise InputError(f"OpenVINO cannot use device {device!r} here", remedy)
         if not weights.is_file():
             raise InputError(f"lacks its weights, {weights.name}", "Copy both files into one folder.", path)
-        # Left to itself, it computes in half precision where the hardware has that, and the gate would prove nothing.
+        # Left to itself, it computes in half precision where the hardware has that, and no parity would be proved.
         settings = {"INFERENCE_PRECISION_HINT": "f32"} | ({"INFERENCE_NUM_THREADS": _threads()} if self.on_cpu else {})
         with self._reading(path):
             model = core.read_model(path.read_bytes(), weights.read_bytes())
             self.metadata = {KEY: model.get_rt_info(KEY).astype(str)} if model.has_rt_info(KEY) else {}
             self._request = core.compile_model(model, chosen, settings).create_infer_request()
 
-    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> Sequence[NDArray[Any]]:
-        return list(self._request.infer(inputs, share_inputs=True).values())
+    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        outputs = self._request.infer(inputs, share_inputs=True)
+        return {name: values for port, values in outputs.items() for name in port.names}
 
     @classmethod
     def library(cls) -> Any:

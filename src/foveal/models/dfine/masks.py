@@ -51,7 +51,7 @@ def _normed(inputs: int, kernel: int) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, _WIDTH, kernel, padding=kernel // 2, bias=False), nn.GroupNorm(32, _WIDTH))
 
 
-class MaskHead(nn.Module):
+class QueryMaskHead(nn.Module):
     def __init__(self, levels: int, encoder_width: int, decoder_width: int) -> None:
         super().__init__()
         self.laterals = nn.ModuleList(_normed(encoder_width, 1) for _ in range(levels))

@@ -20,7 +20,7 @@ from foveal.models.dfine.denoising import Denoiser
 from foveal.models.dfine.encoder import HybridEncoder
 from foveal.models.dfine.hgnet import HGNet
 from foveal.models.dfine.layers import DeformableAttention
-from foveal.models.dfine.masks import MaskHead, QueryMasks, TrueMasks
+from foveal.models.dfine.masks import QueryMaskHead, QueryMasks, TrueMasks
 from foveal.models.dfine.published import COCO_ONLY
 from foveal.models.dfine.settings import SIZES, Options, Size
 from foveal.models.family import Family, Rules, read_options
@@ -41,7 +41,7 @@ class DFineOutputs(NamedTuple):
 
 
 class DFine(Detector):
-    mask_head: MaskHead | None
+    mask_head: QueryMaskHead | None
     mask_span = "input within box"  # The loss never looks outside an object's box, so nothing there can be trusted.
 
     def __init__(
@@ -60,7 +60,7 @@ class DFine(Detector):
         self.criterion = Criterion(self.decoder.bins, options.class_loss)
         self.loss_weights = dict.fromkeys(self.criterion.term_names(options.denoising > 0, masks), 1.0)
         if masks:
-            self.mask_head = MaskHead(levels, size.encoder_width, size.decoder_width)
+            self.mask_head = QueryMaskHead(levels, size.encoder_width, size.decoder_width)
         self.max_objects = options.queries
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> DFineOutputs:
@@ -94,12 +94,12 @@ class DFine(Detector):
         assert outputs.masks is not None
         return outputs.masks.of_last_layer(images, sources)
 
-    def describe(
+    def embed(
         self, images: Tensor, features: list[Tensor], outputs: DFineOutputs, min_score: float
     ) -> list[tuple[Instances, Tensor]]:
         return [
-            (picked.instances(), queries.index_select(0, picked.sources.to(queries.device)))
-            for picked, queries in zip(self.pick(outputs, min_score), outputs.embeddings, strict=True)
+            (selected.instances(), queries.index_select(0, selected.sources.to(queries.device)))
+            for selected, queries in zip(self.select(outputs, min_score), outputs.embeddings, strict=True)
         ]
 
     def class_tensors(self) -> Iterator[Tensor]:

@@ -57,7 +57,7 @@ class IdentityDecoder(nn.Module):
             # A longer window goes on like the oldest frame, and the last word always stands for a newborn.
             own[shared if name.endswith("time_bias.weight") else -1 :] = theirs[-1]
 
-    def word_modules(self) -> tuple[nn.Module, ...]:
+    def id_modules(self) -> tuple[nn.Module, ...]:
         return self.dictionary, self.head
 
     def features(self, embeddings: Tensor) -> Tensor:

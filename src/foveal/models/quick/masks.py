@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchvision.ops import roi_align
 
 from foveal.models.detector import Loss
-from foveal.models.mask_targets import MaskTargets
+from foveal.models.heads.masks import MaskTargets
 from foveal.models.overlap import dice_loss
 
 _CELLS = 14

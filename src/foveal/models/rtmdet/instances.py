@@ -13,7 +13,7 @@ from foveal.models.dense.grid import boxes_from_distances, grid_of, predict_leve
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Loss, Targets
 from foveal.models.family import Family, Rules
-from foveal.models.mask_targets import MaskTargets
+from foveal.models.heads.masks import MaskTargets
 from foveal.models.overlap import dice_loss
 from foveal.models.rtmdet.masks import DynamicMaskHead, DynamicMasks
 from foveal.models.rtmdet.network import SIZES, Rtmdet, RtmdetOutputs, Size, start_small

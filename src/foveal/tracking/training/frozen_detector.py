@@ -37,9 +37,7 @@ class FrozenDetector:
             members = [min(start + offset, len(loaded.objects) - 1) for offset in range(self._chunk)]
             images = detector.normalise(loaded.pixels[members].to(self._device, non_blocking=True))
             features = detector.backbone(images)
-            described = detector.describe(
-                images, features, detector.outputs(features, loaded.request.size), LEAST_SCORE
-            )
+            described = detector.embed(images, features, detector.outputs(features, loaded.request.size), LEAST_SCORE)
             for index, (found, embeddings) in zip(members, described, strict=True):
                 rows = identified(found, embeddings, loaded.objects[index], detector.class_count)
                 fresh[loaded.request.draws[index]] = rows.cpu()

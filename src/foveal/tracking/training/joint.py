@@ -45,7 +45,7 @@ def detect_jointly(
             features, outputs = checkpoint(forward, images, targets, use_reentrant=False)
         else:
             features, outputs = forward(images, targets)
-        described = detector.describe(images, features, outputs, LEAST_SCORE)
+        described = detector.embed(images, features, outputs, LEAST_SCORE)
         for frame, (found, embeddings), labels in zip(frames, described, truth, strict=True):
             rows[frame] = identified(found, embeddings, labels, detector.class_count)
         return {} if targets is None else detector.losses(outputs, targets)

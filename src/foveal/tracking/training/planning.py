@@ -173,4 +173,4 @@ def _embedding_width(detector: Detector) -> int:
     images = detector.normalise(torch.zeros((1, *detector.preparation.size, 3), dtype=torch.uint8, device=device))
     features = detector.backbone(images)
     outputs = detector.outputs(features, detector.preparation.size)
-    return detector.describe(images, features, outputs, 1.0)[0][1].shape[1]
+    return detector.embed(images, features, outputs, 1.0)[0][1].shape[1]

@@ -1,6 +1,6 @@
-"""The true masks of a batch. They stay on the host as small patches until a head asks for them in its own form."""
+"""The head of a segmenter, and its targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +8,45 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from foveal.core.instances import Instances
+from foveal.geometry import MASKS
 from foveal.geometry.arrays import Ints, Pixels
 from foveal.geometry.masks import Patch
+from foveal.geometry.soft_masks import MaskSpan
+from foveal.models.heads.decoders import MaskDecoder
+from foveal.models.heads.head import Head
+
+
+class MaskHead(Head):
+    """What a detector declares with its `mask_head`, `mask_logits` and `mask_span`."""
+
+    geometry = MASKS
+    costly = True
+
+    def __init__(self, layers: nn.Module, logits: Callable[..., Tensor], span: MaskSpan) -> None:
+        super().__init__(layers)
+        self._logits, self.decoder = logits, MaskDecoder(span)
+
+    def predict(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
+        return self._logits(outputs, images, sources, boxes)
+
+    @staticmethod
+    def targets(images: Sequence[Instances], size: tuple[int, int], device: torch.device) -> "MaskTargets":
+        found = [
+            (patch, image, slot)
+            for image, objects in enumerate(images)
+            for slot, mask in enumerate(() if objects.masks is None else objects.masks)
+            if mask is not None and (patch := mask.to_patch(*size)).bitmap.any()
+        ]
+        places = np.array([place for _, *place in found], np.int64).reshape(-1, 2)
+        return MaskTargets([patch for patch, _, _ in found], places[:, 0], places[:, 1], size, device)
 
 
 @dataclass(frozen=True)
 class MaskTargets:
-    """The N objects of a batch that have a mask, image after image."""
+    """The N objects of a batch that have a mask, image after image. They stay on the host until a loss needs them."""
 
     patches: Sequence[Patch]
     images: Ints
@@ -26,17 +55,6 @@ class MaskTargets:
     """(N,) each one's place among its image's objects."""
     size: tuple[int, int]
     device: torch.device
-
-    @classmethod
-    def of(cls, images: Sequence[Instances], size: tuple[int, int], device: torch.device) -> "MaskTargets":
-        found = [
-            (patch, image, slot)
-            for image, objects in enumerate(images)
-            for slot, mask in enumerate(() if objects.masks is None else objects.masks)
-            if mask is not None and (patch := mask.to_patch(*size)).bitmap.any()
-        ]
-        places = np.array([place for _, *place in found], np.int64).reshape(-1, 2)
-        return cls([patch for patch, _, _ in found], places[:, 0], places[:, 1], size, device)
 
     def __len__(self) -> int:
         return len(self.patches)
