@@ -14,7 +14,7 @@ from foveal.media.images import encode_image
 from foveal.reporting.data import Predicted, ReportData
 
 
-def subject_of(folder, names, truth, found, size=(120, 160), files=None, **fields):
+def report_of(folder, names, truth, found, size=(120, 160), files=None, **fields):
     """The images are all one grey picture, under the names given."""
     paths = [folder / name for name in files or ["image.jpg"] * len(truth)]
     for path in set(paths):

@@ -3,7 +3,7 @@ import pytest
 from foveal.labels.findings import Code
 from foveal.reporting.page import write_report
 from tests.metrics.test_errors import objects
-from tests.reports import subject_of
+from tests.reports import report_of
 
 SCRIPT = "<script>alert(1)</script>"
 FILE = "\"><img src=x onerror=alert(2)>'.jpg"
@@ -22,8 +22,8 @@ def report(tmp_path_factory):
     }
     truth, found = ([objects(*rows) for rows in side] for side in zip(*images.values(), strict=True))
     findings = [Code.CLASS_ABSENT.at(FILE, f"val has no {SCRIPT}")]
-    subject = subject_of(folder, [SCRIPT, "cat" * 40], truth, found, files=images, model=SCRIPT, findings=findings)
-    write_report(folder / "report.html", subject)
+    report = report_of(folder, [SCRIPT, "cat" * 40], truth, found, files=images, model=SCRIPT, findings=findings)
+    write_report(folder / "report.html", report)
     return folder / "report.html"
 
 

@@ -15,7 +15,7 @@ from foveal.reporting.history import Curve, History, read_history
 from foveal.reporting.illustrations import illustrate
 from foveal.reporting.page import write_report
 from tests.metrics.test_errors import objects
-from tests.reports import subject_of, text_of
+from tests.reports import report_of, text_of
 
 LABELS = [(20 * place, 0) for place in range(5)]
 RIGHT = [(*label, 0.8) for label in LABELS]
@@ -44,16 +44,14 @@ def trained(scores, ending="finished"):
     ],
 )
 def test_the_next_step_follows_the_figures(tmp_path, found, fields, title):
-    subject = subject_of(tmp_path, ["cell"], [objects(*LABELS)] * 20, [objects(*found)] * 20, **fields)
-    assert next_steps(subject, Analysis(subject.predicted, subject.metrics))[0].title == title
+    report = report_of(tmp_path, ["cell"], [objects(*LABELS)] * 20, [objects(*found)] * 20, **fields)
+    assert next_steps(report, Analysis(report.predicted, report.metrics))[0].title == title
 
 
 def test_a_suggested_command_reads_the_data_as_the_run_did(tmp_path):
     options = {"format": None, "images": "my images", "exif": "auto", "crowds_as_objects": True, "val": "other"}
-    subject = subject_of(
-        tmp_path, ["cell"], [objects(*LABELS)], [objects()], training=trained([0]), data_options=options
-    )
-    assert next_steps(subject, None)[0].command == (
+    report = report_of(tmp_path, ["cell"], [objects(*LABELS)], [objects()], training=trained([0]), data_options=options)
+    assert next_steps(report, None)[0].command == (
         "foveal train data '--images=my images' --crowds-as-objects --val=other "
         "--out NEW_RUN --recipe run/config.yaml --epochs 3"
     )
@@ -63,10 +61,10 @@ def test_errors_keep_to_the_limit_of_the_ap_that_is_shown(tmp_path):
     truth = objects(*((20 * place, 0) for place in range(200)))
     found = objects(*((20 * place + 4000, 0) for place in range(50)), *((20 * place, 0) for place in range(200)))
     found = found.replace(scores=np.linspace(0.9, 0.8, 250))
-    write_report(tmp_path / "r.html", subject_of(tmp_path, ["cell"], [truth], [found], size=(20, 5000)))
+    write_report(tmp_path / "r.html", report_of(tmp_path, ["cell"], [truth], [found], size=(20, 5000)))
     assert "so it counts 50 objects that the model found as missed" in text_of(tmp_path / "r.html")
-    subject = subject_of(tmp_path, ["cell"], [truth], [found[50:]], size=(20, 5000))
-    assert not any(Analysis(subject.predicted, subject.metrics).lost_ap.values())
+    report = report_of(tmp_path, ["cell"], [truth], [found[50:]], size=(20, 5000))
+    assert not any(Analysis(report.predicted, report.metrics).lost_ap.values())
 
 
 @pytest.mark.parametrize(
@@ -80,7 +78,7 @@ def test_errors_keep_to_the_limit_of_the_ap_that_is_shown(tmp_path):
     ],
 )
 def test_the_summary_says_what_happened(tmp_path, truth, found, sentence):
-    write_report(tmp_path / "r.html", subject_of(tmp_path, ["cell"], [objects(*truth)], [objects(*found)]))
+    write_report(tmp_path / "r.html", report_of(tmp_path, ["cell"], [objects(*truth)], [objects(*found)]))
     assert sentence in text_of(tmp_path / "r.html")
     assert not re.search(r"\b(nan|inf|None)\b", re.sub(r"base64,[^\"]*", "", (tmp_path / "r.html").read_text("utf-8")))
 
@@ -89,7 +87,7 @@ def test_many_classes_and_images_give_a_small_page(tmp_path):
     classes = np.random.default_rng(0).integers(0, 1000, (600, 2, 4))
     truth = [objects(*zip(range(0, 160, 40), own[0], strict=True)) for own in classes]
     found = [own.replace(classes=pair[1], scores=np.full(4, 0.9)) for own, pair in zip(truth, classes, strict=True)]
-    write_report(tmp_path / "r.html", subject_of(tmp_path, [f"class {n}" for n in range(1000)], truth, found))
+    write_report(tmp_path / "r.html", report_of(tmp_path, [f"class {n}" for n in range(1000)], truth, found))
     assert (tmp_path / "r.html").stat().st_size < 1e6
     assert re.search(r"The first 1,000 of 2,\d{3} as a list", text_of(tmp_path / "r.html"))
 
@@ -98,9 +96,9 @@ def test_tiny_objects_in_a_huge_image_are_shown_close_up(tmp_path):
     corners = np.array([[100, 100], [3500, 2500], [3600, 2550], [3700, 2600]])
     boxes, classes = np.hstack([corners, corners + 10]), np.zeros(4)
     truth, found = Instances(boxes[:3], classes[:3]), Instances(boxes[3:], classes[3:], np.array([0.9]))
-    subject = subject_of(tmp_path, ["bird"], [truth], [found], size=(3000, 4000))
-    analysis = Analysis(subject.predicted, subject.metrics)
-    assert next_steps(subject, analysis)[0].title == "Train in tiles"
+    report = report_of(tmp_path, ["bird"], [truth], [found], size=(3000, 4000))
+    analysis = Analysis(report.predicted, report.metrics)
+    assert next_steps(report, analysis)[0].title == "Train in tiles"
     pictures = illustrate(analysis)
     (plate,), (close_up,) = pictures.plates, pictures.close_ups.values()
     assert plate.summary == "3 missed, 1 background"
@@ -109,9 +107,9 @@ def test_tiny_objects_in_a_huge_image_are_shown_close_up(tmp_path):
 
 
 def test_an_image_that_cannot_be_read_is_named(tmp_path):
-    subject = subject_of(tmp_path, ["cell"], [objects(*LABELS)] * 2, [objects()] * 2, files=["a.jpg", "b.jpg"])
+    report = report_of(tmp_path, ["cell"], [objects(*LABELS)] * 2, [objects()] * 2, files=["a.jpg", "b.jpg"])
     (tmp_path / "b.jpg").write_bytes(b"")
-    write_report(tmp_path / "r.html", replace(subject, model="bad\udcff name"))
+    write_report(tmp_path / "r.html", replace(report, model="bad\udcff name"))
     assert "cannot be read, and are not shown: b.jpg." in text_of(tmp_path / "r.html")
     assert "5 missed a.jpg" in text_of(tmp_path / "r.html")
 

@@ -23,7 +23,7 @@ _BARELY_LEARNT, _GOOD = 0.1, 0.7
 _SUSPECT_SHARE, _FEWEST_SUSPECTS = 0.02, 3
 _CLEAR_CHANGE = 0.02
 """In AP or HOTA; less may be noise."""
-_FEW_EXAMPLES, _ENOUGH_EXAMPLES, _FEWEST_TO_JUDGE = 200, 500, 10
+_FEW_EXAMPLES, _ENOUGH_EXAMPLES, _FEWEST_TO_SCORE = 200, 500, 10
 _MORE_LABELS = "Label more images"
 
 
@@ -35,14 +35,14 @@ class Step(NamedTuple):
     """The part of the page that shows more."""
 
 
-def next_steps(subject: ReportData, analysis: Analysis | None) -> list[Step]:
+def next_steps(report: ReportData, analysis: Analysis | None) -> list[Step]:
     rules: tuple[Callable[[ReportData, Analysis | None], Iterator[Step]], ...] = (
         *(_unfinished, _unscored, _leak, _tiles, _barely_learnt, _label_mistakes, _training_length),
         *(_learned_tracker, _tracks, _small_objects, _rare_classes, _little_data, _few_to_score, _costliest_error),
     )
-    steps = {step.title: step for rule in rules for step in rule(subject, analysis)}
-    chosen = list(steps.values())[:_MOST_STEPS] or [_try_it(subject)]
-    is_users_class = "class" in subject.card.architecture.options  # No command can build it.
+    steps = {step.title: step for rule in rules for step in rule(report, analysis)}
+    chosen = list(steps.values())[:_MOST_STEPS] or [_try_it(report)]
+    is_users_class = "class" in report.card.architecture.options  # No command can build it.
     return [step._replace(command="") for step in chosen] if is_users_class else chosen
 
 
@@ -50,62 +50,62 @@ def _command(*words: str) -> str:
     return shlex.join(["foveal", *words])
 
 
-def _on_data(subject: ReportData, command: str, *words: str) -> str:
-    options = {name: value for name, value in subject.data_options.items() if name != "val" or command == "train"}
+def _on_data(report: ReportData, command: str, *words: str) -> str:
+    options = {name: value for name, value in report.data_options.items() if name != "val" or command == "train"}
     flags = [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
         for name, value in options.items()
         if value and value != "auto"
     ]
-    return _command(command, subject.data, *flags, *words)
+    return _command(command, report.data, *flags, *words)
 
 
-def _longer(subject: ReportData) -> str:
-    if subject.training is None:
-        weights = "ITS_SOURCE" if subject.is_export else subject.model
-        tile = ("--tile", str(subject.card.tile)) if subject.card.tile else ()
-        return _on_data(subject, "train", "--out", "NEW_RUN", "--weights", weights, *tile)
-    epochs = str(max(2, round(3 * subject.training.history.epochs)))
-    recipe = f"{subject.model}/config.yaml"
-    return _on_data(subject, "train", "--out", "NEW_RUN", "--recipe", recipe, "--epochs", epochs)
+def _longer(report: ReportData) -> str:
+    if report.training is None:
+        weights = "ITS_SOURCE" if report.is_export else report.model
+        tile = ("--tile", str(report.card.tile)) if report.card.tile else ()
+        return _on_data(report, "train", "--out", "NEW_RUN", "--weights", weights, *tile)
+    epochs = str(max(2, round(3 * report.training.history.epochs)))
+    recipe = f"{report.model}/config.yaml"
+    return _on_data(report, "train", "--out", "NEW_RUN", "--recipe", recipe, "--epochs", epochs)
 
 
-def _unfinished(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if subject.training and not subject.training.ending:
+def _unfinished(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    if report.training and not report.training.ending:
         reason = "Scores mostly rise until the end. If it is not running now, it goes on from where it stopped."
-        yield Step("Let the training finish", reason, _command("train", "--resume", subject.model))
+        yield Step("Let the training finish", reason, _command("train", "--resume", report.model))
 
 
-def _unscored(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if subject.training and not subject.training.validates and _has_detector(subject):
+def _unscored(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    if report.training and not report.training.validates and _has_detector(report):
         reason = "A falling loss does not show that a model works. Label some images that it has not seen."
-        yield Step("Score the model", reason, _command("eval", subject.model, "DATA", "--report", "scores.html"))
+        yield Step("Score the model", reason, _command("eval", report.model, "DATA", "--report", "scores.html"))
 
 
-def _leak(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if subject.metrics and (count := sum(found.code == Code.SPLIT_LEAK.slug for found in subject.findings or ())):
+def _leak(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    if report.metrics and (count := sum(found.code == Code.SPLIT_LEAK.slug for found in report.findings or ())):
         reason = f"Splits share {counted(count, 'image')}, so the scores may flatter the model."
-        yield Step("Keep each image in one split", reason, _on_data(subject, "check"), "data")
+        yield Step("Keep each image in one split", reason, _on_data(report, "check"), "data")
 
 
-def _tiles(subject: ReportData, analysis: Analysis | None) -> Iterator[Step]:
-    card, side = subject.card, max(subject.card.preparation.size)
+def _tiles(report: ReportData, analysis: Analysis | None) -> Iterator[Step]:
+    card, side = report.card, max(report.card.preparation.size)
     if analysis is None or card.tile or card.architecture.tracker or analysis.errors.ap50 >= _GOOD:
         return
     if tile := advised_tile([analysis.split], side):
         reason = f"Many objects are too small to see once their images are shrunk to the input's {side} px."
-        yield Step("Train in tiles", reason, _on_data(subject, "train", "--out", "NEW_RUN", "--tile", str(tile)))
+        yield Step("Train in tiles", reason, _on_data(report, "train", "--out", "NEW_RUN", "--tile", str(tile)))
 
 
-def _barely_learnt(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    score = subject.metrics.get("bbox", {}).get("AP50")
+def _barely_learnt(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    score = report.metrics.get("bbox", {}).get("AP50")
     if score is None or score >= _BARELY_LEARNT:
         return
     reason = f"At an AP50 of {score:.3f}, the model has learnt little of this data."
-    if subject.training and subject.card.origin.source == "random":
+    if report.training and report.card.origin.source == "random":
         reason += " It started from random weights; pretrained ones learn from far fewer labels and steps."
     reason += " First see that the labels fit their images: foveal check DATA --preview DIR."
-    yield Step("Train for longer" if subject.training else "Train on this data", reason, _longer(subject))
+    yield Step("Train for longer" if report.training else "Train on this data", reason, _longer(report))
 
 
 def _label_mistakes(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
@@ -120,11 +120,11 @@ def _label_mistakes(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
         yield Step("Review the likely label mistakes", reason, section="labels")
 
 
-def _training_length(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    training = subject.training
-    if training is None or not training.ending or not training.history.scores or "tracking" in subject.metrics:
+def _training_length(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    training = report.training
+    if training is None or not training.ending or not training.history.scores or "tracking" in report.metrics:
         return
-    wanted = "mask AP" if "bbox" in subject.metrics and deciding_kind(subject.metrics) == "segm" else "box AP"
+    wanted = "mask AP" if "bbox" in report.metrics and deciding_kind(report.metrics) == "segm" else "box AP"
     name = wanted if wanted in training.history.scores else "AP"
     if name not in training.history.scores:
         return
@@ -136,39 +136,39 @@ def _training_length(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
     if len(late) and (gain := scores[-1] - scores[: late[-1] + 1].max()) >= _CLEAR_CHANGE:
         share = 1 - steps[late[-1]] / steps[-1]
         reason = f"Validation {name} still rose by {gain:.3f} in the last {share:.0%} of the run."
-        yield Step("Train for longer", reason, _longer(subject), "training")
+        yield Step("Train for longer", reason, _longer(report), "training")
 
 
-def _learned_tracker(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if not (trackers := subject.metrics.get("trackers")) or not (subject.training and subject.training.ending):
+def _learned_tracker(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    if not (trackers := report.metrics.get("trackers")) or not (report.training and report.training.ending):
         return
     learned, bytetrack = (trackers.get(name, {}).get("HOTA") or 0 for name in ("learned", "bytetrack"))
     if bytetrack - learned >= _CLEAR_CHANGE:
         reason = f"The learned tracker is {bytetrack - learned:.3f} of HOTA behind ByteTrack, so ByteTrack is used."
-        yield Step("Train for longer", reason, _longer(subject), "tracking")
+        yield Step("Train for longer", reason, _longer(report), "tracking")
 
 
-def _tracks(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    scores = subject.metrics.get("tracking")
+def _tracks(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    scores = report.metrics.get("tracking")
     if not scores or scores["HOTA"] is None or abs(scores["DetA"] - scores["AssA"]) < 2 * _CLEAR_CHANGE:
         return
     parts = f"Finding objects (DetA) scores {scores['DetA']:.3f}, and following them (AssA) {scores['AssA']:.3f}."
     if scores["AssA"] < scores["DetA"]:
-        remedy = "for longer, or on more sequences" if subject.card.architecture.tracker else "with --task track"
+        remedy = "for longer, or on more sequences" if report.card.architecture.tracker else "with --task track"
         yield Step("Improve the tracker", f"{parts} Train one {remedy}.", section="tracking")
-    elif "bbox" in subject.metrics:
+    elif "bbox" in report.metrics:
         yield Step("Improve the detector before the tracker", parts, section="tracking")
 
 
-def _small_objects(subject: ReportData, analysis: Analysis | None) -> Iterator[Step]:
+def _small_objects(report: ReportData, analysis: Analysis | None) -> Iterator[Step]:
     if analysis is None or analysis.errors.ap50 < _BARELY_LEARNT:
         return
-    scores, areas = subject.metrics[deciding_kind(subject.metrics)], analysis.split.areas[~analysis.split.crowd]
+    scores, areas = report.metrics[deciding_kind(report.metrics)], analysis.split.areas[~analysis.split.crowd]
     small, larger = int((areas < 32**2).sum()), max(scores["APm"] or 0, scores["APl"] or 0)
-    input_side, image_side = max(subject.card.preparation.size), np.median(analysis.split.sizes.max(axis=1))
-    if small < max(_FEWEST_TO_JUDGE, 0.15 * len(areas)) or (scores["APs"] or 0) >= larger / 2:
+    input_side, image_side = max(report.card.preparation.size), np.median(analysis.split.sizes.max(axis=1))
+    if small < max(_FEWEST_TO_SCORE, 0.15 * len(areas)) or (scores["APs"] or 0) >= larger / 2:
         return
-    if input_side < image_side and not subject.card.tile:
+    if input_side < image_side and not report.card.tile:
         reason = (
             f"{small / len(areas):.0%} of the objects are small, and their AP is {scores['APs'] or 0:.3f} against "
             f"{larger:.3f} for larger ones. The input is {input_side} px, and the images are about {image_side:.0f}."
@@ -176,31 +176,31 @@ def _small_objects(subject: ReportData, analysis: Analysis | None) -> Iterator[S
         yield Step("Train at a larger --size", reason)
 
 
-def _rare_classes(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if "bbox" not in subject.metrics or not (trained := training_counts(subject)):
+def _rare_classes(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    if "bbox" not in report.metrics or not (trained := training_counts(report)):
         return
-    scores = subject.metrics[deciding_kind(subject.metrics)]
-    judged = {name: row["AP"] for name, row in scores["per_class"].items() if row["objects"] >= _FEWEST_TO_JUDGE}
+    scores = report.metrics[deciding_kind(report.metrics)]
+    scored = {name: row["AP"] for name, row in scores["per_class"].items() if row["objects"] >= _FEWEST_TO_SCORE}
     few = min(_FEW_EXAMPLES, max(trained.values()) / 3)
-    weak = [name for name in sorted(judged, key=judged.__getitem__) if judged[name] < 0.7 * scores["AP"]]
+    weak = [name for name in sorted(scored, key=scored.__getitem__) if scored[name] < 0.7 * scores["AP"]]
     if rare := [name for name in weak if trained.get(name, 0) < few]:
         reason = (
-            f"{rare[0]} has an AP of {judged[rare[0]]:.3f}, against {scores['AP']:.3f} overall, and "
+            f"{rare[0]} has an AP of {scored[rare[0]]:.3f}, against {scores['AP']:.3f} overall, and "
             f"{counted(trained.get(rare[0], 0), 'object')} to learn from."
         )
         yield Step(f"Label more of {first_few(rare, 3)}", reason, section="classes")
 
 
-def _little_data(subject: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if "bbox" not in subject.metrics or not (trained := [n for n in training_counts(subject).values() if n]):
+def _little_data(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    if "bbox" not in report.metrics or not (trained := [n for n in training_counts(report).values() if n]):
         return
-    score, usual = subject.metrics[deciding_kind(subject.metrics)]["AP50"] or 0, int(np.median(trained))
+    score, usual = report.metrics[deciding_kind(report.metrics)]["AP50"] or 0, int(np.median(trained))
     if _BARELY_LEARNT <= score < _GOOD and usual < _ENOUGH_EXAMPLES:
         objects = counted(usual, "object") + (" of a usual class" if len(trained) > 1 else "")
         reason = (
             f"AP50 is {score:.3f}, from only {objects} to learn from. The model can draft labels for you to correct."
         )
-        yield Step(_MORE_LABELS, reason, _command("predict", subject.model, "IMAGES", "--out", "new", "--to", "coco"))
+        yield Step(_MORE_LABELS, reason, _command("predict", report.model, "IMAGES", "--out", "new", "--to", "coco"))
 
 
 def _few_to_score(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
@@ -219,16 +219,16 @@ def _costliest_error(_: ReportData, analysis: Analysis | None) -> Iterator[Step]
         yield Step(words.step, reason, section="errors")
 
 
-def _try_it(subject: ReportData) -> Step:
+def _try_it(report: ReportData) -> Step:
     reason = "Nothing in these figures stands out. Footage from where the model will work is the real test."
-    if not _has_detector(subject):
-        command = _command("track", subject.model, "VIDEO", "--out", "tracks", "--detections", "FILE")
+    if not _has_detector(report):
+        command = _command("track", report.model, "VIDEO", "--out", "tracks", "--detections", "FILE")
         return Step("Try it on a detector's boxes", "So far it has seen only boxes made from labels.", command)
-    if subject.card.architecture.tracker:
-        return Step("Try it on new video", reason, _command("track", subject.model, "VIDEO", "--out", "tracks"))
-    return Step("Try it on new images", reason, _command("predict", subject.model, "IMAGES", "--out", "pictures"))
+    if report.card.architecture.tracker:
+        return Step("Try it on new video", reason, _command("track", report.model, "VIDEO", "--out", "tracks"))
+    return Step("Try it on new images", reason, _command("predict", report.model, "IMAGES", "--out", "pictures"))
 
 
-def _has_detector(subject: ReportData) -> bool:
-    tracker = subject.card.architecture.tracker
+def _has_detector(report: ReportData) -> bool:
+    tracker = report.card.architecture.tracker
     return tracker is None or bool(tracker.looks)

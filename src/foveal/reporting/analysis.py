@@ -16,7 +16,7 @@ from foveal.reporting.data import Predicted
 
 _SUSPECT_SHARE_OF_THRESHOLD, _LEAST_SUSPECT_SCORE = 0.8, 0.2
 """A poor model's threshold is so low that reaching it is no sign of confidence."""
-_LEAST_AP50_TO_ACCUSE = 0.6
+_LEAST_AP50_TO_CHECK_LABELS = 0.6
 
 
 class Faults(NamedTuple):
@@ -41,8 +41,8 @@ class Analysis:
         self.errors = Errors.of(self.matching, len(self.classes))
         self.lost_ap = self.errors.lost_ap()
         self.rates = rates_by_threshold(self.box_matching)
-        self.sure = self.matching.scores >= self.threshold
-        self.missed = self.errors.missed(self.sure)
+        self.kept = self.matching.scores >= self.threshold
+        self.missed = self.errors.missed(self.kept)
         confident = max(_LEAST_SUSPECT_SCORE, _SUSPECT_SHARE_OF_THRESHOLD * self.threshold)
         self.suspects = find_suspects(self.box_matching, confident)
 
@@ -52,12 +52,12 @@ class Analysis:
         return [kind for kind in Error if len(self.classes) > 1 or kind not in (Error.CLASS, Error.BOTH)]
 
     @property
-    def can_judge_labels(self) -> bool:
-        return self.errors.ap50 >= _LEAST_AP50_TO_ACCUSE
+    def can_check_labels(self) -> bool:
+        return self.errors.ap50 >= _LEAST_AP50_TO_CHECK_LABELS
 
     @cached_property
     def faults(self) -> Faults:
-        matching, wrong, missed = self.matching, self.sure & (self.errors.kinds != NONE), self.missed
+        matching, wrong, missed = self.matching, self.kept & (self.errors.kinds != NONE), self.missed
         return Faults(
             np.concatenate([matching.predicted_images[wrong], matching.true_images[missed]]),
             np.concatenate([matching.predicted.classes[wrong], matching.true.classes[missed]]),
@@ -74,8 +74,8 @@ class Analysis:
     @cached_property
     def strong_suspects(self) -> int:
         """How many are as sure as the surer three quarters of the model's right predictions."""
-        right = self.box_matching.scores[self.sure & (self.box_matching.hits != NONE)]
-        if not self.can_judge_labels or not len(right):
+        right = self.box_matching.scores[self.kept & (self.box_matching.hits != NONE)]
+        if not self.can_check_labels or not len(right):
             return 0
         usual = np.quantile(right, 0.25)
         return sum(bool(suspect.suspicion >= usual) for suspect in self.suspects)

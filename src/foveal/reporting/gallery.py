@@ -112,7 +112,7 @@ def _shapes(analysis: Analysis, index: int, window: Window) -> tuple[list[Shape]
     matching = analysis.matching
     labels, predictions = rows_of(matching.true_images, index), rows_of(matching.predicted_images, index)
     labels = labels[window.touches(matching.true.boxes[labels])]
-    predictions = predictions[analysis.sure[predictions] & window.touches(matching.predicted.boxes[predictions])]
+    predictions = predictions[analysis.kept[predictions] & window.touches(matching.predicted.boxes[predictions])]
     missed, wrong = analysis.missed[labels], analysis.errors.kinds[predictions] != NONE
     groups = [
         (_label, labels[~missed]),

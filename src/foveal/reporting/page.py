@@ -38,8 +38,8 @@ def require_room_for_report(file: Path) -> None:
             raise InputError(f"cannot be written in {home}", "Choose another place to write to.", file)
 
 
-def write_report(file: Path, subject: ReportData) -> None:
-    page = printable(_templates().get_template("page.html").render(_contents(subject)))
+def write_report(file: Path, report: ReportData) -> None:
+    page = printable(_templates().get_template("page.html").render(_contents(report)))
     require_room_for_report(file)
     write_atomically(file, page)
 
@@ -69,31 +69,31 @@ def _figure(value: object) -> str:
     return "\N{EN DASH}" if value is None else str(value)
 
 
-def _contents(subject: ReportData) -> dict[str, Any]:
-    analysis = Analysis(subject.predicted, subject.metrics) if subject.predicted else None
-    findings = summarise(subject.findings or (), 5, subject.data)
+def _contents(report: ReportData) -> dict[str, Any]:
+    analysis = Analysis(report.predicted, report.metrics) if report.predicted else None
+    findings = summarise(report.findings or (), 5, report.data)
     return {
-        "subject": subject,
-        "name": Path(os.path.abspath(subject.model)).name if os.path.lexists(subject.model) else subject.model,  # noqa: PTH100
-        "card": subject.card,
-        "notices": subject.notices,
-        "figures": list(headline_figures(subject.metrics)),
-        "summary": summary(subject),
-        "steps": next_steps(subject, analysis),
-        "training_charts": curves.training_charts(subject.training) if subject.training else [],
-        "class_table": tables.class_table(subject, analysis),
-        "confusion": tables.confusion(subject.metrics),
-        "tracking_tables": tables.tracking_tables(subject.metrics),
-        "split_table": tables.split_table(subject.splits),
+        "report": report,
+        "name": Path(os.path.abspath(report.model)).name if os.path.lexists(report.model) else report.model,  # noqa: PTH100
+        "card": report.card,
+        "notices": report.notices,
+        "figures": list(headline_figures(report.metrics)),
+        "summary": summary(report),
+        "steps": next_steps(report, analysis),
+        "training_charts": curves.training_charts(report.training) if report.training else [],
+        "class_table": tables.class_table(report, analysis),
+        "confusion": tables.confusion(report.metrics),
+        "tracking_tables": tables.tracking_tables(report.metrics),
+        "split_table": tables.split_table(report.splits),
         "findings": [(level, paragraph.split("\n  ")) for level, paragraph in findings],
         "analysis": analysis,
-    } | (_error_contents(subject, analysis) if analysis else {})
+    } | (_error_contents(report, analysis) if analysis else {})
 
 
-def _error_contents(subject: ReportData, analysis: Analysis) -> dict[str, Any]:
+def _error_contents(report: ReportData, analysis: Analysis) -> dict[str, Any]:
     pictures = illustrate(analysis)
     cells = [cell.split(":") for plate in pictures.plates for cell in plate.faults]
-    notices = list(subject.notices)
+    notices = list(report.notices)
     if pictures.unreadable:
         notices.append(f"Some images cannot be read, and are not shown: {first_few(pictures.unreadable)}.")
     if (uncounted := analysis.errors.uncounted_hits) > _UNCOUNTED_SHARE * len(analysis.matching.true):

@@ -35,17 +35,17 @@ def headline_figures(metrics: Metrics) -> Iterator[Figure]:
         yield Figure("Recall", f"{metrics['operating_point']['recall']:.0%}", "of objects are found")
 
 
-def summary(subject: ReportData) -> str:
-    return " ".join([*_detection(subject), *_tracking(subject.metrics), *_training(subject)])
+def summary(report: ReportData) -> str:
+    return " ".join([*_detection(report), *_tracking(report.metrics), *_training(report)])
 
 
-def _detection(subject: ReportData) -> Iterator[str]:
-    metrics = subject.metrics
+def _detection(report: ReportData) -> Iterator[str]:
+    metrics = report.metrics
     if "bbox" not in metrics:
         return
     point, classes = metrics["operating_point"], metrics[deciding_kind(metrics)]["per_class"]
     objects = sum(row["objects"] for row in metrics["bbox"]["per_class"].values())
-    images = f" in {counted(len(subject.predicted.split), 'image')}" if subject.predicted else ""
+    images = f" in {counted(len(report.predicted.split), 'image')}" if report.predicted else ""
     if not objects:
         yield f"There are no labelled objects{images} to score against."
         return
@@ -78,8 +78,8 @@ def _tracking(metrics: Metrics) -> Iterator[str]:
         yield "The detections were simulated from the labels."
 
 
-def _training(subject: ReportData) -> Iterator[str]:
-    if (training := subject.training) is None:
+def _training(report: ReportData) -> Iterator[str]:
+    if (training := report.training) is None:
         return
     history = training.history
     length = f"{history.epochs:,.1f}".removesuffix(".0")

@@ -44,21 +44,21 @@ class LostAp(NamedTuple):
     errors: int
 
 
-def training_counts(subject: ReportData) -> dict[str, int]:
+def training_counts(report: ReportData) -> dict[str, int]:
     """Each class's objects in the training images, if those are known."""
-    if subject.training is None or (train := subject.splits.get("train")) is None:
+    if report.training is None or (train := report.splits.get("train")) is None:
         return {}
     return dict(zip(train.class_map.names, class_counts(train).tolist(), strict=True))
 
 
-def class_table(subject: ReportData, analysis: Analysis | None) -> Table | None:
+def class_table(report: ReportData, analysis: Analysis | None) -> Table | None:
     """The weakest class comes first."""
-    metrics = subject.metrics
+    metrics = report.metrics
     if "bbox" not in metrics:
         return None
     deciding, trained, points = (
         deciding_kind(metrics),
-        training_counts(subject),
+        training_counts(report),
         metrics["operating_point"]["per_class"],
     )
     kinds = {"bbox": "box ", "segm": "mask "} if "segm" in metrics else {"bbox": ""}
