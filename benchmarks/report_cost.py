@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import foveal
-from foveal.api.score import score_split
 from foveal.core.classes import ClassMap
 from foveal.engine.folder import RunFolder
+from foveal.metrics.splits import score_split
 from foveal.reporting.data import Predicted
 from foveal.reporting.page import write_report
 from foveal.reporting.run import RunRecord, with_predictions

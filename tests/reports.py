@@ -5,12 +5,12 @@ import re
 
 import numpy as np
 
-from foveal.api.score import score_split
 from foveal.core.card import Architecture, ModelCard
 from foveal.core.classes import ClassMap
 from foveal.core.preprocessing import Preparation
 from foveal.labels.dataset import Split
 from foveal.media.images import encode_image
+from foveal.metrics.splits import score_split
 from foveal.reporting.data import Predicted, ReportData
 
 

@@ -109,7 +109,7 @@ def test_exports_give_every_object_and_score_as_their_source(tmp_path):
         runner = Exported(runtime, path, "cpu")
         assert len(model_of(runner).predict(lit(3500, level=5), score=0.01)) == 3500
         batch = np.stack([lit(40), lit(250), lit(3500), lit(3500, level=5)])
-        for one in (runner, source._predictor):
+        for one in (runner, source.runner):
             assert list(map(len, one.run(batch, 0.001, 300))) == [40, 250, 300, 100]
 
 

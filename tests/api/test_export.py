@@ -139,7 +139,7 @@ def test_a_fall_in_ap_fails_unless_it_is_allowed(trained, scenes, tmp_path, monk
 
 def test_an_export_inside_a_run_does_not_stand_in_for_it(exports, trained, tmp_path):
     shutil.copy(exports["onnx"], shutil.copytree(trained.path, tmp_path / "run") / "model.onnx")
-    assert isinstance(foveal.load(tmp_path / "run")._predictor, Predictor)
+    assert isinstance(foveal.load(tmp_path / "run").runner, Predictor)
 
 
 def test_an_export_is_tiled_and_reported_on_like_any_model(exports, trained, scenes, tmp_path):

@@ -10,11 +10,11 @@ from foveal.cli.main import main
 from foveal.core.instances import Instances
 from foveal.geometry.boxes import box_ious
 from foveal.geometry.masks import Patch, Rle, mask_array
+from foveal.inference.limits import warn_if_crowded
 from foveal.labels import dataset
 from foveal.labels.dataset import Split
 from foveal.labels.reading import read_dataset
 from foveal.labels.scenes import CLASSES, write_scenes
-from foveal.labels.splitting.roles import warn_if_crowded
 from foveal.loading.tiles import cut_into_tiles
 from foveal.metrics.detection import score_detections
 from foveal.training.options import Request

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from foveal.core.errors import InputError
-from foveal.media.sources import find_media
+from foveal.inference.sources import find_media
 from foveal.media.video import read_frames, salvage_frames, unpack_frames
 from tests.label_sets import codes, cvat_video, read, refusal
 

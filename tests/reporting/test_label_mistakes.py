@@ -4,10 +4,10 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.label_mistakes import found_among_first, spoil
-from foveal.api.score import score_split
 from foveal.core.instances import Instances
 from foveal.labels.reading import read_dataset
 from foveal.labels.scenes import write_scenes
+from foveal.metrics.splits import score_split
 from foveal.reporting.data import Predicted
 from foveal.reporting.page import write_report
 from tests.reports import report_of

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 import foveal
 from foveal.core.card import Architecture, ModelCard, Origin
 from foveal.core.classes import ClassMap
+from foveal.inference.limits import warn_if_crowded
 from foveal.labels.dataset import Split
-from foveal.labels.splitting.roles import warn_if_crowded
 from foveal.models.download import DownloadError
 from foveal.models.storage import write_model
 from foveal.training import initial_model, planner

@@ -1,7 +1,7 @@
 """What a data set holds, and what is wrong with it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Unpack
 
 import msgspec
 
@@ -11,6 +11,7 @@ from foveal.labels.checks.audit import audit
 from foveal.labels.checks.preview import write_previews
 from foveal.labels.checks.summary import SplitSummary, summarise_split
 from foveal.labels.findings import Finding
+from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
 
 
@@ -28,30 +29,20 @@ def check(
     *,
     preview: str | Path | None = None,
     size: int = 640,
-    format: str | None = None,
-    images: str | Path | None = None,
-    exif: Literal["auto", "apply", "ignore"] = "auto",
-    crowds_as_objects: bool = False,
+    **data_options: Unpack[DataOptions],
 ) -> CheckReport:
     """Read a set as training would, decode every image, and report. Labels are checked even where images are missing.
 
     `preview` is a new folder for pictures of the labels; `size` is the input size that objects are judged at.
     """
+    require_data_options(data_options, "check")
     if size < 32:
         raise InputError(f"the input size {size} is too small", "Give --size 32 or more.")
     folder = None if preview is None else Path(preview).expanduser()
     if folder is not None:
         with writing(folder):
             require_unused(folder)
-    dataset = read_dataset(
-        data,
-        format=format,
-        images=images,
-        exif=exif,
-        crowds_as_objects=crowds_as_objects,
-        require_images=False,
-        require_sizes=False,
-    )
+    dataset = read_dataset(data, **data_options, require_images=False, require_sizes=False)
     return CheckReport(
         format=dataset.format,
         classes=dataset.class_map.names,

@@ -1,13 +1,14 @@
 """A data set in another format."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Unpack
 
 import msgspec
 
 from foveal.core.files import require_unused, writing
 from foveal.labels.checks.summary import SplitSummary, summarise_split
 from foveal.labels.findings import Finding
+from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
 from foveal.labels.writing import require_writable, write_dataset
 
@@ -28,25 +29,15 @@ def convert(
     out: str | Path,
     *,
     to: str,
-    format: str | None = None,
-    images: str | Path | None = None,
-    exif: Literal["auto", "apply", "ignore"] = "auto",
-    crowds_as_objects: bool = False,
+    **data_options: Unpack[DataOptions],
 ) -> Conversion:
     """Write the repaired labels, with copies of the images that are there, into a new or empty folder."""
+    require_data_options(data_options, "convert")
     require_writable(to)
     folder = Path(out).expanduser()
     with writing(folder):
         require_unused(folder)
-    source = read_dataset(
-        data,
-        format=format,
-        images=images,
-        exif=exif,
-        crowds_as_objects=crowds_as_objects,
-        require_images=False,
-        require_sizes=False,
-    )
+    source = read_dataset(data, **data_options, require_images=False, require_sizes=False)
     written, losses = write_dataset(source, folder, to)
     splits = {name: summarise_split(split) for name, split in written.splits.items()}
     return Conversion(str(out), to, source.format, source.class_map.names, splits, (*source.findings, *losses))

@@ -14,11 +14,11 @@ from foveal.core.files import as_path, require_unused, write_atomically
 from foveal.core.instances import Frame, Instances
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.inference.model import ImageLike, Model, found_in_shots, load
+from foveal.inference.sources import Media, find_media, with_frames
 from foveal.labels.findings import announce
 from foveal.labels.predictions import ImagePrediction
 from foveal.labels.writing import require_writable, write_predictions
 from foveal.media.images import encode_image
-from foveal.media.sources import Media, find_media, with_frames
 from foveal.media.video import unpack_frames
 from foveal.media.video_sources import VideoSource
 from foveal.media.writers import GrowingText, GrowingVideo

@@ -12,8 +12,8 @@ from foveal.core.errors import InputError
 from foveal.core.files import require_unused, writing
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
+from foveal.inference.sources import find_footage
 from foveal.labels.formats.mot_results import result_rows, write_class_names
-from foveal.media.sources import find_footage
 from foveal.media.video_sources import VideoFrame, VideoSource
 from foveal.media.writers import GrowingText, GrowingVideo
 from foveal.tracking import gaps

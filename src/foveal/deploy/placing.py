@@ -1,4 +1,4 @@
-"""Where an export goes. It is made out of sight, and takes its name only once it has passed the gate."""
+"""Where an export goes. It is made out of sight, and takes its name only once it has passed the parity check."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from foveal.core.errors import InputError
 from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
-from foveal.inference.exports.runner import STEM
+from foveal.core.model_files import EXPORT_STEM
 from foveal.inference.exports.runtimes import RUNTIMES, Runtime
 
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", *(runtime.suffix for runtime in RUNTIMES))
@@ -22,7 +22,7 @@ def destination(out: Path, runtime: type[Runtime]) -> Path:
                 f"is no name for an {runtime.title} export", f"End it in {runtime.suffix}, or name a folder.", out
             )
         require_unused(out)
-        out = out / f"{STEM}{runtime.suffix}"
+        out = out / f"{EXPORT_STEM}{runtime.suffix}"
     for file in runtime.files(out):
         if file.exists():
             raise InputError("already exists, and Foveal never overwrites a model", "Name another, or delete it.", file)
@@ -38,7 +38,7 @@ def staged(path: Path, runtime: type[Runtime]) -> Iterator[Path]:
             path.parent.mkdir(parents=True, exist_ok=True)
             scratch = TemporaryDirectory(PARTIAL_SUFFIX, ".", path.parent)
         with scratch as folder:
-            draft = Path(folder) / f"{STEM}{runtime.suffix}"
+            draft = Path(folder) / f"{EXPORT_STEM}{runtime.suffix}"
             yield draft
             with writing(path):
                 for made, file in zip(runtime.files(draft), runtime.files(path), strict=True):

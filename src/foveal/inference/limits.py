@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from foveal.core.messages import counted, warn
 from foveal.core.tiles import TileGrid
 from foveal.geometry.arrays import Ints
 from foveal.inference.runner import USUAL_LIMIT
 from foveal.labels.dataset import Split
+from foveal.loading.tiles import Tiles
 from foveal.metrics.coco import COCO_DETECTIONS, max_detections
 
 
@@ -23,3 +25,15 @@ def object_counts(split: Split, tile: int | None, few: int) -> Ints:
             boxes = split.objects(index, masks=False).without_crowds().boxes
             counts[index] = TileGrid(height, width, tile).fullest(boxes)[1]
     return counts
+
+
+def warn_if_crowded(split: Split, max_objects: int | None, tile: int | None = None) -> None:
+    """Say if images hold more objects than a model can report. With a `tile`, its limit is for each tile."""
+    if max_objects is None:
+        return
+    counts = object_counts(split, tile, max_objects)
+    if over := int((counts > max_objects).sum()):
+        fullest = f"{split.path(int(counts.argmax())).name} has {counts.max():,}"
+        most = f"{max_objects} objects{' in a tile' if tile or isinstance(split, Tiles) else ''}"
+        views = counted(over, "tile" if isinstance(split, Tiles) else "image")
+        warn(f"The model reports at most {most}, too few for {views} ({fullest}).")

@@ -38,8 +38,8 @@ _ENCODED = (bytes, bytearray, memoryview, io.BufferedIOBase)
 class Model:
     """A trained model, ready to predict. `card` holds its classes, threshold, scores and the origin of its weights."""
 
-    def __init__(self, predictor: Runner, card: ModelCard, tile: int | None = None) -> None:
-        self._predictor = predictor
+    def __init__(self, runner: Runner, card: ModelCard, tile: int | None = None) -> None:
+        self.runner = runner
         self.card = card
         self._most: int | None = None
         self.tile: int | None = (card.tile if tile is None else int(tile)) or None
@@ -48,13 +48,13 @@ class Model:
     @property
     def max_objects(self) -> int | None:
         """The most objects that it reports for an image: None, unless it has a bound of its own or one was set."""
-        return self._most or self._predictor.max_objects
+        return self._most or self.runner.max_objects
 
     @max_objects.setter
     def max_objects(self, count: int | None) -> None:
         if count is not None and (not isinstance(count, int | np.integer) or count < 1):
             raise InputError(f"max_objects cannot be {count!r}", "Give a whole number from 1, or None for all.")
-        if count and (bound := self._predictor.max_objects) and count > bound and not self.tile:
+        if count and (bound := self.runner.max_objects) and count > bound and not self.tile:
             raise InputError(f"this model cannot report more than {bound} objects", self._remedy_for_limit)
         self._most = count
 
@@ -120,7 +120,7 @@ class Model:
         return (objects.replace(frame=frames.popleft())[kept[objects.classes]] for objects in found)
 
     def _found(self, images: Iterable[Pixels], min_score: float, limit: int | None = None) -> Iterator[Instances]:
-        for objects in tiled(self._predictor, self.tile).stream(images, min_score, limit):
+        for objects in tiled(self.runner, self.tile).stream(images, min_score, limit):
             if self._most and len(objects) > self._most:
                 objects = objects[: self._most].replace(limit_reached=True)
             yield objects.replace(class_map=self.card.classes)
@@ -129,7 +129,7 @@ class Model:
         said = False
         for objects in found:
             if objects.limit_reached and len(objects) != self._most and not said:
-                most = f"{self._predictor.max_objects} objects{' in a tile' if self.tile else ''}"
+                most = f"{self.runner.max_objects} objects{' in a tile' if self.tile else ''}"
                 warn(f"An image reached the model's limit: it reports at most {most}. {self._remedy_for_limit}")
                 said = True
             yield objects

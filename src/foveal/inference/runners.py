@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foveal.core.card import ModelCard
-from foveal.core.errors import InputError
-from foveal.inference.exports.runner import Exported, find_export
+from foveal.core.model_files import find_export
+from foveal.inference.exports.runner import Exported
+from foveal.inference.exports.runtimes import RUNTIMES
 from foveal.inference.runner import Runner
 
 if TYPE_CHECKING:
@@ -16,16 +17,14 @@ if TYPE_CHECKING:
 def open_runner(
     model: str | os.PathLike[str], device: str | None, network: "Detector | None"
 ) -> tuple[Runner, ModelCard]:
-    if found := find_export(Path(model).expanduser()):
-        exported = Exported(*found, device)
+    if file := find_export(Path(model).expanduser()):
+        (runtime,) = (runtime for runtime in RUNTIMES if runtime.suffix == file.suffix.lower())
+        exported = Exported(runtime, file, device)
         return exported, exported.description.card
     from foveal.inference.predictor import Predictor
     from foveal.models.devices import choose_device
-    from foveal.models.motip.boxes_only import NO_DETECTOR, WITH_A_DETECTOR, BoxesOnly
-    from foveal.models.opening import open_model
+    from foveal.models.opening import open_detector
 
     chosen = choose_device(device)
-    detector, card = open_model(model, network)
-    if isinstance(detector, BoxesOnly):
-        raise InputError(NO_DETECTOR, WITH_A_DETECTOR, model)
+    detector, card = open_detector(model, network)
     return Predictor(detector, chosen), card

@@ -5,13 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.geometry.arrays import Pixels
-from foveal.labels.intake.frames import frame_numbers
 from foveal.media.images import Decoding, read_image
 from foveal.media.video import read_video_header, salvage_frames
 
@@ -113,6 +112,13 @@ class VideoSource:
         if missing := (self.length or 0) - len(self.files):
             first = next(number for number in range(1, len(self.files) + 2) if number not in self.files)
             self.flaws.append(f"there is no image for {counted(missing, 'frame')}, first for frame {first:,}")
+
+
+def frame_numbers(files: list[str]) -> dict[int, str]:
+    """The files by the number that ends their names; none unless each has its own."""
+    found = [re.search(r"([0-9]{1,18})[^0-9]*$", PurePosixPath(file).stem) for file in files]
+    numbered = {int(match[1]): file for match, file in zip(found, files, strict=True) if match}
+    return dict(sorted(numbered.items())) if len(numbered) == len(files) else {}
 
 
 def usable_rate(stated: float | None) -> float:

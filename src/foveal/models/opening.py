@@ -5,12 +5,12 @@ from pathlib import Path
 
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
-from foveal.engine.folder import RunFolder
-from foveal.inference.exports.runner import find_export
+from foveal.core.model_files import find_export, model_file
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
 from foveal.models.hub.loading import import_pretrained
 from foveal.models.hub.repository import CONFIG, HUB_PREFIX
+from foveal.models.motip.boxes_only import NO_DETECTOR, WITH_A_DETECTOR
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM, read_model
 from foveal.models.weights import load_exactly
@@ -24,11 +24,26 @@ def is_hub_model(source: str | os.PathLike[str] | None) -> bool:
     return os.fspath(source).startswith(HUB_PREFIX) or (Path(source).expanduser() / CONFIG).is_file()
 
 
+def stored_card(source: str | os.PathLike[str] | None) -> ModelCard | None:
+    """The card of a run or a model file, without reading its weights. Other sources have none."""
+    file = model_file(Path(source).expanduser()) if source else None
+    if file is None or file.suffix != ".safetensors" or not file.is_file():
+        return None
+    return read_model(file, tensors=False)[1]
+
+
 def tile_of(source: str) -> int | None:
-    """The tile that a run or a model file was trained on. Other sources have none."""
-    path = Path(source).expanduser()
-    path = RunFolder(path).model("best") if path.is_dir() else path
-    return read_model(path)[1].tile if path.suffix == ".safetensors" and path.is_file() else None
+    return card.tile if (card := stored_card(source)) else None
+
+
+def open_detector(
+    source: str | os.PathLike[str], network: Detector | None, remedy: str = WITH_A_DETECTOR
+) -> tuple[Detector, ModelCard]:
+    """Like `open_model`, but a model that only tracks is refused."""
+    detector, card = open_model(source, network)
+    if not card.architecture.detects:
+        raise InputError(NO_DETECTOR, remedy, source)
+    return detector, card
 
 
 def open_model(source: str | os.PathLike[str], network: Detector | None = None) -> tuple[Detector, ModelCard]:
@@ -41,7 +56,7 @@ def open_model(source: str | os.PathLike[str], network: Detector | None = None) 
             "is an export, which can only be run", "Name the run or the model file that it came from.", path
         )
     if path.is_dir():
-        path = RunFolder(path).model("best")
+        path = model_file(path)
         if not path.is_file():
             remedy = "Name a run that has been evaluated at least once, or a model file."
             raise InputError("holds no best.safetensors", remedy, path.parent)

@@ -53,6 +53,6 @@ def write_model(path: Path, tensors: Mapping[str, Tensor], card: ModelCard) -> N
     write_tensors(path, tensors, "foveal", card)
 
 
-def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
+def read_model(path: Path, *, tensors: bool = True) -> tuple[dict[str, Tensor], ModelCard]:
     remedy = "Copy it again, or name another model that `foveal train` wrote."
-    return read_tensors(path, "foveal", ModelCard, MODEL_FORMAT, remedy)
+    return read_tensors(path, "foveal", ModelCard, MODEL_FORMAT, remedy, tensors=tensors)

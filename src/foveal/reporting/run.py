@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from foveal.api.evaluate import found_in_split
-from foveal.api.score import score_split
 from foveal.core.card import BOXES_ONLY
 from foveal.core.messages import counted, duration
 from foveal.engine.folder import RunFolder
 from foveal.engine.state import TrainerState
+from foveal.inference.evaluation import found_in_split
 from foveal.inference.model import Model
 from foveal.labels.dataset import Split
 from foveal.loading.tiles import Tiles
+from foveal.metrics.splits import score_split
 from foveal.models.storage import read_model
 from foveal.reporting.data import Predicted, ReportData, Training
 from foveal.reporting.history import read_history

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, suggest
 from foveal.core.messages import note
-from foveal.inference.exports.runner import find_export
+from foveal.core.model_files import find_export
 from foveal.inference.model import Model, load
 from foveal.tracking import bytetrack
 from foveal.tracking.tracker import Tracker
@@ -31,7 +31,7 @@ class Trained(NamedTuple):
     def of(cls, model: str | os.PathLike[str] | Model, device: str | None) -> "Trained":
         if isinstance(model, Model) or find_export(Path(model).expanduser()):
             loaded = load(model, device=device)
-            return cls(loaded.card, loaded._predictor.tracker)
+            return cls(loaded.card, loaded.runner.tracker)
         from foveal.models.devices import choose_device
         from foveal.models.opening import open_model  # ByteTrack and exports never wait for torch.
 

@@ -15,12 +15,12 @@ from foveal.core.messages import counted, note, warn
 from foveal.geometry.arrays import Bools, Floats
 from foveal.inference.model import Model, found_in_shots, load
 from foveal.inference.selection import chosen_classes, require_score
+from foveal.inference.sources import truth_file
 from foveal.labels.detections import DetectionFile
 from foveal.labels.findings import Finding, announce
 from foveal.labels.formats.mot_results import file_of_sequence
 from foveal.labels.formats.mot_rows import has_frame_zero
 from foveal.media.images import Decoding
-from foveal.media.sources import truth_file
 from foveal.media.video_sources import VideoFrame, VideoSource
 from foveal.tracking.bytetrack import USUAL_THRESHOLD
 

@@ -15,10 +15,10 @@ from foveal.labels.findings import Finding, announce
 from foveal.labels.formats.mot_results import ROW_SUFFIXES, file_of_sequence, read_class_names
 from foveal.labels.formats.mot_rows import read_mot_rows
 from foveal.labels.sequences import MotRows
-from foveal.labels.splitting.roles import scoring_split
+from foveal.labels.splitting.roles import scoring_split, with_class_named
 from foveal.tracking.tracks import Tracks
 from foveal.tracking.trials import NewTracker, score_sequences, trial
-from foveal.tracking.truth import Truth, has_tracks, truths_of, with_class_named
+from foveal.tracking.truth import Truth, has_tracks, truths_of
 
 
 def score_results(

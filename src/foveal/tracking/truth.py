@@ -1,21 +1,19 @@
 """A split's labels as what a tracker is scored against."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from foveal.core.classes import ClassMap
-from foveal.core.messages import note
 from foveal.geometry.arrays import Bools, Ints
 from foveal.labels.dataset import Split
-from foveal.labels.formats.mot import PEDESTRIAN, UNNAMED_CLASSES, class_ids
+from foveal.labels.formats.mot import PEDESTRIAN, class_ids
 from foveal.labels.sequences import MotRows, VideoSequence
 from foveal.tracking.tracks import Tracks, on_distractors
 
 # Person on a vehicle, static person, distractor and reflection; MOT20 adds vehicles with no motor.
 _DISTRACTORS = {"MOT17": (2, 7, 8, 12), "MOT20": (2, 6, 7, 8, 12)}
-_PERSON = "person"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,17 +63,6 @@ def truths_of(split: Split, crowds_as_objects: bool) -> Iterator[Truth]:
             ignored = (split.crowd | (split.track_ids < 0))[own]
             parts = labelled.only(own), ~ignored, ignored
         yield Truth(sequence, images, split.frames[images], *parts)
-
-
-def with_class_named(split: Split, names: Sequence[str]) -> Split:
-    """MOT files seldom name their one class. It is then taken for the only one of `names`, or else for `person`."""
-    own = split.class_map.names
-    if not split.sequences or len(own) > 1 or own[0] not in UNNAMED_CLASSES or own[0] in names:
-        return split
-    if (name := names[0] if len(names) == 1 else _PERSON) not in names:
-        return split
-    note(f"The labels' one class, {own[0]!r}, is taken to be {name!r}.")
-    return replace(split, class_map=ClassMap((name,), split.class_map.ids))
 
 
 def _by_mot_rules(

@@ -21,7 +21,7 @@ from foveal.engine.recorder import Recorder
 from foveal.engine.scheduler import Scheduler
 from foveal.engine.state import TrainerState
 from foveal.engine.task import Task
-from foveal.labels.splitting.roles import warn_if_crowded
+from foveal.inference.limits import warn_if_crowded
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_dtype, precision_name

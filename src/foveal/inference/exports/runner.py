@@ -1,4 +1,4 @@
-"""Finds an export, and runs it like any other model."""
+"""Runs an export like any other model."""
 
 from pathlib import Path
 
@@ -6,25 +6,12 @@ from foveal.core.instances import Instances
 from foveal.geometry import GEOMETRIES
 from foveal.geometry.arrays import Pixels
 from foveal.inference.exports.description import feed, read_description
-from foveal.inference.exports.runtimes import RUNTIMES, Runtime
+from foveal.inference.exports.runtimes import Runtime
 from foveal.inference.runner import Runner
 from foveal.metrics.coco import scores_of
 
-STEM = "model"
-"""Of an export's files, where it was given a folder."""
 _CROWDED = 100
 """From so many objects on, a graph of format 1 may have run out of candidates or masks, short of `max_objects`."""
-
-
-def find_export(path: Path) -> tuple[type[Runtime], Path] | None:
-    """The runtime and the file of the export that `path` names, if it names one. A folder with a model does not."""
-    if path.is_dir() and any(path.glob("*.safetensors")):
-        return None
-    for runtime in RUNTIMES:
-        file = path / f"{STEM}{runtime.suffix}" if path.is_dir() else path
-        if file.suffix.lower() == runtime.suffix and file.is_file():
-            return runtime, file
-    return None
 
 
 class Exported(Runner):

@@ -11,9 +11,10 @@ from foveal.labels.formats.cvat_shapes import ENCLOSING, Shape, add_shapes
 from foveal.labels.intake.documents import REPAIR, number
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name
-from foveal.labels.intake.frames import MAX_FRAMES, frame_numbers, video_frames
+from foveal.labels.intake.frames import MAX_FRAMES, video_frames
 from foveal.labels.intake.image_search import Match
 from foveal.labels.sequences import VideoSequence
+from foveal.media.video_sources import frame_numbers
 
 
 def read_tracks(draft: Draft, file: str, root: Element) -> None:

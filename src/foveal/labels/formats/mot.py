@@ -19,13 +19,14 @@ from foveal.labels.formats.mot_rows import read_mot_rows
 from foveal.labels.intake.documents import number
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of, parent_of, stem_of, suffix_of
-from foveal.labels.intake.frames import MAX_FRAMES, frame_numbers, video_frames
+from foveal.labels.intake.frames import MAX_FRAMES, video_frames
 from foveal.labels.intake.image_search import Match
 from foveal.labels.intake.rows import is_number, split_fields
 from foveal.labels.intake.text import read_head, read_lines
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import decimal, one_line
 from foveal.labels.sequences import MotRows, VideoSequence
+from foveal.media.video_sources import frame_numbers
 
 HOLDS = Holds(crowds=True, scores=True, tracks=True, sequences=True, unused_classes=True)
 FRAME_FOLDERS = ("img1", "images", "img")

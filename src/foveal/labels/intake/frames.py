@@ -1,6 +1,5 @@
 """The images of a labelled sequence: numbered files in a folder, or a video."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,13 +10,6 @@ from foveal.labels.intake.folder import folded, name_of, parent_of, stem_of
 from foveal.media.video import VIDEO_SUFFIXES, unpack_frames
 
 MAX_FRAMES = 500_000
-
-
-def frame_numbers(files: list[str]) -> dict[int, str]:
-    """The files by the number that ends their names; none unless each has its own."""
-    found = [re.search(r"([0-9]{1,18})[^0-9]*$", stem_of(file)) for file in files]
-    numbered = {int(match[1]): file for match, file in zip(found, files, strict=True) if match}
-    return dict(sorted(numbered.items())) if len(numbered) == len(files) else {}
 
 
 def video_frames(

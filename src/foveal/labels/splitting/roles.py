@@ -1,17 +1,17 @@
 """Which part of a data set plays which role."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_few, suggest
-from foveal.core.messages import counted, warn
-from foveal.inference.limits import object_counts
+from foveal.core.messages import note, warn
 from foveal.labels.dataset import Dataset, Split
+from foveal.labels.formats.mot import UNNAMED_CLASSES
 from foveal.labels.splitting.holdout import hold_out
 from foveal.labels.splitting.legacy_holdout import legacy_hold_out
-from foveal.loading.tiles import Tiles
 
 IMAGES = "image names"
 """The part of a fingerprint that tells which images a split has."""
@@ -78,13 +78,12 @@ def report_class_mismatch(known: ClassMap, split: Split, source: str | Path, fat
         warn(f"The model lacks {len(unknown)} of the classes of {source} ({first_few(unknown)}): {fate_of_unknown}.")
 
 
-def warn_if_crowded(split: Split, max_objects: int | None, tile: int | None = None) -> None:
-    """Say if images hold more objects than a model can report. With a `tile`, its limit is for each tile."""
-    if max_objects is None:
-        return
-    counts = object_counts(split, tile, max_objects)
-    if over := int((counts > max_objects).sum()):
-        fullest = f"{split.path(int(counts.argmax())).name} has {counts.max():,}"
-        most = f"{max_objects} objects{' in a tile' if tile or isinstance(split, Tiles) else ''}"
-        views = counted(over, "tile" if isinstance(split, Tiles) else "image")
-        warn(f"The model reports at most {most}, too few for {views} ({fullest}).")
+def with_class_named(split: Split, names: Sequence[str]) -> Split:
+    """MOT files seldom name their one class. It is then taken for the only one of `names`, or else for `person`."""
+    own = split.class_map.names
+    if not split.sequences or len(own) > 1 or own[0] not in UNNAMED_CLASSES or own[0] in names:
+        return split
+    if (name := names[0] if len(names) == 1 else "person") not in names:
+        return split
+    note(f"The labels' one class, {own[0]!r}, is taken to be {name!r}.")
+    return replace(split, class_map=ClassMap((name,), split.class_map.ids))

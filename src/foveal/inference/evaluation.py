@@ -1,0 +1,68 @@
+"""A model's detections in a labelled split, ready to be scored."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from foveal.core.card import ModelCard
+from foveal.core.errors import InputError, first_few
+from foveal.core.instances import Instances
+from foveal.core.messages import note, progress_of
+from foveal.geometry.arrays import Ints
+from foveal.inference.limits import scoring_limit
+from foveal.inference.model import Model
+from foveal.inference.runner import SCORING_THRESHOLD
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.splitting.roles import (
+    IMAGES,
+    report_class_mismatch,
+    scoring_split,
+    train_and_val,
+    training_split,
+)
+
+
+def split_to_score(dataset: Dataset, name: str | None, source: str, card: ModelCard) -> tuple[str, Split]:
+    """The split named, or else the one most fit to score this model on, with its images decoded as the model's were."""
+    taken, split = scoring_split(dataset, name, source, val=card.validated_on)
+    if name is None:
+        taken, split = _unseen_part(dataset, taken, card)
+    return taken, split.with_white_level_of(card.decoding)
+
+
+def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool = False) -> Iterator[Instances]:
+    """Each image's objects, as they are scored: down to the least score, and with the split's class indices."""
+    card = model.card
+    indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, split, source)
+    pixels = map(split.image, progress_of(range(len(split)), "Predicting"))
+    return (
+        objects.replace(classes=indices[objects.classes])[indices[objects.classes] >= 0]
+        for objects in model._found(pixels, SCORING_THRESHOLD, scoring_limit(split, model.tile))
+    )
+
+
+def _class_indices(card: ModelCard, split: Split, source: str) -> Ints:
+    """The split's index of each of the model's classes, or -1."""
+    report_class_mismatch(card.classes, split, source, "their objects count as missed")
+    indices = card.classes.indices_in(split.class_map)
+    if extra := [name for name, index in zip(card.classes.names, indices, strict=True) if index < 0]:
+        note(f"The data lacks {len(extra)} of the model's classes ({first_few(extra)}), which are not scored.")
+    return indices
+
+
+def _unseen_part(dataset: Dataset, name: str, card: ModelCard) -> tuple[str, Split]:
+    """The split of that name, unless the model was trained on it: then the images that its training held out."""
+    split, validated = dataset.splits[name], card.validated_on.get(IMAGES)
+    if name != training_split(dataset)[0] or split.fingerprint()[IMAGES] == validated:
+        return name, split
+    with suppress(InputError):
+        if (
+            validated
+            and (held_out := train_and_val(dataset, val=card.validated_on)[1]).fingerprint()[IMAGES] == validated
+        ):
+            return "val (held out in training)", held_out
+    note(
+        "This set has no split to spare, so all of it is scored. Images that the model was trained on will flatter it."
+    )
+    return name, split

@@ -1,0 +1,41 @@
+"""Scores predictions against the labels of a split."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from foveal.core.errors import InputError
+from foveal.core.instances import Instances
+from foveal.core.messages import counted, note
+from foveal.labels.dataset import Dataset, Split
+from foveal.labels.predictions import match_predictions, read_predictions
+from foveal.labels.reading import require_known_sizes
+from foveal.labels.splitting.roles import scoring_split
+from foveal.metrics.detection import Metrics, has_masks, score_detections
+
+
+def score_predictions(path: Path, dataset: Dataset, split: str | None, source: str, class_agnostic: bool) -> Metrics:
+    """A file of predictions, against the split named or else the one whose images it names."""
+    name, chosen = scoring_split(dataset, split, source)
+    read = read_predictions(path)
+    likeliest = max(dataset.splits, key=lambda other: read.likeness(dataset.splits[other]))
+    if name in dataset.splits and read.likeness(dataset.splits[likeliest]) > read.likeness(chosen):
+        if split is not None:
+            raise InputError(f"names images of split {likeliest}, not of {name}", "Leave --split out.", read.path)
+        name, chosen = likeliest, dataset.splits[likeliest]
+    found = match_predictions(read, chosen, class_agnostic)
+    note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
+    return score_split(chosen, found, class_agnostic)
+
+
+def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) -> Metrics:
+    """Masks are scored where the labels and the predictions both have them."""
+    masks = has_masks(found) and split.has_masks
+    if masks:
+        require_known_sizes([split])
+        assert split.masks is not None
+        if bare := int((~split.masks.present & ~split.crowd).sum()):
+            note(f"Mask AP leaves out {counted(bare, 'object')} with no mask.")
+    elif has_masks(found):
+        note("The predicted masks are not scored, as the labels have none.")
+    truth = split.labels(masks=masks)
+    return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)
