@@ -10,8 +10,8 @@ from pathlib import Path
 
 from commands import foveal
 
+from foveal.core.decoding import Decoding
 from foveal.inference.sources import find_footage
-from foveal.media.images import Decoding
 from foveal.media.writers import GrowingVideo
 
 sequence = Path(sys.argv[1])

@@ -18,9 +18,10 @@ from PIL import Image
 import foveal
 from foveal.cli.main import main
 from foveal.core.classes import ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.preprocessing import resize
 from foveal.inference.predictor import Predictor
-from foveal.media.images import Decoding, read_image
+from foveal.media.images import read_image
 from foveal.models.storage import read_model, write_model
 from tests.clips import write_clip
 from tests.deploy.tracing import trace_once

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from foveal import Preparation
+from foveal.core.instances import Instances
 from foveal.core.preprocessing import resize
 
 
@@ -12,7 +13,7 @@ def test_a_box_in_the_input_returns_to_its_object(fit, box):
     preparation = Preparation(size=(64, 64), fit=fit)
     rows, columns = np.nonzero(preparation.prepare(image)[..., 0] == 255)
     assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == box
-    assert preparation.restore_boxes(np.array([box], np.float32), 128, 256).tolist() == [[32, 16, 96, 48]]
+    assert Instances([box], [0]).warp(preparation.restoring(128, 256)).boxes.tolist() == [[32, 16, 96, 48]]
 
 
 def test_a_letterbox_pads_below_with_grey():

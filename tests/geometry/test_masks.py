@@ -33,7 +33,7 @@ def test_patches_and_run_lengths_convert_as_pycocotools_does(density):
 def test_a_soft_mask_is_its_logits_enlarged_and_cut_at_zero(seed):
     logits = np.random.default_rng(seed).normal(-1, 1, (5, 7)).astype(np.float32)
     extent = np.float32([0, 0, 14, 10])
-    mask = SoftMask(logits, extent, extent).scaled(np.float32([8, 4, 8, 4]))
+    mask = SoftMask(logits, *[extent * np.float32([8, 4, 8, 4])] * 2)
     fine = cv2.resize(logits, (112, 40))[:37, :100]  # The rest is the letterbox's padding.
     assert (mask.to_rle(37, 100).to_bitmap() == (fine > 0))[np.abs(fine) > 0.05].all()
 

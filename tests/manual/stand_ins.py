@@ -12,8 +12,9 @@ import torch
 from msgspec.structs import replace
 
 import foveal
+from foveal.core.decoding import Decoding
 from foveal.labels.scenes import CLASSES, write_scenes
-from foveal.media.images import Decoding, read_image
+from foveal.media.images import read_image
 from foveal.models import backbones
 from foveal.models.catalogue import family_of, model_names
 from foveal.models.hub import repository

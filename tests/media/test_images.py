@@ -8,16 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
-from foveal.media.images import (
-    Decoding,
-    ImageTooLargeError,
-    array_pixels,
-    image_pixels,
-    is_image_file,
-    read_header,
-    read_image,
-)
+from foveal.media.images import ImageTooLargeError, array_pixels, image_pixels, is_image_file, read_header, read_image
 from tests.label_sets import picture
 
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8)

@@ -3,8 +3,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
-from foveal.media.images import Decoding, read_header, read_image, read_range
+from foveal.media.images import read_header, read_image, read_range
 
 RGB = np.random.default_rng(0).integers(0, 256, (40, 48, 3), np.uint8)
 RGB[0, 0] = 255

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
@@ -18,7 +19,7 @@ from foveal.inference.sources import Media, find_media, with_frames
 from foveal.labels.findings import announce
 from foveal.labels.predictions import ImagePrediction
 from foveal.labels.writing import require_writable, write_predictions
-from foveal.media.images import encode_image
+from foveal.media.images import encode_image, read_image
 from foveal.media.video import unpack_frames
 from foveal.media.video_sources import VideoSource
 from foveal.media.writers import GrowingText, GrowingVideo
@@ -143,7 +144,8 @@ def _in_footage(
             if video is not None:
                 video.write(objects.draw(), shot.seconds)
             height, width = shot.pixels.shape[:2]
-            yield objects.replace(frame=Frame(width, height, shot.file, model.card.decoding)), shot.number
+            frame = Frame(width, height, shot.file, partial(read_image, decoding=model.card.decoding))
+            yield objects.replace(frame=frame), shot.number
 
 
 class _Pictures:

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import msgspec
 
 from foveal.core.classes import ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.preprocessing import Preparation
 from foveal.geometry import GEOMETRIES
 from foveal.geometry.protocol import Geometry
-from foveal.media.images import Decoding
 
 MODEL_FORMAT = 1
 BOXES_ONLY = "motip-boxes"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from foveal.core.classes import ClassMap
 from foveal.geometry import BOXES, GEOMETRIES
@@ -17,7 +18,6 @@ from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels
 from foveal.geometry.boxes import centred_in
 from foveal.geometry.protocol import Geometry
 from foveal.geometry.warps import Warp
-from foveal.media.images import Decoding, encode_image, read_image
 
 # Each per-object field's type, and the shape of one object's entry (None: any length).
 _FIELDS: dict[str, tuple[type, tuple[int | None, ...]]] = {
@@ -39,10 +39,14 @@ class Frame:
     width: int
     height: int
     source: Path | Pixels
-    decoding: Decoding = Decoding()  # noqa: RUF009 (immutable)
+    decode: Callable[[Path], Pixels] | None = None
+    """How its file was read."""
 
     def pixels(self) -> Pixels:
-        return read_image(self.source, self.decoding) if isinstance(self.source, Path) else self.source
+        if not isinstance(self.source, Path):
+            return self.source
+        assert self.decode is not None
+        return self.decode(self.source)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,7 +173,7 @@ class Instances:
         return draw_instances(image, self)
 
     def _repr_jpeg_(self) -> bytes | None:
-        return None if self.frame is None else encode_image(self.draw())
+        return None if self.frame is None else Image.fromarray(self.draw())._repr_jpeg_()
 
     def summary(self) -> str:
         """'12 RBC, 1 WBC'."""

@@ -1,5 +1,6 @@
-"""How an image becomes a network's input, and how boxes find their way back."""
+"""How an image becomes a network's input, and how objects find their way back."""
 
+import math
 from typing import Literal
 
 import cv2
@@ -7,8 +8,8 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from foveal.geometry.arrays import Floats, Pixels
-from foveal.geometry.boxes import clip_boxes
+from foveal.geometry.arrays import Pixels
+from foveal.geometry.warps import Warp, outwards, shift, warp_pixels, zoom
 
 PADDING = 114
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -53,14 +54,10 @@ class Preparation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         canvas[:height, :width] = resize(image, height, width)
         return canvas
 
-    def restoring_scale(self, height: int, width: int) -> Floats:
-        """(4,) the factors that take a box from the input's pixels to those of the original image."""
-        fitted_height, fitted_width = self.fitted_size(height, width)
-        return np.array([width / fitted_width, height / fitted_height] * 2, np.float32)
-
-    def restore_boxes(self, boxes: Floats, height: int, width: int) -> Floats:
-        """(N, 4) boxes in the input's pixels, moved to those of the original image and clipped to it."""
-        return clip_boxes(boxes * self.restoring_scale(height, width), (0, 0, width, height))
+    def restoring(self, height: int, width: int) -> Warp:
+        """From the input's pixels to those of the original image, with its factors in float32 like the boxes."""
+        fitted = self.fitted_size(height, width)
+        return Warp.restoring(zoom(width / fitted[1], height / fitted[0]).astype(np.float32), fitted, (height, width))
 
 
 def shrink_for_sampling(image: Pixels, scale: float) -> Pixels:
@@ -74,3 +71,25 @@ def shrink_for_sampling(image: Pixels, scale: float) -> Pixels:
 def resize(image: Pixels, height: int, width: int) -> Pixels:
     image = shrink_for_sampling(image, max(height / image.shape[0], width / image.shape[1]))
     return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR), np.uint8)
+
+
+def halvings(warp: Warp) -> int:
+    """How often the warp's source can be halved before it is painted, with no loss."""
+    (a, b, _), (c, d, _), _ = warp.matrix.tolist()
+    return max(0, math.ceil(-math.log2(max(math.hypot(a, c), math.hypot(b, d)))) - 1)
+
+
+def paint(source: Pixels, warp: Warp, canvas: Pixels) -> None:
+    """Takes the window straight to its place on the canvas. The source may have been shrunk already."""
+    if source.shape[:2] != warp.source_size:
+        down, across = source.shape[0] / warp.source_size[0], source.shape[1] / warp.source_size[1]
+        window = warp.window[0] * across, warp.window[1] * down, warp.window[2] * across, warp.window[3] * down
+        warp = Warp(warp.matrix @ zoom(1 / across, 1 / down), window, source.shape[:2], warp.size)
+    if not warp.bounds:
+        return
+    (left, top, right, bottom), (x1, y1, x2, y2) = warp.bounds, outwards(warp.window)
+    shown = source[y1:y2, x1:x2]
+    shrunk = shrink_for_sampling(shown, 0.5 ** (halvings(warp) + 1))
+    regrown = np.array([[shown.shape[1] / shrunk.shape[1], 0, x1], [0, len(shown) / len(shrunk), y1], [0, 0, 1]])
+    # An upright window fills its bounds to the last pixel; a slanted one must leave the corners as they are.
+    warp_pixels(shrunk, shift(-left, -top) @ warp.matrix @ regrown, canvas[top:bottom, left:right], fill=warp.upright)

@@ -16,7 +16,7 @@ def box_sides(boxes: Floats) -> Floats:
 
 
 def box_areas(boxes: Floats) -> Floats:
-    sides = box_sides(boxes).clip(min=0)
+    sides = np.maximum(box_sides(boxes), 0)
     areas: Floats = sides[:, 0] * sides[:, 1]
     return areas
 
@@ -45,8 +45,9 @@ def centred_in(boxes: Floats, window: Window) -> Bools:
 
 def box_intersections(first: Floats, second: Floats) -> Floats:
     """(N, M) areas shared by each of N boxes with each of M."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    shared: Floats = sides.clip(min=0).prod(axis=2)
+    widths = np.minimum(first[:, 2, None], second[:, 2]) - np.maximum(first[:, 0, None], second[:, 0])
+    heights = np.minimum(first[:, 3, None], second[:, 3]) - np.maximum(first[:, 1, None], second[:, 1])
+    shared: Floats = np.maximum(widths, 0) * np.maximum(heights, 0)
     return shared
 
 
@@ -55,19 +56,6 @@ def box_ious(first: Floats, second: Floats) -> Floats:
     shared = box_intersections(first, second)
     ious: Floats = shared / (box_areas(first)[:, None] + box_areas(second) - shared).clip(min=1e-12)
     return ious
-
-
-def warp_points(points: Floats, matrix: Floats) -> Floats:
-    """(..., 2) points through a (3, 3) affine or perspective matrix."""
-    moved = points @ matrix[:, :2].T + matrix[:, 2]
-    projected: Floats = moved[..., :2] / moved[..., 2:]
-    return projected
-
-
-def warp_boxes(boxes: Floats, matrix: Floats) -> Floats:
-    """The hull of each box's four warped corners."""
-    corners = warp_points(boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2), matrix)
-    return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1).astype(boxes.dtype)
 
 
 class Boxes(Geometry):
@@ -93,7 +81,7 @@ class Boxes(Geometry):
         return column
 
     def areas(self, column: Column, sizes: Size | Ints) -> Floats:
-        return box_areas(column)
+        return box_areas(column.astype(np.float64))
 
     def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
         found, true = found.astype(np.float64), true.astype(np.float64)
@@ -109,12 +97,15 @@ class Boxes(Geometry):
     def overlap(self, first: Column, second: Column, window: Bounds) -> float:
         return float(box_ious(*(clip_boxes(self.join(pieces)[None], window) for pieces in (first, second)))[0, 0])
 
-    def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: int) -> None:
+    def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
         """Twice as thick as outlines, inside the box, and the first on top."""
         for box, colour in zip(column[::-1].astype(int).tolist(), reversed(colours), strict=True):
             left, top, right, bottom = (max(0, edge) for edge in box)
-            inside, edge = pixels[top : max(top + 1, bottom), left : max(left + 1, right)], 2 * line
+            inside, edge = pixels[top : max(top + 1, bottom), left : max(left + 1, right)], max(1, round(2 * line))
             inside[:edge] = inside[-edge:] = inside[:, :edge] = inside[:, -edge:] = colour
+
+    def rings(self, entry: Any, size: Size) -> list[Floats]:
+        return [entry[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)]
 
     def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
         return list(map(tuple, column.astype(float).round(3).tolist()))

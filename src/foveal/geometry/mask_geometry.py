@@ -30,9 +30,7 @@ class Masks(Geometry):
     def warp(self, column: Column, warp: Warp, boxes: Floats) -> Column:
         """Labels become patches. Restored predictions stay compact, as their image may be huge."""
         if warp.restores:
-            return mask_array(
-                PlacedRle(mask, warp) if isinstance(mask, Rle) else mask.restored(warp) for mask in column
-            )
+            return mask_array(PlacedRle(own, warp) if isinstance(own, Rle) else own.restored(warp) for own in column)
         masks = zip(column.tolist(), boxes.tolist(), strict=True)
         return mask_array(mask and _warped(mask, warp, outwards(box)) for mask, box in masks)
 
@@ -53,17 +51,15 @@ class Masks(Geometry):
         one, other = (Spans.union([piece.kept_spans for piece in pieces]).within(window) for pieces in (first, second))
         return one.iou(other)
 
-    def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: int) -> None:
+    def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
         """Tinted and outlined, so that objects of one class which touch can be told apart."""
-        import cv2
-
         for mask, colour in zip(column, colours, strict=True):
             if mask and (patch := mask.to_patch(*pixels.shape[:2])).bitmap.any():
-                region, inside = pixels[patch.region], np.ascontiguousarray(patch.bitmap).view(np.uint8)
-                blend = np.column_stack([0.6 * np.eye(3), 0.4 * np.array(colour)])
-                cv2.copyTo(cv2.transform(region, blend), inside, region)
-                outlines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-                cv2.drawContours(region, outlines, -1, colour, line)
+                _tint(pixels[patch.region], patch, colour, max(1, round(line)))
+
+    def rings(self, entry: Any, size: Size) -> list[Floats]:
+        patch = entry.to_patch(*size)
+        return [ring[:, 0] + np.array([patch.left, patch.top]) + 0.5 for ring in _contours(patch)]
 
     def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
         return [mask and mask.to_coco() for mask in _run_lengths(column, sizes)]
@@ -78,6 +74,21 @@ MASKS = Masks()
 def _run_lengths(column: Column, sizes: Size | Ints) -> Iterator[Rle | None]:
     each = np.broadcast_to(sizes, (len(column), 2)).tolist()
     return (mask and mask.to_rle(*size) for mask, size in zip(column, each, strict=True))
+
+
+def _contours(patch: Patch) -> Sequence[Any]:
+    import cv2
+
+    inside = np.ascontiguousarray(patch.bitmap).view(np.uint8)
+    return cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0] if inside.any() else ()
+
+
+def _tint(region: Pixels, patch: Patch, colour: Colour, line: int) -> None:
+    import cv2
+
+    blend = np.column_stack([0.6 * np.eye(3), 0.4 * np.array(colour)])
+    cv2.copyTo(cv2.transform(region, blend), np.ascontiguousarray(patch.bitmap).view(np.uint8), region)
+    cv2.drawContours(region, _contours(patch), -1, colour, line)
 
 
 def _warped(mask: Mask, warp: Warp, around: Bounds) -> Patch | None:

@@ -72,6 +72,10 @@ class Geometry(ABC):
         """In place, with lines of about that width."""
 
     @abstractmethod
+    def rings(self, entry: Any, size: Size) -> list[Floats]:
+        """One entry as closed lines of (K, 2) points, for vector drawings."""
+
+    @abstractmethod
     def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
         """Each entry as a `predict` line has it, and None where it is absent."""
 

@@ -25,10 +25,6 @@ class SoftMask:
     within: Floats
     """x1, y1, x2, y2: nothing outside it belongs to the object."""
 
-    def scaled(self, scale: Floats) -> "SoftMask":
-        """By the (4,) factors of a box's coordinates."""
-        return SoftMask(self.logits, self.extent * scale, self.within * scale)
-
     def restored(self, warp: Warp) -> Rle:
         """Run-length coded at once, so that only one mask at a time is held at full size."""
         extent, within = warp.hulls(np.stack([self.extent, self.within])).astype(np.float32)

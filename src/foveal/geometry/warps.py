@@ -63,7 +63,7 @@ class Warp:
     centred_only: bool = False
     """Whether to leave out objects whose centre is outside the window. An ignore region always keeps what shows."""
     restores: bool = False
-    """Whether it takes predictions from a view back to their image, where only the image's edges cut them."""
+    """Whether it scales and shifts predictions from a view back to their image, where only its edges cut them."""
 
     @classmethod
     def crop(cls, view: Window, source_size: Size, size: Size, **fields: Any) -> Self:

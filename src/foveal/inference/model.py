@@ -5,6 +5,7 @@ import io
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, TypeGuard, overload
 
@@ -140,7 +141,7 @@ class Model:
             if is_video_file(Path(image)):
                 raise InputError("is a video", "Go through its frames with `model.stream(path)`.", image)
             pixels = read_image(path := Path(image).expanduser(), decoding, warned=warned)
-            return pixels, Frame(pixels.shape[1], pixels.shape[0], path, decoding)
+            return pixels, Frame(pixels.shape[1], pixels.shape[0], path, partial(read_image, decoding=decoding))
         if isinstance(image, _ENCODED):
             content = image.read() if isinstance(image, io.BufferedIOBase) else bytes(image)
             pixels = read_image("the bytes given", decoding, content, warned)

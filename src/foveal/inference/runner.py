@@ -10,8 +10,6 @@ import numpy as np
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import Preparation
 from foveal.geometry.arrays import Pixels
-from foveal.geometry.boxes import box_areas
-from foveal.geometry.masks import mask_array
 
 if TYPE_CHECKING:
     from foveal.models.motip.decoder import IdentityDecoder
@@ -31,16 +29,6 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def _restored(objects: Instances, preparation: Preparation, height: int, width: int) -> Instances:
-    """In the original image's pixels. Each mask is run-length coded before the next is enlarged."""
-    boxes = preparation.restore_boxes(objects.boxes, height, width)
-    objects = objects.replace(boxes=boxes)[box_areas(boxes) > 0]
-    if objects.masks is None:
-        return objects
-    scale = preparation.restoring_scale(height, width)
-    return objects.replace(masks=mask_array(mask.scaled(scale).to_rle(height, width) for mask in objects.masks))
-
-
 class Runner(ABC):
     tracker: "IdentityDecoder | None" = None
 
@@ -51,14 +39,14 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
-        """The objects of (B, H, W, 3) prepared images, in their pixels and surest first. Masks are `SoftMask`s."""
+        """The objects of (B, H, W, 3) prepared images, in their pixels and by falling confidence."""
 
     def stream(
         self, images: Iterable[Pixels], min_score: float, limit: int | None = USUAL_LIMIT
     ) -> Iterator[Instances]:
         """The objects of each RGB image in turn, in its own pixels. Only one full-size image is held at a time.
 
-        Only the `limit` surest are kept, unless the model has a bound of its own. None keeps all.
+        Only the `limit` most confident are kept, unless the model has a bound of its own. None keeps all.
         """
         prepared = ((self.preparation.prepare(image), image.shape[:2]) for image in images)
         for batch in batched(prepared, self.batch):
@@ -67,4 +55,4 @@ class Runner(ABC):
                 for objects, size in zip(self.run(np.stack(inputs), min_score, limit), sizes, strict=True):
                     if len(objects) == self.max_objects:
                         objects = objects.replace(limit_reached=True)
-                    yield _restored(objects, self.preparation, *size)
+                    yield objects.warp(self.preparation.restoring(*size))

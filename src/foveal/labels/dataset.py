@@ -13,16 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal.core.classes import ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.instances import Instances
 from foveal.geometry import GEOMETRIES, MASKS
-from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
+from foveal.geometry.arrays import Bools, Floats, Ints, Pixels, Size
 from foveal.geometry.boxes import box_areas
 from foveal.geometry.masks import Polygons, mask_array
 from foveal.geometry.protocol import Geometry
 from foveal.labels.findings import Finding
 from foveal.labels.mask_store import MaskStore, MaskStoreBuilder
 from foveal.labels.sequences import VideoSequence
-from foveal.media.images import Decoding, read_image
+from foveal.media.images import read_image
 
 _PER_OBJECT = ("boxes", "classes", "crowd", "areas", "scores", "track_ids")
 _PER_IMAGE = ("files", "sizes", "sequence_indices", "frames")
@@ -124,6 +125,10 @@ class Split:
 
     def path(self, index: int) -> Path:
         return Path(os.fsdecode(self.files[index]))
+
+    def size(self, index: int) -> Size:
+        height, width = self.sizes[index].tolist()
+        return height, width
 
     def image(self, index: int) -> Pixels:
         return read_image(self.path(index), self.decoding)

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 
 from foveal.core.instances import Instances
+from foveal.core.preprocessing import paint
 from foveal.core.settings import Amount, Count, Settings, Share
 from foveal.geometry.arrays import Floats, Ints, Pixels
+from foveal.geometry.warps import Warp, shift, zoom
 from foveal.labels.dataset import Split
 from foveal.loading.augment.pipeline import Clips
-from foveal.loading.augment.spatial import shift, zoom
-from foveal.loading.augment.warping import Placement
 
 _MOST_PAN = 0.03
 """The share of a still's side that each frame cuts off. MOTIP's 6% leaves little of it after 30 frames."""
@@ -114,18 +114,18 @@ class Moving:
         (still,) = self.stills.frames(index)
         frames = [np.zeros_like(still) for _ in self.times]
         for time, frame in zip(self.times, frames, strict=True):
-            self._camera(index, time).paint(still, frame)
+            paint(still, self._camera(index, time), frame)
         return frames
 
     def objects(self, index: int) -> list[Instances]:
         if self.timeline.is_video:
             return [self.stills.objects(image)[0] for image in self.timeline.images(index, self.times).tolist()]
-        (objects,), size = self.stills.objects(index), self.size(index)
+        (objects,) = self.stills.objects(index)
         objects = objects.replace(track_ids=np.arange(len(objects)))
-        return [self._camera(index, time).move(objects, size, size) for time in self.times]
+        return [objects.warp(self._camera(index, time)) for time in self.times]
 
-    def _camera(self, index: int, time: int) -> Placement:
-        height, width = self.size(index)
+    def _camera(self, index: int, time: int) -> Warp:
+        height, width = size = self.size(index)
         kept = (1 - _MOST_PAN * np.abs(self.pan)) ** time
         left, top = (self.pan > 0) * (1 - kept) * (width, height)
-        return Placement(index, zoom(*1 / kept) @ shift(-left, -top), (0, 0, width, height))
+        return Warp(zoom(*1 / kept) @ shift(-left, -top), (0, 0, width, height), size, size)

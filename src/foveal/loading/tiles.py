@@ -21,9 +21,8 @@ from foveal.geometry import GEOMETRIES, MASKS, Geometry
 from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_areas, box_sides
 from foveal.geometry.masks import mask_array
+from foveal.geometry.warps import Warp
 from foveal.labels.dataset import Split, offsets_of
-from foveal.loading.augment.spatial import shift, zoom
-from foveal.loading.augment.warping import Placement
 from foveal.loading.ignore_regions import regions_of
 
 _LEAST_SHOWN = 0.3
@@ -94,10 +93,8 @@ class Tiles(Split):
 
     def _in_view(self, index: int, objects: Instances) -> Instances:
         """From the pixels of its image to those of a view."""
-        image, (left, top, right, bottom) = int(self.images[index]), self.windows[index].tolist()
-        (height, width), size = self.source.sizes[image].tolist(), self.sizes[index].tolist()
-        matrix = zoom(size[1] / (right - left), size[0] / (bottom - top)) @ shift(-left, -top)
-        return Placement(image, matrix, (left, top, right, bottom)).move(objects, (height, width), (size[0], size[1]))
+        source_size, size = self.source.size(int(self.images[index])), self.size(index)
+        return objects.warp(Warp.crop(self.windows[index].tolist(), source_size, size))
 
     def _keep(self, image: int, pixels: Pixels, store: Path) -> bool:
         try:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.geometry.arrays import Pixels
-from foveal.media.images import Decoding, read_image
+from foveal.media.images import read_image
 from foveal.media.video import read_video_header, salvage_frames
 
 T = TypeVar("T")

@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from foveal.core.classes import ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
@@ -20,7 +21,6 @@ from foveal.labels.detections import DetectionFile
 from foveal.labels.findings import Finding, announce
 from foveal.labels.formats.mot_results import file_of_sequence
 from foveal.labels.formats.mot_rows import has_frame_zero
-from foveal.media.images import Decoding
 from foveal.media.video_sources import VideoFrame, VideoSource
 from foveal.tracking.bytetrack import USUAL_THRESHOLD
 

@@ -9,13 +9,13 @@ import yaml
 
 from foveal.core.card import Architecture, ModelCard, Origin
 from foveal.core.classes import ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError, first_line
 from foveal.core.files import write_atomically
 from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Settings
 from foveal.engine.folder import RunFolder
 from foveal.labels.intake.documents import read_yaml
-from foveal.media.images import Decoding
 from foveal.training.editing import flatten
 from foveal.training.options import Request
 from foveal.training.recipe import Recipe

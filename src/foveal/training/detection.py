@@ -22,13 +22,12 @@ from foveal.engine.hooks import Hook
 from foveal.engine.ranks import Ranks
 from foveal.engine.task import Evaluation, OneOffWork
 from foveal.geometry.arrays import Pixels
+from foveal.geometry.warps import Warp
 from foveal.inference.limits import scoring_limit
 from foveal.inference.predictor import Predictor
 from foveal.inference.runner import SCORING_THRESHOLD, Runner, batched
 from foveal.inference.tiling import Tiler, tiled
 from foveal.labels.dataset import Split
-from foveal.loading.augment.spatial import shift, zoom
-from foveal.loading.augment.warping import Placement
 from foveal.loading.image_source import ImageSource
 from foveal.loading.loader import Batch, BatchDataset, load_batches
 from foveal.loading.prefetch import painted_within, prefetch_to_device
@@ -214,11 +213,10 @@ class DetectionTask(Hook):
             grid = TileGrid(height, width, self.card.tile or max(SMALLEST_TILE, height, width))
             left, top, right, bottom = grid.fullest(labels.boxes)[0].tolist()
             pixels = preparation.prepare(val.image(index)[top:bottom, left:right])
-            fitted_height, fitted_width = preparation.fitted_size(bottom - top, right - left)
-            matrix = zoom(fitted_width / (right - left), fitted_height / (bottom - top)) @ shift(-left, -top)
-            fitted = Placement(index, matrix, (left, top, right, bottom))
+            size = preparation.fitted_size(bottom - top, right - left)
+            fitted = Warp.crop((left, top, right, bottom), (height, width), size)
             for sheet, drawn in zip(sheets.values(), (labels, sure), strict=True):
-                sheet.append(fitted.move(drawn, (height, width), preparation.size).draw(pixels))
+                sheet.append(drawn.warp(fitted).draw(pixels))
         return {name: contact_sheet(pictures) for name, pictures in sheets.items()}
 
     def evidence(self, requests: Sequence[BatchRequest]) -> tuple[dict[str, Tensor], list[str]]:

@@ -6,12 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from foveal import Instances, Preparation
-from foveal.geometry.boxes import box_ious, box_sides
+from foveal.geometry.boxes import box_ious, box_sides, centred_in
 from foveal.geometry.masks import Polygons, Rle, mask_array
 from foveal.loading.augment.colour import HsvGain, HsvShift, Photometric, _map_hsv
 from foveal.loading.augment.pipeline import make_sample
 from foveal.loading.augment.settings import Augment, Mixup
-from foveal.loading.augment.spatial import Affine, Crop, ZoomOut, centred_in
+from foveal.loading.augment.spatial import Affine, Crop, ZoomOut
 from foveal.training.recipes import RECIPES
 
 PLAIN = Augment(flip=0, fill=0)

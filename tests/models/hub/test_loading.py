@@ -129,7 +129,9 @@ def test_detrs_preparation_gives_the_pixels_of_transformers(shape):
     prepared = preparation.prepare(image)
     np.testing.assert_array_equal(prepared, processor(Image.fromarray(image)).pixel_values[0].transpose(1, 2, 0))
     whole = np.array([[0, 0, *prepared.shape[1::-1]]], np.float32)
-    np.testing.assert_allclose(preparation.restore_boxes(whole / 2, *shape), [[0, 0, shape[1] / 2, shape[0] / 2]], 1e-6)
+    np.testing.assert_allclose(
+        preparation.restoring(*shape).hulls(whole / 2), [[0, 0, shape[1] / 2, shape[0] / 2]], 1e-6
+    )
 
 
 @pytest.mark.parametrize(

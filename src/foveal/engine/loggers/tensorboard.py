@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from foveal.media.images import Decoding, read_image
+from foveal.core.decoding import Decoding
+from foveal.media.images import read_image
 
 _FLUSH_SECONDS = 2
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from foveal.core.classes import ANY_OBJECT, ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError, first_line
 from foveal.core.files import write_atomically
 from foveal.core.settings import Count, Positive, Settings
@@ -16,7 +17,6 @@ from foveal.engine.folder import RunFolder
 from foveal.geometry.arrays import Ints
 from foveal.geometry.boxes import xyxy_to_xywh
 from foveal.labelling.discovery.journal import Entry, Journal
-from foveal.media.images import Decoding
 
 DISCOVERY_FORMAT = 1
 """Covers the folder's layout and the lines of its journals too."""

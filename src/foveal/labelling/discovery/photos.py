@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, warn
 from foveal.media.images import (
     DEEP_IMAGES_SAMPLED,
     UNREADABLE_SUFFIXES,
-    Decoding,
     is_image_file,
     is_junk,
     read_header,

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.messages import progress_of
 from foveal.labels.checks.duplicates import find_duplicates
@@ -16,7 +17,7 @@ from foveal.labels.checks.sizes import check_object_sizes, check_tiny_boxes
 from foveal.labels.dataset import Dataset
 from foveal.labels.findings import Code, Finding
 from foveal.labels.splitting.similarity import thumbnail
-from foveal.media.images import Decoding, read_image
+from foveal.media.images import read_image
 
 _PIXELS_DECODED_AT_ONCE = 200_000_000
 

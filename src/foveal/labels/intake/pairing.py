@@ -5,13 +5,14 @@ from typing import Literal
 
 import numpy as np
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.messages import counted
 from foveal.geometry.arrays import Ints
 from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import folded, parent_of, stem_of
-from foveal.media.images import DEEP_IMAGES_SAMPLED, UNREADABLE_SUFFIXES, Decoding, read_range
+from foveal.media.images import DEEP_IMAGES_SAMPLED, UNREADABLE_SUFFIXES, read_range
 
 ExifRule = Literal["auto", "apply", "ignore"]
 

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from foveal.core.cores import usable_cores
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.geometry.arrays import Floats, Pixels
-from foveal.media.images import Decoding, image_pixels, open_image
+from foveal.media.images import image_pixels, open_image
 
 THUMBNAIL_SIDE = 32
 NEAR_COPY = 0.9

@@ -1,7 +1,7 @@
 """Builds one training sample: draws every parameter once, then renders each frame alike."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple, Protocol
 
@@ -9,14 +9,13 @@ import cv2
 import numpy as np
 
 from foveal.core.instances import Instances
-from foveal.core.preprocessing import Preparation
-from foveal.geometry.arrays import Pixels
+from foveal.core.preprocessing import Preparation, halvings, paint
+from foveal.geometry.arrays import Bounds, Pixels, Window
 from foveal.geometry.boxes import box_sides
+from foveal.geometry.warps import Warp, mirror, shift, zoom
 from foveal.loading.augment.colour import Recolour
 from foveal.loading.augment.pasting import paste, pasteable
 from foveal.loading.augment.settings import Augment, CopyPaste
-from foveal.loading.augment.spatial import Window, mirror, shift, zoom
-from foveal.loading.augment.warping import Bounds, Placement
 
 _MOST_SOURCES = 9  # two mosaics, and an image to paste from
 
@@ -39,6 +38,13 @@ class Sample(NamedTuple):
     objects: list[Instances]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Placement(Warp):
+    """Where one source image goes in a sample."""
+
+    image: int
+
+
 @dataclass(frozen=True)
 class _Layout:
     """Draws where source images go in an input of the preparation's size."""
@@ -57,16 +63,16 @@ class _Layout:
         if as_mosaic:
             placements, centre = self._mosaic(image), (width, height)
         else:
-            placement, (fitted_height, fitted_width) = self._cropped(image)
+            placement = self._cropped(image)
             if self.augment.affine is None:
                 return [placement]
-            placements, centre = [placement], (fitted_width / 2, fitted_height / 2)
+            placements, centre = [placement], (placement.size[1] / 2, placement.size[0] / 2)
         affine = self.augment.affine
         matrix = affine.draw(self.random, (height, width)) if affine else shift(width / 2, height / 2)
         return [placement.then(matrix @ shift(-centre[0], -centre[1])) for placement in placements]
 
     def jittered(self, image: int) -> list[Placement]:
-        placement, _ = self._fitted(image)
+        placement = self._fitted(image)
         scale = self.random.uniform(0.5, 1.5)
         y, x = self.random.random(2) * self.preparation.size * max(0, scale - 1)
         flip = mirror(self.preparation.size, self.random.random() < self.augment.flip)
@@ -75,22 +81,20 @@ class _Layout:
     def pasted(self, onto: int, settings: CopyPaste) -> Placement:
         """Any other image, scaled and perhaps mirrored, wholly inside the input if it fits."""
         other = (onto + int(self.random.integers(1, len(self.clips)))) % len(self.clips)
-        placement, fitted = self._fitted(other)
+        placement = self._fitted(other)
         scale = self.random.uniform(*settings.scale)
-        y, x = self.random.random(2) * (self.preparation.size - scale * np.array(fitted))
-        flip = mirror(fitted, self.random.random() < self.augment.flip)
+        y, x = self.random.random(2) * (self.preparation.size - scale * np.array(placement.size))
+        flip = mirror(placement.size, self.random.random() < self.augment.flip)
         return placement.then(shift(x, y) @ zoom(scale, scale) @ flip)
 
-    def _fitted(self, image: int, view: Window | None = None) -> tuple[Placement, tuple[int, int]]:
-        """A view of the image (it may reach past the edges) at the input's top left, and its size there."""
+    def _fitted(self, image: int, view: Window | None = None) -> Placement:
+        """A view of the image (it may reach past the edges) at the input's top left, as large as fits."""
         height, width = self.clips.size(image)
-        left, top, right, bottom = view or (0, 0, width, height)
+        left, top, right, bottom = shown = view or (0, 0, width, height)
         fitted = self.preparation.fitted_size(max(1, round(bottom - top)), max(1, round(right - left)))
-        matrix = zoom(fitted[1] / (right - left), fitted[0] / (bottom - top)) @ shift(-left, -top)
-        window = (max(0, left), max(0, top), min(width, right), min(height, bottom))
-        return Placement(image, matrix, window, centred_only=view is not None), fitted
+        return Placement.crop(shown, (height, width), fitted, image=image, centred_only=view is not None)
 
-    def _cropped(self, image: int) -> tuple[Placement, tuple[int, int]]:
+    def _cropped(self, image: int) -> Placement:
         zoom_out, crop = self.augment.zoom_out, self.augment.crop
         if zoom_out is None and crop is None:
             return self._fitted(image)
@@ -108,7 +112,8 @@ class _Layout:
         y, x = (self.random.uniform(0.5, 1.5, 2) * (height, width)).tolist()
         placements = []
         for corner, member in enumerate(self.random.permutation([image, *(self.partner() for _ in range(3))])):
-            fitted, (tile_height, tile_width) = self._fitted(int(member))
+            fitted = self._fitted(int(member))
+            tile_height, tile_width = fitted.size
             left, top = x - tile_width * (corner % 2 == 0), y - tile_height * (corner < 2)
             _, _, whole_width, whole_height = fitted.window
             window = (
@@ -117,7 +122,7 @@ class _Layout:
                 whole_width * min(1, (2 * width - left) / tile_width),
                 whole_height * min(1, (2 * height - top) / tile_height),
             )
-            placements.append(Placement(fitted.image, shift(left, top) @ fitted.matrix, window))
+            placements.append(replace(fitted, matrix=shift(left, top) @ fitted.matrix, window=window))
         return placements
 
 
@@ -145,38 +150,39 @@ def make_sample(
             layers.append(layout.jittered(layout.partner()))
     flips = mirror(size, random.random() < augment.flip, random.random() < augment.flip_vertical)
     finish = flips @ zoom(size[1] / preparation.size[1], size[0] / preparation.size[0])
-    layers = [_showing([placement.then(finish) for placement in layer], size) for layer in layers]
+    layers = [_showing([placement.then(finish, size) for placement in layer]) for layer in layers]
 
     painted = layers
     if canvas:
-        painted = [[own.then(zoom(canvas[1] / size[1], canvas[0] / size[0])) for own in layer] for layer in layers]
-    frames, *others = (_paint(clips, layer, canvas or size, augment.fill) for layer in painted)
+        to_canvas = zoom(canvas[1] / size[1], canvas[0] / size[0])
+        painted = [[placement.then(to_canvas, canvas) for placement in layer] for layer in layers]
+    frames, *others = (_paint(clips, layer, augment.fill) for layer in painted)
     for other in others:
         for frame, partner in zip(frames, other, strict=True):
             cv2.addWeighted(frame, weight, partner, 1 - weight, 0, frame)
     placements = [placement for layer in layers for placement in layer]
-    moved = [_move(clips, placement, slot, size) for slot, placement in enumerate(placements)]
+    moved = [_move(clips, placement, slot) for slot, placement in enumerate(placements)]
     objects = [_large_enough(Instances.concatenate(parts), augment) for parts in zip(*moved, strict=True)]
     if (settings := augment.copy_paste) and len(clips) > 1 and random.random() < settings.probability:
-        source = layout.pasted(image, settings).then(finish)
-        offered = [pasteable(own, augment.min_box) for own in _move(clips, source, len(placements), size)]
-        pasted = paste(frames, objects, _paint(clips, [source], size, augment.fill), offered, settings, random)
+        source = layout.pasted(image, settings).then(finish, size)
+        offered = [pasteable(own, augment.min_box) for own in _move(clips, source, len(placements))]
+        pasted = paste(frames, objects, _paint(clips, [source], augment.fill), offered, settings, random)
         objects = [_large_enough(own, augment) for own in pasted]
         painted = [*painted, [source]]
     if augment.colour:
-        recolour, hull = augment.colour.draw(random), _hull(chain(*painted), canvas or size)
+        recolour, hull = augment.colour.draw(random), _hull(chain(*painted))
         for frame in frames:
             _recolour(frame, recolour, hull, augment.fill)
     return Sample(frames, objects)
 
 
-def _showing(layer: list[Placement], size: tuple[int, int]) -> list[Placement]:
+def _showing(layer: list[Placement]) -> list[Placement]:
     """Never none, since a source tells how many frames there are."""
-    return [placement for placement in layer if placement.bounds(*size)] or layer[:1]
+    return [placement for placement in layer if placement.bounds] or layer[:1]
 
 
-def _hull(placements: Iterable[Placement], size: tuple[int, int]) -> Bounds:
-    lefts, tops, rights, bottoms = zip(*(own.bounds(*size) or (0, 0, 1, 1) for own in placements), strict=True)
+def _hull(placements: Iterable[Placement]) -> Bounds:
+    lefts, tops, rights, bottoms = zip(*(own.bounds or (0, 0, 1, 1) for own in placements), strict=True)
     return min(lefts), min(tops), max(rights), max(bottoms)
 
 
@@ -194,18 +200,18 @@ def _large_enough(objects: Instances, augment: Augment) -> Instances:
     return objects if large.all() else objects[large.all(axis=1) | objects.is_crowd]
 
 
-def _paint(clips: Clips, layer: list[Placement], size: tuple[int, int], fill: int) -> list[Pixels]:
+def _paint(clips: Clips, layer: list[Placement], fill: int) -> list[Pixels]:
     canvases: list[Pixels] = []
     for placement in layer:
-        frames = clips.frames(placement.image, placement.halvings)
-        canvases = canvases or [np.full((*size, frame.shape[2]), fill, np.uint8) for frame in frames]
+        frames = clips.frames(placement.image, halvings(placement))
+        canvases = canvases or [np.full((*placement.size, frame.shape[2]), fill, np.uint8) for frame in frames]
         for frame, canvas in zip(frames, canvases, strict=True):
-            placement.of_resized(clips.size(placement.image), frame).paint(frame, canvas)
+            paint(frame, placement, canvas)
     return [np.asarray(cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB), np.uint8) for canvas in canvases]
 
 
-def _move(clips: Clips, placement: Placement, slot: int, size: tuple[int, int]) -> list[Instances]:
-    moved = [placement.move(objects, clips.size(placement.image), size) for objects in clips.objects(placement.image)]
+def _move(clips: Clips, placement: Placement, slot: int) -> list[Instances]:
+    moved = [objects.warp(placement) for objects in clips.objects(placement.image)]
     # Identities from different sources, or from one source used twice, must stay apart.
     return [
         objects if objects.track_ids is None else objects.replace(track_ids=objects.track_ids * _MOST_SOURCES + slot)

@@ -5,29 +5,9 @@ import math
 import numpy as np
 
 from foveal.core.settings import Amount, Count, Positive, Settings, Share
-from foveal.geometry.arrays import Floats
-from foveal.geometry.boxes import box_ious
-
-Window = tuple[float, float, float, float]
-"""x1, y1, x2, y2."""
-
-
-def shift(x: float, y: float) -> Floats:
-    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
-
-
-def zoom(x: float, y: float) -> Floats:
-    return np.array([[x, 0, 0], [0, y, 0], [0, 0, 1]], np.float64)
-
-
-def mirror(size: tuple[int, int], across: bool, down: bool = False) -> Floats:
-    height, width = size
-    return shift(width * across, height * down) @ zoom(-1 if across else 1, -1 if down else 1)
-
-
-def centred_in(boxes: Floats, window: Window) -> np.typing.NDArray[np.bool_]:
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    return np.asarray(((centres > window[:2]) & (centres < window[2:])).all(axis=1))
+from foveal.geometry.arrays import Floats, Window
+from foveal.geometry.boxes import box_ious, centred_in
+from foveal.geometry.warps import shift
 
 
 class Affine(Settings, frozen=True):

@@ -3,7 +3,7 @@
 from foveal.media.images.headers import MAX_PIXELS, ImageHeader, ImageTooLargeError
 from foveal.media.images.names import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, is_image_file, is_junk
 from foveal.media.images.pillow import encode_image, image_pixels, open_image
-from foveal.media.images.pixels import DEEP_IMAGES_SAMPLED, Decoding, array_pixels
+from foveal.media.images.pixels import DEEP_IMAGES_SAMPLED, array_pixels
 from foveal.media.images.reading import read_header, read_image, read_range, read_reduced
 
 __all__ = [
@@ -11,7 +11,6 @@ __all__ = [
     "IMAGE_SUFFIXES",
     "MAX_PIXELS",
     "UNREADABLE_SUFFIXES",
-    "Decoding",
     "ImageHeader",
     "ImageTooLargeError",
     "array_pixels",

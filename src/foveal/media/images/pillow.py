@@ -15,10 +15,11 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError, first_line
 from foveal.geometry.arrays import Pixels
 from foveal.media.images.headers import MAX_PIXELS, ImageHeader, ImageTooLargeError
-from foveal.media.images.pixels import Decoding, array_pixels, upright
+from foveal.media.images.pixels import array_pixels, upright
 
 JPEG_END = b"\xff\xd9"
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

@@ -1,48 +1,19 @@
 """Samples of any depth and orientation as upright 8-bit RGB."""
 
-import math
-from collections.abc import Iterable
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.geometry.arrays import Pixels
 from foveal.media.images.headers import MAX_PIXELS, ImageTooLargeError
 
 DEEP_IMAGES_SAMPLED = 16
 """How many images of more than 8 bits are read to choose a white level."""
-_NOISE = 0.1
 _ROWS_AT_ONCE = 256
 """Of a deep image as floats, which for all of a large one would take gigabytes."""
-
-
-class Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How files become pixels. A model keeps its training set's rules, so that prediction sees the same."""
-
-    apply_exif: bool = True
-    white_level: float | None = None
-    """The value that becomes 255 in images of more than 8 bits. By default 65535 for integers and 1 for floats."""
-    black_level: float = 0.0
-    """The value that becomes 0 in those images."""
-
-    def holding(self, ranges: Iterable[tuple[float, float]]) -> "Decoding":
-        """With levels for images of these least and largest values. A few or slightly negative values are noise."""
-        lows, peaks = zip((0.0, 0.0), *ranges, strict=True)
-        black = float(math.floor(min(lows))) if min(lows) < -_NOISE * max(peaks) else 0.0
-        return msgspec.structs.replace(self, black_level=black, white_level=_white_level_for(max(peaks)))
-
-    def scaling(self) -> str:
-        return f"values from {self.black_level:g} to {self.white_level:g} become 0 to 255"
-
-
-def _white_level_for(peak: float) -> float:
-    """The least sensor depth that holds that value, so that 12-bit images are not nearly black."""
-    if 1 < peak < 32:  # Such as reflectances a little over 1.
-        return float(math.ceil(peak))
-    return next((2.0**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if peak <= 2**bits - 1), peak)
 
 
 def array_pixels(array: NDArray[Any], decoding: Decoding) -> Pixels:

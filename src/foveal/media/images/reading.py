@@ -9,12 +9,13 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.messages import warn
 from foveal.geometry.arrays import Pixels
 from foveal.media.images.headers import MAX_PIXELS, ImageHeader
 from foveal.media.images.pillow import JPEG_END, TIFF_STARTS, header_of, identify, is_cut_short, open_file, samples_of
-from foveal.media.images.pixels import Decoding, array_pixels, upright
+from foveal.media.images.pixels import array_pixels, upright
 
 _FILL = -9999
 """This and any lower value marks missing data, which files often do not declare."""
