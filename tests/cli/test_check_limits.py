@@ -29,7 +29,7 @@ CASES = {
     "a stated size": ({"x.json": coco(size=(10**6, 10**6))}, "500 megapixels"),
     "a label file": ({"huge.json": coco()}, "4 GB"),
     "JSON nesting": ({"x.json": '{"images": [], "info": ' + "[" * 10**6}, "nested deeper"),
-    "XML nesting": ({"a.xml": "<annotation>" + "<a>" * 10**6}, "nested deeper"),
+    "XML nesting": ({"a.xml": "<annotation>" + "<a>" * 10**6 + "</a>" * 10**6 + "</annotation>"}, "nested deeper"),
     "YAML nesting": (YOLO | {"data.yaml": "names: " + "[" * 10**5}, "nested deeper"),
     "XML entities": ({"a.xml": f'<!DOCTYPE a [<!ENTITY e0 "ha">{LAUGHS}]>' + voc(("&e11;", 1, 2, 3, 4))}, "entities"),
     "YAML aliases": (YOLO | {"data.yaml": ALIASES + "names: *a11"}, "10 MB"),

@@ -1,3 +1,4 @@
+import json
 import unicodedata
 
 import pytest
@@ -57,12 +58,17 @@ def test_xml_is_read_in_the_encoding_it_declares(tmp_path):
     assert read(tmp_path, {"a.xml": text.encode("gbk"), "a.jpg": IMAGE}).class_map.names == ("\u732b",)
 
 
+@pytest.mark.parametrize(("depth", "allowed"), [(500, True), (100_000, False)])
+def test_json_nests_as_deep_as_the_parser_takes(tmp_path, depth, allowed):
+    text = json.dumps(coco())[:-1] + f', "info": {"[" * depth}{"]" * depth}}}'
+    files = {"labels.json": text, "a.jpg": IMAGE}
+    assert objects(read(tmp_path, files)) if allowed else "labels.json: is nested deeper" in refusal(tmp_path, files)
+
+
 @pytest.mark.parametrize(("depth", "allowed"), [(100, True), (101, False)])
-def test_the_nesting_limit_is_exact_and_ignores_brackets_in_text(tmp_path, depth, allowed):
-    info = '\\"[' * 200
-    for _ in range(depth - 1):
-        info = [info]
-    files = {"labels.json": coco() | {"info": info}, "a.jpg": IMAGE}
+def test_the_nesting_limit_of_xml_is_exact(tmp_path, depth, allowed):
+    nested = "<a>" * (depth - 1) + "</a>" * (depth - 1) + "</annotation>"
+    files = {"a.xml": voc(("cat", 1, 2, 3, 4)).replace("</annotation>", nested), "a.jpg": IMAGE}
     assert objects(read(tmp_path, files)) if allowed else "nested deeper" in refusal(tmp_path, files)
 
 
@@ -72,6 +78,7 @@ def test_the_nesting_limit_is_exact_and_ignores_brackets_in_text(tmp_path, depth
         ({"labels.json": '{"images": [\n{"id": 1,,}]}'}, "labels.json, line 2: is not valid JSON"),
         ({"train.json": coco(), "val.json": ""}, "val.json: is empty"),
         ({"b.xml": voc(("cat", 1, 2, 3, 4)), "a.xml": ""}, "a.xml: is not valid XML"),
+        ({"a.txt": '1 1 9 1 9 9 1 9 cat 0\n1 1 8 1 8 8 1 8 "cat 0\n1 1 7 1 7 7 1 7 cat 0'}, "a quote is not closed"),
         ({"labels/a.txt": b"0 0.5\0\0\0"}, "a.txt: is not a text file"),
         ({"labels/a.txt": "", "data.yaml": "names: [a\nb: c"}, "data.yaml, line 2: is not valid YAML"),
     ],

@@ -15,7 +15,7 @@ from foveal.geometry.masks import Polygons, Rle
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code
 from foveal.labels.formats.coco_objects import read_objects
-from foveal.labels.intake.documents import REPAIR, read_json
+from foveal.labels.intake.documents import REPAIR, read_json, validating
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name, stem_of
 from foveal.labels.intake.image_search import image_stem
@@ -176,7 +176,8 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
     for category in document.categories:
         if (first := names.setdefault(category.id, str(category.name))) != str(category.name):
             raise InputError(f"category {category.id} is both {first!r} and {category.name!r}", REPAIR, file)
-    read_objects(draft, file, document.annotations, images, names, document.licenses == _DATUMARO_LICENSES)
+    with validating(file):
+        read_objects(draft, file, document.annotations, images, names, document.licenses == _DATUMARO_LICENSES)
     last = max(document.categories, key=lambda category: category.id, default=None)
     if last and last.original_id == 0 and 0 not in names:
         draft.class_aliases[last.id] = 0

@@ -16,8 +16,9 @@ from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.numbers import is_no_number
 from foveal.labels.intake.run_lengths import checked_rle
-from foveal.labels.intake.shapes import box_around, is_no_number, turned_box
+from foveal.labels.intake.shapes import box_around, turned_box
 from foveal.media.images import MAX_PIXELS
 
 _SAMPLED_FOR_FIELDS = 2000
@@ -61,7 +62,7 @@ def read_objects(
     """`images` are the draft's, and `names` the categories', by their ids in the file."""
     labels: dict[int, int] = {}
     attributes, first = Attributes(), len(draft.records())
-    from_cvat, doubtful = [], []
+    from_cvat, ambiguous = [], []
     for row, raw in enumerate(annotations, 1):
         try:
             annotation = _decode_annotation(raw)
@@ -80,12 +81,12 @@ def read_objects(
             if "occluded" in fields:
                 from_cvat.append(len(draft.records()))
             elif isinstance(annotation.segmentation, _Runs):
-                doubtful.append(len(draft.records()))
+                ambiguous.append(len(draft.records()))
         if annotation.track_id is not None or annotation.instance_id is not None:
             fields = {"track_id": annotation.track_id, "instance_id": annotation.instance_id} | fields
         attributes.with_keypoints += bool(annotation.keypoints)
         _add_object(draft, image, label, row, annotation, *(attributes.take(fields) if fields else (0, -1)))
-    if ordinary := from_cvat + ([] if _are_crowds(draft, first, doubtful, by_datumaro) else doubtful):
+    if ordinary := from_cvat + ([] if _are_crowds(draft, first, ambiguous, by_datumaro) else ambiguous):
         draft.records()["crowd"][ordinary] = False
         draft.findings.append(Code.ISCROWD_IGNORED.at(file, counted(len(ordinary), "mask"), len(ordinary)))
     # The decoder passes over fields that it does not know, which keeps it fast.

@@ -11,10 +11,11 @@ from foveal.core.errors import InputError
 from foveal.geometry.arrays import Floats
 from foveal.labels.findings import Code
 from foveal.labels.formats.csv_columns import RENAME, Box, Columns, box_columns, image_column, meanings
-from foveal.labels.intake.documents import REPAIR, number
+from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, split_named
-from foveal.labels.intake.rows import split_fields
+from foveal.labels.intake.numbers import number
+from foveal.labels.intake.rows import split_rows
 from foveal.labels.intake.shapes import upright_box
 from foveal.labels.intake.tables import Row, table_rows
 from foveal.labels.intake.text import read_head, read_lines, read_text
@@ -149,5 +150,5 @@ def _labels(draft: Draft, file: str, rows: dict[int, Row], name: str | None) -> 
 def _open_images_names(draft: Draft) -> dict[str, str]:
     """By code, such as `/m/01yrx`."""
     files = [file for file in draft.folder.files(".csv") if "class" in name_of(file).lower()]
-    rows = (split_fields(text) for file in files for _, text in read_lines(file, draft.findings))
-    return {row[0]: row[1] for row in rows if len(row) == 2}
+    tables = (split_rows([text for _, text in read_lines(file, draft.findings)], file) for file in files)
+    return {row[0]: row[1] for table in tables for _, row in table if len(row) == 2}

@@ -13,9 +13,10 @@ from foveal.labels.findings import Code
 from foveal.labels.formats.cvat_shapes import ENCLOSING, Shape, add_shapes, box_skeletons, fields_of, written_shapes
 from foveal.labels.formats.cvat_tracks import read_tracks
 from foveal.labels.intake.attributes import Attributes
-from foveal.labels.intake.documents import REPAIR, number, read_xml
+from foveal.labels.intake.documents import REPAIR, read_xml
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, split_in_name, suffix_of
+from foveal.labels.intake.numbers import stated_size
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import text_element
@@ -76,8 +77,7 @@ def _read_image(
     if not (name := element.get("name")):
         raise InputError("an <image> has no name", REPAIR, file)
     place = f"image {name!r}"
-    height, width = (number(element.get(side) or "0", side, file, place) for side in ("height", "width"))
-    image = draft.add_image(file, name, split, (height, width))
+    image = draft.add_image(file, name, split, stated_size(element.get, file, place))
     groups: dict[object, list[tuple[int, Element]]] = {}
     for row, child in enumerate(element, rows_before + 1):
         if child.tag not in ENCLOSING:

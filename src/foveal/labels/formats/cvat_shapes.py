@@ -9,10 +9,11 @@ import numpy as np
 
 from foveal.core.errors import InputError
 from foveal.geometry.masks import Polygons, Rle
-from foveal.labels.intake.documents import REPAIR, number
+from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.numbers import coordinate, number
 from foveal.labels.intake.run_lengths import placed_rle
-from foveal.labels.intake.shapes import box_around, coordinate, ellipse_ring, turned_box
+from foveal.labels.intake.shapes import box_around, ellipse_ring, turned_box
 from foveal.labels.output.formatting import decimal
 from foveal.labels.output.outlines import cropped
 

@@ -8,11 +8,12 @@ from foveal.core.errors import InputError
 from foveal.core.messages import counted
 from foveal.labels.findings import Code
 from foveal.labels.formats.cvat_shapes import ENCLOSING, Shape, add_shapes
-from foveal.labels.intake.documents import REPAIR, number
+from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name
 from foveal.labels.intake.frames import MAX_FRAMES, video_frames
 from foveal.labels.intake.image_search import Match
+from foveal.labels.intake.numbers import number, stated_size
 from foveal.labels.sequences import VideoSequence
 from foveal.media.video_sources import frame_numbers
 
@@ -84,21 +85,14 @@ def _add_frames(draft: Draft, file: str, root: Element, task: Element, frames: r
     paths = [by_number.get(frame) for frame in numbers]
     if len(files) == len(frames) and None in paths:
         paths = list(by_number.values() or files)
-    height, width = (
-        number(
-            task.findtext(f"original_size/{side}") or root.findtext(f"meta/original_size/{side}") or "0",
-            side,
-            file,
-            None,
-        )
-        for side in ("height", "width")
+    size = stated_size(
+        lambda side: task.findtext(f"original_size/{side}") or root.findtext(f"meta/original_size/{side}"), file
     )
     sources = [task.findtext("source") or root.findtext("meta/source") or "", name]
-    if not files and (video := video_frames(draft, home, sources, (height, width))):
+    if not files and (video := video_frames(draft, home, sources, size)):
         if len(video[1]) <= frames[-1]:
-            cause = (
-                f"has {counted(len(video[1]), 'frame')}, but the task in {file} runs to frame {frames[-1]:,} (from 0)"
-            )
+            count = counted(len(video[1]), "frame")
+            cause = f"has {count}, but the task in {file} runs to frame {frames[-1]:,} (from 0)"
             raise InputError(cause, "Use the video that was labelled, or export the task with its images.", video[0])
         paths = [video[1][frame] for frame in frames]
     if paths[0]:
@@ -106,7 +100,7 @@ def _add_frames(draft: Draft, file: str, root: Element, task: Element, frames: r
     split, images = split_in_name(subset) or draft.folder.split_of(file, by_name=True), []
     for position, (frame, path) in enumerate(zip(numbers, paths, strict=True), 1):
         written, match = (name_of(path), Match(path, (0,))) if path else (f"frame_{frame:06d}.png", None)
-        images.append(draft.add_image(file, written, split, (height, width), match, search=False))
+        images.append(draft.add_image(file, written, split, size, match, search=False))
         draft.images[-1].sequence, draft.images[-1].frame = len(draft.sequences), position
     draft.sequences.append(VideoSequence(name, len(frames)))
     return images

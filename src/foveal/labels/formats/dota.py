@@ -5,8 +5,9 @@ import re
 from foveal.core.errors import InputError
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import stem_of, suffix_of
+from foveal.labels.intake.numbers import is_number, numbers
 from foveal.labels.intake.per_image import files_per_image
-from foveal.labels.intake.rows import is_number, numbers, read_rows, split_fields
+from foveal.labels.intake.rows import first_rows, read_rows
 from foveal.labels.intake.shapes import upright_box
 
 _HEADER = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
@@ -26,8 +27,7 @@ def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "line"
     for file in files:
         split = draft.folder.split_of(file)
-        match = draft.search.find(stem_of(file), file, split)
-        match = None if match and match.in_other_split else match
+        match = draft.search.find_in_split(stem_of(file), file, split)
         image = draft.add_image(file, stem_of(file), split, match=match, search=False)
         for line, fields in read_rows(file, " ", _HEADER, draft.findings):
             if re.match(r"[A-Za-z ]+:", " ".join(fields)):
@@ -42,9 +42,8 @@ def read(draft: Draft, files: list[str]) -> None:
 def _looks_like_dota(head: str) -> bool:
     if re.match(r"\s*(imagesource|gsd):", head):
         return True
-    for line in head.strip().splitlines()[:3]:
-        fields = [field.replace(",", ".") for field in split_fields(line)]
+    for fields in first_rows(head):
         # With commas and no flag, what follows the corners is the text of a word, as in ICDAR's labels.
         if len(fields) > 8 and all(map(is_number, fields[:8])) and not is_number(fields[8]):
-            return fields[-1] in _FLAGS or "," not in line
+            return fields[-1] in _FLAGS or "," not in head.strip().partition("\n")[0]
     return False

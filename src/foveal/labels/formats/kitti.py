@@ -8,8 +8,9 @@ from foveal.core.errors import InputError
 from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, stem_of
+from foveal.labels.intake.numbers import is_number, numbers
 from foveal.labels.intake.per_image import files_per_image
-from foveal.labels.intake.rows import is_number, numbers, read_rows, split_fields
+from foveal.labels.intake.rows import first_rows, read_rows
 from foveal.labels.intake.text import read_lines
 
 _HEADER = ("type|class|label|name", "truncat(ed|ion)", "occlu(ded|sion)", "alpha")
@@ -39,25 +40,22 @@ def read(draft: Draft, files: list[str]) -> None:
         split = draft.folder.split_of(file)
         # `label_2` is the left camera's, `image_2`; the right one's images have the same names.
         place = re.sub(r"label(_\d)\b", r"image\1", parent_of(file))
-        match = draft.search.find(f"{place}/{stem_of(file)}", file, split)
+        match = draft.search.find_in_split(f"{place}/{stem_of(file)}", file, split)
         if split in (None, "train"):
             split = listed.get(folded(stem_of(file)), split)
-        match = None if match and match.in_other_split else match
         image = draft.add_image(file, stem_of(file), split, match=match, search=False)
         rows += [_read_row(file, image, *row) for row in read_rows(file, " ", _HEADER, draft.findings)]
     # Tools fill a score column that they have no use for with one of these.
     scores = {row.score for row in rows if not math.isnan(row.score)}
     if predicted := len(scores) > 1 or not scores <= {-1, 0, 1}:
         draft.report(Code.LABELS_ARE_PREDICTIONS, None, "the 16th column is read as scores")
-    ignored = []
     for row in rows:
-        if row.name.lower() == "dontcare":
-            ignored.append(row)
-        else:
+        if row.name.lower() != "dontcare":
             label = draft.label(row.name, draft.images[row.image].label_file)
             draft.add_object(row.image, label, row.line, row.box, score=row.score if predicted else math.nan)
-    for row in ignored:
-        draft.add_ignore_region(row.image, row.line, row.box)
+    for row in rows:
+        if row.name.lower() == "dontcare":
+            draft.add_ignore_region(row.image, row.line, row.box)
 
 
 def _parted(fields: list[str]) -> tuple[str, list[str]]:
@@ -71,10 +69,9 @@ def _parted(fields: list[str]) -> tuple[str, list[str]]:
 
 
 def _looks_like_kitti(head: str) -> bool:
-    for line in head.strip().splitlines()[:3]:
-        fields = _parted([field.replace(",", ".") for field in split_fields(line)] or [""])
-        name, values = fields[0], [float(field) for field in fields[1] if is_number(field)]
-        if len(values) == len(fields[1]) and len(values) in ((14, 15) if is_number(name) else (7, 14, 15)):
+    for name, fields in map(_parted, first_rows(head)):
+        values = [float(field) for field in fields if is_number(field)]
+        if len(values) == len(fields) and len(values) in ((14, 15) if is_number(name) else (7, 14, 15)):
             truncated, occluded, alpha, *box = values[:7]
             if abs(truncated) <= 2 and occluded in (-1, 0, 1, 2, 3) and abs(alpha) <= 10 and min(box[2:]) > 2:
                 return True
@@ -87,9 +84,8 @@ def _read_row(file: str, image: int, line: int, fields: list[str]) -> _Row:
         cause = "holds KITTI's tracking labels, with a frame and a track before the class"
         raise InputError(cause, "Convert them to MOT's rows.", file, f"line {line}")
     if len(rest) not in (7, 14, 15):
-        raise InputError(
-            f"has {len(fields)} fields, where KITTI has 15, or 16 with a score", _ROW, file, f"line {line}"
-        )
+        cause = f"has {len(fields)} fields, where KITTI has 15, or 16 with a score"
+        raise InputError(cause, _ROW, file, f"line {line}")
     values = numbers(rest, file, line)
     return _Row(image, line, name, values[3:7], values[14] if len(values) == 15 else math.nan)
 

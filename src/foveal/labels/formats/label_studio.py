@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from foveal.core.errors import InputError, first_few, first_line
+from foveal.core.errors import InputError, first_few
 from foveal.geometry.masks import Rle
 from foveal.labels.findings import Code
 from foveal.labels.formats.label_studio_tasks import Annotation, Result, Task, image_path, read_tasks
-from foveal.labels.intake.documents import REPAIR
+from foveal.labels.intake.documents import REPAIR, validating
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of
 from foveal.labels.intake.image_search import Match
@@ -69,7 +69,8 @@ def read(draft: Draft, files: list[str]) -> None:
     for file, position, task in tasks:
         annotations = task.predicted() if predicted else task.submitted()
         place = f"task {position if task.id is None else task.id}"
-        regions += _read_task(draft, file, place, task, annotations, uploads)
+        with validating(file, place):
+            regions += _read_task(draft, file, place, task, annotations, uploads)
     if unnamed := not any(region.names() for *_, region in regions):
         draft.report(Code.CLASS_NAMES_MISSING, None, "the regions have no labels, so all are 'object'")
     for image, row, region in regions:
@@ -127,11 +128,9 @@ def _regions(results: list[Result]) -> list[_Region]:
 def _add_region(draft: Draft, image: int, row: int, result: Result, names: list[str], scored: bool) -> None:
     entry = draft.images[image]
     file, place = entry.label_file, f"region {row} of {entry.written!r}"
-    try:
+    with validating(file, place):
         # A coordinate that was not a number is saved as null.
         shape = msgspec.convert({k: v for k, v in result.value.items() if v is not None}, _Shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"holds something unexpected ({first_line(error)})", REPAIR, file, place) from error
     if shape.height is None and shape.radius_x is None and not shape.points and not shape.rle:
         kind = "a keypoint" if "x" in result.value else "a vector or bitmask"
         return draft.report(Code.SHAPE_SKIPPED, file, f"{place}: {kind}")

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 import msgspec
 
-from foveal.core.errors import InputError, first_few, first_line
+from foveal.core.errors import InputError, first_few
 from foveal.labels.findings import Finding
-from foveal.labels.intake.documents import REPAIR, read_json
+from foveal.labels.intake.documents import read_json, validating
 from foveal.labels.intake.folder import name_of, suffix_of
 from foveal.media.images import IMAGE_SUFFIXES
 
@@ -60,10 +60,8 @@ def read_tasks(file: str, findings: list[Finding]) -> list[Task]:
     records = [{**one["task"], "annotations": [one]} if isinstance(one.get("task"), dict) else one for one in records]
     if not any(isinstance(record.get("data"), dict) for record in records):
         records = _from_minimal(records)
-    try:
+    with validating(file):
         return msgspec.convert(records, list[Task], strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"holds something unexpected ({first_line(error)})", REPAIR, file) from error
 
 
 def image_path(task: Task, results: list[Result], file: str, place: str) -> str:

@@ -1,5 +1,6 @@
 """MOTChallenge and DanceTrack: a folder for each sequence, with `gt/gt.txt`, `seqinfo.ini` and numbered frames."""
 
+import configparser
 import filecmp
 import math
 import re
@@ -16,12 +17,12 @@ from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding
 from foveal.labels.formats import csv_boxes
 from foveal.labels.formats.mot_rows import read_mot_rows
-from foveal.labels.intake.documents import number
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of, parent_of, stem_of, suffix_of
 from foveal.labels.intake.frames import MAX_FRAMES, video_frames
 from foveal.labels.intake.image_search import Match
-from foveal.labels.intake.rows import is_number, split_fields
+from foveal.labels.intake.numbers import is_number, number
+from foveal.labels.intake.rows import first_rows
 from foveal.labels.intake.text import read_head, read_lines
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import decimal, one_line
@@ -102,10 +103,14 @@ def class_ids(rows: MotRows) -> Ints:
 
 def read_sequence_info(file: str, findings: list[Finding]) -> dict[str, str]:
     """A `seqinfo.ini`, with its keys in lower case."""
-    pairs = (text.partition("=") for _, text in read_lines(file, findings))
-    return {
-        key.strip().lower(): re.split(r"\s[#;]", value)[0].strip(" \t\"'") for key, _, value in pairs if value.strip()
-    }
+    parser = configparser.ConfigParser(
+        allow_no_value=True, inline_comment_prefixes=("#", ";"), strict=False, interpolation=None
+    )
+    try:
+        parser.read_file(["[Sequence]", *(text for _, text in read_lines(file, findings))])
+    except configparser.Error as error:
+        raise InputError("is not a list of settings", "Write each line as key=value.", file) from error
+    return {key: value.strip("\"'") for section in parser.values() for key, value in section.items() if value}
 
 
 def stated_number(info: dict[str, str], key: str, file: str) -> float:
@@ -132,11 +137,8 @@ def _sequence_name(file: str) -> str:
 
 
 def _looks_like_mot(file: str) -> bool:
-    for line in read_head(file, 2048).strip().splitlines()[:3]:
-        fields = [field.replace(",", ".") for field in split_fields(line)]
-        if 6 <= len(fields) <= 10 and all(map(is_number, fields)) and max(map(float, fields[2:6])) > 1.5:
-            return True
-    return False
+    rows = (fields for fields in first_rows(read_head(file, 2048)) if 6 <= len(fields) <= 10)
+    return any(all(map(is_number, fields)) and max(map(float, fields[2:6])) > 1.5 for fields in rows)
 
 
 def _benchmark(file: str, rows: MotRows) -> Literal["MOT17", "MOT20"] | None:
@@ -169,7 +171,7 @@ def _frame_files(draft: Draft, file: str, info: dict[str, str]) -> list[str]:
 def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows) -> tuple[MotRows, dict[int, int]]:
     """Returns the rows, counted as the files show that they are, and each frame's image."""
     info = _read_info(draft, file)
-    length, height, width, rate = (
+    length, height, width, frame_rate = (
         stated_number(info, key, f"{_home(file)}/seqinfo.ini")
         for key in ("seqLength", "imHeight", "imWidth", "frameRate")
     )
@@ -208,7 +210,7 @@ def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows)
         )
         image = draft.images[-1]
         image.sequence, image.frame, image.labelled = len(draft.sequences), frame, not (last - frame) % step
-    draft.sequences.append(replace(sequence, length=length, frame_rate=rate if rate > 0 else None))
+    draft.sequences.append(replace(sequence, length=length, frame_rate=frame_rate if frame_rate > 0 else None))
     return rows, images
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from foveal.core.errors import InputError
 from foveal.geometry.arrays import Bools, Floats, Ints
 from foveal.labels.findings import Code, Finding
-from foveal.labels.intake.rows import numbers, read_rows
+from foveal.labels.intake.numbers import numbers
+from foveal.labels.intake.rows import read_rows
 from foveal.labels.sequences import MotRows
 
 _HEADER = (
@@ -78,16 +79,17 @@ def _interpret(table: Floats, width: int, lines: Ints, file: str, findings: list
         findings.append(Code.ROWS_REINTERPRETED.at(file, "read as frame, x1, y1, x2, y2, score"))
         table[:, 2:8], table[:, 1] = table[:, 1:7].copy(), -1
     else:
-        require(_whole(table[:, 1]), "the second field is not a track id")
+        require(table[:, 1] % 1 == 0, "the second field is not a track id")
         if len(table) and table[:, 2:6].max() <= 1.5:
             raise InputError("the boxes are fractions, where MOT has pixels", _LAYOUT, file)
         table[:, 4:6] += table[:, 2:4]
         table[:, 6] = table[:, 6] if width > 6 else 1
-    require(_whole(table[:, 0]) & (table[:, 0] >= 0), "the first field is not a frame number")
+    require((table[:, 0] % 1 == 0) & (table[:, 0] >= 0), "the first field is not a frame number")
     # MOT15 has world coordinates where later sets have the class and the visibility.
-    has_classes = width < 10 or (_whole(table[:, 7]).all() and (np.abs(table[:, 8:]) <= 2).all())
+    is_class = table[:, 7] % 1 == 0
+    has_classes = width < 10 or (is_class.all() and (np.abs(table[:, 8:]) <= 2).all())
     if has_classes:
-        require(_whole(table[:, 7]), "the eighth field is not a class")
+        require(is_class, "the eighth field is not a class")
     from_zero = bool((table[:, 0] == 0).any())
     return MotRows(
         frames=table[:, 0].astype(np.int64) + from_zero,
@@ -99,11 +101,6 @@ def _interpret(table: Floats, width: int, lines: Ints, file: str, findings: list
         lines=lines,
         counted_from_zero=from_zero,
     )
-
-
-def _whole(values: Floats) -> Bools:
-    whole: Bools = values == values.round()
-    return whole
 
 
 def _are_corners_and_score(table: Floats) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.labels.findings import Code
 from foveal.labels.formats.via_projects import Project, project_entries
-from foveal.labels.intake.documents import REPAIR, read_json
+from foveal.labels.intake.documents import REPAIR, read_json, validating
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.shapes import ellipse_ring
 from foveal.labels.intake.tables import table_rows
@@ -77,7 +77,7 @@ def read(draft: Draft, files: list[str]) -> None:
 
 
 def _read_entries(draft: Draft, file: str) -> list[_Entry]:
-    try:
+    with validating(file):
         if file.lower().endswith(".csv"):
             return msgspec.convert(_read_csv(draft, file), list[_Entry], strict=False)
         entries = read_json(file, dict[str, msgspec.Raw], draft.findings)
@@ -87,8 +87,6 @@ def _read_entries(draft: Draft, file: str) -> list[_Entry]:
         if project := entries.get("_via_img_metadata"):
             entries = msgspec.json.decode(project, type=dict[str, msgspec.Raw])
         return [msgspec.json.decode(entry, type=_Entry, strict=False) for entry in entries.values()]
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise InputError(f"holds something unexpected ({first_line(error)})", REPAIR, file) from error
 
 
 def _read_csv(draft: Draft, file: str) -> list[dict[str, Any]]:

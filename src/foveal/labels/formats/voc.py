@@ -11,11 +11,12 @@ from foveal.core.errors import InputError
 from foveal.labels.dataset import Dataset
 from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
-from foveal.labels.intake.documents import REPAIR, number, read_xml
+from foveal.labels.intake.documents import REPAIR, read_xml
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, split_named, stem_of, suffix_of
+from foveal.labels.intake.numbers import coordinate, stated_size
 from foveal.labels.intake.per_image import files_per_image, own_image
-from foveal.labels.intake.shapes import coordinate, turned_box, upright_box
+from foveal.labels.intake.shapes import turned_box, upright_box
 from foveal.labels.intake.text import read_lines
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import decimal, text_element
@@ -116,11 +117,8 @@ def _listed_stem(line: str) -> str:
 
 def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | None, attributes: Attributes) -> None:
     name, match = own_image(draft, file, annotation.findtext("filename") or "", split)
-    height, width = (
-        number((annotation.findtext(f"size/{side}") or "").strip() or "0", f"<{side}>", file, None)
-        for side in ("height", "width")
-    )
-    image = draft.add_image(file, name, split, (height, width), match, search=False)
+    size = stated_size(lambda side: annotation.findtext(f"size/{side}"), file)
+    image = draft.add_image(file, name, split, size, match, search=False)
     for row, element in enumerate((element for element in annotation.iter() if element.tag.lower() == "object"), 1):
         place = f"object {row}"
         if not (label := (element.findtext("name") or "").strip()):

@@ -56,9 +56,7 @@ def read(draft: Draft, files: list[str]) -> None:
     labelled = set()
     for file in (file for file in files if file.startswith(layout.home + "/")):
         split = draft.folder.split_of(file)
-        match = draft.search.find(stem_of(file), file, split)
-        if match and match.in_other_split:
-            match = None
+        match = draft.search.find_in_split(stem_of(file), file, split)
         splits: Sequence[str | None] = [split]
         if match:
             labelled.add(match.path)

@@ -16,7 +16,8 @@ from foveal.labels.findings import Code
 from foveal.labels.formats.yolo_layout import Layout
 from foveal.labels.formats.yolo_shapes import Shape, pose_lengths, score_and_track_columns, shape_of
 from foveal.labels.intake.draft import Draft, clean_name
-from foveal.labels.intake.rows import is_number, numbers, read_rows, split_fields
+from foveal.labels.intake.numbers import is_number, numbers
+from foveal.labels.intake.rows import first_rows, read_rows
 from foveal.labels.intake.shapes import upright_box
 from foveal.labels.intake.text import read_bytes
 
@@ -43,8 +44,7 @@ class _Row(msgspec.Struct, gc=False):
 
 
 def looks_like_rows(head: str, fractions: bool) -> bool:
-    for line in head.strip().splitlines()[:3]:
-        fields = [field.replace(",", ".") for field in split_fields(line)]
+    for fields in first_rows(head):
         values = [float(field) for field in fields[1:] if is_number(field)]
         if len(values) >= 4 and (not fractions or (max(map(abs, values)) < 1.1 and len(values) == len(fields) - 1)):
             return True

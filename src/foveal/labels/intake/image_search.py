@@ -24,10 +24,6 @@ class Match(NamedTuple):
     rank: tuple[int, ...]
     """How well the path's folders fit. Where two labels claim one image, the better fit has it."""
 
-    @property
-    def in_other_split(self) -> bool:
-        return self.rank[0] < 0
-
 
 class ImageSearch:
     def __init__(self, folder: Folder, images: Folder | None) -> None:
@@ -74,6 +70,11 @@ class ImageSearch:
         best = max(ranks)
         fitting = [file for file, rank in zip(candidates, ranks, strict=True) if rank == best]
         return Match(_choose_by_name(fitting, name, label_file), best)
+
+    def find_in_split(self, written: str, label_file: str, split: str | None) -> Match | None:
+        """Never an image in the folder of another split."""
+        match = self.find(written, label_file, split)
+        return match if match and match.rank[0] >= 0 else None
 
     def _find_respelt(self, written: str, name: str, label_file: str, split: str | None) -> Match | None:
         if unquote(name) != name:

@@ -2,16 +2,15 @@
 
 import csv
 import re
-from collections.abc import Sequence
-from math import isfinite
+from collections.abc import Iterable, Iterator, Sequence
 
-from foveal.core.errors import InputError
+from foveal.core.errors import InputError, first_line
 from foveal.labels.findings import Code, Finding
 from foveal.labels.intake.documents import REPAIR
+from foveal.labels.intake.numbers import MAYBE_THOUSANDS, is_number
 from foveal.labels.intake.text import read_lines
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 def read_rows(file: str, separator: str, header: Sequence[str], findings: list[Finding]) -> list[tuple[int, list[str]]]:
@@ -19,19 +18,18 @@ def read_rows(file: str, separator: str, header: Sequence[str], findings: list[F
 
     `separator` is the format's own. A header row is passed over if it fits `header`, a pattern for each leading column.
     """
-    rows, commas, other_separators = [], [], False
-    for line, text in read_lines(file, findings):
-        if text.startswith(("#", "sep=")) or not (fields := split_fields(text)):
-            continue
-        other_separators |= separator == " " and ("," in text or ";" in text)
-        if "," in text and "," in "".join(fields):
+    lines = [(line, text) for line, text in read_lines(file, findings) if not text.startswith(("#", "sep="))]
+    rows, commas = [], []
+    for index, fields in split_rows([text for _, text in lines], file):
+        line = lines[index][0]
+        if "," in "".join(fields):
             commas += [(line, field) for field in fields if _DECIMAL_COMMA.fullmatch(field)]
             fields = [field.replace(",", ".") if _DECIMAL_COMMA.fullmatch(field) else field for field in fields]
         rows.append((line, fields))
-    if commas and all(_MAYBE_THOUSANDS.fullmatch(field) for _, field in commas):
+    if commas and all(MAYBE_THOUSANDS.fullmatch(field) for _, field in commas):
         cause = f"the comma in {commas[0][1]!r} may mark decimals or thousands"
         raise InputError(cause, "Save the numbers with a decimal point only.", file, f"line {commas[0][0]}")
-    if commas or other_separators:
+    if commas or (separator == " " and any("," in text or ";" in text for _, text in lines)):
         form = "decimal commas" if commas else "commas or semicolons between the fields"
         findings.append(Code.ROWS_REINTERPRETED.at(file, form))
     if rows and len(names := rows[0][1]) >= len(header) and not any(map(is_number, names)):
@@ -44,44 +42,37 @@ def read_rows(file: str, separator: str, header: Sequence[str], findings: list[F
     return rows
 
 
-def split_fields(text: str) -> list[str]:
-    """Parted by semicolons, commas or blanks, whichever this line uses."""
-    blanks = text.split()
-    if ";" in text:
-        separator = ";"
-    elif "," in text and (len(blanks) < 2 or not all(_DECIMAL_COMMA.fullmatch(f) for f in blanks if "," in f)):
-        separator = "\t" if "\t" in text and '"' in text else ","
-    elif '"' in text:
-        separator = "\t" if "\t" in text else " "
-    else:
-        return blanks
+def first_rows(head: str) -> list[list[str]]:
+    """From the start of a file, to recognise its format by."""
+    rows = (row for line in head.strip().splitlines()[:3] for row in split_rows([line.strip()], ""))
+    return [[field.replace(",", ".") for field in fields] for _, fields in rows]
+
+
+def split_rows(lines: list[str], file: str) -> Iterator[tuple[int, list[str]]]:
+    """The index and fields of each line that has any. One delimiter parts them all: semicolons, commas or blanks."""
+    # A spreadsheet that took the whole line for one cell pads it with delimiters, or quotes it.
+    lines = [line.rstrip(",; \t") for line in lines]
+    lines = [line[1:-1] if line.startswith('"') and line.find('"', 1) == len(line) - 1 else line for line in lines]
+    sample = max(lines[:20], key=lambda line: len(re.findall(r"\d+", line)), default="")
+    words = sample.replace('"', "").split()
+    commas_mark_decimals = len(words) > 1 and all(_DECIMAL_COMMA.fullmatch(word) for word in words if "," in word)
+    delimiter = ";" if ";" in sample else "," if "," in sample and not commas_mark_decimals else " "
+    if delimiter == " ":
+        lines = [" ".join(line.split()) for line in lines]
+    for index, (last_line, fields) in enumerate(csv_rows(lines, delimiter, file)):
+        if last_line > index + 1:
+            raise InputError(f"a quote is not closed in {lines[index][:60]!r}", REPAIR, file)
+        while fields and not fields[-1]:
+            fields.pop()
+        if fields:
+            yield index, fields
+
+
+def csv_rows(lines: Iterable[str], delimiter: str, file: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's last line, counted from 1, and its stripped cells."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
-        fields = next(csv.reader([text], delimiter=separator, skipinitialspace=True)) if '"' in text else None
-    except csv.Error:
-        fields = None
-    fields = fields or text.split(separator)
-    if len(blanks) > 1:
-        fields = [field.strip() for field in fields]
-    while fields and not fields[-1]:
-        fields.pop()
-    # A spreadsheet that took the whole line for one cell quotes it, or pads it with separators.
-    return split_fields(fields[0]) if len(fields) == 1 and len(fields[0]) < len(text) else fields
-
-
-def is_number(field: str) -> bool:
-    try:
-        return isfinite(float(field))
-    except ValueError:
-        return False
-
-
-def numbers(fields: Sequence[str], file: str, line: int, *, finite: bool = True) -> list[float]:
-    try:
-        values = list(map(float, fields))
-        if (total := sum(map(abs, values))) < 1e15 or not (finite or isfinite(total)):
-            return values
-    except ValueError:
-        pass
-    wrong = next((field for field in fields if not is_number(field)), max(fields, key=len))
-    cause = f"{wrong[:40]!r} is not a usable number" if wrong else "a field is empty"
-    raise InputError(cause, REPAIR, file, f"line {line}")
+        for cells in reader:
+            yield reader.line_num, list(map(str.strip, cells))
+    except csv.Error as error:
+        raise InputError(f"is damaged ({first_line(error)})", REPAIR, file, f"row {reader.line_num}") from error

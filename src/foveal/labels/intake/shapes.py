@@ -4,21 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from foveal.labels.findings import Code
-from foveal.labels.intake.documents import number
 from foveal.labels.intake.draft import Draft
 
 _ELLIPSE_POINTS = 48
-_NO_NUMBER = ("nan", "inf", "infinity", "null", "none", "na", "n/a", "")
-
-
-def is_no_number(value: object) -> bool:
-    """Whether this is what some program writes where it has no number."""
-    return value is None or (isinstance(value, str) and value.strip().lstrip("+-").lower() in _NO_NUMBER)
-
-
-def coordinate(text: str | None, what: str, file: str, place: str) -> float:
-    """NaN where there is no number, which costs that object and not the file."""
-    return math.nan if text is not None and is_no_number(text) else number(text, what, file, place)
 
 
 def box_around(points: Sequence[float]) -> Sequence[float]:
