@@ -41,12 +41,14 @@ def main():
     folder = RunFolder(Path(sys.argv[1]))
     record = RunRecord(folder, read_config(folder.config), folder.load_checkpoint(tensors=False)[1])
     data = read_training_data(record.config.request)
-    own = with_predictions(record.subject(record.config.request, data), foveal.load(folder.path), data.val).predicted
+    own = with_predictions(
+        record.report_data(record.config.request, data), foveal.load(folder.path), data.val
+    ).predicted
     for predicted in (own, enlarged(own)):
         metrics = score_split(predicted.split, predicted.found, False)
         with tempfile.TemporaryDirectory() as scratch:
             file, started = Path(scratch) / "report.html", time.process_time()
-            subject = record.subject(record.config.request, data)
+            subject = record.report_data(record.config.request, data)
             write_report(file, replace(subject, predicted=predicted, metrics=metrics))
             seconds, megabytes = time.process_time() - started, file.stat().st_size / 1e6
         predictions = sum(map(len, predicted.found))

@@ -11,16 +11,16 @@ from pathlib import Path
 from commands import foveal
 
 from foveal.core.decoding import Decoding
-from foveal.inference.sources import find_footage
+from foveal.inference.sources import find_videos
 from foveal.media.writers import GrowingVideo
 
 sequence = Path(sys.argv[1])
 with tempfile.TemporaryDirectory() as scratch:
     out = Path(sys.argv[2] if sys.argv[2:] else scratch)
-    (footage,) = find_footage(sequence, may_lack_frames=False)
-    with closing(GrowingVideo(out / f"{footage.name}.mp4", footage.rate)) as video:
-        for shot in footage.shots(Decoding(), "Encoding"):
-            video.write(shot.pixels, shot.seconds)
+    (source,) = find_videos(sequence, may_lack_frames=False)
+    with closing(GrowingVideo(out / f"{source.name}.mp4", source.frame_rate)) as video:
+        for frame in source.frames(Decoding(), "Encoding"):
+            video.write(frame.pixels, frame.seconds)
     for kind, source in (("frames", sequence), ("MP4", video.path)):
         foveal("track", "hf:facebook/detr-resnet-50", source, "--classes", "person", "--out", out / kind)
         scores = foveal("score", out / kind, sequence, "--json", quiet=True).json["tracking"]

@@ -8,8 +8,8 @@ import torch
 from foveal import Instances
 from foveal.geometry.masks import Patch, Rle, mask_array
 from foveal.labelling.discovery.journal import Entry
-from foveal.labelling.discovery.rounds import surer_ones
-from foveal.labelling.maskcut.grouping import group, looks
+from foveal.labelling.discovery.rounds import confident_masks
+from foveal.labelling.maskcut.grouping import embed, group
 from foveal.labelling.maskcut.merging import merge_labels
 from foveal.models.dense.assignment import Assignment
 from foveal.models.dense.soft_labels import soft_label_losses
@@ -62,7 +62,7 @@ def test_a_look_is_the_mean_token_under_the_mask():
     tokens[0, :, :, 2], tokens[0, 0, 1], tokens[0, 1, 2] = 1, torch.eye(3)[0], torch.eye(3)[1]
     bitmap[:10, 10:20], bitmap[10:, 20:30] = True, True
     objects = Instances([[10, 0, 30, 20]], [0], masks=mask_array([Rle.from_bitmap(bitmap)]))
-    assert looks(objects, tokens)[0] == pytest.approx([0.5**0.5, 0.5**0.5, 0], abs=1e-4)
+    assert embed(objects, tokens)[0] == pytest.approx([0.5**0.5, 0.5**0.5, 0], abs=1e-4)
 
 
 def test_groups_follow_looks_and_never_outnumber_them():
@@ -77,4 +77,4 @@ def test_doubtful_first_masks_are_not_trained_on():
     mask = Patch(0, 0, np.ones((4, 4), bool)).to_rle(8, 8).counts
     scores = [[0.8, 0.41, 0.39], [0.8, 0.1], [0.2], []]
     first = [Entry(f"{number}.png", 8, 8, own, [mask] * len(own)) for number, own in enumerate(scores)]
-    assert [entry.scores for entry in surer_ones(first)] == [[0.8, 0.41], [0.8], [], []]
+    assert [entry.scores for entry in confident_masks(first)] == [[0.8, 0.41], [0.8], [], []]

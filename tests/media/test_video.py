@@ -102,5 +102,5 @@ def test_pictures_and_videos_in_other_formats_are_named(tmp_path, capsys):
         find_media(tmp_path)
     for name in ("d.HEIC", "e.avif"):
         (tmp_path / name).touch()
-    assert [still.name for still in find_media(tmp_path).stills] == ["d.HEIC", "e.avif"]
+    assert [image.name for image in find_media(tmp_path).images] == ["d.HEIC", "e.avif"]
     assert "Skipped 2 files" in capsys.readouterr().err

@@ -1,1 +1,1 @@
-"""The commands as Python functions: the only place that wires parts together."""
+"""The commands as Python functions. Each checks its options and hands them to a feature."""

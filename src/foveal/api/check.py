@@ -1,12 +1,13 @@
 """What a data set holds, and what is wrong with it."""
 
+import os
 from pathlib import Path
 from typing import Unpack
 
 import msgspec
 
 from foveal.core.errors import InputError
-from foveal.core.files import require_unused, writing
+from foveal.core.files import PathLike, require_unused, writing
 from foveal.labels.checks.audit import audit
 from foveal.labels.checks.preview import write_previews
 from foveal.labels.checks.summary import SplitSummary, summarise_split
@@ -25,15 +26,15 @@ class CheckReport(msgspec.Struct, frozen=True):
 
 
 def check(
-    data: str | Path,
+    data: PathLike,
     *,
-    preview: str | Path | None = None,
+    preview: PathLike | None = None,
     size: int = 640,
     **data_options: Unpack[DataOptions],
 ) -> CheckReport:
     """Read a set as training would, decode every image, and report. Labels are checked even where images are missing.
 
-    `preview` is a new folder for pictures of the labels; `size` is the input size that objects are judged at.
+    `preview` is a new folder for pictures of the labels; `size` is the input size at which objects are measured.
     """
     require_data_options(data_options, "check")
     if size < 32:
@@ -42,7 +43,7 @@ def check(
     if folder is not None:
         with writing(folder):
             require_unused(folder)
-    dataset = read_dataset(data, **data_options, require_images=False, require_sizes=False)
+    dataset = read_dataset(os.fspath(data), **data_options, require_images=False, require_sizes=False)
     return CheckReport(
         format=dataset.format,
         classes=dataset.class_map.names,

@@ -1,11 +1,12 @@
 """A data set in another format."""
 
+import os
 from pathlib import Path
 from typing import Unpack
 
 import msgspec
 
-from foveal.core.files import require_unused, writing
+from foveal.core.files import PathLike, require_unused, writing
 from foveal.labels.checks.summary import SplitSummary, summarise_split
 from foveal.labels.findings import Finding
 from foveal.labels.options import DataOptions, require_data_options
@@ -25,8 +26,8 @@ class Conversion(msgspec.Struct, frozen=True):
 
 
 def convert(
-    data: str | Path,
-    out: str | Path,
+    data: PathLike,
+    out: PathLike,
     *,
     to: str,
     **data_options: Unpack[DataOptions],
@@ -37,7 +38,7 @@ def convert(
     folder = Path(out).expanduser()
     with writing(folder):
         require_unused(folder)
-    source = read_dataset(data, **data_options, require_images=False, require_sizes=False)
+    source = read_dataset(os.fspath(data), **data_options, require_images=False, require_sizes=False)
     written, losses = write_dataset(source, folder, to)
     splits = {name: summarise_split(split) for name, split in written.splits.items()}
     return Conversion(str(out), to, source.format, source.class_map.names, splits, (*source.findings, *losses))

@@ -1,6 +1,5 @@
 """`foveal.demo`."""
 
-import os
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from foveal.api.predict import predict
 from foveal.api.train import Run, train
 from foveal.core.drawing import contact_sheet
-from foveal.core.files import require_unused, write_atomically
+from foveal.core.files import PathLike, require_unused, write_atomically
 from foveal.core.messages import note, warn
 from foveal.labels.scenes import write_scenes
 from foveal.media.images import encode_image
@@ -22,7 +21,7 @@ _TINY_BACKBONE = "test_resnet"
 """Narrow enough to learn from nothing in the demo's time."""
 
 
-def demo(*, out: str | os.PathLike[str] | None = None, time: str | float = "45s", device: str | None = None) -> Run:
+def demo(*, out: PathLike | None = None, time: str | float = "45s", device: str | None = None) -> Run:
     """Write `data/`, `run/` and pictures of predictions on unseen scenes to `out`: by default, a new `foveal-demo`."""
     names = (Path("foveal-demo" if number == 1 else f"foveal-demo-{number}") for number in count(1))
     folder = next(name for name in names if not name.exists()) if out is None else Path(out).expanduser()

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import msgspec
 
+from foveal.core.files import PathLike
 from foveal.core.messages import counted, note
 from foveal.inference.evaluation import found_in_split, split_to_score
 from foveal.inference.exports.runner import Exported
@@ -28,13 +29,13 @@ from foveal.tracking.truth import has_tracks
 
 
 def evaluate(
-    model: str | os.PathLike[str] | Model,
-    data: str | os.PathLike[str],
+    model: PathLike | Model,
+    data: PathLike,
     *,
     split: str | None = None,
     class_agnostic: bool = False,
-    report: str | os.PathLike[str] | None = None,
-    tracker: str | os.PathLike[str] = "auto",
+    report: PathLike | None = None,
+    tracker: PathLike = "auto",
     tile: int | None = None,
     device: str | None = None,
     **data_options: Unpack[DataOptions],
@@ -65,7 +66,7 @@ def evaluate(
         crowds_as_objects = data_options.get("crowds_as_objects", False)
         metrics |= score_tracking(chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects)
     if page is not None:
-        subject = ReportData(
+        shown = ReportData(
             model=card.architecture.name if isinstance(model, Model) else os.fspath(model),
             data=source,
             data_options=dict(data_options),
@@ -78,6 +79,6 @@ def evaluate(
             splits={name: chosen},
             findings=dataset.findings,
         )
-        write_report(page, subject)
+        write_report(page, shown)
         note(f"The report is {page}.")
     return metrics

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from foveal.core.errors import InputError
+from foveal.core.files import PathLike
 from foveal.deploy.exporting import export_detector, exportable, read_splits, runtime_named
 from foveal.deploy.placing import destination
 from foveal.labels.options import DataOptions, require_data_options
@@ -14,12 +15,12 @@ _MAX_DROP, _MAX_INT8_DROP = 0.005, 0.02
 
 
 def export(
-    model: str | os.PathLike[str],
+    model: PathLike,
     *,
     to: Literal["onnx", "openvino"],
-    out: str | os.PathLike[str],
+    out: PathLike,
     int8: bool = False,
-    data: str | os.PathLike[str] | None = None,
+    data: PathLike | None = None,
     max_drop: float | None = None,
     device: str | None = None,
     network: Detector | None = None,

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import msgspec
 
 from foveal.core.errors import InputError
-from foveal.core.files import as_path, require_unused, write_atomically
+from foveal.core.files import PathLike, as_path, require_unused, write_atomically
 from foveal.core.instances import Frame, Instances
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.inference.model import ImageLike, Model, found_in_shots, load
@@ -29,12 +29,12 @@ _Found: TypeAlias = tuple[Instances, int | None]
 
 
 def predict(
-    model: str | os.PathLike[str] | Model,
+    model: PathLike | Model,
     source: ImageLike | Iterable[ImageLike],
     *,
     score: float | None = None,
     classes: Sequence[str] = (),
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     to: str | None = None,
     tile: int | None = None,
     device: str | None = None,
@@ -52,12 +52,12 @@ def predict(
 
 
 def predict_each(
-    model: str | os.PathLike[str] | Model,
-    source: str | os.PathLike[str],
+    model: PathLike | Model,
+    source: PathLike,
     *,
     score: float | None,
     classes: Sequence[str],
-    out: str | os.PathLike[str] | None,
+    out: PathLike | None,
     to: str | None = None,
     tile: int | None = None,
     device: str | None,
@@ -84,9 +84,9 @@ def _as_labels(
     model: Model, media: Media, score: float | None, classes: Sequence[str], folder: Path, to: str
 ) -> Generator[_Found, None, None]:
     """Labels need an image file each, so a video is unpacked."""
-    frames = (unpack_frames(one.video) if one.video else one.files.values() for one in media.footage)
+    frames = (unpack_frames(one.video) if one.video else one.files.values() for one in media.videos)
     labelled = []
-    for objects in _in_stills(model, [*media.stills, *chain.from_iterable(frames)], score, classes, alone=True):
+    for objects in _in_stills(model, [*media.images, *chain.from_iterable(frames)], score, classes, alone=True):
         labelled.append(objects)
         yield objects, None
     announce(write_predictions(labelled, model.card.classes, folder, to))
@@ -96,10 +96,10 @@ def _as_labels(
 def _as_drawings(
     model: Model, media: Media, score: float | None, classes: Sequence[str], folder: Path | None
 ) -> Generator[_Found, None, None]:
-    stills = _in_stills(model, media.stills, score, classes, alone=not media.footage)
+    stills = _in_stills(model, media.images, score, classes, alone=not media.videos)
     if folder is None:
         yield from ((objects, None) for objects in stills)
-        for footage in media.footage:
+        for footage in media.videos:
             yield from _in_footage(model, footage, score, classes, None)
         return
     with closing(GrowingText(folder / "predictions.jsonl")) as lines:
@@ -109,12 +109,12 @@ def _as_drawings(
                 lines.write(msgspec.json.encode(ImagePrediction.of(objects, frame)) + b"\n")
                 yield objects, frame
 
-        pictures = _Pictures(folder, media.stills)
+        pictures = _Pictures(folder, media.images)
         yield from recorded((pictures.draw(objects), None) for objects in stills)
-        for footage in media.footage:
-            with closing(GrowingVideo(folder / f"{footage.name}.mp4", footage.rate)) as video:
+        for footage in media.videos:
+            with closing(GrowingVideo(folder / f"{footage.name}.mp4", footage.frame_rate)) as video:
                 yield from recorded(_in_footage(model, footage, score, classes, video))
-    counts = {"picture": len(pictures.names), "video": len(media.footage)}
+    counts = {"picture": len(pictures.names), "video": len(media.videos)}
     drawn = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     note(f"Wrote {drawn} and predictions.jsonl to {folder}.")
 
@@ -138,14 +138,14 @@ def _in_stills(
 def _in_footage(
     model: Model, footage: VideoSource, score: float | None, classes: Sequence[str], video: GrowingVideo | None
 ) -> Iterator[_Found]:
-    shots = footage.shots(model.card.decoding, f"Predicting {footage.name}")
-    for shot, objects in found_in_shots(model, shots, score, classes):
-        if shot.pixels is not None:
+    shots = footage.frames(model.card.decoding, f"Predicting {footage.name}")
+    for frame, objects in found_in_shots(model, shots, score, classes):
+        if frame.pixels is not None:
             if video is not None:
-                video.write(objects.draw(), shot.seconds)
-            height, width = shot.pixels.shape[:2]
-            frame = Frame(width, height, shot.file, partial(read_image, decoding=model.card.decoding))
-            yield objects.replace(frame=frame), shot.number
+                video.write(objects.draw(), frame.seconds)
+            height, width = frame.pixels.shape[:2]
+            shown = Frame(width, height, frame.file, partial(read_image, decoding=model.card.decoding))
+            yield objects.replace(frame=shown), frame.number
 
 
 class _Pictures:

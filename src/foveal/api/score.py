@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, Unpack
 
+from foveal.core.files import PathLike
 from foveal.labels.findings import announce
 from foveal.labels.formats.mot_results import is_mot_results
 from foveal.labels.options import DataOptions, require_data_options
@@ -12,8 +13,8 @@ from foveal.metrics.splits import score_predictions
 
 
 def score(
-    predictions: str | os.PathLike[str],
-    data: str | os.PathLike[str],
+    predictions: PathLike,
+    data: PathLike,
     *,
     split: str | None = None,
     class_agnostic: bool = False,

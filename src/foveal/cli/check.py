@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from foveal.cli.data_options import add_data_options, data_options
+import foveal
+from foveal.cli.options import add_data_options, keywords
 from foveal.cli.output import print_json
 from foveal.core.messages import counted, printable
 
@@ -17,17 +18,16 @@ _CLASSES_SHOWN = 30
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a data set's folder, or a label file")
     parser.add_argument("--preview", metavar="DIR", help="draw the labels on a sample of the images")
-    parser.add_argument("--size", metavar="PX", type=int, default=640, help="the input size to judge objects at (640)")
+    parser.add_argument("--size", metavar="PX", type=int, default=640, help="the input size for object sizes (640)")
     add_data_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     import msgspec
 
-    from foveal.api.check import check
     from foveal.labels.findings import summarise
 
-    report = check(options.data, preview=options.preview, size=options.size, **data_options(options))
+    report = foveal.check(**keywords(options))
     if options.json:
         print_json(msgspec.to_builtins(report))
         return

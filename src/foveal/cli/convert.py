@@ -2,7 +2,8 @@
 
 import argparse
 
-from foveal.cli.data_options import add_data_options, data_options
+import foveal
+from foveal.cli.options import add_data_options, keywords
 from foveal.cli.output import print_json
 from foveal.core.messages import counted, printable
 
@@ -17,10 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import msgspec
 
-    from foveal.api.convert import convert
     from foveal.labels.findings import announce
 
-    result = convert(options.data, options.out, to=options.to, **data_options(options))
+    result = foveal.convert(**keywords(options))
     announce(result.findings, examples=3, data=options.data)
     if options.json:
         print_json(msgspec.to_builtins(result))

@@ -2,7 +2,10 @@
 
 import argparse
 
+import foveal
+from foveal.cli.options import keywords
 from foveal.cli.output import add_device_option, print_json, print_metrics
+from foveal.cli.process import tune_for_training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,11 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from foveal.api.demo import demo
-    from foveal.cli.process import tune_for_training
 
     tune_for_training()
-    result = demo(out=options.out, time=options.time, device=options.device)
+    result = foveal.demo(**keywords(options))
     if options.json:
         print_json(
             {"run": str(result.path), "model": str(result.model), "steps": result.steps, "metrics": result.metrics}

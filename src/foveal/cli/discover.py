@@ -2,7 +2,10 @@
 
 import argparse
 
+import foveal
+from foveal.cli.options import keywords
 from foveal.cli.output import add_device_option, print_json
+from foveal.cli.process import tune_for_training
 from foveal.core.errors import first_few
 from foveal.core.messages import counted, printable
 
@@ -21,11 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from foveal.api.discover import discover
-    from foveal.cli.process import tune_for_training
 
     tune_for_training()
-    result = discover(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})
+    result = foveal.discover(**keywords(options))
     summary = result.summary
     if options.json:
         files = {"run": str(result.path), "labels": str(result.labels), "model": result.model and str(result.model)}
@@ -37,9 +38,7 @@ def run(options: argparse.Namespace) -> None:
         f"  {result.labels}: COCO labels, to correct in a labelling tool",
     ]
     if summary["groups"]:
-        lines.append(
-            f"  {result.path / 'groups'}: {counted(summary['groups'], 'group')} by look, to name in its labels.json"
-        )
+        lines.append(f"  {result.path / 'groups'}: {counted(summary['groups'], 'group')}, to name in its labels.json")
     if result.model:
         lines.append(f"  {result.model}: for `foveal predict`, or to start from with `foveal train --weights`")
     if summary["skipped"]:

@@ -3,7 +3,8 @@
 import argparse
 from typing import Any
 
-from foveal.cli.data_options import add_data_options, data_options
+import foveal
+from foveal.cli.options import add_data_options, keywords
 from foveal.cli.output import print_json, print_table
 from foveal.core.messages import printable
 
@@ -22,30 +23,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from foveal.api.export import export
 
-    result = export(
-        options.model,
-        to=options.to,
-        out=options.out,
-        int8=options.int8,
-        data=options.data,
-        max_drop=options.max_drop,
-        device=options.device,
-        **data_options(options),
-    )
+    result = foveal.export(**keywords(options))
     (print_json if options.json else _print)(result)
 
 
 def _print(result: dict[str, Any]) -> None:
+    from foveal.geometry import GEOMETRIES
+
     sides = ("source", "exported")
     rows = [
         ["size, MB", *(f"{result['bytes'][side] / 1e6:.1f}" for side in sides)],
         ["one image, ms", *(f"{result['latency_ms'][side]:.1f}" for side in sides)],
     ]
-    for part, name in (("bbox", "AP"), ("segm", "mask AP")):
-        if part in result.get("source", {}):
-            rows.append([name, *(result[side].get(part, {}).get("AP") for side in sides)])
+    for geometry in GEOMETRIES:
+        if (key := geometry.metric_key) in result.get("source", {}):
+            rows.append([f"{geometry.noun} AP", *(result[side].get(key, {}).get("AP") for side in sides)])
     print()
     print_table(["", "PyTorch", "export"], rows)
     agreed = result["agreement"]

@@ -1,4 +1,4 @@
-"""The `foveal` command. Modules here import the API only when they run, so that `--help` is instant."""
+"""The `foveal` command. The API is imported only when a command runs, so that `--help` is instant."""
 
 import argparse
 import io
@@ -12,7 +12,10 @@ from foveal.cli import check, convert, demo, discover, eval, export, models, pre
 from foveal.core.errors import FovealError, InputError, suggest
 from foveal.core.messages import printable
 
-_COMMANDS = (demo, check, convert, train, report, eval, score, predict, track, discover, export, models)
+_COMMANDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (demo, check, convert, train, report, eval, score, predict, track, discover, export, models)
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,10 +29,10 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _refuse(word: str, command: argparse.ArgumentParser) -> NoReturn:
-    if not word.startswith("-"):
-        command.error(f"{word!r} is one argument too many (a glob needs quotes)")
-    flag = word.partition("=")[0]
+def _refuse(argument: str, command: argparse.ArgumentParser) -> NoReturn:
+    if not argument.startswith("-"):
+        command.error(f"{argument!r} is one argument too many (a glob needs quotes)")
+    flag = argument.partition("=")[0]
     raise InputError(f"{command.prog} has no option {flag}", suggest(flag, command._option_string_actions))
 
 
@@ -41,18 +44,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+    for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print only JSON on standard output")
-        command.set_defaults(run=module.run)
     try:
         options, unknown = parser.parse_known_args(arguments or sys.argv[1:] or ["--help"])
+        name = vars(options).pop("command")
         if unknown:
-            _refuse(unknown[0], commands.choices[options.command])
-        del options.command
-        options.run(options)
+            _refuse(unknown[0], commands.choices[name])
+        _COMMANDS[name].run(options)
     except FovealError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return error.exit_status

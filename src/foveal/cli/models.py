@@ -2,6 +2,7 @@
 
 import argparse
 
+import foveal
 from foveal.cli.output import print_json, print_table
 
 
@@ -10,9 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from foveal.api.models import list_models
 
-    models = list_models()
+    models = foveal.list_models()
     if options.json:
         print_json(models)
         return

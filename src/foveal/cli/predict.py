@@ -3,6 +3,7 @@
 import argparse
 from contextlib import closing
 
+from foveal.cli.options import add_tile_option
 from foveal.cli.output import add_device_option, print_json
 from foveal.core.messages import printable
 
@@ -12,9 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="an image, a video, a folder, a MOT sequence or a quoted glob")
     parser.add_argument("--score", type=float, metavar="X", help="the least score to report (default: the model's own)")
     parser.add_argument("--classes", action="extend", nargs="+", default=[], metavar="NAME", help="keep only these")
-    parser.add_argument(
-        "--tile", type=int, metavar="PX", help="cut larger images into tiles; 0 for none (default: as it was trained)"
-    )
+    add_tile_option(parser)
     parser.add_argument("--out", metavar="DIR", help="a new folder for the drawings and predictions.jsonl")
     parser.add_argument(
         "--to", metavar="FORMAT", help="fill --out with pre-labels instead: coco, yolo, voc, labelme, cvat or mot"

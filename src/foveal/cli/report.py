@@ -2,11 +2,13 @@
 
 import argparse
 
+import foveal
+from foveal.cli.options import keywords
 from foveal.cli.output import add_device_option, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="RUN", help="a folder that `foveal train` made")
+    parser.add_argument("run", metavar="RUN", help="a folder that `foveal train` made")
     add_device_option(parser)
     moved = parser.add_argument_group("if the data has moved")
     moved.add_argument("--data", metavar="DATA", help="where the run's data set is now")
@@ -15,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from foveal.api.report import report
 
-    file = report(options.folder, data=options.data, images=options.images, val=options.val, device=options.device)
+    file = foveal.report(**keywords(options))
     if options.json:
         print_json({"report": str(file)})

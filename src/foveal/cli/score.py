@@ -2,7 +2,8 @@
 
 import argparse
 
-from foveal.cli.data_options import add_data_options, add_scoring_options, data_options
+import foveal
+from foveal.cli.options import add_data_options, add_scoring_options, keywords
 from foveal.cli.output import print_json, print_metrics
 
 
@@ -18,13 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from foveal.api.score import score
 
-    metrics = score(
-        options.predictions,
-        options.data,
-        split=options.split,
-        class_agnostic=options.class_agnostic,
-        **data_options(options),
-    )
+    metrics = foveal.score(**keywords(options))
     (print_json if options.json else print_metrics)(metrics)

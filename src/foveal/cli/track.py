@@ -2,7 +2,10 @@
 
 import argparse
 
+import foveal
+from foveal.cli.options import keywords
 from foveal.cli.output import add_device_option, add_tracker_option, print_json
+from foveal.cli.process import tune_for_prediction
 from foveal.core.messages import counted, printable
 
 
@@ -29,12 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import msgspec
 
-    from foveal.api.track import track
-    from foveal.cli.process import tune_for_prediction
-
     tune_for_prediction()
-    names = ("out", "tracker", "detections", "classes", "score", "fill_gaps", "video", "device")
-    report = track(options.model, options.source, **{name: getattr(options, name) for name in names})
+    report = foveal.track(**keywords(options))
     if options.json:
         print_json(msgspec.to_builtins(report))
         return

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from foveal.cli.data_options import add_data_options
+from foveal.cli.options import add_data_options
 from foveal.cli.output import add_device_option, print_json, print_metrics
 
 

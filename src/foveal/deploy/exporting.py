@@ -1,6 +1,5 @@
 """Exports a detector, and proves that the export is the same as its source."""
 
-import os
 import statistics
 import time
 from pathlib import Path
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, suggest
-from foveal.core.files import writing
+from foveal.core.files import PathLike, writing
 from foveal.core.messages import counted, note, warn
 from foveal.deploy.parity_check import EXACT, PROBES, QUANTISED, require_agreement, require_same_ap
 from foveal.deploy.placing import staged
@@ -93,7 +92,7 @@ def runtime_named(name: str) -> type[Runtime]:
     return runtimes[name]
 
 
-def exportable(model: str | os.PathLike[str], network: Detector | None) -> tuple[Detector, ModelCard]:
+def exportable(model: PathLike, network: Detector | None) -> tuple[Detector, ModelCard]:
     if isinstance(model, Model):
         raise InputError("a loaded model cannot be exported", "Pass the run or the file that it came from.")
     detector, card = open_detector(model, network, "Export the detector, and name this run as the export's --tracker.")

@@ -99,8 +99,8 @@ class Model:
         kept = chosen_classes(self.card.classes, classes)
         require_score(score)
         if isinstance(images, str | os.PathLike) and not is_image_file(Path(images)):
-            shots = VideoSource.of_video(Path(images).expanduser()).shots(self.card.decoding, "Predicting")
-            images = (shot.pixels for shot in shots if shot.pixels is not None)
+            shots = VideoSource.of_video(Path(images).expanduser()).frames(self.card.decoding, "Predicting")
+            images = (frame.pixels for frame in shots if frame.pixels is not None)
         frames: deque[Frame] = deque()
         warned: set[str] = set()
 
@@ -173,21 +173,21 @@ def _was_read(pixels: Pixels | None) -> TypeGuard[Pixels]:
 def found_in_shots(
     model: Model, shots: Iterable[VideoFrame], score: float | None, classes: Sequence[str]
 ) -> Iterator[tuple[VideoFrame, Instances]]:
-    """Each shot with its objects, of which one without pixels has none."""
+    """Each frame with its objects, of which one without pixels has none."""
     waiting: deque[VideoFrame] = deque()
     nothing = Instances.empty().replace(scores=np.zeros(0), class_map=model.card.classes)
 
     def pixels() -> Iterator[Pixels]:
-        for shot in shots:
-            waiting.append(shot)
-            if shot.pixels is not None:
-                yield shot.pixels
+        for frame in shots:
+            waiting.append(frame)
+            if frame.pixels is not None:
+                yield frame.pixels
 
     for objects in model.stream(pixels(), score=score, classes=classes):
-        while (shot := waiting.popleft()).pixels is None:
-            yield shot, nothing
-        yield shot, objects
-    yield from ((shot, nothing) for shot in waiting)
+        while (frame := waiting.popleft()).pixels is None:
+            yield frame, nothing
+        yield frame, objects
+    yield from ((frame, nothing) for frame in waiting)
 
 
 def load(

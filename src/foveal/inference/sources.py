@@ -1,4 +1,4 @@
-"""What a user's SOURCE holds: still images and footage."""
+"""What a user's SOURCE holds: images and video sources."""
 
 import glob
 import os
@@ -19,8 +19,8 @@ _REMEDY = "Name an image, a video, a folder of them or a glob such as 'photos/*.
 
 
 class Media(NamedTuple):
-    stills: list[Path]
-    footage: list[VideoSource]
+    images: list[Path]
+    videos: list[VideoSource]
 
 
 def find_media(source: str | os.PathLike[str]) -> Media:
@@ -36,22 +36,22 @@ def find_media(source: str | os.PathLike[str]) -> Media:
         raise InputError("does not exist", _REMEDY, path)
     folders = {folder for folder in found if _is_sequence(folder)}
     files = [file for file in found if file.is_file() and not is_junk(file.name) and folders.isdisjoint(file.parents)]
-    stills, footage = sorted(filter(is_image_file, files)), []
+    images, videos = sorted(filter(is_image_file, files)), []
     homes = sorted([*folders, *filter(is_video_file, files)])
     for home in homes:
         try:
-            footage.append(_sequence(home) if home in folders else VideoSource.of_video(home))
+            videos.append(_sequence(home) if home in folders else VideoSource.of_video(home))
         except InputError as error:
-            if home == homes[-1] and not (stills or footage):
+            if home == homes[-1] and not (images or videos):
                 raise
             warn(f"Skipped {error.file}: {error.cause}.")
-    _name_unreadable(files, None if stills or footage else path)
-    if not (stills or footage):
+    _name_unreadable(files, None if images or videos else path)
+    if not (images or videos):
         raise InputError(f"{'holds' if path.is_dir() else 'matches'} no images or videos", _REMEDY, path)
-    return Media(stills, _named_apart(footage))
+    return Media(images, _named_apart(videos))
 
 
-def find_footage(source: str | os.PathLike[str], *, may_lack_frames: bool) -> list[VideoSource]:
+def find_videos(source: str | os.PathLike[str], *, may_lack_frames: bool) -> list[VideoSource]:
     """Like `find_media`. Where there is nothing else, the images of each folder are the frames of one sequence."""
     path = Path(source).expanduser()
     if may_lack_frames and path.is_dir() and not any(map(_is_medium, _walk(path))):
@@ -60,34 +60,34 @@ def find_footage(source: str | os.PathLike[str], *, may_lack_frames: bool) -> li
         if is_image_file(path):
             raise InputError("is not a video", "Name a video, a folder of frames or a MOT sequence.", path)
         return [VideoSource.of_video(path)]
-    stills, footage = find_media(source)
-    if footage and stills:
+    images, videos = find_media(source)
+    if videos and images:
         note(
-            f"Left out {counted(len(stills), 'image')} beside the videos or sequences. Name their folder to track them."
+            f"Left out {counted(len(images), 'image')} beside the videos or sequences. Name their folder to track them."
         )
-    elif stills:
+    elif images:
         by_folder = defaultdict(list)
-        for still in stills:
-            by_folder[still.parent].append(still)
-        footage = _named_apart([_frames(folder, images) for folder, images in by_folder.items()])
+        for image in images:
+            by_folder[image.parent].append(image)
+        videos = _named_apart([_frames(folder, files) for folder, files in by_folder.items()])
     if may_lack_frames:
-        return footage
-    return with_frames(Media([], footage), "To track without them, pass --detections in place of the model.").footage
+        return videos
+    return with_frames(Media([], videos), "To track without them, pass --detections in place of the model.").videos
 
 
 def with_frames(media: Media, remedy: str) -> Media:
     """Without the sequences that have only labels. It is an error if there is nothing else."""
-    filmed = [one for one in media.footage if one.has_frames]
-    for one in media.footage:
-        if not one.has_frames:
-            if not (filmed or media.stills):
-                raise InputError("has no frames", remedy, one.path)
-            warn(f"Skipped {one.path}: it has no frames.")
-    return Media(media.stills, filmed)
+    usable = [video for video in media.videos if video.has_frames]
+    for video in media.videos:
+        if not video.has_frames:
+            if not (usable or media.images):
+                raise InputError("has no frames", remedy, video.path)
+            warn(f"Skipped {video.path}: it has no frames.")
+    return Media(media.images, usable)
 
 
-def truth_file(footage: VideoSource) -> Path | None:
-    return next((file for name in ("gt/gt.txt", "gt.txt") if (file := footage.path / name).is_file()), None)
+def truth_file(video: VideoSource) -> Path | None:
+    return next((file for name in ("gt/gt.txt", "gt.txt") if (file := video.path / name).is_file()), None)
 
 
 def _name_unreadable(files: Iterable[Path], empty_source: Path | None = None) -> None:
@@ -129,7 +129,7 @@ def _name_of(folder: Path) -> str:
 
 
 def _frames(folder: Path, images: list[Path]) -> VideoSource:
-    """A sequence's own folder of frames has the sequence's name and rate."""
+    """A sequence's own folder of frames has the sequence's name and frame rate."""
     home = Path(os.path.abspath(folder)).parent  # noqa: PTH100
     if _name_of(folder) in FRAME_FOLDERS and _is_sequence(home):
         whole = _sequence(home)
@@ -148,19 +148,19 @@ def _sequence(folder: Path) -> VideoSource:
         _name_unreadable(place.glob("*"))
         if images := sorted(filter(is_image_file, place.glob("*"))):
             return VideoSource.of_images(_name_of(folder), folder, images, rate, length)
-    if len(videos := [path for path in folder.glob("*") if is_video_file(path) and not is_junk(path.name)]) == 1:
-        return VideoSource.of_video(videos[0], _name_of(folder), folder)
+    if len(files := [path for path in folder.glob("*") if is_video_file(path) and not is_junk(path.name)]) == 1:
+        return VideoSource.of_video(files[0], _name_of(folder), folder)
     return VideoSource(_name_of(folder), folder, rate, length or None)
 
 
-def _named_apart(footage: list[VideoSource]) -> list[VideoSource]:
-    """Results are named after the footage, so namesakes get a number."""
+def _named_apart(videos: list[VideoSource]) -> list[VideoSource]:
+    """Results are named after their video source, so namesakes get a number."""
     taken: set[str] = set()
-    for one in footage:
-        name, number = one.name, 1
-        while one.name.casefold() in taken:
-            one.name = f"{name}-{(number := number + 1)}"
-        if one.name != name:
-            note(f"The name {name} is taken, so {one.path} is called {one.name}.")
-        taken.add(one.name.casefold())
-    return footage
+    for video in videos:
+        name, number = video.name, 1
+        while video.name.casefold() in taken:
+            video.name = f"{name}-{(number := number + 1)}"
+        if video.name != name:
+            note(f"The name {name} is taken, so {video.path} is called {video.name}.")
+        taken.add(video.name.casefold())
+    return videos

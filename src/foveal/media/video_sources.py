@@ -21,8 +21,6 @@ _FRAMES_AHEAD = 4
 
 
 class VideoFrame(NamedTuple):
-    """One frame."""
-
     number: int
     """From 1."""
     seconds: float
@@ -43,7 +41,7 @@ class VideoSource:
     files: dict[int, Path] = field(default_factory=dict)
     """Its images by frame number, if it is no video."""
     flaws: list[str] = field(default_factory=list)
-    """What `shots` found wrong with it."""
+    """What `frames` found wrong with it."""
     _likely_length: int | None = None
 
     @classmethod
@@ -67,36 +65,36 @@ class VideoSource:
         return bool(self.video or self.files)
 
     @property
-    def rate(self) -> float:
-        """Frames a second."""
-        return usable_rate(self.stated_rate)
+    def frame_rate(self) -> float:
+        return usable_frame_rate(self.stated_rate)
 
-    def shots(self, decoding: Decoding, doing: str) -> Iterator[VideoFrame]:
+    def frames(self, decoding: Decoding, doing: str) -> Iterator[VideoFrame]:
         """Every frame in turn, decoded a few ahead of its use. What is wrong with them ends in a warning."""
         ticks = iter(progress_of(range(self.length or self._likely_length or 0), doing))
         count = 0
-        for shot in _ahead(self._video_shots(self.video) if self.video else self._image_shots(decoding)):
+        for frame in _ahead(self._video_frames(self.video) if self.video else self._image_frames(decoding)):
             next(ticks, None)
-            count += shot.pixels is not None
-            yield shot
+            count += frame.pixels is not None
+            yield frame
         for flaw in self.flaws:
             warn(f"{self.video or self.path}: {flaw}. Kept the {counted(count, 'frame')} that could be read.")
 
     def announce(self) -> None:
         if self.files:
-            first, assumed = min(self.files), "" if self.rate == self.stated_rate else " (assumed)"
-            note(f"{self.name}: frame {first} is {self.files[first].name}, at {self.rate:g} frames a second{assumed}.")
+            first, assumed = min(self.files), "" if self.frame_rate == self.stated_rate else " (assumed)"
+            speed = f"{self.frame_rate:g} frames a second{assumed}"
+            note(f"{self.name}: frame {first} is {self.files[first].name}, at {speed}.")
 
-    def _video_shots(self, video: Path) -> Iterator[VideoFrame]:
-        seconds = -1 / self.rate
+    def _video_frames(self, video: Path) -> Iterator[VideoFrame]:
+        seconds = -1 / self.frame_rate
         start = None
         for number, (pixels, stamp) in enumerate(salvage_frames(video, self.flaws), 1):
             start = stamp if start is None else start
             stated = -1 if stamp is None or start is None else stamp - start
-            seconds = stated if stated > max(seconds, 0) else seconds + 1 / self.rate
+            seconds = stated if stated > max(seconds, 0) else seconds + 1 / self.frame_rate
             yield VideoFrame(number, seconds, video, pixels)
 
-    def _image_shots(self, decoding: Decoding) -> Iterator[VideoFrame]:
+    def _image_frames(self, decoding: Decoding) -> Iterator[VideoFrame]:
         failures, first_failure, warned = 0, None, set[str]()
         for number in range(1, max(self.files) + 1):
             file, pixels = self.files.get(number), None
@@ -104,7 +102,7 @@ class VideoSource:
                 pixels = None if file is None else read_image(file, decoding, warned=warned)
             except InputError as error:
                 failures, first_failure = failures + 1, first_failure or error
-            yield VideoFrame(number, (number - 1) / self.rate, file or self.path, pixels)
+            yield VideoFrame(number, (number - 1) / self.frame_rate, file or self.path, pixels)
         if first_failure and failures == len(self.files):
             raise first_failure
         if first_failure:
@@ -122,7 +120,7 @@ def frame_numbers(files: list[str]) -> dict[int, str]:
     return dict(sorted(numbered.items())) if len(numbered) == len(files) else {}
 
 
-def usable_rate(stated: float | None) -> float:
+def usable_frame_rate(stated: float | None) -> float:
     """Frames a second, where none or an absurd number may be stated."""
     return stated if stated and 0.01 <= stated <= 10_000 else _USUAL_RATE
 

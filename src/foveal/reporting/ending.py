@@ -33,7 +33,7 @@ def write_final_report(
 def _report_data(
     folder: RunFolder, config: RunConfig, data: TrainingData, task: DetectionTask, state: TrainerState
 ) -> ReportData:
-    report = RunRecord(folder, config, state).subject(config.request, data)
+    report = RunRecord(folder, config, state).report_data(config.request, data)
     if data.val is None or not config.architecture.detects:
         return report
     if task.best is not None:

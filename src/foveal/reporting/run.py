@@ -1,14 +1,14 @@
-"""The subject of a run's report."""
+"""What a run's report shows."""
 
 from dataclasses import dataclass, replace
 
-from foveal.core.card import BOXES_ONLY
 from foveal.core.messages import counted, duration
 from foveal.engine.folder import RunFolder
 from foveal.engine.state import TrainerState
 from foveal.inference.evaluation import found_in_split
 from foveal.inference.model import Model
 from foveal.labels.dataset import Split
+from foveal.labels.options import DataOptions
 from foveal.loading.tiles import Tiles
 from foveal.metrics.splits import score_split
 from foveal.models.storage import read_model
@@ -19,34 +19,28 @@ from foveal.training.data import TrainingData
 from foveal.training.options import Request
 from foveal.training.undertraining import undertraining
 
-_DATA_OPTIONS = ("format", "images", "exif", "crowds_as_objects", "val")
-
 
 @dataclass(frozen=True)
 class RunRecord:
     folder: RunFolder
     config: RunConfig
-    progress: TrainerState | None
-    """None if the resumable state was removed."""
+    state: TrainerState | None
+    """None if the checkpoint was removed."""
 
     @property
     def has_model(self) -> bool:
         return self.folder.model("best").is_file()
 
-    @property
-    def has_detector(self) -> bool:
-        return self.has_model and self.config.architecture.name != BOXES_ONLY
-
-    def subject(self, request: Request, data: TrainingData | None) -> ReportData:
+    def report_data(self, request: Request, data: TrainingData | None) -> ReportData:
         """All but the predictions. `request` says where the data is now."""
-        folder, progress = self.folder, self.progress
-        best = progress.best if progress else None
-        advice = undertraining(progress, bool(self.config.recipe.seconds)) if progress and progress.ending else None
+        folder, state = self.folder, self.state
+        best = state.best if state else None
+        advice = undertraining(state, bool(self.config.recipe.seconds)) if state and state.ending else None
         training = Training(
             history=read_history(folder.metrics),
             config=folder.config.read_text("utf-8"),
-            ending=progress.ending if progress else "ended",
-            seconds=progress.seconds if progress else None,
+            ending=state.ending if state else "ended",
+            seconds=state.seconds if state else None,
             has_model=self.has_model,
             best_step=best.step if best else None,
             validates="val" in self.config.fingerprint,
@@ -54,7 +48,7 @@ class RunRecord:
         return ReportData(
             model=str(folder.path),
             data=str(request.data),
-            data_options={name: getattr(request, name) for name in _DATA_OPTIONS},
+            data_options={name: getattr(request, name) for name in (*DataOptions.__annotations__, "val")},
             card=self.config.card(),
             metrics=best.metrics if best else read_model(folder.model("best"))[1].scores if self.has_model else {},
             settings=self._settings(),
@@ -70,7 +64,7 @@ class RunRecord:
             "Recipe": recipe.name,
             "Length": counted(recipe.epochs, "epoch") if recipe.epochs else duration(recipe.seconds or 0),
             "Batch": recipe.batch,
-            "Optimizer": f"{recipe.optimizer.kind}, at a rate of {recipe.optimizer.rate:g}",
+            "Optimizer": f"{recipe.optimizer.kind}, at a learning rate of {recipe.optimizer.rate:g}",
             "Seed": self.config.seed,
         }
 
@@ -79,9 +73,9 @@ def _uncut(split: Split) -> Split:
     return split.source if isinstance(split, Tiles) else split
 
 
-def with_predictions(subject: ReportData, model: Model, val: Split) -> ReportData:
+def with_predictions(report: ReportData, model: Model, val: Split) -> ReportData:
     """Scored anew, as the labels may have been corrected, and a trainer may have replaced the model."""
-    found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, subject.data)]
+    found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, report.data)]
     tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}
     metrics = score_split(val, found, False) | tracks
-    return replace(subject, predicted=Predicted(val, found), metrics=metrics)
+    return replace(report, predicted=Predicted(val, found), metrics=metrics)

@@ -18,53 +18,55 @@ from foveal.tracking.motion import MEAN_OF_OPPOSITE_EDGES, Motion
 USUAL_THRESHOLD = 0.6
 """The paper's, for a detector whose own is not known."""
 _CAMERA_WITNESSES = 3
-_TRACK = np.dtype([("id", np.int64), ("class", np.int64), ("seen", np.int64), ("sureness", np.float64)])
+_TRACK = np.dtype([("id", np.int64), ("class", np.int64), ("seen", np.int64), ("confidence", np.float64)])
 """A track has the id 0 until a second detection confirms it."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Model cards store these by name. A `*_sureness` is a threshold of normalised confidence."""
+
     least_sureness: float = 0.1
     sure_sureness: float = 0.5
     starting_sureness: float = 0.6
     sure_overlap: float = 0.12
-    """The least overlap times sureness at which a track takes a sure detection."""
+    """The least overlap times confidence at which a track takes a high-confidence detection."""
     unsure_overlap: float = 0.35
-    """The least overlap at which a track left over takes an unsure one."""
+    """The least overlap at which a track left over takes a low-confidence one."""
     confirming_overlap: float = 0.25
     patience: float = 1.0
     """The seconds for which a lost track is kept."""
     height_weight: float = 0.5
     """Overlap is the IoU times this power of the IoU of the heights alone (Hybrid-SORT, Yang et al., AAAI 2024)."""
     sureness_weight: float = 0.5
-    """How much a change in sureness counts against a pair: who was half hidden is likely so still (Hybrid-SORT)."""
+    """How much a change in confidence counts against a pair: who was half hidden is likely so still (Hybrid-SORT)."""
     camera_weight: float = 1.0
     """How far all tracks follow the error that most of them share. BoT-SORT (Aharon et al., 2022) uses pixels."""
     camera_momentum: float = 0.1
 
 
 class _Detections(NamedTuple):
-    """The D objects of a frame that are sure enough to use, and have an area."""
+    """The D objects of a frame whose confidence is high enough to use, and that have an area."""
 
     indices: Ints
     boxes: Floats
     heights: Floats
     areas: Floats
     classes: Ints
-    sureness: Floats
+    confidence: Floats
 
 
 class ByteTrack:
     """Gives identities to the objects of one video or camera, a frame at a time, from any detector.
 
-    `threshold` is the score from which the detector's objects can be trusted, such as `model.card.threshold`. Less sure
-    ones, down to `least_score`, carry a track on but start none. A track keeps to one class.
+    `threshold` is the score from which a detection can be trusted, such as `model.card.threshold`. Those that
+    score less, down to `least_score`, carry a track on but start none. A track keeps to one class.
     """
 
     _settings = Settings()
 
     def __init__(self, threshold: float = USUAL_THRESHOLD, frame_rate: float = 30) -> None:
-        self._sureness = NormalisedConfidence(threshold)
+        self._confidence = NormalisedConfidence(threshold)
         if not 0 < frame_rate < np.inf:
             raise InputError(f"{frame_rate} is not a frame rate", "Give the frames in a second, such as 30.")
         self._frame_rate = frame_rate
@@ -74,23 +76,23 @@ class ByteTrack:
     @property
     def least_score(self) -> float:
         """The score down to which it has a use for detections."""
-        return self._sureness.score_at(self._settings.least_sureness)
+        return self._confidence.score_at(self._settings.least_sureness)
 
     def update(self, objects: Instances) -> Instances:
         """Those of the next frame's objects that are on a track, with `track_ids` and smoothed boxes.
 
-        Pass every frame, the empty ones too. After the first frame, a new object is reported from its second sighting.
+        Pass every frame, the empty ones too. After the first frame, a new object is reported from its second detection.
         """
         self._frame += 1
         found, tracks = self._usable(objects), self._tracks
         rows, columns = self._associate(found)
         boxes, ids = found.boxes, np.zeros(len(found.indices), np.int64)
         boxes[columns] = self._motion.correct(rows, boxes.take(columns, axis=0), found.areas[columns])
-        tracks["seen"][rows], tracks["sureness"][rows] = self._frame, found.sureness[columns]
+        tracks["seen"][rows], tracks["confidence"][rows] = self._frame, found.confidence[columns]
         ids[columns] = tracks["id"][rows]
         if len(rows) < len(tracks):
             self._lose_unseen()
-        if len(new := _where((ids == 0) & (found.sureness >= self._settings.starting_sureness))):
+        if len(new := _where((ids == 0) & (found.confidence >= self._settings.starting_sureness))):
             ids[new] = self._start(found, new)
         shown = _where(ids)
         kept = found.indices[shown]
@@ -110,39 +112,41 @@ class ByteTrack:
         heights = boxes[:, 3] - boxes[:, 1]
         areas = (boxes[:, 2] - boxes[:, 0]) * heights
         rows = _where(usable & (np.minimum(heights, areas) > 0))
-        sureness = self._sureness.of(scores[rows])
-        return _Detections(rows, boxes.take(rows, axis=0), heights[rows], areas[rows], objects.classes[rows], sureness)
+        confidence = self._confidence.of(scores[rows])
+        return _Detections(
+            rows, boxes.take(rows, axis=0), heights[rows], areas[rows], objects.classes[rows], confidence
+        )
 
     def _associate(self, found: _Detections) -> tuple[Ints, Ints]:
-        """Pairs of tracks and detections: confirmed with sure, the rest of those with unsure, then unconfirmed."""
+        """Confirmed tracks take high-confidence detections, then low-confidence ones; unconfirmed tracks go last."""
         settings, tracks, expected = self._settings, self._tracks, self._motion.predict()
         if not (len(tracks) and len(found.indices)):
             return found.indices[:0], found.indices[:0]
-        confirmed, sure = tracks["id"] > 0, found.sureness >= settings.sure_sureness
-        overlaps, rows, columns = self._match_sure(expected, found, confirmed[:, None] & sure)
-        pairs, sure_count = [(rows, columns)], np.count_nonzero(sure)
-        if sure_count < len(sure) and len(rows) < np.count_nonzero(confirmed):
+        confirmed, high = tracks["id"] > 0, found.confidence >= settings.sure_sureness
+        overlaps, rows, columns = self._match_high(expected, found, confirmed[:, None] & high)
+        pairs, high_count = [(rows, columns)], np.count_nonzero(high)
+        if high_count < len(high) and len(rows) < np.count_nonzero(confirmed):
             waiting = confirmed.copy()
             waiting[rows] = False
-            pairs.append(_pairs((overlaps - settings.unsure_overlap) * (waiting[:, None] & ~sure))[:2])
-        if len(columns) < sure_count and np.count_nonzero(confirmed) < len(tracks):
-            sure[columns] = False
-            gains = (overlaps * found.sureness - settings.confirming_overlap) * (~confirmed[:, None] & sure)
+            pairs.append(_pairs((overlaps - settings.unsure_overlap) * (waiting[:, None] & ~high))[:2])
+        if len(columns) < high_count and np.count_nonzero(confirmed) < len(tracks):
+            high[columns] = False
+            gains = (overlaps * found.confidence - settings.confirming_overlap) * (~confirmed[:, None] & high)
             pairs.append(_pairs(gains)[:2])
             self._confirm(pairs[-1][0])
         if len(pairs) > 1:
             rows, columns = np.concatenate(pairs, axis=1)
         return rows, columns
 
-    def _match_sure(self, expected: Floats, found: _Detections, allowed: Bools) -> tuple[Floats, Ints, Ints]:
+    def _match_high(self, expected: Floats, found: _Detections, allowed: Bools) -> tuple[Floats, Ints, Ints]:
         """The (N, D) overlaps and the pairs. If these are better with all tracks shifted, the camera has moved."""
         settings, tracks = self._settings, self._tracks
         alike = tracks["class"][:, None] == found.classes
-        weights = (1 - settings.sureness_weight * np.abs(tracks["sureness"][:, None] - found.sureness)) * allowed
+        weights = (1 - settings.sureness_weight * np.abs(tracks["confidence"][:, None] - found.confidence)) * allowed
 
         def attempt(boxes: Floats) -> tuple[Floats, Ints, Ints, float]:
             overlaps = _overlaps(boxes, found, settings.height_weight) * alike
-            return overlaps, *_pairs((overlaps * found.sureness - settings.sure_overlap) * weights)
+            return overlaps, *_pairs((overlaps * found.confidence - settings.sure_overlap) * weights)
 
         overlaps, rows, columns, total = attempt(expected)
         steady = _where(tracks["seen"][rows] == self._frame - 1)
@@ -171,7 +175,11 @@ class ByteTrack:
         """Returns the new tracks' ids."""
         first, tracks = len(self._tracks), np.zeros(len(self._tracks) + len(columns), _TRACK)
         tracks[:first], added = self._tracks, tracks[first:]
-        added["class"], added["seen"], added["sureness"] = found.classes[columns], self._frame, found.sureness[columns]
+        added["class"], added["seen"], added["confidence"] = (
+            found.classes[columns],
+            self._frame,
+            found.confidence[columns],
+        )
         self._tracks = tracks
         self._motion.add(found.boxes[columns], found.areas[columns])
         if self._frame == 1:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, suggest
+from foveal.core.files import PathLike
 from foveal.core.messages import note
 from foveal.core.model_files import find_export
 from foveal.inference.model import Model, load
@@ -28,7 +29,7 @@ class Trained(NamedTuple):
     decoder: "IdentityDecoder | None"
 
     @classmethod
-    def of(cls, model: str | os.PathLike[str] | Model, device: str | None) -> "Trained":
+    def of(cls, model: PathLike | Model, device: str | None) -> "Trained":
         if isinstance(model, Model) or find_export(Path(model).expanduser()):
             loaded = load(model, device=device)
             return cls(loaded.card, loaded.runner.tracker)
@@ -39,7 +40,7 @@ class Trained(NamedTuple):
         return cls(card, detector.tracker and detector.tracker.to(choose_device(device)).eval())
 
     @classmethod
-    def of_boxes(cls, model: str | os.PathLike[str] | Model, device: str | None, use: str) -> "Trained":
+    def of_boxes(cls, model: PathLike | Model, device: str | None, use: str) -> "Trained":
         """A tracker for the boxes of any detector."""
         trained, place = cls.of(model, device), model if isinstance(model, str | os.PathLike) else None
         if trained.decoder is None or trained.decoder.shape.looks:
@@ -48,7 +49,7 @@ class Trained(NamedTuple):
         return trained
 
 
-def maker_for(tracker: str | os.PathLike[str], own: Trained | None, device: str | None) -> Maker:
+def maker_for(tracker: PathLike, own: Trained | None, device: str | None) -> Maker:
     """`tracker` is one of `KINDS`, or a model whose learned tracker needs only boxes."""
     if tracker not in KINDS:
         if not Path(tracker).expanduser().exists():
@@ -61,7 +62,7 @@ def maker_for(tracker: str | os.PathLike[str], own: Trained | None, device: str 
         tracker = tuning.winner if tuning else "learned"
         note(f"Tracker: {tracker}{', which scored best in validation' if tuning else ''}.")
     if tracker != "learned":
-        return lambda threshold, rate: bytetrack.tuned(threshold, rate, tuning.bytetrack if tuning else {})
+        return lambda threshold, frame_rate: bytetrack.tuned(threshold, frame_rate, tuning.bytetrack if tuning else {})
     if decoder is None:
         raise InputError("there is no learned tracker to take", "Train one with `foveal train DATA --task track`.")
     from foveal.tracking.learned import LearnedTracker, Settings
@@ -70,7 +71,7 @@ def maker_for(tracker: str | os.PathLike[str], own: Trained | None, device: str 
 
 
 def load_tracker(
-    model: str | os.PathLike[str] | Model,
+    model: PathLike | Model,
     *,
     tracker: str = "auto",
     threshold: float | None = None,

@@ -17,8 +17,8 @@ class NormalisedConfidence:
 
     def of(self, scores: Floats) -> Floats:
         capped = np.minimum(scores, 1, dtype=float)
-        sureness: Floats = capped / (self._odds + (1 - self._odds) * capped)
-        return sureness
+        confidence: Floats = capped / (self._odds + (1 - self._odds) * capped)
+        return confidence
 
-    def score_at(self, sureness: float) -> float:
-        return sureness * self._odds / (sureness * self._odds + 1 - sureness)
+    def score_at(self, confidence: float) -> float:
+        return confidence * self._odds / (confidence * self._odds + 1 - confidence)

@@ -1,6 +1,5 @@
 """Where a tracker's detections come from: a model, or files."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from foveal.core.classes import ClassMap
 from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
+from foveal.core.files import PathLike
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
 from foveal.geometry.arrays import Bools, Floats
@@ -34,14 +34,14 @@ class Feed(Protocol):
     """The detector's operating point."""
 
     def frames(
-        self, footage: VideoSource, least_score: float, with_pixels: bool
+        self, source: VideoSource, least_score: float, with_pixels: bool
     ) -> Iterator[tuple[VideoFrame, Instances]]:
         """Every frame from the first, with its objects."""
 
 
 class ModelFeed:
     def __init__(
-        self, model: str | os.PathLike[str] | Model, device: str | None, classes: Sequence[str], score: float | None
+        self, model: PathLike | Model, device: str | None, classes: Sequence[str], score: float | None
     ) -> None:
         require_score(score)
         self.model = load(model, device=device)
@@ -50,20 +50,20 @@ class ModelFeed:
         self.threshold = card.threshold if score is None else score
 
     def frames(
-        self, footage: VideoSource, least_score: float, with_pixels: bool
+        self, source: VideoSource, least_score: float, with_pixels: bool
     ) -> Iterator[tuple[VideoFrame, Instances]]:
-        shots = footage.shots(self.model.card.decoding, f"Tracking {footage.name}")
-        return found_in_shots(self.model, shots, least_score, self.classes.names)
+        frames = source.frames(self.model.card.decoding, f"Tracking {source.name}")
+        return found_in_shots(self.model, frames, least_score, self.classes.names)
 
 
 class FileFeed:
     """`path` is one sequence's file, or a folder with `NAME.txt` or `NAME/det/det.txt` for each."""
 
-    def __init__(self, path: Path, footage: Sequence[VideoSource], classes: Sequence[str], score: float | None) -> None:
+    def __init__(self, path: Path, videos: Sequence[VideoSource], classes: Sequence[str], score: float | None) -> None:
         findings: list[Finding] = []
-        self._files = {one.name: DetectionFile(_file_for(one, path, len(footage)), findings) for one in footage}
+        self._files = {one.name: DetectionFile(_file_for(one, path, len(videos)), findings) for one in videos}
         announce(findings)
-        self._offsets = {one.name: _frame_offset(self._files[one.name], one) for one in footage}
+        self._offsets = {one.name: _frame_offset(self._files[one.name], one) for one in videos}
         names = {key: name for file in self._files.values() for key, name in file.class_names().items()}
         self._known = ClassMap(tuple(names[key] for key in sorted(names)), tuple(sorted(names)))
         self._kept = chosen_classes(self._known, classes, str(path))
@@ -88,30 +88,30 @@ class FileFeed:
             note(f"The scores, {lowest:.3g} to {highest:.3g}, are scaled to 0 to 1, and trusted from {trusted}.")
 
     def frames(
-        self, footage: VideoSource, least_score: float, with_pixels: bool
+        self, source: VideoSource, least_score: float, with_pixels: bool
     ) -> Iterator[tuple[VideoFrame, Instances]]:
-        file, offset = self._files[footage.name], self._offsets[footage.name]
+        file, offset = self._files[source.name], self._offsets[source.name]
         nothing = Instances.empty().replace(scores=np.zeros(0), class_map=self._known)
         detections = file.frames(self._known)
-        frame, objects = next(detections, (-1, nothing))
-        for shot in _shots(footage, file, file.survey.last_frame + offset, with_pixels):
-            if frame + offset != shot.number:
-                yield shot, nothing
+        number, objects = next(detections, (-1, nothing))
+        for frame in _frames_up_to(source, file, file.survey.last_frame + offset, with_pixels):
+            if number + offset != frame.number:
+                yield frame, nothing
                 continue
             assert objects.scores is not None
-            yield shot, objects.replace(scores=self._scaled(objects.scores))[self._kept[objects.classes]]
-            frame, objects = next(detections, (-1, nothing))
+            yield frame, objects.replace(scores=self._scaled(objects.scores))[self._kept[objects.classes]]
+            number, objects = next(detections, (-1, nothing))
 
     def _scaled(self, scores: Floats) -> Floats:
-        """Scores that are all alike tell nothing, so every detection is then sure."""
+        """Scores that are all alike tell nothing, so every detection is then trusted."""
         span = self._highest - self._lowest
         return ((scores - self._lowest) / span).clip(0, 1) if span else np.ones_like(scores)
 
 
-def counts_from_zero(footage: VideoSource) -> bool:
+def counts_from_zero(source: VideoSource) -> bool:
     """Whether the sequence has ground truth with a frame 0. Detections and results then count as it does."""
     with suppress(InputError):  # Faults in the labels are for `score` to report.
-        return (truth := truth_file(footage)) is not None and has_frame_zero(str(truth))
+        return (truth := truth_file(source)) is not None and has_frame_zero(str(truth))
     return False
 
 
@@ -120,7 +120,7 @@ def _subset(classes: ClassMap, kept: Bools) -> ClassMap:
     return ClassMap(tuple(classes.names[index] for index in indices), tuple(classes.ids[index] for index in indices))
 
 
-def _file_for(footage: VideoSource, path: Path, sequences: int) -> Path:
+def _file_for(source: VideoSource, path: Path, sequences: int) -> Path:
     if path.is_file():
         if sequences > 1:
             remedy = "Name one sequence, or a folder with a file of detections for each."
@@ -128,34 +128,32 @@ def _file_for(footage: VideoSource, path: Path, sequences: int) -> Path:
         return path
     if not path.is_dir():
         raise InputError("does not exist", "Name a file of detections in MOT's layout.", path)
-    homes = [path / footage.name / "det", *([path / "det", path] if sequences == 1 else [])]
-    for folder, name in [(path, footage.name), *((home, "det") for home in homes)]:
+    homes = [path / source.name / "det", *([path / "det", path] if sequences == 1 else [])]
+    for folder, name in [(path, source.name), *((home, "det") for home in homes)]:
         if file := file_of_sequence(folder, name):
             return file
-    remedy = f"Add {footage.name}.txt or {footage.name}/det/det.txt, or name the file itself."
-    raise InputError(f"holds no detections for {footage.name}", remedy, path)
+    remedy = f"Add {source.name}.txt or {source.name}/det/det.txt, or name the file itself."
+    raise InputError(f"holds no detections for {source.name}", remedy, path)
 
 
-def _frame_offset(file: DetectionFile, footage: VideoSource) -> int:
+def _frame_offset(file: DetectionFile, source: VideoSource) -> int:
     """What to add to the file's frame numbers to count from 1."""
-    offset = int(file.survey.first_frame == 0 or counts_from_zero(footage))
+    offset = int(file.survey.first_frame == 0 or counts_from_zero(source))
     if offset:
         note(f"{file.path}: frames are counted from 0.")
-    if (last := file.survey.last_frame) + offset > (footage.length or _MOST_FRAMES):
-        limit = f"the {counted(footage.length, 'frame')} of {footage.path}" if footage.length else "any video's last"
+    if (last := file.survey.last_frame) + offset > (source.length or _MOST_FRAMES):
+        limit = f"the {counted(source.length, 'frame')} of {source.path}" if source.length else "any video's last"
         raise InputError(f"frame {last:,} is past {limit}", "Check that they belong together.", file.path)
     return offset
 
 
-def _shots(footage: VideoSource, file: DetectionFile, last: int, with_pixels: bool) -> Iterator[VideoFrame]:
-    """The footage's, if they are wanted, and then blank ones up to the last detection."""
+def _frames_up_to(source: VideoSource, file: DetectionFile, last: int, with_pixels: bool) -> Iterator[VideoFrame]:
+    """The video's, if they are wanted, and then blank ones up to the last detection."""
     done = 0
-    for shot in footage.shots(Decoding(), f"Tracking {footage.name}") if with_pixels else ():
-        done = shot.number
-        yield shot
-    if with_pixels and footage.video and done < last:
-        warn(
-            f"{file.path} goes on to frame {last:,}, but {footage.video} has {done:,}. The rest is tracked, not drawn."
-        )
+    for frame in source.frames(Decoding(), f"Tracking {source.name}") if with_pixels else ():
+        done = frame.number
+        yield frame
+    if with_pixels and source.video and done < last:
+        warn(f"{file.path} goes on to frame {last:,}, but {source.video} has {done:,}. The rest is tracked, not drawn.")
     for number in range(done + 1, max(last, 1) + 1):
-        yield VideoFrame(number, (number - 1) / footage.rate, footage.path, None)
+        yield VideoFrame(number, (number - 1) / source.frame_rate, source.path, None)

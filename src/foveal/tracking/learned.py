@@ -1,4 +1,4 @@
-"""MOTIP's online inference: a window of sightings, and a dictionary whose words are lent to tracks."""
+"""MOTIP's online inference: a window of past detections, and a vocabulary whose ID tokens are lent to tracks."""
 
 from dataclasses import dataclass
 
@@ -15,16 +15,18 @@ from foveal.models.motip.memory import ObjectTokens
 from foveal.tracking.confidence import NormalisedConfidence
 from foveal.tracking.tracks import best_pairs
 
-_NO_WORD = -1
-_WORDLESS_OVERLAP = 0.3
+_NO_TOKEN = -1
+_TOKENLESS_OVERLAP = 0.3
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Model cards store these by name. A `*_sureness` is a threshold of normalised confidence."""
+
     least_sureness: float = 0.3
     starting_sureness: float = 0.6
     least_chance: float = 0.2
-    """The least chance that the decoder must give a track for a detection to join it."""
+    """The least probability that the decoder must give a track for a detection to join it."""
 
 
 class LearnedTracker:
@@ -33,40 +35,44 @@ class LearnedTracker:
     def __init__(
         self, decoder: IdentityDecoder, threshold: float, settings: Settings | None = None, warns: bool = True
     ) -> None:
-        self._decoder, self._settings, self._sureness = decoder, settings or Settings(), NormalisedConfidence(threshold)
+        self._decoder, self._settings, self._confidence = (
+            decoder,
+            settings or Settings(),
+            NormalisedConfidence(threshold),
+        )
         self._device, self._warns = decoder.head.weight.device, warns
         ring = decoder.shape.window - 1, decoder.shape.words
         self._features = np.zeros((*ring, decoder.width), np.float32)
         self._boxes, self._present = np.zeros((*ring, 4), np.float32), np.zeros(ring, bool)
         self._classes, self._ids, self._last_used = np.zeros((3, decoder.shape.words), np.int64)
-        self._wordless = Instances.empty().replace(track_ids=[])
+        self._tokenless = Instances.empty().replace(track_ids=[])
         self._frame = self._last_id = 0
 
     @property
     def least_score(self) -> float:
         """The score down to which it has a use for detections."""
-        return self._sureness.score_at(self._settings.least_sureness)
+        return self._confidence.score_at(self._settings.least_sureness)
 
     def update(self, objects: Instances) -> Instances:
         """Those of the next frame's objects that are on a track, with `track_ids`. Pass empty frames too."""
         self._frame += 1
-        sureness = self._sureness.of(np.ones(len(objects)) if objects.scores is None else objects.scores)
-        usable = (sureness >= self._settings.least_sureness) & np.isfinite(objects.boxes).all(axis=1)
+        confidence = self._confidence.of(np.ones(len(objects)) if objects.scores is None else objects.scores)
+        usable = (confidence >= self._settings.least_sureness) & np.isfinite(objects.boxes).all(axis=1)
         usable[usable] = box_areas(objects.boxes[usable]) > 0
-        objects, sureness = objects[usable], sureness[usable]
+        objects, confidence = objects[usable], confidence[usable]
         features = self._features_of(objects)
-        words = self._recognised(objects, features, sureness)
-        ids = np.where(words == _NO_WORD, 0, self._ids[words])
-        self._last_used[words[ids > 0]] = self._frame
-        newborn = np.flatnonzero((ids == 0) & (sureness >= self._settings.starting_sureness))
-        newborn = newborn[np.argsort(-sureness[newborn], kind="stable")]
+        tokens = self._recognised(objects, features, confidence)
+        ids = np.where(tokens == _NO_TOKEN, 0, self._ids[tokens])
+        self._last_used[tokens[ids > 0]] = self._frame
+        newborn = np.flatnonzero((ids == 0) & (confidence >= self._settings.starting_sureness))
+        newborn = newborn[np.argsort(-confidence[newborn], kind="stable")]
         ids[newborn] = self._new_ids(objects[newborn])
-        free = self._free_words(len(newborn))
-        named, wordless = np.split(newborn, [len(free)])
-        words[named], self._ids[free], self._classes[free] = free, ids[named], objects.classes[named]
+        free = self._free_tokens(len(newborn))
+        named, tokenless = np.split(newborn, [len(free)])
+        tokens[named], self._ids[free], self._classes[free] = free, ids[named], objects.classes[named]
         objects = objects.replace(track_ids=ids)
-        self._wordless = objects[wordless]
-        self._remember(objects, features, words)
+        self._tokenless = objects[tokenless]
+        self._remember(objects, features, tokens)
         return objects[ids > 0]
 
     def _features_of(self, objects: Instances) -> Floats:
@@ -76,61 +82,61 @@ class LearnedTracker:
             raise InputError("this tracker goes by its own detector's embeddings", "Give it that model's objects.")
         return objects.embeddings
 
-    def _recognised(self, objects: Instances, features: Floats, sureness: Floats) -> Ints:
-        """Each object's word, if it has one."""
-        words, in_use = np.full(len(objects), _NO_WORD), self._present.any(axis=0)
+    def _recognised(self, objects: Instances, features: Floats, confidence: Floats) -> Ints:
+        """Each object's ID token, if it has one."""
+        tokens, in_use = np.full(len(objects), _NO_TOKEN), self._present.any(axis=0)
         if len(objects) and len(known := np.flatnonzero(in_use)):
-            chances = self._chances(objects, features, known, np.flatnonzero(~in_use))
+            probabilities = self._probabilities(objects, features, known, np.flatnonzero(~in_use))
             alike = objects.classes[:, None] == self._classes[known]
-            rows, columns = best_pairs((chances - self._settings.least_chance).clip(min=0) * alike * sureness[:, None])
-            words[rows] = known[columns]
-        return words
+            rows, columns = best_pairs(
+                (probabilities - self._settings.least_chance).clip(min=0) * alike * confidence[:, None]
+            )
+            tokens[rows] = known[columns]
+        return tokens
 
     @torch.inference_mode()
-    def _chances(self, objects: Instances, features: Floats, known: Ints, unused: Ints) -> Floats:
-        """(Q, N) that each object belongs to each of the known words."""
+    def _probabilities(self, objects: Instances, features: Floats, known: Ints, unused: Ints) -> Floats:
+        """(Q, N) the probability that each object belongs to each of the known ID tokens."""
 
-        def sightings(*columns: Floats | Ints) -> ObjectTokens:
+        def batched(*columns: Floats | Ints) -> ObjectTokens:
             return ObjectTokens(*(torch.tensor(column[None], device=self._device) for column in columns))
 
         frames = np.arange(max(1, self._frame - len(self._present)), self._frame)
         cells = np.ix_(frames % len(self._present), known)
         classes = np.tile(self._classes[known], (len(frames), 1))
-        past = sightings(self._features[cells], self._boxes[cells], classes, self._present[cells])
-        queries = sightings(
-            features[None], objects.boxes[None], objects.classes[None], np.ones((1, len(objects)), bool)
-        )
+        past = batched(self._features[cells], self._boxes[cells], classes, self._present[cells])
+        queries = batched(features[None], objects.boxes[None], objects.classes[None], np.ones((1, len(objects)), bool))
         logits = self._decoder(queries, past, torch.tensor(np.concatenate([known, unused])[None], device=self._device))
-        chances: Floats = logits[0, 0].softmax(dim=1)[:, : len(known)].nan_to_num(0).numpy(force=True)
-        return chances
+        probabilities: Floats = logits[0, 0].softmax(dim=1)[:, : len(known)].nan_to_num(0).numpy(force=True)
+        return probabilities
 
     def _new_ids(self, newborn: Instances) -> Ints:
-        """An object for which no word was left in the frame before keeps its id, by overlap."""
-        assert self._wordless.track_ids is not None
-        alike = newborn.classes[:, None] == self._wordless.classes
-        overlaps = box_ious(newborn.boxes, self._wordless.boxes) * alike
-        rows, columns = best_pairs(overlaps * (overlaps >= _WORDLESS_OVERLAP))
+        """An object for which no ID token was left in the frame before keeps its id, by overlap."""
+        assert self._tokenless.track_ids is not None
+        alike = newborn.classes[:, None] == self._tokenless.classes
+        overlaps = box_ious(newborn.boxes, self._tokenless.boxes) * alike
+        rows, columns = best_pairs(overlaps * (overlaps >= _TOKENLESS_OVERLAP))
         ids, count = np.zeros(len(newborn), np.int64), len(newborn) - len(rows)
-        ids[rows] = self._wordless.track_ids[columns]
+        ids[rows] = self._tokenless.track_ids[columns]
         ids[ids == 0] = self._last_id + 1 + np.arange(count)
         self._last_id += count
         return ids
 
-    def _free_words(self, wanted: int) -> Ints:
-        """The least recently used, cleared of their sightings. Those of this frame are never taken."""
-        words = self._last_used.argsort(kind="stable")[:wanted]
-        words = words[self._last_used[words] < self._frame]
-        if len(words) < wanted and self._warns:
+    def _free_tokens(self, wanted: int) -> Ints:
+        """The least recently used, cleared of their past detections. Those of this frame are never taken."""
+        tokens = self._last_used.argsort(kind="stable")[:wanted]
+        tokens = tokens[self._last_used[tokens] < self._frame]
+        if len(tokens) < wanted and self._warns:
             self._warns = False
             warn(
-                f"Frame {self._frame:,} has more objects than the tracker's {len(self._ids)} words. The rest are "
+                f"Frame {self._frame:,} has more objects than the tracker's {len(self._ids)} ID tokens. The rest are "
                 "reported, but followed only by overlap. Train it with a higher --set tracker.words."
             )
-        self._present[:, words], self._last_used[words] = False, self._frame
-        return words
+        self._present[:, tokens], self._last_used[tokens] = False, self._frame
+        return tokens
 
-    def _remember(self, objects: Instances, features: Floats, words: Ints) -> None:
-        row, named = self._frame % len(self._present), words != _NO_WORD
+    def _remember(self, objects: Instances, features: Floats, tokens: Ints) -> None:
+        row, named = self._frame % len(self._present), tokens != _NO_TOKEN
         self._present[row] = False
-        cells = row, words[named]
+        cells = row, tokens[named]
         self._present[cells], self._features[cells], self._boxes[cells] = True, features[named], objects.boxes[named]

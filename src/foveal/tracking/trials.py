@@ -8,7 +8,7 @@ import numpy as np
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
-from foveal.media.video_sources import usable_rate
+from foveal.media.video_sources import usable_frame_rate
 from foveal.tracking.metrics import score_tracks
 from foveal.tracking.tracker import Tracker
 from foveal.tracking.tracks import Tracks
@@ -16,13 +16,13 @@ from foveal.tracking.truth import Truth
 
 NewTracker: TypeAlias = Callable[[float], Tracker]
 """Takes a video's frame rate."""
-_LEAST_TRACKED, _UNSURE, _MOST_UNSURE = 0.01, 0.05, 100
+_LEAST_TRACKED, _WEAK, _MOST_WEAK = 0.01, 0.05, 100
 
 
 def apart_for_tracking(objects: Instances) -> tuple[Instances, Instances]:
     """All the objects, without embeddings, and those that a tracker might use. A whole video's must fit in memory."""
     assert objects.scores is not None
-    least = np.where(np.arange(len(objects)) < _MOST_UNSURE, _LEAST_TRACKED, _UNSURE)
+    least = np.where(np.arange(len(objects)) < _MOST_WEAK, _LEAST_TRACKED, _WEAK)
     return objects.replace(embeddings=None), objects[objects.scores >= least].replace(masks=None)
 
 
@@ -53,7 +53,7 @@ def require_distinct_ids(labelled: Tracks, sequence: str) -> None:
 
 
 def _tracked(new_tracker: NewTracker, truth: Truth, found: Sequence[Instances]) -> Tracks:
-    tracker = new_tracker(usable_rate(truth.sequence.frame_rate))
+    tracker = new_tracker(usable_frame_rate(truth.sequence.frame_rate))
     images, parts = dict(zip(truth.frames.tolist(), truth.images.tolist(), strict=True)), []
     for frame in range(min(images), max(images) + 1):
         objects = tracker.update(found[images[frame]] if frame in images else Instances.empty())

@@ -10,9 +10,10 @@ import msgspec
 
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.decoding import Decoding
-from foveal.core.errors import InputError, first_line
+from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
 from foveal.core.settings import Count, Positive, Settings
+from foveal.core.versions import decode_versioned
 from foveal.engine.folder import RunFolder
 from foveal.geometry.arrays import Ints
 from foveal.geometry.boxes import xyxy_to_xywh
@@ -23,7 +24,7 @@ DISCOVERY_FORMAT = 1
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
-class Wanted(Settings, frozen=True, kw_only=True):
+class DiscoveryOptions(Settings, frozen=True, kw_only=True):
     """The options that decide a discovery's result. One that was not given is None."""
 
     rounds: _Natural | None = None
@@ -84,15 +85,7 @@ class DiscoveryFolder:
     def read_plan(self) -> Plan:
         if not self.plan.is_file():
             raise InputError("holds no discovery", "Name a folder that `foveal discover --out` made.", self.path)
-        try:
-            tree = msgspec.json.decode(self.plan.read_bytes(), type=dict[str, Any])
-            if isinstance(tree.get("format"), int) and tree["format"] > DISCOVERY_FORMAT:
-                raise InputError(
-                    f"has format {tree['format']}, which a newer Foveal wrote", "Upgrade Foveal.", self.plan
-                )
-            return msgspec.convert(tree, Plan)
-        except msgspec.DecodeError as error:
-            raise InputError(f"is not as Foveal wrote it ({first_line(error)})", "Restore it.", self.plan) from error
+        return decode_versioned(self.plan.read_bytes(), Plan, DISCOVERY_FORMAT, self.plan, "Restore it.")
 
 
 def write_labels(

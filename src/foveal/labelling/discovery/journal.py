@@ -21,19 +21,19 @@ class Entry(msgspec.Struct, omit_defaults=True):
     width: int = 0
     scores: list[float] = []
     masks: list[str] = []
-    looks: bytes = b""
+    embeddings: bytes = msgspec.field(default=b"", name="looks")
     """(N, C) in float16, in the last round."""
 
     @classmethod
     def of(cls, file: str, height: int, width: int, objects: Instances) -> "Entry":
         assert objects.scores is not None
         assert objects.masks is not None
-        looks = b"" if objects.embeddings is None else objects.embeddings.astype("<f2").tobytes()
+        embeddings = b"" if objects.embeddings is None else objects.embeddings.astype("<f2").tobytes()
         scores = objects.scores.astype(float).round(5).tolist()
-        return cls(file, height, width, scores, [mask.counts for mask in objects.masks], looks)
+        return cls(file, height, width, scores, [mask.counts for mask in objects.masks], embeddings)
 
     def scoring_at_least(self, least: float) -> "Entry":
-        """Without the other masks, and without looks."""
+        """Without the other masks, and without embeddings."""
         kept = [score >= least for score in self.scores]
         scores, masks = list(compress(self.scores, kept)), list(compress(self.masks, kept))
         return Entry(self.file, self.height, self.width, scores, masks)
@@ -41,8 +41,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     def objects(self) -> Instances:
         masks = [Rle(self.height, self.width, counts) for counts in self.masks]
         boxes, classes = np.array([mask.box() for mask in masks]), np.zeros(len(masks), np.int64)
-        looks = np.frombuffer(self.looks, "<f2").reshape(len(masks), -1) if self.looks else None
-        return Instances(boxes, classes, np.array(self.scores), mask_array(masks), embeddings=looks)
+        embeddings = np.frombuffer(self.embeddings, "<f2").reshape(len(masks), -1) if self.embeddings else None
+        return Instances(boxes, classes, np.array(self.scores), mask_array(masks), embeddings=embeddings)
 
 
 class Journal:

@@ -68,11 +68,6 @@ def find_photos(source: Path) -> Photos:
             note(f"Left out {counted(len(below) - len(own), 'picture')} in the folders of Foveal's own runs.")
         if own:
             return Photos(root, [path.as_posix() for path in sorted(own)])
-    cause = (
-        "holds no images"
-        if source.is_dir()
-        else "matches no images"
-        if glob.has_magic(str(source))
-        else "does not exist"
-    )
-    raise InputError(cause, "Name a folder of images, or a glob such as 'photos/*.jpg'.", source)
+    cause = "matches no images" if glob.has_magic(str(source)) else "does not exist"
+    remedy = "Name a folder of images, or a glob such as 'photos/*.jpg'."
+    raise InputError("holds no images" if source.is_dir() else cause, remedy, source)

@@ -35,10 +35,8 @@ def write_results(folder: DiscoveryFolder, plan: Plan, root: Path, entries: Sequ
     objects = Instances.concatenate(found)
     if objects.embeddings is None:
         return 0
-    groups, owners = (
-        group(objects.embeddings, plan.groups, plan.seed),
-        np.repeat(range(len(found)), list(map(len, found))),
-    )
+    groups = group(objects.embeddings, plan.groups, plan.seed)
+    owners = np.repeat(range(len(found)), list(map(len, found)))
     names = [f"group-{number:02d}" for number in range(1, len(groups) + 1)]
     classes = np.zeros(len(objects), np.int64)
     for index in progress_of(range(len(groups)), "Drawing groups"):

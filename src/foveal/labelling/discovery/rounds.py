@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 
-from foveal.api.train import train
 from foveal.core.errors import FovealError, InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, progress_of, warn
@@ -18,20 +18,22 @@ from foveal.inference.model import load
 from foveal.labelling.discovery.folder import DiscoveryFolder, Plan, write_labels
 from foveal.labelling.discovery.journal import Entry
 from foveal.labelling.maskcut.first_masks import first_masks
-from foveal.labelling.maskcut.grouping import looks
+from foveal.labelling.maskcut.grouping import embed
 from foveal.labelling.maskcut.merging import merge_labels
 from foveal.labelling.maskcut.patches import PatchReader
 from foveal.media.images import read_image
 from foveal.models.storage import read_model, write_model
 from foveal.training.options import NONE
 
+Train: TypeAlias = Callable[..., object]
+"""`foveal.train`."""
 LEAST_SCORE = 0.5
 """From which a prediction becomes a label."""
 _TOP_QUANTILE, _LEAST_SHARE_OF_TOP = 0.9, 0.5
 
 
-def surer_ones(first: Sequence[Entry]) -> list[Entry]:
-    """Without the doubtful first masks. A wrong label teaches a model; under DropLoss a missing one costs little."""
+def confident_masks(first: Sequence[Entry]) -> list[Entry]:
+    """Of the first masks. A wrong label misleads a model, while under DropLoss a missing one costs little."""
     least = _LEAST_SHARE_OF_TOP * np.quantile([score for entry in first for score in entry.scores], _TOP_QUANTILE)
     return [entry.scoring_at_least(float(least)) for entry in first]
 
@@ -42,6 +44,7 @@ class Rounds:
     plan: Plan
     root: Path
     device: torch.device
+    train: Train
 
     @cached_property
     def patches(self) -> PatchReader:
@@ -51,7 +54,7 @@ class Rounds:
         def label(image: Pixels, _: Entry) -> Instances:
             patches = self.patches(image)
             objects = first_masks(image, patches)
-            return objects if self.plan.rounds else objects.replace(embeddings=looks(objects, patches.tokens))
+            return objects if self.plan.rounds else objects.replace(embeddings=embed(objects, patches.tokens))
 
         return self._label_all(0, [Entry(file) for file in files], label)
 
@@ -63,11 +66,11 @@ class Rounds:
             objects = merge_labels(earlier.objects(), model.predict(image, score=LEAST_SCORE), LEAST_SCORE)
             if round < self.plan.rounds or not len(objects):
                 return objects
-            return objects.replace(embeddings=looks(objects, self.patches(image).tokens))
+            return objects.replace(embeddings=embed(objects, self.patches(image).tokens))
 
         entries = self._label_all(round, previous, label)
         if all(new.masks == old.masks for new, old in zip(entries, previous, strict=True)):
-            warn(f"Round {round} changed no label, as its model is sure of nothing. Give it more --time.")
+            warn(f"Round {round} changed no label, as its model has no high-confidence detection. Give it more --time.")
         return entries
 
     def publish_model(self) -> None:
@@ -79,13 +82,13 @@ class Rounds:
         try:
             if run.config.exists():
                 if not run.load_checkpoint(tensors=False)[1].is_over:
-                    train(resume=run.path, images=self.root, data=file, device=str(self.device))
+                    self.train(resume=run.path, images=self.root, data=file, device=str(self.device))
                 return
             note(f"Round {round} of {plan.rounds}:")
             # An image in which nothing was found is not known to be empty.
             write_labels(file, [entry for entry in labels if entry.masks])
             earlier = self.folder.run(round - 1).path if round > 1 else None
-            train(
+            self.train(
                 file,
                 out=run.path,
                 images=self.root,

@@ -19,7 +19,7 @@ _THUMBNAIL = 64
 
 
 def first_masks(image: Pixels, patches: Patches, refined: bool = True) -> Instances:
-    """Scored objects of one class, surest first."""
+    """Scored objects of one class, by falling confidence."""
     (height, width), (rows, columns) = image.shape[:2], patches.attention.shape
     picture = pictured(image, rows, columns)
     proposals = [] if _is_blank(image) else propose(patches.tokens, picture)

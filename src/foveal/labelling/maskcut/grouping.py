@@ -1,4 +1,4 @@
-"""Sorts objects by how they look, so that a user can name a group instead of each object."""
+"""Sorts objects by their embeddings, so that a user can name a group instead of each object."""
 
 import math
 import warnings
@@ -15,7 +15,7 @@ _MOST_GROUPS = 30
 _TRIES = 5
 
 
-def looks(objects: Instances, tokens: Tensor) -> Floats:
+def embed(objects: Instances, tokens: Tensor) -> Floats:
     """(N, C) unit vectors: the mean of the last of the (L, H, W, C) tokens under each mask."""
     assert objects.masks is not None
     last = tokens[-1].numpy(force=True)

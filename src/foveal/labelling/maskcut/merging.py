@@ -1,9 +1,9 @@
 """The labels of the next round of self-training."""
 
 import numpy as np
-from hotcoco import mask as coco_mask
 
 from foveal.core.instances import Instances
+from foveal.geometry import MASKS
 from foveal.geometry.arrays import Floats
 
 _SAME_IOU = 0.5
@@ -11,13 +11,13 @@ _MOST_PREDICTIONS = 30
 
 
 def merge_labels(previous: Instances, predicted: Instances, least_score: float) -> Instances:
-    """The sure predictions, and each previous label that none of them stands for. All masks are run lengths."""
+    """The high-confidence predictions, and each previous label that none of them matches. Masks are run lengths."""
     assert predicted.scores is not None
-    sure = with_tight_boxes(predicted[predicted.scores >= least_score])[:_MOST_PREDICTIONS]
-    if not len(sure) or not len(previous):
-        return sure if len(sure) else previous
-    unmatched = _mask_ious(previous, sure).max(axis=1) < _SAME_IOU
-    return Instances.concatenate([sure, previous[unmatched]])
+    confident = with_tight_boxes(predicted[predicted.scores >= least_score])[:_MOST_PREDICTIONS]
+    if not len(confident) or not len(previous):
+        return confident if len(confident) else previous
+    unmatched = _mask_ious(previous, confident).max(axis=1) < _SAME_IOU
+    return Instances.concatenate([confident, previous[unmatched]])
 
 
 def distinct(objects: Instances) -> Instances:
@@ -26,10 +26,8 @@ def distinct(objects: Instances) -> Instances:
 
 
 def _mask_ious(first: Instances, second: Instances) -> Floats:
-    assert first.masks is not None
-    assert second.masks is not None
-    rows, columns = ([mask.to_coco() for mask in masks] for masks in (first.masks, second.masks))
-    return coco_mask.iou(rows, columns, [False] * len(columns))
+    masks = first.column(MASKS)
+    return MASKS.similarity(masks, second.column(MASKS), (masks[0].height, masks[0].width), second.is_crowd)
 
 
 def with_tight_boxes(objects: Instances) -> Instances:

@@ -1,4 +1,4 @@
-"""The options of every command that reads a data set."""
+"""Options that several commands share."""
 
 import argparse
 from typing import Any
@@ -26,6 +26,12 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--class-agnostic", action="store_true", help="treat all classes as one, and add CorLoc")
 
 
-def data_options(options: argparse.Namespace) -> dict[str, Any]:
-    """The same options as keywords of the API."""
-    return {name: getattr(options, name) for name in ("format", "images", "exif", "crowds_as_objects")}
+def add_tile_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tile", type=int, metavar="PX", help="cut larger images into tiles; 0 for none (default: as it was trained)"
+    )
+
+
+def keywords(options: argparse.Namespace) -> dict[str, Any]:
+    """A command's options, which have the names of its function's parameters."""
+    return {name: value for name, value in vars(options).items() if name != "json"}

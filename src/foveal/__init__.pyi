@@ -1,0 +1,29 @@
+from .api.check import check as check
+from .api.convert import convert as convert
+from .api.demo import demo as demo
+from .api.discover import discover as discover
+from .api.evaluate import evaluate as evaluate
+from .api.export import export as export
+from .api.models import list_models as list_models
+from .api.predict import predict as predict
+from .api.report import report as report
+from .api.score import score as score
+from .api.track import track as track
+from .api.train import Run as Run
+from .api.train import train as train
+from .core.errors import FovealError as FovealError
+from .core.errors import InputError as InputError
+from .core.instances import Instances as Instances
+from .core.preprocessing import Preparation as Preparation
+from .engine.hooks import Hook as Hook
+from .engine.hooks import Update as Update
+from .inference.model import Model as Model
+from .inference.model import load as load
+from .labelling.discovery.running import Discovery as Discovery
+from .models.detector import Detector as Detector
+from .models.detector import Loss as Loss
+from .models.detector import Targets as Targets
+from .tracking.bytetrack import ByteTrack as ByteTrack
+from .tracking.choice import load_tracker as load_tracker
+
+__version__: str
