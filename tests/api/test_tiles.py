@@ -8,6 +8,7 @@ import pytest
 import foveal
 from foveal.cli.main import main
 from foveal.core.instances import Instances
+from foveal.geometry import BOXES
 from foveal.geometry.boxes import box_ious
 from foveal.geometry.masks import Patch, Rle, mask_array
 from foveal.inference.limits import warn_if_crowded
@@ -29,7 +30,7 @@ def patchwork(scenes, tmp_path_factory):
     """The 16 validation scenes as one image, whose seams are not the tiles'."""
     val, folder = read_dataset(scenes).splits["val"], tmp_path_factory.mktemp("patchwork")
     image, parts = np.zeros((384, 384, 3), np.uint8), []
-    for index, objects in enumerate(val.labels(masks=False)):
+    for index, objects in enumerate(val.labels([BOXES])):
         top, left = 96 * (index // 4), 96 * (index % 4)
         image[top : top + 96, left : left + 96] = val.image(index)
         masks = (np.pad(mask.to_bitmap(), ((top, 288 - top), (left, 288 - left))) for mask in val.objects(index).masks)

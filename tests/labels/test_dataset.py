@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 
 from foveal.core.classes import ClassMap
+from foveal.geometry import BOXES, MASKS
 from foveal.labels.reading import read_dataset
 from tests.label_sets import IMAGE, bitmaps, coco, generated, read
 
@@ -15,7 +16,7 @@ def test_taking_images_keeps_each_with_its_objects_and_masks(tmp_path):
         assert taken.path(new) == split.path(old)
         np.testing.assert_array_equal(taken.objects(new).boxes, split.objects(old).boxes)
         np.testing.assert_equal(bitmaps(taken, new), bitmaps(split, old))
-    assert taken.has_masks and taken.objects(0, masks=False).masks is None and len(split.take([])) == 0
+    assert MASKS in taken.geometries and taken.objects(0, [BOXES]).masks is None and len(split.take([])) == 0
 
 
 def test_classes_are_matched_by_name_and_unknown_ones_dropped(tmp_path):

@@ -8,6 +8,7 @@ from pycocotools.coco import COCO
 from foveal.core.classes import ClassMap
 from foveal.core.errors import FovealError
 from foveal.core.instances import Frame, Instances
+from foveal.geometry import MASKS
 from foveal.labels.formats import WRITERS
 from foveal.labels.output.folder import Output
 from foveal.labels.reading import read_dataset
@@ -38,7 +39,7 @@ def test_generated_sets_round_trip_but_for_what_the_writer_says_is_lost(tmp_path
             expected, found = split.objects(index), other.objects(at := by_content(other)[content])
             assert (found.names.tolist(), found.crowd.tolist()) == (expected.names.tolist(), expected.crowd.tolist())
             np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.002)
-            if holds.masks and split.has_masks:
+            if holds.masks and MASKS in split.geometries:
                 for mask, original in zip(bitmaps(other, at), bitmaps(split, index), strict=True):
                     assert (mask is None) == (original is None)
                     assert mask is None or (mask == original).all()

@@ -5,6 +5,7 @@ import numpy as np
 
 from benchmarks.label_mistakes import found_among_first, spoil
 from foveal.core.instances import Instances
+from foveal.geometry import BOXES
 from foveal.labels.reading import read_dataset
 from foveal.labels.scenes import write_scenes
 from foveal.metrics.splits import score_split
@@ -28,7 +29,7 @@ def test_spoiled_labels_head_the_suspects(tmp_path):
     """`benchmarks/label_mistakes.py` shows the same of a trained model."""
     write_scenes(tmp_path, {"val": 100}, 64)
     random, file = np.random.default_rng(0), tmp_path / "annotations" / "val.json"
-    found = [imperfectly_found(true, random) for true in read_dataset(tmp_path).splits["val"].labels(masks=False)]
+    found = [imperfectly_found(true, random) for true in read_dataset(tmp_path).splits["val"].labels([BOXES])]
     labels = json.loads(file.read_text())
     spoiled = spoil(labels, seed=0)
     file.write_text(json.dumps(labels))

@@ -10,7 +10,6 @@ from PIL import Image, ImageDraw, ImageFont
 from foveal.core.instances import Instances
 from foveal.geometry.arrays import Pixels
 from foveal.geometry.boxes import box_sides
-from foveal.geometry.masks import Patch
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then Paul Tol's light ones.
 _PALETTE = (
@@ -38,7 +37,7 @@ def colour_of(index: int) -> tuple[int, int, int]:
 
 
 def draw_instances(image: Pixels, objects: Instances) -> Pixels:
-    """A copy of the image with each object's mask, box, name and score, coloured by class.
+    """A copy of the image with each object's geometries, name and score, coloured by class.
 
     An object on a track has that track's id in place of its score, and its colour. Ignore regions are hatched.
     """
@@ -49,10 +48,8 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     pixels, side = image.copy(), _lettering_side(objects, max(height, width))
     for left, top, right, bottom in regions.clip(0).round().astype(int).tolist():
         _hatch(pixels[top:bottom, left:right], max(1, round(side / 800)))
-    if objects.masks is not None:
-        for mask, colour in zip(objects.masks, colours, strict=True):
-            if mask is not None:
-                _tint(pixels, mask.to_patch(height, width), colour, max(1, round(side / 800)))
+    for geometry in reversed(objects.geometries):
+        geometry.draw(objects.column(geometry), pixels, colours, side / 800)
     canvas = Image.fromarray(pixels)
     pen = ImageDraw.Draw(canvas)
     font = _font(max(9, side // 55))
@@ -61,11 +58,8 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
         " ".join(name.split()) + (score if track < 0 else f" #{track}")
         for name, score, track in zip(objects.names.tolist(), scores, tracks.tolist(), strict=True)
     ]
-    # Predictions come surest first, and the surest should end up on top.
-    for box, caption, colour in reversed(list(zip(objects.boxes.tolist(), captions, colours, strict=True))):
-        left, top, right, bottom = box
-        corners = (left, top, max(left, right - 1), max(top, bottom - 1))
-        pen.rectangle(corners, outline=colour, width=max(1, round(side / 400)))
+    # Predictions come by falling confidence, and the first should end up on top.
+    for (left, top, *_), caption, colour in reversed(list(zip(objects.boxes.tolist(), captions, colours, strict=True))):
         _, _, text_width, text_height = pen.textbbox((0, 0), caption, font)
         x, y = max(0, min(left, width - text_width - 4)), max(0, top - text_height - 2)
         pen.rectangle((x, y, x + text_width + 3, y + text_height + 1), fill=colour)
@@ -87,18 +81,6 @@ def _hatch(region: Pixels, line: int) -> None:
         stripes = (row + np.arange(len(pixels))) // line % 10
         pixels[stripes == 0], pixels[stripes == 1] = 255, 0
     region[:line] = region[-line:] = region[:, :line] = region[:, -line:] = 255
-
-
-def _tint(pixels: Pixels, patch: Patch, colour: tuple[int, int, int], line: int) -> None:
-    """Outlined, so that objects of one class which touch can be told apart."""
-    import cv2
-
-    if patch.bitmap.any():
-        region, inside = pixels[patch.region], np.ascontiguousarray(patch.bitmap).view(np.uint8)
-        blend = np.column_stack([0.6 * np.eye(3), 0.4 * np.array(colour)])
-        cv2.copyTo(cv2.transform(region, blend), inside, region)
-        outlines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(region, outlines, -1, colour, line)
 
 
 def contact_sheet(pictures: Sequence[Pixels], columns: int | None = None, gap: int = 4) -> Pixels:

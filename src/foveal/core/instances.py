@@ -14,22 +14,21 @@ from PIL import Image
 
 from foveal.core.classes import ClassMap
 from foveal.geometry import BOXES, GEOMETRIES
-from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels
+from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels, Size
 from foveal.geometry.boxes import centred_in
 from foveal.geometry.protocol import Geometry
 from foveal.geometry.warps import Warp
 
-# Each per-object field's type, and the shape of one object's entry (None: any length).
-_FIELDS: dict[str, tuple[type, tuple[int | None, ...]]] = {
-    "boxes": (np.float32, (4,)),
+COLUMNS: dict[str, tuple[type, tuple[int | None, ...]]] = {
+    **{geometry.field: (geometry.dtype, geometry.shape) for geometry in GEOMETRIES},
     "classes": (np.int64, ()),
     "scores": (np.float32, ()),
-    "masks": (object, ()),
     "track_ids": (np.int64, ()),
     "crowd": (np.bool_, ()),
     "areas": (np.float32, ()),
     "embeddings": (np.float32, (None,)),
 }
+"""Each per-object field's type, and the shape of one object's entry (None: any length)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +73,8 @@ class Instances:
 
     def __post_init__(self) -> None:
         count = len(self.boxes)
-        for name, given in self._arrays().items():
-            dtype, entry = _FIELDS[name]
+        for name, given in self.columns().items():
+            dtype, entry = COLUMNS[name]
             array: NDArray[Any] = np.asarray(given, dtype)
             if name == "boxes" and not array.size:
                 array = array.reshape(0, 4)
@@ -96,13 +95,14 @@ class Instances:
         filled = [part for part in parts if len(part)]
         if len(filled) < 2:
             return filled[0] if filled else parts[0] if parts else cls.empty()
-        columns = [part._arrays() for part in filled]
+        columns = [part.columns() for part in filled]
         if differing := {name for other in columns for name in columns[0].keys() ^ other.keys()}:
             raise ValueError(f"only some of the parts have {', '.join(sorted(differing))}")
         return filled[0].replace(**{name: np.concatenate([part[name] for part in columns]) for name in columns[0]})
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: array for name in _FIELDS if (array := getattr(self, name)) is not None}
+    def columns(self) -> dict[str, Column]:
+        """The per-object fields that are set."""
+        return {name: array for name in COLUMNS if (array := getattr(self, name)) is not None}
 
     @property
     def geometries(self) -> tuple[Geometry, ...]:
@@ -113,6 +113,14 @@ class Instances:
         column: Column | None = getattr(self, geometry.field)
         return geometry.absent(len(self)) if column is None else column
 
+    def only(self, *geometries: Geometry) -> Instances:
+        """Without the other geometries. Boxes always stay."""
+        return self.replace(**{other.field: None for other in self.geometries[1:] if other not in geometries})
+
+    def compact(self, size: Size) -> Instances:
+        """In the forms that take the least memory, for an image of this height and width."""
+        return self.replace(**{own.field: own.compact(self.column(own), size) for own in self.geometries})
+
     def warp(self, warp: Warp) -> Instances:
         """The objects that show in the warp's target, with every geometry in its pixels.
 
@@ -122,7 +130,7 @@ class Instances:
         shows = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         if warp.centred_only:
             shows &= centred_in(self.boxes, warp.window) | self.is_crowd
-        columns = {name: column[shows] for name, column in self._arrays().items()}
+        columns = {name: column[shows] for name, column in self.columns().items()}
         boxes, kept = boxes[shows], np.ones(len(columns["boxes"]), bool)
         for geometry in self.geometries[1:]:
             before = columns[geometry.field]
@@ -141,7 +149,7 @@ class Instances:
 
     def __getitem__(self, which: int | slice | Sequence[int] | NDArray[Any] | np.bool_) -> Instances:
         index = [which] if isinstance(which, int | np.integer) else which
-        return self.replace(**{name: array[index] for name, array in self._arrays().items()})
+        return self.replace(**{name: array[index] for name, array in self.columns().items()})
 
     def replace(self, **fields: Any) -> Instances:
         """A copy with some fields changed."""

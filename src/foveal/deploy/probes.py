@@ -7,6 +7,7 @@ import numpy as np
 from foveal.core.card import ModelCard
 from foveal.core.preprocessing import resize
 from foveal.deploy.parity_check import PROBES
+from foveal.geometry import BOXES
 from foveal.geometry.arrays import Floats, Pixels
 from foveal.labels.dataset import Split
 from foveal.labels.scenes import generate_clip
@@ -25,7 +26,7 @@ def views_of(split: Split, most: int, card: ModelCard) -> Iterator[Pixels]:
     for index in np.unique(np.linspace(0, len(split) - 1, most).astype(int)).tolist():
         image = split.image(index)
         if card.tile:
-            image = _tile_around(image, split.objects(index, masks=False).boxes, card.tile)
+            image = _tile_around(image, split.objects(index, [BOXES]).boxes, card.tile)
         yield resize(image, *card.preparation.fitted_size(*image.shape[:2]))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from hotcoco import mask as coco_mask
 
 from foveal.geometry.arrays import Bools, Bounds, Colour, Column, Floats, Ints, Pixels, Size, Window
 from foveal.geometry.protocol import Geometry
@@ -62,7 +63,7 @@ class Boxes(Geometry):
     """Every object has one. Of an object that a warp leaves out, it is empty."""
 
     field, noun, task, metric_key, coco_key = "boxes", "box", "detect", "bbox", "bbox"
-    outlines = True
+    dtype, shape, outlines = np.float32, (4,), True
 
     def present(self, column: Column) -> Bools:
         return np.ones(len(column), bool)
@@ -84,10 +85,8 @@ class Boxes(Geometry):
         return box_areas(column.astype(np.float64))
 
     def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
-        found, true = found.astype(np.float64), true.astype(np.float64)
-        shared, own = box_intersections(found, true), box_areas(found)[:, None]
-        ious: Floats = shared / np.where(crowd, own, own + box_areas(true) - shared).clip(min=1e-12)
-        return ious
+        rows, columns = (xyxy_to_xywh(boxes.astype(np.float64)) for boxes in (found, true))
+        return np.reshape(coco_mask.bbox_iou(rows, columns, crowd.tolist()), (len(found), len(true)))
 
     def join(self, pieces: Column, size: Size | None = None) -> Floats:
         if len(pieces) == 1:
@@ -104,14 +103,11 @@ class Boxes(Geometry):
             inside, edge = pixels[top : max(top + 1, bottom), left : max(left + 1, right)], max(1, round(2 * line))
             inside[:edge] = inside[-edge:] = inside[:, :edge] = inside[:, -edge:] = colour
 
-    def rings(self, entry: Any, size: Size) -> list[Floats]:
-        return [entry[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)]
-
     def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
         return list(map(tuple, column.astype(float).round(3).tolist()))
 
     def from_json(self, values: Sequence[Any], size: Size) -> Column:
-        return np.array(values, np.float32).reshape(-1, 4)
+        return np.array([box or (0, 0, 0, 0) for box in values], np.float32).reshape(-1, 4)
 
     def to_coco(self, column: Column, sizes: Size | Ints) -> list[Any]:
         return list(xyxy_to_xywh(column.astype(np.float64)).tolist())

@@ -1,21 +1,24 @@
 """Masks as a geometry: a column of `Mask`s, with None for an object that has only a box."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from hotcoco import mask as coco_mask
 
 from foveal.geometry.arrays import Bools, Bounds, Colour, Column, Floats, Ints, Pixels, Size
-from foveal.geometry.masks import Mask, Patch, Polygons, Rle, mask_array
+from foveal.geometry.masks import CocoRle, Mask, Patch, Polygons, Rle, checked_rle, mask_array
 from foveal.geometry.protocol import Geometry
 from foveal.geometry.spans import PlacedRle, Spans
 from foveal.geometry.warps import Warp, outwards, shift, warp_pixels, warp_points
 
+_OBJECT_BYTES = 1 << 10
+"""About what Python's own objects take for a mask."""
+
 
 class Masks(Geometry):
     field, noun, task, metric_key, coco_key = "masks", "mask", "segment", "segm", "segmentation"
-    outlines = True
+    dtype, shape, outlines = object, (), True
 
     def present(self, column: Column) -> Bools:
         return np.array([mask is not None for mask in column.tolist()], bool)
@@ -38,7 +41,7 @@ class Masks(Geometry):
         return np.array([mask.box() if mask else (0, 0, 0, 0) for mask in column], np.float32).reshape(-1, 4)
 
     def areas(self, column: Column, sizes: Size | Ints) -> Floats:
-        return np.array([mask.area() if mask else 0 for mask in _run_lengths(column, sizes)], np.float32)
+        return np.array([mask.area() if mask else 0 for mask in self.compact(column, sizes)], np.float32)
 
     def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
         ious = coco_mask.iou(self.to_coco(found, size), self.to_coco(true, size), crowd.tolist())
@@ -58,22 +61,40 @@ class Masks(Geometry):
                 _tint(pixels[patch.region], patch, colour, max(1, round(line)))
 
     def rings(self, entry: Any, size: Size) -> list[Floats]:
+        if entry is None:
+            return []
         patch = entry.to_patch(*size)
         return [ring[:, 0] + np.array([patch.left, patch.top]) + 0.5 for ring in _contours(patch)]
 
     def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
-        return [mask and mask.to_coco() for mask in _run_lengths(column, sizes)]
+        return [mask and mask.to_coco() for mask in self.compact(column, sizes)]
 
     def from_json(self, values: Sequence[Any], size: Size) -> Column:
-        return mask_array(value and Rle.from_coco(value).to_rle(*size) for value in values)
+        return mask_array(_parsed(value, size) for value in values)
+
+    def compact(self, column: Column, size: Size | Ints) -> Column:
+        sizes = np.broadcast_to(size, (len(column), 2)).tolist()
+        return mask_array(mask and mask.to_rle(*own) for mask, own in zip(column, sizes, strict=True))
+
+    def nbytes(self, column: Column) -> int:
+        return sum(_OBJECT_BYTES + mask.nbytes for mask in column if mask)
 
 
 MASKS = Masks()
 
 
-def _run_lengths(column: Column, sizes: Size | Ints) -> Iterator[Rle | None]:
-    each = np.broadcast_to(sizes, (len(column), 2)).tolist()
-    return (mask and mask.to_rle(*size) for mask, size in zip(column, each, strict=True))
+def _parsed(value: CocoRle | list[list[float]] | None, size: Size) -> Rle | None:
+    """From COCO's run lengths or rings. Where `size` is zeros, which is unknown, rings cannot be filled."""
+    if isinstance(value, dict):
+        stated = tuple(value["size"])
+        if (stated == size or not size[0]) and min(stated) > 0 and (mask := checked_rle(value["counts"], *stated)):
+            return mask
+    elif not (value and size[0]):
+        return None
+    elif all(len(ring) >= 6 and len(ring) % 2 == 0 for ring in value):
+        rings = (np.array(ring, float).reshape(-1, 2).clip(-max(size), 2 * max(size)) for ring in value)
+        return Polygons(tuple(rings)).to_rle(*size)
+    raise ValueError(f"a mask is damaged, or is not for {size[1]} x {size[0]} pixels")
 
 
 def _contours(patch: Patch) -> Sequence[Any]:

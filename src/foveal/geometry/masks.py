@@ -1,14 +1,19 @@
 """An object's mask, kept as polygons or run lengths until its pixels are needed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from hotcoco import mask as coco_mask
 from numpy.typing import NDArray
 
 from foveal.geometry.arrays import Bools, Floats, Ints
+
+
+class CocoRle(TypedDict):
+    size: tuple[int, int]
+    counts: str | list[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,10 @@ class Rle:
         columns = (np.arange(len(runs)) % 2 == 1).repeat(within).reshape(right - left, height)
         return Patch(left, top, np.ascontiguousarray(columns[:, top:bottom].T))
 
+    @property
+    def nbytes(self) -> int:
+        return len(self.counts)
+
     def area(self) -> int:
         return int(coco_mask.area(self.to_coco()))
 
@@ -76,6 +85,10 @@ class Polygons:
 
     def to_patch(self, height: int, width: int) -> "Patch":
         return self.to_rle(height, width).to_patch(height, width)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(ring.nbytes for ring in self.rings)
 
     def box(self) -> Floats:
         points = np.concatenate(self.rings)
@@ -101,6 +114,10 @@ class Patch:
         """The rectangle's x1, y1, x2, y2."""
         rows, columns = self.region
         return np.array([columns.start, rows.start, columns.stop, rows.stop], np.float32)
+
+    @property
+    def nbytes(self) -> int:
+        return self.bitmap.nbytes
 
     def trimmed(self) -> "Patch":
         """Tight around the object; of no size if there is none."""
@@ -153,3 +170,19 @@ def expand_runs(text: str) -> Ints | None:
     # From the fourth on, a run is stored as its difference from the one two before.
     runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
     return runs
+
+
+def checked_rle(counts: str | Sequence[int], height: int, width: int) -> Rle | None:
+    """COCO's compressed or plain counts, or None unless they cover the image exactly."""
+    runs = expand_runs(counts) if isinstance(counts, str) else np.array(counts, float)
+    if runs is None or not runs.size or runs.min() < 0 or runs.max() > height * width or runs.sum() != height * width:
+        return None
+    if isinstance(counts, str):
+        return Rle(height, width, counts)
+    return Rle.from_runs(counts, height, width)
+
+
+def placed_rle(patch: Bools, left: int, top: int, height: int, width: int) -> Rle:
+    """A mask that is given as a patch and its corner. What lies outside the image is cut off."""
+    inside = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+    return Patch(max(left, 0), max(top, 0), inside).to_rle(height, width)

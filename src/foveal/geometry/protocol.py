@@ -13,6 +13,9 @@ class Geometry(ABC):
 
     field: str
     """The column's name in `Instances` and `Split`."""
+    dtype: type
+    shape: tuple[int | None, ...]
+    """Of one entry; None is any length."""
     noun: str
     """What messages and the JSON of an object call one entry."""
     task: str
@@ -71,9 +74,9 @@ class Geometry(ABC):
     def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
         """In place, with lines of about that width."""
 
-    @abstractmethod
     def rings(self, entry: Any, size: Size) -> list[Floats]:
-        """One entry as closed lines of (K, 2) points, for vector drawings."""
+        """One entry as closed lines of (K, 2) points, for vector drawings. With none, the box is drawn."""
+        return []
 
     @abstractmethod
     def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
@@ -86,3 +89,11 @@ class Geometry(ABC):
     def to_coco(self, column: Column, sizes: Size | Ints) -> list[Any]:
         """Each entry as COCO's files and evaluator have it under `coco_key`."""
         return self.to_json(column, sizes)
+
+    def compact(self, column: Column, size: Size) -> Column:
+        """In the form that takes the least memory."""
+        return column
+
+    def nbytes(self, column: Column) -> int:
+        """About how much memory it takes."""
+        return column.nbytes

@@ -4,6 +4,7 @@ import numpy as np
 
 from foveal.core.messages import counted, warn
 from foveal.core.tiles import TileGrid
+from foveal.geometry import BOXES
 from foveal.geometry.arrays import Ints
 from foveal.inference.runner import USUAL_LIMIT
 from foveal.labels.dataset import Split
@@ -22,7 +23,7 @@ def object_counts(split: Split, tile: int | None, few: int) -> Ints:
     if tile:
         for index in np.flatnonzero(counts > few).tolist():
             height, width = split.sizes[index].tolist()
-            boxes = split.objects(index, masks=False).without_crowds().boxes
+            boxes = split.objects(index, [BOXES]).without_crowds().boxes
             counts[index] = TileGrid(height, width, tile).fullest(boxes)[1]
     return counts
 

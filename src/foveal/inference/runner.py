@@ -48,11 +48,17 @@ class Runner(ABC):
 
         Only the `limit` most confident are kept, unless the model has a bound of its own. None keeps all.
         """
-        prepared = ((self.preparation.prepare(image), image.shape[:2]) for image in images)
+        return (objects for _, objects in self.stream_tagged(enumerate(images), min_score, limit))
+
+    def stream_tagged(
+        self, images: Iterable[tuple[T, Pixels]], min_score: float, limit: int | None = USUAL_LIMIT
+    ) -> Iterator[tuple[T, Instances]]:
+        """The same, with a tag that says where each image came from."""
+        prepared = ((self.preparation.prepare(image), image.shape[:2], tag) for tag, image in images)
         for batch in batched(prepared, self.batch):
             for _, alike in groupby(batch, key=lambda item: item[0].shape):
-                inputs, sizes = zip(*alike, strict=True)
-                for objects, size in zip(self.run(np.stack(inputs), min_score, limit), sizes, strict=True):
+                inputs, sizes, tags = zip(*alike, strict=True)
+                for objects, size, tag in zip(self.run(np.stack(inputs), min_score, limit), sizes, tags, strict=True):
                     if len(objects) == self.max_objects:
                         objects = objects.replace(limit_reached=True)
-                    yield objects.warp(self.preparation.restoring(*size))
+                    yield tag, objects.warp(self.preparation.restoring(*size))

@@ -14,19 +14,19 @@ from numpy.typing import NDArray
 
 from foveal.core.classes import ClassMap
 from foveal.core.decoding import Decoding
-from foveal.core.instances import Instances
-from foveal.geometry import GEOMETRIES, MASKS
-from foveal.geometry.arrays import Bools, Floats, Ints, Pixels, Size
+from foveal.core.instances import COLUMNS, Instances
+from foveal.geometry import BOXES, GEOMETRIES
+from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels, Size
 from foveal.geometry.boxes import box_areas
-from foveal.geometry.masks import Polygons, mask_array
 from foveal.geometry.protocol import Geometry
 from foveal.labels.findings import Finding
-from foveal.labels.mask_store import MaskStore, MaskStoreBuilder
+from foveal.labels.mask_store import MaskStore
 from foveal.labels.sequences import VideoSequence
 from foveal.media.images import read_image
 
-_PER_OBJECT = ("boxes", "classes", "crowd", "areas", "scores", "track_ids")
 _PER_IMAGE = ("files", "sizes", "sequence_indices", "frames")
+_FINGERPRINTED = ("offsets", "frames", "sequence_indices", "boxes", "classes", "crowd", "areas", "scores", "track_ids")
+"""In the order that stored runs have. Further geometries follow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,25 +76,16 @@ class Split:
             raise ValueError(f"{len(paths)} files, {len(shapes)} sizes and {len(instances_per_image)} sets of objects")
         counts = [len(objects) for objects in instances_per_image]
         joined = Instances.concatenate(instances_per_image)
-        areas, store = box_areas(joined.boxes) if joined.areas is None else joined.areas, MaskStoreBuilder()
+        columns: dict[str, Any] = joined.replace(embeddings=None, crowd=joined.is_crowd).columns()
+        own_sizes = shapes.repeat(counts, 0)
+        if joined.areas is None:
+            areas = columns["areas"] = box_areas(joined.boxes)
+            for geometry in (own for own in joined.geometries[1:] if own.outlines):
+                column = joined.column(geometry)
+                np.copyto(areas, geometry.areas(column, own_sizes), where=geometry.present(column))
         if joined.masks is not None:
-            for index, (mask, size) in enumerate(zip(joined.masks, shapes.repeat(counts, 0).tolist(), strict=True)):
-                store.add_mask(mask if isinstance(mask, Polygons | None) else mask.to_rle(*size))
-                if mask is not None and joined.areas is None:
-                    areas[index] = mask.to_rle(*size).area()
-        return cls(
-            class_map,
-            paths,
-            shapes,
-            offsets_of(counts),
-            joined.boxes,
-            joined.classes,
-            np.zeros(len(joined), bool) if joined.crowd is None else joined.crowd,
-            areas,
-            masks=None if joined.masks is None else store.build(),
-            scores=joined.scores,
-            track_ids=joined.track_ids,
-        )
+            columns["masks"] = MaskStore.pack(joined.masks, own_sizes)
+        return cls(class_map, paths, shapes, offsets_of(counts), **columns)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -102,21 +93,17 @@ class Split:
     @property
     def geometries(self) -> tuple[Geometry, ...]:
         """Those that some object has. A crowd region's do not count."""
-        return tuple(geometry for geometry in GEOMETRIES if self.lacking(geometry) < (~self.crowd).sum())
+        return tuple(geometry for geometry in GEOMETRIES if (self.present(geometry) & ~self.crowd).any())
+
+    def present(self, geometry: Geometry) -> Bools:
+        """(N,) the objects and crowd regions that have it."""
+        if (stored := getattr(self, geometry.field)) is None:
+            return np.zeros(len(self.boxes), bool)
+        return stored.present if isinstance(stored, MaskStore) else geometry.present(stored)
 
     def lacking(self, geometry: Geometry) -> int:
-        """The objects that do not have it."""
-        return self.unmasked_count if geometry.field == "masks" else 0
-
-    @property
-    def has_masks(self) -> bool:
-        """Whether any object has one. A crowd region's does not count."""
-        return self.masks is not None and bool((self.masks.present & ~self.crowd).any())
-
-    @property
-    def unmasked_count(self) -> int:
-        """The objects that have only a box."""
-        return int((~self.crowd if self.masks is None else ~self.masks.present & ~self.crowd).sum())
+        """How many objects do not have it."""
+        return int((~self.present(geometry) & ~self.crowd).sum())
 
     @property
     def owners(self) -> Ints:
@@ -133,18 +120,22 @@ class Split:
     def image(self, index: int) -> Pixels:
         return read_image(self.path(index), self.decoding)
 
-    def objects(self, index: int, geometries: Iterable[Geometry] = GEOMETRIES, *, masks: bool = True) -> Instances:
-        masks = masks and MASKS in geometries
-        start, stop = self.offsets[index : index + 2].tolist()
-        columns = self._columns(_PER_OBJECT, slice(start, stop))
-        if masks and self.masks is not None:
-            height, width = self.sizes[index].tolist()
-            columns["masks"] = mask_array(self.masks.mask(row, height, width) for row in range(start, stop))
-        return Instances(**columns, class_map=self.class_map)
+    def objects(self, index: int, geometries: Iterable[Geometry] = GEOMETRIES) -> Instances:
+        """With their boxes, and those of these geometries that the split has."""
+        rows = slice(*self.offsets[index : index + 2].tolist())
+        plain = self.columns(COLUMNS.keys() - {geometry.field for geometry in GEOMETRIES[1:]}, rows)
+        return Instances(**plain, **self.shapes(rows, index, geometries), class_map=self.class_map)
 
-    def labels(self, geometries: Sequence[Geometry] = GEOMETRIES, *, masks: bool = True) -> list[Instances]:
+    def shapes(self, rows: slice | Ints, image: int, geometries: Iterable[Geometry]) -> dict[str, Column]:
+        """Of some of an image's objects, the columns of those geometries beyond boxes, as `Instances` has them."""
+        stored = self.columns((geometry.field for geometry in geometries if geometry is not BOXES), rows)
+        return {
+            name: own.unpack(self.size(image)) if isinstance(own, MaskStore) else own for name, own in stored.items()
+        }
+
+    def labels(self, geometries: Sequence[Geometry] = GEOMETRIES) -> list[Instances]:
         """The objects of every image."""
-        return [self.objects(index, geometries, masks=masks) for index in range(len(self))]
+        return [self.objects(index, geometries) for index in range(len(self))]
 
     def take(self, indices: Sequence[int] | Ints) -> "Split":
         """These images, in this order."""
@@ -153,7 +144,7 @@ class Split:
         offsets = offsets_of(counts)
         rows = np.arange(offsets[-1]) + (self.offsets[:-1][images] - offsets[:-1]).repeat(counts)
         ids = None if self.image_ids is None else [self.image_ids[index] for index in images.tolist()]
-        return self._with_rows(rows, offsets, image_ids=ids, **self._columns(_PER_IMAGE, images))
+        return self._with_rows(rows, offsets, image_ids=ids, **self.columns(_PER_IMAGE, images))
 
     def keep_objects(self, kept: Bools) -> "Split":
         """The same images with only some of the N objects."""
@@ -170,22 +161,23 @@ class Split:
 
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell, part by part, whether this is still the same data. Moving the folder changes none."""
-        columns = self._columns(("offsets", "frames", "sequence_indices", *_PER_OBJECT), slice(None)).values()
-        labels = (column.astype("<f8").tobytes() for column in columns)
+        columns = self.columns((*_FINGERPRINTED, *(own.field for own in GEOMETRIES[1:])), slice(None)).values()
+        labels = (own.contents() if isinstance(own, MaskStore) else [own.astype("<f8").tobytes()] for own in columns)
         return {
             "classes": _digest([msgspec.json.encode(self.class_map)]),
             "image names": _digest(os.path.basename(file) for file in self.files.tolist()),  # noqa: PTH119
             "image sizes": _digest([self.sizes.astype("<i8").tobytes()]),
-            "labels": _digest(chain(labels, self.masks.contents() if self.masks else ())),
+            "labels": _digest(chain.from_iterable(labels)),
         }
 
-    def _columns(self, names: Iterable[str], which: slice | Ints) -> dict[str, Any]:
-        return {name: column[which] for name in names if (column := getattr(self, name)) is not None}
+    def columns(self, names: Iterable[str], which: slice | Ints) -> dict[str, Any]:
+        """Some entries of each of those fields that is set."""
+        return {name: column[which] for name in names if (column := getattr(self, name, None)) is not None}
 
     def _with_rows(self, rows: Ints, offsets: Ints, **changes: Any) -> "Split":
-        masks = self.masks.take(rows) if self.masks else None
-        masks = masks if masks and masks.present.any() else None
-        return replace(self, offsets=offsets, masks=masks, **self._columns(_PER_OBJECT, rows), **changes)
+        split = replace(self, offsets=offsets, **self.columns(COLUMNS, rows), **changes)
+        unused: dict[str, Any] = {own.field: None for own in GEOMETRIES[1:] if not split.present(own).any()}
+        return replace(split, **unused)
 
 
 @dataclass(frozen=True, eq=False)

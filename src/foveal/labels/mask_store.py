@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.geometry.arrays import Bools, Floats, Ints
-from foveal.geometry.masks import Polygons, Rle
+from foveal.geometry.arrays import Bools, Column, Floats, Ints, Size
+from foveal.geometry.masks import Polygons, Rle, mask_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,21 @@ class MaskStore:
     run_spans: Ints
     """(N, 2) into `runs`."""
 
+    @classmethod
+    def pack(cls, masks: Column, sizes: Ints) -> "MaskStore":
+        """From N masks and the (N, 2) heights and widths of their images."""
+        store = MaskStoreBuilder()
+        for mask, size in zip(masks, sizes.tolist(), strict=True):
+            if isinstance(mask, Polygons):
+                store.add([ring.ravel().tolist() for ring in mask.rings])
+            else:
+                store.add(runs=mask.to_rle(*size).counts if mask else "")
+        return store.build()
+
+    def unpack(self, size: Size) -> Column:
+        """The masks of one image."""
+        return mask_array(self.mask(index, *size) for index in range(len(self.ring_spans)))
+
     @property
     def is_polygon(self) -> Bools:
         return self.ring_spans[:, 1] > self.ring_spans[:, 0]
@@ -38,7 +53,7 @@ class MaskStore:
     def present(self) -> Bools:
         return self.is_polygon | self.is_rle
 
-    def take(self, indices: Ints) -> "MaskStore":
+    def __getitem__(self, indices: slice | Ints) -> "MaskStore":
         """Shares the points and runs."""
         return replace(self, ring_spans=self.ring_spans[indices], run_spans=self.run_spans[indices])
 
@@ -74,12 +89,6 @@ class MaskStoreBuilder:
             self._runs += runs.encode()
         self._rings_so_far.append(len(self._ring_ends) - 1)
         self._runs_so_far.append(len(self._runs))
-
-    def add_mask(self, mask: Polygons | Rle | None) -> None:
-        if isinstance(mask, Polygons):
-            self.add([ring.ravel().tolist() for ring in mask.rings])
-        else:
-            self.add(runs=mask.counts if mask else "")
 
     def build(self) -> MaskStore:
         rings, runs = np.asarray(self._rings_so_far), np.asarray(self._runs_so_far)

@@ -12,10 +12,9 @@ import numpy as np
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, warn
-from foveal.geometry.masks import Polygons, Rle, mask_array
+from foveal.geometry.masks import Polygons, Rle, checked_rle, mask_array
 from foveal.labels.dataset import Split
 from foveal.labels.intake.documents import decode_json
-from foveal.labels.intake.run_lengths import checked_rle
 from foveal.labels.intake.text import read_text
 from foveal.media.video import is_video_file
 

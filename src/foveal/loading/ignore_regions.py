@@ -16,22 +16,23 @@ _MOT_PEOPLE = (1, 2, 7, 8, 12, 13)
 def regions_of(split: Split, image: int) -> Floats:
     """(R, 4) its crowds and difficult objects, and the people whom MOTChallenge does not score."""
     start, stop = split.offsets[image : image + 2].tolist()
-    (height, width), regions = split.sizes[image].tolist(), [_unscored_people(split, image)]
+    size, regions = split.size(image), [_unscored_people(split, image)]
     for row in (start + np.flatnonzero(split.crowd[start:stop])).tolist():
-        mask = split.masks and split.masks.mask(row, height, width)
-        pieces = _pieces(mask.to_patch(height, width)) if mask else split.boxes[:0]
+        mask = split.masks and split.masks.mask(row, *size)  # COCO draws a crowd as a mask.
+        pieces = _pieces(mask.to_patch(*size)) if mask else split.boxes[:0]
         regions.append(pieces if 0 < len(pieces) <= _MOST_PIECES else split.boxes[row, None])
     return np.concatenate(regions)
 
 
 def with_regions(objects: Instances, regions: Floats) -> Instances:
-    """With these (R, 4) boxes in place of its crowds, as crowds of no track and with no mask."""
+    """With these (R, 4) boxes in place of its crowds, as crowds of no track and with no other geometry."""
     real, count = objects[~objects.is_crowd].replace(areas=None), len(regions)
     scores = None if real.scores is None else np.zeros(count)
-    masks = None if real.masks is None else np.full(count, None)
     track_ids = None if real.track_ids is None else np.full(count, -1)
-    ignored = Instances(regions, np.zeros(count, np.int64), scores, masks, track_ids, np.ones(count, bool))
-    return Instances.concatenate([real, ignored.replace(class_map=real.class_map)])
+    shapes = {geometry.field: geometry.absent(count, real.column(geometry)) for geometry in real.geometries[1:]}
+    flags = {"classes": np.zeros(count, np.int64), "crowd": np.ones(count, bool)}
+    ignored = real.replace(boxes=regions, scores=scores, track_ids=track_ids, **flags, **shapes)
+    return Instances.concatenate([real, ignored])
 
 
 def _pieces(patch: Patch) -> Floats:

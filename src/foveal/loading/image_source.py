@@ -9,6 +9,7 @@ from torch.utils.data import get_worker_info
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import shrink_for_sampling
+from foveal.geometry import BOXES, GEOMETRIES
 from foveal.geometry.arrays import Pixels
 from foveal.geometry.masks import Patch, Polygons
 from foveal.labels.dataset import Split
@@ -69,7 +70,7 @@ class ImageSource:
         objects = self.kept.objects.get((index, self.masks))
         if objects is None:
             regions = self.split.regions(index) if isinstance(self.split, Tiles) else regions_of(self.split, index)
-            objects = with_regions(self.split.objects(index, masks=self.masks), regions)
+            objects = with_regions(self.split.objects(index, GEOMETRIES if self.masks else [BOXES]), regions)
             if self.kept.admits(_label_bytes(objects)):
                 self.kept.objects[index, self.masks] = objects
         return [objects]

@@ -17,10 +17,9 @@ from foveal.core.instances import Instances
 from foveal.core.messages import warn
 from foveal.core.preprocessing import resize
 from foveal.core.tiles import OVERLAP, TileGrid
-from foveal.geometry import GEOMETRIES, MASKS, Geometry
+from foveal.geometry import GEOMETRIES, Geometry
 from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_areas, box_sides
-from foveal.geometry.masks import mask_array
 from foveal.geometry.warps import Warp
 from foveal.labels.dataset import Split, offsets_of
 from foveal.loading.ignore_regions import regions_of
@@ -45,7 +44,7 @@ class Tiles(Split):
     windows: Ints
     """(I, 4) the part of its image that each shows."""
     rows: Ints
-    """(N,) each object's row in `source`. `masks` are still in its pixels."""
+    """(N,) each object's row in `source`. Geometries beyond boxes are still in its pixels."""
     store: Path | None = None
     """A folder that keeps the views of each image once it has been decoded, for all workers and ranks."""
 
@@ -71,15 +70,10 @@ class Tiles(Split):
             _say_full(self.store)
         return np.asarray(simplejpeg.decode_jpeg(self._encoded(pixels, index)))
 
-    def objects(self, index: int, geometries: Iterable[Geometry] = GEOMETRIES, *, masks: bool = True) -> Instances:
-        masks = masks and MASKS in geometries
-        objects = super().objects(index, masks=False)
-        if not masks or self.source.masks is None:
-            return objects
-        rows, image = self.rows[self.offsets[index] : self.offsets[index + 1]], int(self.images[index])
-        height, width = self.source.sizes[image].tolist()
-        outlines = mask_array(self.source.masks.mask(row, height, width) for row in rows.tolist())
-        return self._in_view(index, objects.replace(boxes=self.source.boxes[rows], masks=outlines))
+    def objects(self, index: int, geometries: Iterable[Geometry] = GEOMETRIES) -> Instances:
+        objects, rows = super().objects(index, ()), self.rows[self.offsets[index] : self.offsets[index + 1]]
+        shapes = self.source.shapes(rows, int(self.images[index]), geometries)
+        return self._in_view(index, objects.replace(boxes=self.source.boxes[rows], **shapes)) if shapes else objects
 
     def regions(self, index: int) -> Floats:
         """(R, 4) a view's ignore regions: its image's, and the objects that show in it too little to be labelled."""
@@ -148,11 +142,11 @@ def cut_into_tiles(split: Split, tile: int) -> Tiles:
         split.crowd[rows],
         box_areas(boxes),
         decoding=split.decoding,
-        masks=split.masks and split.masks.take(rows),
         source=split,
         images=images,
         windows=windows,
         rows=rows,
+        **split.columns((geometry.field for geometry in GEOMETRIES[1:]), rows),
     )
 
 

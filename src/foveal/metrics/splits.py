@@ -6,6 +6,7 @@ from pathlib import Path
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
+from foveal.geometry import BOXES, GEOMETRIES, MASKS
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.predictions import match_predictions, read_predictions
 from foveal.labels.reading import require_known_sizes
@@ -29,7 +30,7 @@ def score_predictions(path: Path, dataset: Dataset, split: str | None, source: s
 
 def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) -> Metrics:
     """Masks are scored where the labels and the predictions both have them."""
-    masks = has_masks(found) and split.has_masks
+    masks = has_masks(found) and MASKS in split.geometries
     if masks:
         require_known_sizes([split])
         assert split.masks is not None
@@ -37,5 +38,5 @@ def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) 
             note(f"Mask AP leaves out {counted(bare, 'object')} with no mask.")
     elif has_masks(found):
         note("The predicted masks are not scored, as the labels have none.")
-    truth = split.labels(masks=masks)
+    truth = split.labels(GEOMETRIES if masks else [BOXES])
     return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveal.core.classes import ANY_OBJECT
+from foveal.geometry import BOXES, GEOMETRIES
 from foveal.geometry.arrays import Floats, Ints
 from foveal.metrics.detection import Metrics, as_one_class, deciding_kind
 from foveal.metrics.errors import Error, Errors
@@ -33,7 +34,7 @@ class Analysis:
         self.split, self.classes = predicted.split, predicted.split.class_map
         self.by_masks = deciding_kind(metrics) == "segm"
         self.threshold: float = metrics["operating_point"]["score"]
-        truth, found = self.split.labels(masks="segm" in metrics), predicted.found
+        truth, found = self.split.labels(GEOMETRIES if "segm" in metrics else [BOXES]), predicted.found
         if predicted.class_agnostic:
             truth, found, self.classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
         self.box_matching = match(truth, found)

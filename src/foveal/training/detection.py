@@ -21,6 +21,7 @@ from foveal.core.tiles import SMALLEST_TILE, TileGrid
 from foveal.engine.hooks import Hook
 from foveal.engine.ranks import Ranks
 from foveal.engine.task import Evaluation, OneOffWork
+from foveal.geometry import BOXES, GEOMETRIES
 from foveal.geometry.arrays import Pixels
 from foveal.geometry.warps import Warp
 from foveal.inference.limits import scoring_limit
@@ -193,7 +194,7 @@ class DetectionTask(Hook):
         return predictor.stream(map(split.image, images), SCORING_THRESHOLD, scoring_limit(split, self.card.tile))
 
     def _score(self, split: Split, found: list[Instances]) -> Metrics:
-        labels = split.labels(masks=self._segments)
+        labels = split.labels(GEOMETRIES if self._segments else [BOXES])
         return score_detections(labels, found, split.class_map, split.sizes)
 
     def picture(self, request: BatchRequest) -> Pixels:
@@ -209,7 +210,10 @@ class DetectionTask(Hook):
         for index, objects in zip(shown, found, strict=True):
             assert objects.scores is not None
             sure = objects[objects.scores >= metrics["operating_point"]["score"]].replace(class_map=val.class_map)
-            labels, (height, width) = val.objects(index, masks=self._segments), val.sizes[index].tolist()
+            labels, (height, width) = (
+                val.objects(index, GEOMETRIES if self._segments else [BOXES]),
+                val.sizes[index].tolist(),
+            )
             grid = TileGrid(height, width, self.card.tile or max(SMALLEST_TILE, height, width))
             left, top, right, bottom = grid.fullest(labels.boxes)[0].tolist()
             pixels = preparation.prepare(val.image(index)[top:bottom, left:right])

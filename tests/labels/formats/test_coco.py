@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from pycocotools import mask as oracle
 
-from foveal.labels.intake.run_lengths import checked_rle
+from foveal.geometry import MASKS
+from foveal.geometry.masks import checked_rle
 from foveal.labels.reading import read_dataset
 from foveal.labels.writing import write_dataset
 from tests.label_sets import IMAGE, bitmaps, coco, codes, names, objects, read, refusal, voc
@@ -77,7 +78,11 @@ def test_every_kind_of_mask_gives_the_same_pixels_box_and_area(tmp_path):
 )
 def test_a_bad_mask_keeps_its_box(tmp_path, mask):
     dataset = read_one(tmp_path, coco({"segmentation": mask}))
-    assert (objects(dataset), codes(dataset), dataset.splits["all"].has_masks) == ([CAT], ["mask-invalid"], False)
+    assert (objects(dataset), codes(dataset), MASKS in dataset.splits["all"].geometries) == (
+        [CAT],
+        ["mask-invalid"],
+        False,
+    )
 
 
 def test_compressed_runs_are_checked_as_pycocotools_writes_them():
@@ -135,7 +140,7 @@ def test_cvats_rotation_attribute_turns_the_box(tmp_path):
     labels = coco(*({"bbox": [30, 35, 40, 10], "attributes": {"rotation": turn}} for turn in (90.0, "left")))
     dataset = read_one(tmp_path, labels)
     assert objects(dataset) == [("cat", 45, 20, 55, 60), ("cat", 30, 35, 70, 45)] and "box-rotated" in codes(dataset)
-    assert not dataset.splits["all"].has_masks
+    assert MASKS not in dataset.splits["all"].geometries
 
 
 def test_a_file_in_no_split_is_warned_of_if_it_has_images_of_its_own(tmp_path):

@@ -2,6 +2,7 @@ import base64
 
 import pytest
 
+from foveal.geometry import MASKS
 from tests.label_sets import IMAGE, bitmaps, codes, labelme, objects, picture, read
 
 
@@ -49,4 +50,4 @@ def test_a_groups_one_rectangle_is_the_box_of_its_outline(tmp_path):
 def test_a_turned_rectangle_gives_the_box_around_it_and_no_mask(tmp_path, kind):
     dataset = read(tmp_path, {"a.json": labelme((kind, [[45, 25], [65, 45], [55, 55], [35, 35]])), "a.jpg": IMAGE})
     assert (objects(dataset), codes(dataset)) == ([("cat", 35, 25, 65, 55)], ["box-rotated"])
-    assert not dataset.splits["all"].has_masks
+    assert MASKS not in dataset.splits["all"].geometries

@@ -1,5 +1,6 @@
 import pytest
 
+from foveal.geometry import MASKS
 from tests.label_sets import IMAGE, codes, names, objects, read, refusal, voc
 
 CAT = ("cat", 10.5, 20, 40, 60.25)
@@ -78,7 +79,7 @@ def test_an_oriented_box_gives_the_box_around_it_and_no_mask(tmp_path, shape):
     text = f"<annotation><object><type>robndbox</type><name>cat</name><robndbox>{box}</robndbox></object></annotation>"
     dataset = read(tmp_path, {"a.xml": text, "a.jpg": IMAGE})
     assert (objects(dataset), codes(dataset)) == ([("cat", 35, 25, 65, 55)], ["box-rotated"])
-    assert not dataset.splits["all"].has_masks
+    assert MASKS not in dataset.splits["all"].geometries
 
 
 def test_a_track_id_is_kept_and_what_is_left_out_is_named(tmp_path):

@@ -3,6 +3,7 @@ import pytest
 import yaml
 
 import foveal
+from foveal.geometry import MASKS
 from foveal.labels.reading import read_dataset
 from tests.label_sets import IMAGE, codes, make, names, objects, read, refusal
 
@@ -154,7 +155,7 @@ def test_a_yaml_file_is_read_as_deep_as_its_folder(tmp_path):
 
 
 def has_masks(dataset):
-    return dataset.splits["all"].has_masks
+    return MASKS in dataset.splits["all"].geometries
 
 
 @pytest.mark.parametrize("ids", [(1, 2), (1, 1), (3, 250)])

@@ -11,13 +11,12 @@ import numpy as np
 
 from foveal.core.errors import InputError, first_line
 from foveal.core.messages import counted
-from foveal.geometry.masks import Rle
+from foveal.geometry.masks import Rle, checked_rle
 from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.numbers import is_no_number
-from foveal.labels.intake.run_lengths import checked_rle
 from foveal.labels.intake.shapes import box_around, turned_box
 from foveal.media.images import MAX_PIXELS
 

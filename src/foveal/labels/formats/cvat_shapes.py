@@ -8,11 +8,10 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from foveal.core.errors import InputError
-from foveal.geometry.masks import Polygons, Rle
+from foveal.geometry.masks import Polygons, Rle, placed_rle
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.numbers import coordinate, number
-from foveal.labels.intake.run_lengths import placed_rle
 from foveal.labels.intake.shapes import box_around, ellipse_ring, turned_box
 from foveal.labels.output.formatting import decimal
 from foveal.labels.output.outlines import cropped

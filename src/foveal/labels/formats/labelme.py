@@ -13,7 +13,7 @@ from PIL import Image
 from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
 from foveal.geometry.arrays import Bools
-from foveal.geometry.masks import Polygons, Rle
+from foveal.geometry.masks import Polygons, Rle, placed_rle
 from foveal.labels.dataset import Dataset
 from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
@@ -22,7 +22,6 @@ from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import stem_of
 from foveal.labels.intake.image_search import Match
 from foveal.labels.intake.per_image import files_per_image, own_image
-from foveal.labels.intake.run_lengths import placed_rle
 from foveal.labels.intake.shapes import box_around, ellipse_ring, upright_box
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import rounded

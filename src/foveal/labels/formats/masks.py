@@ -7,11 +7,10 @@ import numpy as np
 
 from foveal.core.errors import InputError
 from foveal.geometry.arrays import Ints
-from foveal.geometry.masks import Rle
+from foveal.geometry.masks import Rle, checked_rle
 from foveal.labels.findings import Code, Finding
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name, stem_of
-from foveal.labels.intake.run_lengths import checked_rle
 from foveal.media.images import open_image
 
 _MASK_FOLDER = re.compile(r"masks?$|^masks?[_ -]|^(labels?|instances?|segmentationobject|annotations)$", re.IGNORECASE)

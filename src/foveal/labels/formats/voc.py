@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 import msgspec
 
 from foveal.core.errors import InputError
+from foveal.geometry import BOXES
 from foveal.labels.dataset import Dataset
 from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
@@ -57,7 +58,7 @@ def write(dataset: Dataset, output: Output) -> None:
     for split_name, split in dataset.splits.items():
         stems = []
         for index, name in output.put_images(split, "JPEGImages"):
-            root, objects = Element("annotation"), split.objects(index, masks=False)
+            root, objects = Element("annotation"), split.objects(index, [BOXES])
             text_element(root, "folder", "JPEGImages")
             text_element(root, "filename", name)
             size = SubElement(root, "size")

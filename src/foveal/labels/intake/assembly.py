@@ -51,7 +51,7 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
         repaired.areas[rows],
         class_aliases=draft.class_aliases,
         decoding=decoding,
-        masks=repaired.masks.take(rows),
+        masks=repaired.masks[rows],
         scores=None if np.isnan(scores).all() else np.nan_to_num(scores.clip(-1e30, 1e30), nan=1).astype(np.float32),
         track_ids=tracks if (tracks >= 0).any() else None,
     )

@@ -153,7 +153,7 @@ def _repeats(records: NDArray[np.void], owners: Ints, boxes: Floats, masks: Mask
     ordered = np.sort(hashes)
     suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]) & kept)
     repeated, seen = np.zeros(len(owners), bool), set()
-    keys = zip(*(column[suspects].tolist() for column in columns), masks.take(suspects).contents(), strict=True)
+    keys = zip(*(column[suspects].tolist() for column in columns), masks[suspects].contents(), strict=True)
     for index, key in zip(suspects.tolist(), keys, strict=True):
         repeated[index] = key in seen
         seen.add(key)

@@ -1,11 +1,12 @@
 """Copy-paste: which objects go onto a sample, and what is left of those beneath them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from foveal.core.instances import Instances
-from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
+from foveal.geometry import MASKS
+from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_sides
 from foveal.geometry.masks import Patch, mask_array
 from foveal.loading.augment.settings import CopyPaste
@@ -13,9 +14,8 @@ from foveal.loading.augment.settings import CopyPaste
 
 def pasteable(objects: Instances, min_box: float) -> Instances:
     """Those with a mask that is large enough to be trained on, and so to keep its label."""
-    if objects.masks is None:
-        return objects[:0]
-    objects = _tightened(objects[np.array([mask is not None for mask in objects.masks], bool) & ~objects.is_crowd])
+    objects = objects[MASKS.present(_masks(objects)) & ~objects.is_crowd]
+    objects = _with_masks(objects, _masks(objects))
     return objects[(box_sides(objects.boxes) >= min_box).all(axis=1)]
 
 
@@ -68,8 +68,7 @@ def _covered(cover: Bools, objects: Instances) -> Bools:
 
 def _extents(objects: Instances) -> list[Patch]:
     """Each object's mask, or its box where it has none."""
-    masks = [None] * len(objects) if objects.masks is None else objects.masks
-    return [mask or _filled(box) for mask, box in zip(masks, objects.boxes, strict=True)]
+    return [mask or _filled(box) for mask, box in zip(_masks(objects), objects.boxes, strict=True)]
 
 
 def _filled(box: Floats) -> Patch:
@@ -83,15 +82,16 @@ def _hides(cover: Bools, patches: Sequence[Patch], share: float) -> bool:
 
 
 def _cut_back(objects: Instances, cover: Bools) -> Instances:
-    assert objects.masks is not None
-    masks = (mask and Patch(mask.left, mask.top, mask.bitmap & ~cover[mask.region]) for mask in objects.masks)
-    return _tightened(objects.replace(masks=mask_array(masks)))
+    masks = (mask and Patch(mask.left, mask.top, mask.bitmap & ~cover[mask.region]) for mask in _masks(objects))
+    return _with_masks(objects, masks)
 
 
-def _tightened(objects: Instances) -> Instances:
+def _masks(objects: Instances) -> Column:
+    return objects.column(MASKS)
+
+
+def _with_masks(objects: Instances, masks: Iterable[Patch | None]) -> Instances:
     """Each box made its mask's, without the objects whose mask is empty."""
-    assert objects.masks is not None
-    masks = [mask and mask.trimmed() for mask in objects.masks]
-    boxes = [mask.box() if mask else box for mask, box in zip(masks, objects.boxes, strict=True)]
-    tight = objects.replace(boxes=np.array(boxes), masks=mask_array(masks))
-    return tight[(box_sides(tight.boxes) > 0).all(axis=1)]
+    trimmed = mask_array(mask and mask.trimmed() for mask in masks)
+    boxes = np.where(MASKS.present(trimmed)[:, None], MASKS.bounds(trimmed), objects.boxes)
+    return objects.replace(boxes=boxes, masks=trimmed)[(box_sides(boxes) > 0).all(axis=1)]
