@@ -13,11 +13,13 @@ import foveal
 from foveal.cli.process import tune_for_prediction, tune_for_training
 from foveal.core.card import ModelCard
 from foveal.core.classes import ClassMap
+from foveal.core.seeds import Stream
 from foveal.engine.learner import Learner
 from foveal.engine.plan import Plan
 from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import Optimizer
 from foveal.engine.scheduler import Scheduler
+from foveal.geometry import BOXES, MASKS
 from foveal.geometry.boxes import xywh_to_xyxy
 from foveal.labels.dataset import Split
 from foveal.labels.reading import read_dataset
@@ -26,12 +28,13 @@ from foveal.loading.augment.settings import Augment
 from foveal.loading.augment.spatial import Affine
 from foveal.loading.image_source import ImageSource
 from foveal.loading.loader import BatchDataset
-from foveal.loading.sampling import BatchRequest, draw_images, draws_of
+from foveal.loading.sampling import BatchRequest, SampleKey, draw_images
 from foveal.metrics.coco import coco_scores
 from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.detector import Targets
 from foveal.models.heads.masks import MaskHead
 from foveal.models.storage import write_model
+from foveal.training.data import TrainingData
 from foveal.training.detection import DetectionTask, ImageBatch
 from foveal.training.recipe import Recipe, Stage
 
@@ -56,12 +59,13 @@ def loading(job):
     tune_for_training()
     cv2.setNumThreads(0)
     split, size, batch = read_dataset(job.data).splits["train"], (work.LOADING.size,) * 2, work.LOADING.batch
-    sampler = BatchDataset(ImageSource(split, job.masks), foveal.Preparation(size=size))
+    geometries = (BOXES, MASKS) if job.masks else (BOXES,)
+    dataset = BatchDataset({"train": ImageSource(split, geometries)}, foveal.Preparation(size=size))
 
     def load(step):
         images = draw_images(0, step, len(split), batch, batch, cached=False)
-        draws = draws_of(images, step, 0, None)
-        loaded = sampler[BatchRequest(0, draws, AUGMENT, size)]
+        keys = tuple(SampleKey(image, Stream.SAMPLE, (step, slot), AUGMENT) for slot, image in enumerate(images))
+        loaded = dataset[BatchRequest(0, keys, size)]
         Targets.pad(loaded.objects)
         if job.masks:
             MaskHead.targets(loaded.objects, size, torch.device("cpu")).on_grid(4)
@@ -153,7 +157,7 @@ def _step_seconds(job, detector, batch):
     """The engine's own update, in fp32, with AdamW, clipping and the average of the weights."""
     stage, split = Stage(name="all"), Split.from_instances(CLASSES, [], [], [])
     recipe = Recipe(name="step", batch=len(batch), optimizer=Optimizer(rate=1e-4, clip=0.1), stages=(stage,))
-    task = DetectionTask(detector, None, split, None, Ranks(), torch.float32, 0, Path(job.scratch))
+    task = DetectionTask(detector, None, TrainingData(split, None, ()), Ranks(), torch.float32, 0, Path(job.scratch))
     learner, scheduler = Learner(task, recipe, 0, Ranks(), torch.float32), Scheduler(recipe, Plan(1000, (1000,)))
     learner.enter(stage)
 

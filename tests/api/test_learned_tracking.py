@@ -8,7 +8,7 @@ import torch
 
 import foveal
 from foveal.cli.main import main
-from foveal.tracking.training import batches, comparison, frozen_detector, joint
+from foveal.tracking.training import batches, comparison, joint, with_frames
 from foveal.training import planner
 from foveal.training.config import read_config
 from foveal.training.data import read_training_data
@@ -131,7 +131,7 @@ def test_a_short_budget_caches_fewer_frames_and_short_videos_a_shorter_window(cl
 def test_dfine_trains_jointly_in_bf16_on_one_cvat_video_of_two_classes(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(batches, "_LEAST_OVERLAP", 0.01)  # The detector has no time to learn.
-    for module in (joint, frozen_detector):
+    for module in (joint, with_frames):
         monkeypatch.setattr(module, "LEAST_SCORE", 0)
 
     def track(kind, name):

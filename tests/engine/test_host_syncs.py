@@ -20,6 +20,7 @@ from foveal.engine.scheduler import Scheduler
 from foveal.geometry.masks import Patch, mask_array
 from foveal.labels.dataset import Split
 from foveal.models.catalogue import build_detector, family_of
+from foveal.training.data import TrainingData
 from foveal.training.detection import DetectionTask, ImageBatch
 from foveal.training.recipes import built_in
 
@@ -93,7 +94,7 @@ def test_an_update_seldom_waits_for_the_device(architecture, most, tmp_path, mon
     masks = mask_array([Patch(8, 8, np.ones((30, 20), bool))] * 2)
     objects = Instances([[8, 8, 28, 38]] * 2, [0, 1], masks=masks)
     batch = ImageBatch(torch.zeros(2, 64, 64, 3, dtype=torch.uint8), [objects, objects[:0]], (64, 64))
-    task = DetectionTask(detector, None, split, None, Ranks(), torch.float32, 0, tmp_path)
+    task = DetectionTask(detector, None, TrainingData(split, None, ()), Ranks(), torch.float32, 0, tmp_path)
     learner, waits = Learner(task, recipe, 0, Ranks(), torch.float32), []
     with Reads([]):
         learner.enter(recipe.stages[-1])

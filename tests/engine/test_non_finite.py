@@ -75,7 +75,9 @@ def test_a_streak_stops_the_run_even_across_a_resume(tiny_scenes, run, saving_ev
     states, options = States(run), {"set": {"stages": [{"name": "only"}]}}
     with pytest.raises(Killed):
         train_tiny(tiny_scenes, run, model=Poisoned(range(4, 99)), hooks=[states, After(8, die)], **options)
-    with pytest.raises(foveal.FovealError, match=r"10 updates in a row .* step 14: the loss .* class.*lower rate"):
+    with pytest.raises(
+        foveal.FovealError, match=r"10 updates in a row .* step 14: the loss .* class.*lower learning rate"
+    ):
         resume_tiny(run, model=Poisoned(range(99)))
     assert differing(state(run), states.after[4]) == []
     assert differing(load_file(run / "last.safetensors"), section(states.after[4], "average")) == []

@@ -1,6 +1,7 @@
 """Running out of memory, of disk and of images."""
 
 import errno
+import fcntl
 import os
 import resource
 import tempfile
@@ -9,7 +10,6 @@ import pytest
 import torch
 
 import foveal
-from foveal.engine import folder
 from foveal.loading import loader
 from foveal.loading.image_source import Decoded
 from foveal.training.cache import TensorCache
@@ -113,10 +113,10 @@ def test_workers_end_with_the_error_that_ends_the_run(tiny_scenes, run):
 
 
 def test_a_file_system_without_locks_gets_a_warning(tiny_scenes, run, unbroken, monkeypatch, capsys):
-    def refuse(descriptor):
+    def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(folder, "_lock", refuse)
+    monkeypatch.setattr(fcntl, "flock", refuse)
     train_tiny(tiny_scenes, run)
     assert "cannot be locked (No locks available)" in capsys.readouterr().err
     assert differing(state(run), state(unbroken)) == []

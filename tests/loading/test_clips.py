@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from foveal.core.preprocessing import Preparation
+from foveal.core.seeds import Stream
 from foveal.labels.reading import read_dataset
 from foveal.loading.augment.settings import Augment
 from foveal.loading.augment.spatial import Affine
 from foveal.loading.clips import Clip, Timeline
 from foveal.loading.image_source import ImageSource
 from foveal.loading.loader import BatchDataset
-from foveal.loading.sampling import BatchRequest, SampleKey, Stream
+from foveal.loading.sampling import BatchRequest, SampleKey
 from tests.clips import SIDE, scene
 from tests.scenes import write_clips
 
@@ -47,9 +48,9 @@ def test_boxes_and_identities_follow_a_stills_objects_as_the_camera_closes_in(se
     Image.fromarray(scene(20)).save(tmp_path / "a.png")
     objects = foveal.Instances([[40, 10, 40 + SIDE, 10 + SIDE], [64, 60, 64 + SIDE, 60 + SIDE]], [0, 1])
     split = Split.from_instances(ClassMap.numbered("ab"), [tmp_path / "a.png"], [(96, 128)], [objects])
-    draw = SampleKey(0, Stream.SAMPLE, (0, 0), times=(0, 4, 8))
-    request = BatchRequest(seed, (draw,), Augment(affine=Affine(scale=(0.8, 1.0)), fill=0), (96, 128), Clip())
-    frames, found = BatchDataset(ImageSource(split), Preparation(size=(96, 128))).sample(request, draw)
+    key = SampleKey(0, Stream.SAMPLE, (0, 0), Augment(affine=Affine(scale=(0.8, 1.0)), fill=0), times=(0, 4, 8))
+    request = BatchRequest(seed, (key,), (96, 128), Clip())
+    frames, found = BatchDataset({"train": ImageSource(split)}, Preparation(size=(96, 128))).sample(request, key)
     assert np.abs(found[0].boxes - found[2].boxes).max() > 1
     for frame, own in zip(frames, found, strict=True):
         assert own.track_ids.tolist() == found[0].track_ids.tolist() != own.track_ids.tolist()[::-1]

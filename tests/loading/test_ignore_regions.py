@@ -9,6 +9,7 @@ from PIL import Image
 
 from foveal import Instances, Preparation
 from foveal.core.classes import ANY_OBJECT
+from foveal.core.seeds import Stream
 from foveal.geometry.masks import Patch, Rle, mask_array
 from foveal.labels.dataset import Split
 from foveal.labels.reading import read_dataset
@@ -17,7 +18,7 @@ from foveal.loading.clips import Clip
 from foveal.loading.ignore_regions import regions_of
 from foveal.loading.image_source import ImageSource
 from foveal.loading.loader import BatchDataset
-from foveal.loading.sampling import BatchRequest, SampleKey, Stream
+from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.loading.tiles import cut_into_tiles
 from tests.loading.augment.test_pipeline import PLAIN, SLANTED, SSD, UPRIGHT, Rectangles, covered
 
@@ -36,10 +37,10 @@ def split(tmp_path_factory):
 
 
 def samples(split, augment, times=()):
-    sampler = BatchDataset(ImageSource(split), Preparation(size=(96, 128)))
+    sampler = BatchDataset({"train": ImageSource(split)}, Preparation(size=(96, 128)))
     for seed in range(24):
-        draw = SampleKey(seed % len(split), Stream.SAMPLE, (0, 0))._replace(times=times)
-        request = BatchRequest(seed, (draw,), augment, (96, 128), clip=Clip() if times else None)
+        draw = SampleKey(seed % len(split), Stream.SAMPLE, (0, 0), augment, times=times)
+        request = BatchRequest(seed, (draw,), (96, 128), clip=Clip() if times else None)
         yield from zip(*sampler.sample(request, draw), strict=True)
 
 

@@ -5,12 +5,14 @@ from PIL import Image
 
 from foveal import InputError, Instances, Preparation
 from foveal.core.classes import ANY_OBJECT
+from foveal.engine.ranks import Ranks
 from foveal.labels.dataset import Split
 from foveal.loading.augment.settings import Augment
 from foveal.loading.image_source import Decoded, ImageSource
 from foveal.loading.loader import BatchDataset
-from foveal.loading.sampling import BatchRequest, draw_images, draws_of
+from foveal.training.recipe import Recipe, Stage
 from foveal.training.recipes import built_in
+from foveal.training.sampling import BatchSampler
 
 SIZE = (64, 96)
 BOX = (150, 90, 410, 300)
@@ -29,9 +31,10 @@ def split(tmp_path_factory):
 
 
 def batches(stills, augment, steps=4, views=None):
-    sampler = BatchDataset(stills, Preparation(size=SIZE))
-    draws = (draws_of(draw_images(0, step, 6, 3, 3, bool(views)), step, step // 2, views) for step in range(steps))
-    return [sampler[BatchRequest(0, own, augment, SIZE)] for own in draws]
+    dataset = BatchDataset({"train": stills}, Preparation(size=SIZE))
+    stage = Stage(name="all", augment=augment, views=views)
+    sampler = BatchSampler(Recipe(name="any", batch=3, stages=(stage,)), 0, {"train": 6}, SIZE, Ranks())
+    return [dataset[request] for request in sampler.shards(stage, range(steps))]
 
 
 @pytest.mark.parametrize("recipe", ["yolox", "dfine"])

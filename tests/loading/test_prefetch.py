@@ -1,28 +1,30 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
 from foveal import Preparation
+from foveal.core.seeds import Stream
 from foveal.labels.reading import read_dataset
 from foveal.loading.augment.settings import Augment, CopyPaste
 from foveal.loading.image_source import ImageSource
 from foveal.loading.loader import Batch, BatchDataset, load_batches
 from foveal.loading.prefetch import enlarged, painted_within, prefetch_to_device
-from foveal.loading.sampling import BatchRequest, draw_images, draws_of
+from foveal.loading.sampling import BatchRequest, SampleKey, draw_images
 from foveal.training.recipes import built_in
 
 BASE = (64, 64)
+MOSAICS = built_in("yolov8", "n").stages[0].augment
 
 
 @pytest.fixture
 def sampler(tiny_scenes):
-    return BatchDataset(ImageSource(read_dataset(tiny_scenes).splits["train"]), Preparation(size=BASE))
+    return BatchDataset({"train": ImageSource(read_dataset(tiny_scenes).splits["train"])}, Preparation(size=BASE))
 
 
-def request(step, size=(96, 128)):
-    draws = draws_of(draw_images(0, step, 16, 4, 4, cached=False), step, 0, None)
-    return BatchRequest(0, draws, built_in("yolov8", "n").stages[0].augment, size)
+def request(step, size=(96, 128), augment=MOSAICS):
+    keys = tuple(
+        SampleKey(image, Stream.SAMPLE, (step, image), augment) for image in draw_images(0, step, 16, 4, 4, False)
+    )
+    return BatchRequest(0, keys, size)
 
 
 def test_a_batch_painted_small_and_enlarged_is_the_same_batch(sampler):
@@ -36,7 +38,7 @@ def test_a_batch_painted_small_and_enlarged_is_the_same_batch(sampler):
 
 
 def test_smaller_inputs_and_pasting_are_painted_as_they_are():
-    for asked in (request(0, (32, 96)), replace(request(0), augment=Augment(copy_paste=CopyPaste()))):
+    for asked in (request(0, (32, 96)), request(0, augment=Augment(copy_paste=CopyPaste()))):
         assert painted_within(asked, BASE).canvas is None
 
 

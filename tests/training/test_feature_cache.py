@@ -4,7 +4,7 @@ from safetensors.torch import load_file
 
 from foveal.training import detection
 from foveal.training.cache import TensorCache
-from foveal.training.frozen_backbone import FrozenBackbone
+from foveal.training.frozen import FrozenBackbone
 from tests.tiny import train_tiny
 
 CACHED = {"stages": [{"name": "cached", "frozen": ["backbone"], "views": 3, "augment": {"mosaic": 1}}]}

@@ -4,12 +4,13 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from foveal.core.errors import InputError
@@ -83,25 +84,24 @@ class RunFolder:
         """Keep other trainers out. The system frees the lock when its process dies, and workers do not inherit it."""
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            file = (self.path / _LOCK).open("ab")
-        with file:
+            (self.path / _LOCK).touch()
+        with ExitStack() as stack:
             try:
-                _lock(file.fileno())
-            except (BlockingIOError, PermissionError) as error:
-                raise InputError(
-                    "is being trained by another process", "Wait for it, or stop it.", self.path
-                ) from error
+                stack.enter_context(FileLock(self.path / _LOCK, timeout=0, preserve_lock_file=True))
+            except Timeout as error:
+                remedy = "Wait for it, or stop it."
+                raise InputError("is being trained by another process", remedy, self.path) from error
             except OSError as error:
                 warn(f"{self.path} cannot be locked ({error.strerror}), so nothing keeps a second trainer out.")
             for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
             yield
 
-    def save_checkpoint(self, tensors: Mapping[str, Tensor], progress: TrainerState, name: str = "last") -> None:
+    def save_checkpoint(self, tensors: Mapping[str, Tensor], state: TrainerState, name: str = "last") -> None:
         with writing(self.metrics), self.metrics.open("ab") as file:
             os.fsync(file.fileno())
-            progress.metrics_bytes = file.tell()
-        write_tensors(self.checkpoint(name), tensors, "foveal-state", progress)
+            state.metrics_bytes = file.tell()
+        write_tensors(self.checkpoint(name), tensors, "foveal-state", state)
 
     def load_checkpoint(self, name: str = "last", *, tensors: bool = True) -> tuple[dict[str, Tensor], TrainerState]:
         remedy = "Restore it from a copy, or start a new run with --weights and this run's last.safetensors."
@@ -118,14 +118,3 @@ class RunFolder:
         """Numbers that are not finite are written as null."""
         with writing(self.metrics), self.metrics.open("ab") as file:
             file.write(msgspec.json.encode(line) + b"\n")
-
-
-def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

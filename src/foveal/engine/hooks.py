@@ -16,6 +16,7 @@ class Update:
     loss: float
     losses: dict[str, float]
     rates: dict[str, float]
+    """The learning rate of each group of parameters that trains."""
     gradient_norm: float
     gradient_norms: dict[str, float]
     """The `detector`'s and the `tracker`'s, of those that train."""
@@ -29,7 +30,7 @@ class Update:
 class Hook:
     """Override what you need. Hooks run on rank 0 only, in the order given, and cannot change the run.
 
-    A resumed run calls `on_start` again, and repeats the calls made since the state was last saved.
+    A resumed run calls `on_start` again, and repeats the calls made since the last checkpoint.
     """
 
     def on_start(self, run: Path, settings: dict[str, Any], step: int) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import torch
 from timm.layers import convert_sync_batchnorm
@@ -12,20 +12,20 @@ from torch.nn.parallel import DistributedDataParallel
 
 from foveal.core.errors import FovealError, first_line
 from foveal.core.messages import warn
+from foveal.core.seeds import Stream, generator
 from foveal.engine.ema import ModelEma, running_statistics
 from foveal.engine.optimizer import RoleOptimizer
 from foveal.engine.ranks import Ranks
+from foveal.engine.recipe import BaseRecipe, BaseStage
 from foveal.engine.scheduler import Scheduler
-from foveal.engine.task import B, Task
-from foveal.loading.sampling import Stream, generator
-from foveal.training.recipe import Recipe, Stage
+from foveal.engine.task import B, StageSetup, Task
 
 
 class Outcome(NamedTuple):
     """What an update came to. It is the same on every rank."""
 
     losses: dict[str, float]
-    rates: dict[str, float]
+    lrs: dict[str, float]
     gradient_norm: float
     branch_norms: dict[str, float]
     """The detector's and the tracker's, of those that train."""
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 class _TaskLosses(nn.Module, Generic[B]):
     """The module that DDP wraps: the task's whole loss computation."""
 
-    def __init__(self, task: Task[B], terms: Sequence[str] = ()) -> None:
+    def __init__(self, task: Task[Any, B], terms: Sequence[str] = ()) -> None:
         super().__init__()
         self.model, self.losses, self.terms = task.model, task.losses, terms
 
@@ -51,12 +51,12 @@ class _TaskLosses(nn.Module, Generic[B]):
 
 
 class Learner(Generic[B]):
-    """Owns all that an update changes: the weights, their average, the optimizer and the loss scaler."""
+    """Owns all that an update changes: the weights, their EMA, the optimizer and the loss scaler."""
 
-    def __init__(self, task: Task[B], recipe: Recipe, seed: int, ranks: Ranks, dtype: torch.dtype) -> None:
+    def __init__(self, task: Task[Any, B], recipe: BaseRecipe, seed: int, ranks: Ranks, dtype: torch.dtype) -> None:
         self.task, self.recipe, self.seed, self.ranks = task, recipe, seed, ranks
         self.device = next(task.model.parameters()).device
-        self.average = ModelEma(task.model)
+        self.ema = ModelEma(task.model)
         if ranks.count > 1 and self.device.type == "cuda":
             convert_sync_batchnorm(task.model)  # torch's own would drop the activations that timm's norms carry
         if recipe.compile:
@@ -71,12 +71,12 @@ class Learner(Generic[B]):
         self._buffers: list[Tensor] = []
         self._branches: dict[str, list[Tensor]] = {}
 
-    def enter(self, stage: Stage) -> None:
-        self.task.enter(stage)
-        self.average.follow_stage()
+    def enter(self, stage: BaseStage) -> StageSetup:
+        setup = self.task.enter(stage)
+        self.ema.follow_stage()
         self._samples = self.recipe.batch_in(stage, self.ranks.count) // self.ranks.count
         self.parts = min(self.parts, self._samples)
-        weights = {term: stage.losses.get(term, weight) for term, weight in self.task.loss_weights.items()}
+        weights = {term: stage.losses.get(term, weight) for term, weight in setup.loss_weights.items()}
         self._weights = {term: weight for term, weight in weights.items() if weight}
         self._buffers = running_statistics(self.task.model)
         self._network = _TaskLosses(self.task, list(self._weights))
@@ -84,6 +84,7 @@ class Learner(Generic[B]):
         for name, parameter in self.task.model.named_parameters():
             if parameter.requires_grad:
                 self._branches.setdefault(roles[name].branch, []).append(parameter)
+        return setup
 
     def distribute(self, largest_batch: B) -> None:
         """Join the other ranks for the stage that was just entered. The batch is only tried, and changes nothing."""
@@ -116,36 +117,36 @@ class Learner(Generic[B]):
         terms = dict(zip(self._weights, figures, strict=False))
         finite_losses = all(map(math.isfinite, figures))
         applied = finite_losses and math.isfinite(gradient_norm)
-        rates = self.optimizer.tune(scheduler, step)
+        lrs = self.optimizer.schedule(scheduler, step)
         if applied:
             for (branch, parameters), norm in zip(self._branches.items(), norms, strict=True):
-                if (clip := self.recipe.optimizer.clip) and branch_norms[branch] > clip:
-                    nn.utils.clip_grads_with_norm_(parameters, clip, norm)
+                if (max_grad_norm := self.recipe.optimizer.clip) and branch_norms[branch] > max_grad_norm:
+                    nn.utils.clip_grads_with_norm_(parameters, max_grad_norm, norm)
             self.optimizer.inner.step()
-            self.average.update(scheduler.ema_decay(number))
+            self.ema.update(scheduler.ema_decay(number))
         routine = not applied and finite_losses and self.scaler.is_enabled() and self.scaler.get_scale() > 1
         # A loss that is not finite says nothing about the scale.
         self.scaler.update(None if finite_losses else self.scaler.get_scale())
         self._undo(None if applied else before)
         cast = figures[len(terms) : len(terms) + len(votes)]
-        return Outcome(terms, rates, gradient_norm, branch_norms, applied, routine, [share > 0 for share in cast])
+        return Outcome(terms, lrs, gradient_norm, branch_norms, applied, routine, [share > 0 for share in cast])
 
-    def state(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         sections = {
             "model": self.task.model.state_dict(),
-            "average": self.average.model.state_dict(),
-            "optimizer": self.optimizer.state(),
+            "average": self.ema.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
             "scaler": {key: torch.tensor(value) for key, value in self.scaler.state_dict().items()},
         }
         return {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
 
-    def restore(self, state: Mapping[str, Tensor]) -> None:
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         def section(name: str) -> dict[str, Tensor]:
             return {key.partition("/")[2]: tensor for key, tensor in state.items() if key.startswith(f"{name}/")}
 
         self.task.model.load_state_dict(section("model"))
-        self.average.model.load_state_dict(section("average") or section("model"))
-        self.optimizer.restore(section("optimizer"))
+        self.ema.model.load_state_dict(section("average") or section("model"))
+        self.optimizer.load_state_dict(section("optimizer"))
         if scaler := section("scaler"):
             self.scaler.load_state_dict({key: tensor.item() for key, tensor in scaler.items()})
 
@@ -215,11 +216,11 @@ class Learner(Generic[B]):
         if buffers:
             torch._foreach_copy_(self._buffers, buffers)
 
-    def _split_further(self, images: int) -> None:
-        if self.parts >= images:
+    def _split_further(self, samples: int) -> None:
+        if self.parts >= samples:
             remedy = "Free the device, or train with a lower --size or a smaller model."
             raise FovealError(f"one image does not fit in the memory of {self.device}", remedy)
-        self.parts = min(images, 2 * self.parts)
+        self.parts = min(samples, 2 * self.parts)
         warn(
             f"A batch does not fit in the memory of {self.device}: it is now split into {self.parts} accumulated parts."
         )

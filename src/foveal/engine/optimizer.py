@@ -30,25 +30,25 @@ class RoleOptimizer:
             else (Muon if settings.kind == "muon" else torch.optim.AdamW)(members, fused=True)
         )
 
-    def tune(self, scheduler: Scheduler, step: int) -> dict[str, float]:
-        """Set every group for this step. Returns the rates of those that train, by name."""
-        rates = {}
+    def schedule(self, scheduler: Scheduler, step: int) -> dict[str, float]:
+        """Set every group for this step. Returns the learning rates of those that train, by name."""
+        lrs = {}
         for role, group in zip(self._roles, self.inner.param_groups, strict=True):
-            tuning = scheduler.tuning(step, role)
-            group.update(lr=tuning.rate, weight_decay=tuning.weight_decay)
-            group.update({"betas": (tuning.momentum, 0.999)} if "betas" in group else {"momentum": tuning.momentum})
+            settings = scheduler.group_settings(step, role)
+            group.update(lr=settings.lr, weight_decay=settings.weight_decay)
+            group.update({"betas": (settings.momentum, 0.999)} if "betas" in group else {"momentum": settings.momentum})
             if any(parameter.requires_grad for parameter in group["params"]):
-                rates[role.kind if role.part == "head" else f"{role.part}_{role.kind}"] = tuning.rate
-        return rates
+                lrs[role.kind if role.part == "head" else f"{role.part}_{role.kind}"] = settings.lr
+        return lrs
 
-    def state(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         return {
             f"{key}/{name}": value
             for name, parameter in self.parameters.items()
             for key, value in self.inner.state.get(parameter, {}).items()
         }
 
-    def restore(self, state: Mapping[str, Tensor]) -> None:
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.inner.state.clear()
         for path, value in state.items():
             key, _, name = path.partition("/")

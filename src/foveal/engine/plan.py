@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from foveal.training.recipe import Recipe, Stage
+from foveal.engine.recipe import BaseRecipe, BaseStage
 
 _GUESSED_STEPS = 1000
 
@@ -13,7 +13,7 @@ class Plan(msgspec.Struct, frozen=True):
     epoch_steps: int
     lengths: tuple[int, ...]
     schedule_anchor: tuple[int, float] = (0, 0.0)
-    """A step, and the share of the rate schedule that is behind it. Only a selective resume moves it."""
+    """A step, and the share of the learning rate schedule that is behind it. Only a selective resume moves it."""
 
     @property
     def total(self) -> int:
@@ -34,7 +34,7 @@ class Plan(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, lengths=lengths)
 
     def schedule_step(self, step: int) -> float:
-        """Where on the rate schedule a step lies: at itself, unless the anchor was moved."""
+        """Where on the learning rate schedule a step lies: at itself, unless the anchor was moved."""
         anchor, behind = self.schedule_anchor
         if not anchor and not behind:
             return step
@@ -42,7 +42,7 @@ class Plan(msgspec.Struct, frozen=True):
 
 
 def _divide(
-    steps: int, stages: Sequence[Stage], epoch_steps: int, earlier_share: float = 0.0, whole_epochs: bool = False
+    steps: int, stages: Sequence[BaseStage], epoch_steps: int, earlier_share: float = 0.0, whole_epochs: bool = False
 ) -> tuple[int, ...]:
     """Share `steps` among stages, which follow others that had `earlier_share` of the run."""
     lengths = {}
@@ -60,14 +60,14 @@ def _divide(
     return tuple(lengths[index] for index in range(len(stages)))
 
 
-def plan_run(recipe: Recipe, sample_count: int) -> Plan:
+def plan_run(recipe: BaseRecipe, sample_count: int) -> Plan:
     """Under a time budget this is a placeholder, which the first steps' speed replaces."""
     epoch_steps = sample_count // recipe.batch
     steps = recipe.epochs * epoch_steps if recipe.epochs else _GUESSED_STEPS
     return Plan(epoch_steps, _divide(steps, recipe.stages, epoch_steps, whole_epochs=True))
 
 
-def refit(plan: Plan, stages: Sequence[Stage], stage: int, step: int, steps_left: int) -> Plan:
+def refit(plan: Plan, stages: Sequence[BaseStage], stage: int, step: int, steps_left: int) -> Plan:
     """The plan with `steps_left` more steps after `step`, which is in `stage`. The past is kept as it was."""
     done = step - plan.start(stage)
     unclaimed = 1 - sum(other.share or 0 for other in stages)

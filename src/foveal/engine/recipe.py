@@ -21,18 +21,18 @@ class Optimizer(Settings, frozen=True, kw_only=True):
     offsets_rate: Amount = 1.0
     tracker_rate: Amount = 1.0
     dictionary_rate: Amount = 1.0
-    """For a tracker's words and its head."""
+    """For a tracker's ID tokens and its head."""
     finetune_rate: Positive = 1.0
     """`rate` is multiplied by this, once, for a run that starts from a whole trained detector."""
     clip: Positive | None = None
-    """The largest L2 norm of a detector's gradients together, and of a tracker's."""
+    """Gradient clipping: the largest L2 norm of a detector's gradients together, and of a tracker's."""
     nominal_batch: Count = 64
     scaled: tuple[Literal["rate", "weight_decay"], ...] = ()
-    """These are multiplied by the images in an update over `nominal_batch`."""
+    """These are multiplied by the samples in an update over `nominal_batch`."""
     accumulate: Count | Literal["nominal"] = 1
     """Batches to an update. `nominal` takes as many as make up `nominal_batch`, rising from 1 during warm-up."""
     sum_over_images: bool = False
-    """Multiply the loss by the images in an update, so that a step grows with the batch."""
+    """Multiply the loss by the samples in an update, so that a step grows with the batch."""
 
     def __post_init__(self) -> None:
         if not 0 < self.momentum < 1:
@@ -40,18 +40,18 @@ class Optimizer(Settings, frozen=True, kw_only=True):
 
 
 class Warmup(Settings, frozen=True):
-    """Rates rise in a line from 0. It lasts `epochs` plus `steps`, but at most a tenth of its schedule."""
+    """Learning rates rise in a line from 0. It lasts `epochs` plus `steps`, but at most a tenth of its schedule."""
 
     epochs: Amount = 0.0
     steps: Amount = 0
     bias_rate: Amount = 0.0
-    """The rate that biases start from."""
+    """The learning rate that biases start from."""
     momentum: Share | None = None
     """The momentum to start from."""
 
 
 class Schedule(Settings, frozen=True):
-    """How the rate moves from `peak` to `floor`, both multiples of the optimizer's rate."""
+    """How the learning rate moves from `peak` to `floor`, both multiples of the optimizer's."""
 
     shape: Literal["linear", "cosine", "constant", "steps", "hold"] = "cosine"
     """`hold` stays where the schedule before it ended."""
@@ -65,7 +65,7 @@ class Schedule(Settings, frozen=True):
 
 
 class Ema(Settings, frozen=True):
-    """The average of the weights that is evaluated and saved. Both fields shrink to fit a short run."""
+    """The EMA of the weights, which is evaluated and saved. Both fields shrink to fit a short run."""
 
     decay: Share = 0.9998
     ramp: Positive = 2000
@@ -87,7 +87,7 @@ class BaseStage(Settings, frozen=True, kw_only=True):
     schedule: Schedule | None = None
     """A new schedule starts here. Without one, the one before runs on."""
     start_from: Literal["last", "best"] = "last"
-    """`best` goes back to the weights, average and optimizer state that have scored best."""
+    """`best` goes back to the weights, EMA and optimizer state that have scored best."""
     keep_before: bool = False
     """Save the model as it is when this stage starts."""
     evaluate_every: Count = 10

@@ -1,4 +1,4 @@
-"""Everything that varies during a run, as a pure function of the recipe, the plan, the seed and the step."""
+"""Everything that varies during a run, as a pure function of the recipe, the plan and the step."""
 
 import math
 from dataclasses import dataclass
@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from foveal.core.messages import counted
 from foveal.engine.plan import Plan
-from foveal.engine.recipe import Schedule
-from foveal.loading.sampling import Stream, generator
+from foveal.engine.recipe import BaseRecipe, Schedule
 from foveal.models.detector import Role
-from foveal.training.recipe import Recipe, Sizes
 
 _MAX_WARMUP_SHARE = 0.1
 _MAX_EMA_SHARE = 0.05
-"""The most of a run that the average of the weights may span."""
+"""The most of a run that the EMA may span."""
 FEWEST_UPDATES = 2000
 """Accumulating to a nominal batch stops short of leaving a run fewer updates than this."""
 _FEWEST_EPOCHS_BY_EPOCH = 50
@@ -23,7 +21,7 @@ _FEWEST_EVALUATIONS = 5
 class GroupSettings(NamedTuple):
     """What the optimizer is told for one group of parameters."""
 
-    rate: float
+    lr: float
     momentum: float
     weight_decay: float
 
@@ -38,20 +36,20 @@ class _Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Scheduler:
-    recipe: Recipe
+    recipe: BaseRecipe
     plan: Plan
 
-    def tuning(self, step: int, role: Role) -> GroupSettings:
+    def group_settings(self, step: int, role: Role) -> GroupSettings:
         optimizer = self.recipe.optimizer
         scale = self.recipe.batch * self.full_accumulation / optimizer.nominal_batch
         part = 1.0 if role.part == "head" else getattr(optimizer, f"{role.part}_rate")
         span, elapsed = self._span_at(step)
-        rate = optimizer.rate * (scale if "rate" in optimizer.scaled else 1) * self._factor(span, elapsed)
-        warmup, warmth = span.schedule.warmup, self._warmth(span, elapsed)
-        rate += (1 - warmth) * ((warmup.bias_rate if role.kind == "bias" else 0) - rate)
-        momentum = optimizer.momentum + (1 - warmth) * ((warmup.momentum or optimizer.momentum) - optimizer.momentum)
+        lr = optimizer.rate * (scale if "rate" in optimizer.scaled else 1) * self._factor(span, elapsed)
+        warmup, warm = span.schedule.warmup, self._warmup_progress(span, elapsed)
+        lr += (1 - warm) * ((warmup.bias_rate if role.kind == "bias" else 0) - lr)
+        momentum = optimizer.momentum + (1 - warm) * ((warmup.momentum or optimizer.momentum) - optimizer.momentum)
         decay = optimizer.weight_decay * (scale if "weight_decay" in optimizer.scaled else 1)
-        return GroupSettings(rate * part, momentum, decay if role.kind in optimizer.decayed else 0.0)
+        return GroupSettings(lr * part, momentum, decay if role.kind in optimizer.decayed else 0.0)
 
     @property
     def full_accumulation(self) -> int:
@@ -65,11 +63,11 @@ class Scheduler:
         """Batches in the update that starts at `step`. It never reaches into the next stage."""
         batches = self.full_accumulation
         if self.recipe.optimizer.accumulate == "nominal":
-            batches = round(1 + (batches - 1) * self._warmth(*self._span_at(step)))
+            batches = round(1 + (batches - 1) * self._warmup_progress(*self._span_at(step)))
         return min(batches, self.plan.end(self.plan.stage_at(step)) - step)
 
     def ema_decay(self, update: int) -> float:
-        """For updates counted from 1. At 0 the average is the live weights."""
+        """For updates counted from 1. At 0 the EMA is the live weights."""
         ceiling, ramp = self._ema()
         return ceiling * -math.expm1(-update / ramp)
 
@@ -83,9 +81,10 @@ class Scheduler:
         stages = zip(self.recipe.stages, self.plan.lengths, strict=True)
         lengths = ", ".join(f"{stage.name} {length / self.plan.epoch_steps:.1f}" for stage, length in stages)
         (decay, ramp), warmup = self._ema(), self._warmup_steps(self._span_at(0)[0])
+        lr = self.group_settings(warmup, Role("head", "weight")).lr
         return (
             f"{counted(self.plan.total, 'step')}; epochs by stage: {lengths}; "
-            f"warm-up {counted(warmup, 'step')}, to a rate of {self.tuning(warmup, Role('head', 'weight')).rate:.2g}; "
+            f"warm-up {counted(warmup, 'step')}, to a learning rate of {lr:.2g}; "
             f"{counted(self.full_accumulation, 'batch', 'batches')} to an update; "
             + (f"EMA decay {decay:.4f}, ramp {ramp:.0f}" if decay else "no EMA")
         )
@@ -124,27 +123,7 @@ class Scheduler:
         warmup = span.schedule.warmup
         return int(min(warmup.epochs * self.plan.epoch_steps + warmup.steps, _MAX_WARMUP_SHARE * span.length))
 
-    def _warmth(self, span: _Span, elapsed: float) -> float:
+    def _warmup_progress(self, span: _Span, elapsed: float) -> float:
         """From 0 at the start of warm-up to 1 at its end."""
         steps = self._warmup_steps(span)
         return min(1.0, elapsed / steps) if steps else 1.0
-
-
-def size_options(sizes: Sizes | None, base: tuple[int, int]) -> list[tuple[int, int]]:
-    """The heights and widths that a stage draws from, each as often as it is likely."""
-    if sizes is None:
-        return [base]
-    options = list(sizes.choices)
-    if not options:
-        low, high = (max(base) * scale / 32 for scale in sizes.scale)
-        for cells in range(max(2, math.floor(low + 1e-6)), max(2, math.ceil(high - 1e-6)) + 1):
-            height, width = (32 * max(1, round(cells * side / max(base))) for side in base)
-            options.append((height, width))
-    return options + [base] * (sizes.base_weight - 1)
-
-
-def input_size(sizes: Sizes | None, base: tuple[int, int], seed: int, step: int) -> tuple[int, int]:
-    if sizes is None:
-        return base
-    options = size_options(sizes, base)
-    return options[generator(seed, Stream.SIZE, step // sizes.hold).integers(len(options))]

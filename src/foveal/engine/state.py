@@ -1,4 +1,4 @@
-"""The few counters that, with the learner's tensors, are all that resuming needs."""
+"""The few counters that, with the learner's tensors, make up a checkpoint."""
 
 from typing import Any
 
@@ -40,7 +40,7 @@ class TrainerState(msgspec.Struct, kw_only=True):
     ending: str | None = None
     """Why the run is over, once it is."""
     published: bool = True
-    """Whether the model files show the last evaluation. The state is saved first, so they can always be made again."""
+    """Whether the model files show the last evaluation. The checkpoint is saved first, so they can be made again."""
     metrics_bytes: int = 0
     """The length of `metrics.jsonl`. What a killed run wrote beyond it is cut, and written again."""
 

@@ -1,31 +1,41 @@
 """What the loop runs. It asks a task for batches, for their losses and for scores, and knows nothing else of it."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol, Self, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
-from foveal.core.card import ModelCard
-from foveal.geometry.arrays import Pixels
-from foveal.loading.sampling import BatchRequest
-from foveal.metrics.detection import Metrics
+from foveal.engine.recipe import BaseStage
 from foveal.models.detector import Loss, Role
-from foveal.training.recipe import Stage
 
 
 class Batch(Protocol):
+    """It can be cut into parts that fit in memory."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, samples: slice) -> Self: ...
 
 
+S = TypeVar("S", bound=BaseStage)
 B = TypeVar("B", bound=Batch)
+
+
+class StageSetup(NamedTuple):
+    loss_weights: Mapping[str, float]
+    """The terms that `losses` gives in this stage, and their weights unless the stage has others."""
+    sample_size: int = 1
+    """What each sample counts for in the speed that hooks are told."""
+    slows_evaluation: bool = False
+    """Whether the time of an earlier stage's evaluation is no guide to this one's."""
 
 
 class Evaluation(NamedTuple):
     score: float
     """The one figure that decides which model is best."""
-    metrics: Metrics
+    metrics: dict[str, Any]
     noise: float = 0.0
     """The score's standard error."""
 
@@ -37,52 +47,47 @@ class OneOffWork(NamedTuple):
     pending: float = 0.0
 
 
-class Task(Protocol[B]):
-    @property
-    def model(self) -> nn.Module: ...
+class Task(ABC, Generic[S, B]):
+    """Each rank has its own. Every `ema` is a model of the same class as `model`, with the EMA of its weights."""
 
-    @property
-    def card(self) -> ModelCard: ...
+    model: nn.Module
 
-    @property
-    def sample_count(self) -> int: ...
+    @abstractmethod
+    def roles(self) -> Mapping[str, Role]:
+        """Of the model's parameters, by name."""
 
-    @property
-    def input_size(self) -> tuple[int, int]: ...
-
-    @property
-    def loss_weights(self) -> Mapping[str, float]: ...
-
-    @property
-    def validates(self) -> bool: ...
-
-    def roles(self) -> dict[str, Role]: ...
-
-    def enter(self, stage: Stage) -> None:
+    @abstractmethod
+    def enter(self, stage: S) -> StageSetup:
         """Set what trains in this stage. Called again on resuming."""
 
-    def batches(self, requests: Iterator[BatchRequest]) -> Generator[B, None, None]: ...
+    @abstractmethod
+    def batches(self, steps: Iterable[int], ema: nn.Module, largest: bool = False) -> Generator[B, None, None]:
+        """This rank's batch for each step, which may depend only on the seed, the stage, the step and `ema`.
 
-    def one_off_work(self) -> OneOffWork: ...
+        A batch is asked for just before its update, so `ema` is then up to date, as a teacher needs.
+        With `largest`, it is as large as the stage can make it, to try whether it fits in memory.
+        """
 
+    @abstractmethod
     def losses(self, batch: B) -> dict[str, Loss]: ...
 
-    def evaluate(self, model: nn.Module) -> Evaluation:
-        """Called on all ranks together, with a model of the same class as `model`."""
+    @abstractmethod
+    def evaluate(self, ema: nn.Module) -> Evaluation | None:
+        """Called on all ranks together. None if there is nothing to validate on."""
 
-    def evaluation_seconds(self, model: nn.Module) -> float:
-        """An estimate of what `evaluate` and `scored_card` take, from a small trial."""
+    @abstractmethod
+    def save(self, ema: nn.Module, metrics: dict[str, Any], files: Sequence[Path]) -> None:
+        """Write the model to each file. `metrics` is empty if these weights were not evaluated."""
+
+    # The rest matters only under a time budget.
+
+    def one_off_work(self) -> OneOffWork:
+        return OneOffWork()
+
+    def evaluation_seconds(self, ema: nn.Module) -> float:
+        """An estimate of what `evaluate` and `save` take, from a small trial."""
+        return 0.0
 
     def sample_validation(self, share: float) -> float:
         """From now on validate on a fixed sample of about that share of the set. Returns the share that it came to."""
-
-    def scored_card(self, model: nn.Module, metrics: Metrics) -> ModelCard:
-        """The card of a model with these scores, or with none. Either way its threshold is fitted."""
-
-    def picture(self, request: BatchRequest) -> Pixels:
-        """The samples of a request, with their labels."""
-
-    def validation_pictures(self, model: nn.Module, metrics: Metrics) -> dict[str, Pixels]: ...
-
-    def evidence(self, requests: Sequence[BatchRequest]) -> tuple[dict[str, Tensor], list[str]]:
-        """The samples as tensors, and the names of their files, to debug a step with."""
+        return 1.0

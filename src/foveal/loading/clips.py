@@ -29,11 +29,11 @@ class Clip(Settings, frozen=True, kw_only=True):
     identities: Count = 50
     """The most that one decoding holds."""
     decodings: Count = 6
-    """How often each clip is decoded, with other words, occlusions and switches."""
+    """How often each clip is decoded, with other ID tokens, occlusions and switches."""
     occlusion: Share = 0.5
     """The chance that a trajectory is hidden for a while."""
     switch: Share = 0.5
-    """The chance, in each frame, that a trajectory is among those that swap their sightings."""
+    """The chance, in each frame, that a trajectory is among those that swap their observations."""
     dropout: Share = 0.0
     """The share of each embedding that is hidden, so that a few identities cannot be learnt by heart."""
     faults: Amount = 1.0

@@ -9,7 +9,7 @@ from torch.utils.data import get_worker_info
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import shrink_for_sampling
-from foveal.geometry import BOXES, GEOMETRIES
+from foveal.geometry import BOXES, Geometry
 from foveal.geometry.arrays import Pixels
 from foveal.geometry.masks import Patch, Polygons
 from foveal.labels.dataset import Split
@@ -30,7 +30,7 @@ class Decoded:
     room: int = DECODED_BYTES
     used: int = 0
     frames: dict[tuple[int, int], Pixels] = field(default_factory=dict)
-    objects: dict[tuple[int, bool], Instances] = field(default_factory=dict)
+    objects: dict[tuple[int, tuple[Geometry, ...]], Instances] = field(default_factory=dict)
 
     def admits(self, size: int) -> bool:
         """Takes so many bytes of the room, if they are left."""
@@ -45,7 +45,7 @@ class ImageSource:
     """Each image as a clip of one frame. What it gives may be given again, and must not be changed."""
 
     split: Split
-    masks: bool = False
+    geometries: tuple[Geometry, ...] = (BOXES,)
     kept: Decoded = field(default_factory=Decoded)
 
     def __len__(self) -> int:
@@ -67,12 +67,12 @@ class ImageSource:
 
     def objects(self, index: int) -> list[Instances]:
         """The ignore regions come last, as crowds."""
-        objects = self.kept.objects.get((index, self.masks))
+        objects = self.kept.objects.get((index, self.geometries))
         if objects is None:
             regions = self.split.regions(index) if isinstance(self.split, Tiles) else regions_of(self.split, index)
-            objects = with_regions(self.split.objects(index, GEOMETRIES if self.masks else [BOXES]), regions)
+            objects = with_regions(self.split.objects(index, self.geometries), regions)
             if self.kept.admits(_label_bytes(objects)):
-                self.kept.objects[index, self.masks] = objects
+                self.kept.objects[index, self.geometries] = objects
         return [objects]
 
     def _halved(self, index: int, halvings: int) -> Pixels:

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -19,18 +19,20 @@ from foveal.core.errors import FovealError, first_line
 from foveal.core.instances import Instances
 from foveal.core.memory import return_free_memory
 from foveal.core.preprocessing import Preparation
+from foveal.core.seeds import generator
+from foveal.geometry import MASKS
 from foveal.loading.augment.pipeline import Clips, Sample, make_sample
 from foveal.loading.augment.settings import Augment
 from foveal.loading.clips import Moving, Timeline
 from foveal.loading.image_source import Decoded, ImageSource
-from foveal.loading.sampling import BatchRequest, SampleKey, generator
+from foveal.loading.sampling import TRAIN, BatchRequest, SampleKey
 
 
 @dataclass(frozen=True)
 class Batch:
     request: BatchRequest
     pixels: Tensor
-    """(B, H, W, 3) 8-bit RGB: the frames of each draw in turn."""
+    """(B, H, W, 3) 8-bit RGB: the frames of each sample in turn."""
     objects: list[Instances]
 
     def pin_memory(self) -> "Batch":
@@ -38,24 +40,25 @@ class Batch:
 
 
 class BatchDataset(Dataset[Batch | FovealError]):
-    def __init__(self, stills: ImageSource, preparation: Preparation) -> None:
-        self.stills, self.preparation, self.timeline = stills, preparation, Timeline(stills.split)
+    def __init__(self, sources: Mapping[str, ImageSource], preparation: Preparation) -> None:
+        self.sources, self.preparation, self.timeline = sources, preparation, Timeline(sources[TRAIN].split)
 
-    def sample(self, request: BatchRequest, draw: SampleKey) -> Sample:
-        augment = request.augment
-        if augment.plain_views and (draw.view == 0 or (draw.view == 1 and augment.flip)):
-            augment = Augment(flip=draw.view, min_box=augment.min_box)
-        stills = replace(self.stills, masks=True) if augment.copy_paste else self.stills
+    def sample(self, request: BatchRequest, key: SampleKey) -> Sample:
+        augment, stills = key.augment, self.sources[key.source]
+        if augment.plain_views and (key.view == 0 or (key.view == 1 and augment.flip)):
+            augment = Augment(flip=key.view, min_box=augment.min_box)
+        if augment.copy_paste:
+            stills = replace(stills, geometries=(*stills.geometries, MASKS))
         # A fixed view is made once, and its features are kept instead.
-        clips: Clips = stills if draw.view is None else replace(stills, kept=Decoded(room=0))
-        random = generator(request.seed, draw.stream, *draw.counters)
+        clips: Clips = stills if key.view is None else replace(stills, kept=Decoded(room=0))
+        random = generator(request.seed, key.stream, *key.counters)
         if request.clip:
-            clips = Moving(clips, self.timeline, draw.times, random.uniform(-1, 1, 2))
-        return make_sample(clips, draw.image, augment, self.preparation, request.size, random, request.canvas)
+            clips = Moving(clips, self.timeline, key.times, random.uniform(-1, 1, 2))
+        return make_sample(clips, key.image, augment, self.preparation, request.size, random, request.canvas)
 
     def __getitem__(self, request: BatchRequest) -> Batch | FovealError:
         try:
-            samples = [self.sample(request, draw) for draw in request.draws]
+            samples = [self.sample(request, key) for key in request.keys]
         # Raised in a worker, it would reach the user wrapped in the worker's traceback.
         except FovealError as error:
             return error
@@ -88,11 +91,11 @@ def _end_with_trainer() -> None:
 
 
 def load_batches(
-    sampler: BatchDataset, requests: Iterable[BatchRequest], workers: int, pinned: bool = False
+    dataset: BatchDataset, requests: Iterable[BatchRequest], workers: int, pinned: bool = False
 ) -> Generator[Batch, None, None]:
     """The batches in order. Close the generator to end the workers."""
     loader = DataLoader(
-        sampler,
+        dataset,
         batch_size=None,
         sampler=requests,
         num_workers=workers,
@@ -111,7 +114,7 @@ def load_batches(
         if workers:
             # A traceback can keep `batches` alive until Python exits, which would then wait for the workers for ever.
             stack.callback(batches._shutdown_workers)  # type: ignore[attr-defined]
-        for loaded in batches:
-            if isinstance(loaded, FovealError):
-                raise loaded
-            yield loaded
+        for batch in batches:
+            if isinstance(batch, FovealError):
+                raise batch
+            yield batch

@@ -16,7 +16,8 @@ def painted_within(request: BatchRequest, size: tuple[int, int]) -> BatchRequest
     """Beside a GPU, the loader is the bottleneck, so it paints no more than the model's own size."""
     is_larger = request.size[0] >= size[0] and request.size[1] >= size[1]
     # Pasting cuts pixels out by masks, so both must be of one size.
-    return replace(request, canvas=size) if is_larger and not request.augment.copy_paste else request
+    pastes = any(key.augment.copy_paste for key in request.keys)
+    return replace(request, canvas=size) if is_larger and not pastes else request
 
 
 def enlarged(pixels: Tensor, size: tuple[int, int]) -> Tensor:
@@ -30,14 +31,14 @@ def prefetch_to_device(batches: Iterable[Batch], device: torch.device) -> Genera
     """Each batch on a CUDA device, at its request's size. The next one's copy is under way, on a stream of its own."""
     copying = torch.cuda.Stream(device)
 
-    def start(loaded: Batch) -> tuple[Batch, torch.cuda.Event]:
+    def start(batch: Batch) -> tuple[Batch, torch.cuda.Event]:
         with torch.cuda.stream(copying):
-            return replace(loaded, pixels=loaded.pixels.to(device, non_blocking=True)), copying.record_event()
+            return replace(batch, pixels=batch.pixels.to(device, non_blocking=True)), copying.record_event()
 
     for sent, _ in pairwise(chain(map(start, batches), [None])):
         assert sent is not None
-        (loaded, arrival), working = sent, torch.cuda.current_stream(device)
+        (batch, arrival), working = sent, torch.cuda.current_stream(device)
         working.wait_event(arrival)
         # Otherwise its memory could go to a later copy while the network still reads it.
-        loaded.pixels.record_stream(working)
-        yield replace(loaded, pixels=enlarged(loaded.pixels, loaded.request.size))
+        batch.pixels.record_stream(working)
+        yield replace(batch, pixels=enlarged(batch.pixels, batch.request.size))

@@ -1,38 +1,29 @@
 """Which image fills each slot of each step, and the random numbers it gets. All is a function of the seed."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from foveal.core.seeds import Stream, generator
 from foveal.geometry.arrays import Ints
 from foveal.loading.augment.settings import Augment
 from foveal.loading.clips import Clip
 
-
-class Stream(IntEnum):
-    """Keeps draws that share a seed and a counter independent."""
-
-    ORDER = 0
-    SAMPLE = 1
-    VIEW = 2
-    SIZE = 3
-    NETWORK = 4
-
-
-def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:
-    return np.random.default_rng([seed, stream, *counters])
+TRAIN = "train"
+"""The source that every run has."""
 
 
 class SampleKey(NamedTuple):
-    """One sample. Equal draws give equal samples, which is what lets a view's features be cached."""
+    """One sample. Equal keys give equal samples, which is what lets a view's features be cached."""
 
     image: int
     stream: Stream
     counters: tuple[int, int]
     """(step, slot), or (image, view) where a stage has a fixed number of views."""
+    augment: Augment = Augment()
+    source: str = TRAIN
     times: tuple[int, ...] = (0,)
     """Of a clip's frames, from the image."""
 
@@ -46,15 +37,14 @@ class BatchRequest:
     """All that a worker needs to know, so that it holds no state which could fall behind the stage."""
 
     seed: int
-    draws: tuple[SampleKey, ...]
-    augment: Augment
+    keys: tuple[SampleKey, ...]
     size: tuple[int, int]
     clip: Clip | None = None
     canvas: tuple[int, int] | None = None
     """The size to paint at, for the device to enlarge. Objects are at `size` all the same."""
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def _order(seed: int, epoch: int, image_count: int, shards: int) -> Ints:
     """The images in that many stretches of the set, each shuffled within itself."""
     order = generator(seed, Stream.ORDER, epoch).permutation(image_count)
@@ -69,9 +59,3 @@ def draw_images(seed: int, step: int, image_count: int, batch: int, slots: int, 
     epoch, position = divmod(step, image_count // batch)
     starts = -(-np.arange(slots) * image_count // slots) + position if cached else position * batch + np.arange(slots)
     return [int(image) for image in _order(seed, epoch, image_count, slots if cached else 1)[starts]]
-
-
-def draws_of(images: list[int], step: int, epoch: int, views: int | None) -> tuple[SampleKey, ...]:
-    if views is None:
-        return tuple(SampleKey(image, Stream.SAMPLE, (step, slot)) for slot, image in enumerate(images))
-    return tuple(SampleKey(image, Stream.VIEW, (image, (epoch + image) % views)) for image in images)

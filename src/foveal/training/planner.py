@@ -19,7 +19,7 @@ from foveal.labels.dataset import Split
 from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_dtype
-from foveal.training.frozen_backbone import FrozenBackbone
+from foveal.training.frozen import FrozenBackbone
 from foveal.training.recipe import Recipe
 
 _QUICK_SIZES = (320, 416, 512, 640)
@@ -186,7 +186,7 @@ def _affordable_views(view_seconds: float, split: Split, budget: float, share: f
 
 
 def _view_seconds(detector: Detector, recipe: Recipe, device: torch.device) -> float:
-    frozen = FrozenBackbone(detector.to(device), choose_dtype(recipe.precision, device), None, 0)
+    frozen = FrozenBackbone(detector.to(device), choose_dtype(recipe.precision, device))
     pixels = torch.zeros((2, *detector.preparation.size, 3), dtype=torch.uint8)
     return _least_seconds(lambda: frozen.run(pixels)[-1].cpu()) / len(pixels)
 

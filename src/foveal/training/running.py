@@ -17,10 +17,7 @@ from foveal.engine.hooks import Hook
 from foveal.engine.learner import Learner
 from foveal.engine.loop import Loop
 from foveal.engine.ranks import Ranks
-from foveal.engine.recorder import Recorder
 from foveal.engine.scheduler import Scheduler
-from foveal.engine.state import TrainerState
-from foveal.engine.task import Task
 from foveal.inference.limits import warn_if_crowded
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
@@ -31,6 +28,8 @@ from foveal.models.weights import require_fit
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
 from foveal.training.detection import DetectionTask
+from foveal.training.recording import Report, RunRecorder
+from foveal.training.sampling import require_sources
 from foveal.training.undertraining import undertraining
 
 _MOST_WORKERS = 8
@@ -60,10 +59,13 @@ def run_loop(
     detector: Detector | None,
     machine: Machine,
     started: float,
-    tracking_task: Callable[[DetectionTask, bool], Task[Any]],
-    report: Callable[[RunFolder, RunConfig, TrainingData, DetectionTask, TrainerState], bool],
+    tracking_task: Callable[..., DetectionTask],
+    report: Report,
 ) -> None:
-    """`started` is the monotonic time from which this sitting counts against a time budget."""
+    """`started` is the monotonic time from which this process counts against a time budget.
+
+    `tracking_task`, which takes the arguments of `DetectionTask`, and `report` come from the packages above this one.
+    """
     recipe, ranks, request = config.recipe, machine.ranks, config.request
     if detector is None:
         if config.architecture.name == CUSTOM:
@@ -74,53 +76,45 @@ def run_loop(
         detector.tracker = IdentityDecoder(config.architecture.tracker)
     detector.preparation = config.preparation
     detector.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count()
     detects = config.architecture.detects
-    workers = workers if detects else 0
-    detection = DetectionTask(detector, config.card(), data.train, data.val, ranks, dtype, workers, folder.path)
-    task = detection if detector.tracker is None else tracking_task(detection, bool(request.crowds_as_objects))
+    dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count() if detects else 0
+    new_task = tracking_task if detector.tracker else DetectionTask
+    task = new_task(detector, config, data, ranks, dtype, workers, folder.path)
+    require_sources(recipe, task.sampler.image_counts, ranks.count)
     learner: Learner[Any] = Learner(task, recipe, config.seed, ranks, dtype)
-    tensors, progress = folder.load_checkpoint()
+    tensors, state = folder.load_checkpoint()
     saved = {name.removeprefix("model/"): tensor for name, tensor in tensors.items() if name.startswith("model/")}
     require_fit(detector.state_dict(), saved, folder.checkpoint())
-    learner.restore(tensors)
+    learner.load_state_dict(tensors)
     del tensors, saved
-    ranks.gather(None)  # Rank 0 may not replace the state until all have read it.
+    ranks.gather(None)  # Rank 0 may not replace the checkpoint until all have read it.
 
-    for split in data.splits.values():
-        if detects:
+    if detects:
+        for split in data.splits.values():
             warn_if_crowded(split, detector.max_objects, request.tile if split is data.val else None)
     processes = f"{ranks.count} ranks on " if ranks.count > 1 else ""
     loaders = counted(workers, "loader worker")
     note(f"Running on {processes}{machine.device.type} in {precision_name(dtype)}, with {loaders}.")
     if recipe.epochs:
-        note(f"Plan: {Scheduler(recipe, progress.plan).describe()}.")
-    hooks = [Display(), detection, *machine.hooks]
-    reports: list[bool] = []
-    recorder = (
-        Recorder(folder, learner, hooks, lambda state: reports.append(report(folder, config, data, detection, state)))
-        if ranks.leads
-        else None
-    )
-    clock = Clock(recipe.seconds, progress.seconds + time.monotonic() - started)
-    trainable = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+        note(f"Plan: {Scheduler(recipe, state.plan).describe()}.")
+    recorder = RunRecorder(folder, learner, [Display(), *machine.hooks], task, report) if ranks.leads else None
+    clock = Clock(recipe.seconds, state.seconds + time.monotonic() - started)
     try:
-        Loop(learner, progress, folder, clock, recorder, request.patience, request.save_every).run()
+        Loop(learner, state, folder, clock, recorder, request.patience, request.save_every).run()
     except torch.OutOfMemoryError as error:
-        cause = f"{machine.device} ran out of memory at step {progress.step:,}, where splitting the batch cannot help"
+        cause = f"{machine.device} ran out of memory at step {state.step:,}, where splitting the batch cannot help"
         raise FovealError(cause, f"Free it, then go on with: {folder.resume_command}") from error
     finally:
         # The user's own detector may be passed in again, and what a stage froze must not look frozen by them.
-        for parameter in trainable:
-            parameter.requires_grad_()
+        task.unfreeze()
     if recipe.seconds:
-        note(f"Plan, as fitted to the time: {Scheduler(recipe, progress.plan).describe()}.")
+        note(f"Plan, as fitted to the time: {Scheduler(recipe, state.plan).describe()}.")
     if detector.tracker and not detector.tracker.has_learnt:
         warn("The tracker has learnt nothing: the time ran out, or the detector found no objects. Train for longer.")
-    if progress.skipped:
-        warn(f"{counted(progress.skipped, 'update')} had values that were not finite, and changed nothing.")
-    note(f"Training {progress.ending}, after {duration(clock.seconds)}.")
-    if advice := undertraining(progress, is_timed=bool(recipe.seconds)):
+    if state.skipped:
+        warn(f"{counted(state.skipped, 'update')} had values that were not finite, and changed nothing.")
+    note(f"Training {state.ending}, after {duration(clock.seconds)}.")
+    if advice := undertraining(state, is_timed=bool(recipe.seconds)):
         warn(advice)
-    if any(reports):
+    if recorder and recorder.has_reported:
         note(f"The report is {folder.report}.")

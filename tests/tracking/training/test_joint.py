@@ -4,23 +4,24 @@ import torch
 
 import foveal
 from foveal.core.card import Architecture, TrackerShape
+from foveal.core.seeds import Stream
 from foveal.loading.clips import Clip
-from foveal.loading.sampling import SampleKey, Stream
+from foveal.loading.sampling import SampleKey
 from foveal.models.catalogue import FAMILIES, build_detector, name_architecture
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.trajectories import FALSE
 from foveal.tracking.training import batches
-from foveal.tracking.training.batches import ClipBatch, Filmed, identified
+from foveal.tracking.training.batches import ClipBatch, LoadedClip, identified
 from foveal.tracking.training.joint import detect_jointly
 from tests.tiny import Tiny
 
 
-def filmed(number, counts):
+def loaded_clip(number, counts):
     """A clip whose frames hold so many objects. Its identities start at ten times its number."""
     pixels = torch.randint(256, (len(counts), 64, 64, 3), generator=torch.Generator().manual_seed(number))
     boxes = np.array([[4, 4, 30, 30], [30, 30, 60, 60], [30, 2, 62, 28]])
     objects = [foveal.Instances(boxes[:n], [0] * n, track_ids=10 * number + np.arange(n)) for n in counts]
-    return Filmed(SampleKey(0, Stream.SAMPLE, (0, number)), pixels.byte(), objects)
+    return LoadedClip(SampleKey(0, Stream.SAMPLE, (0, number)), pixels.byte(), objects)
 
 
 def training(detector):
@@ -39,12 +40,12 @@ def any_detection_will_do(monkeypatch):
 
 def gradients(detector, **settings):
     batch = ClipBatch(
-        0, Clip(length=6, gradient_frames=2, decodings=2, **settings), [filmed(n, [2] * 6) for n in (0, 1)]
+        0, Clip(length=6, gradient_frames=2, decodings=2, **settings), [loaded_clip(n, [2] * 6) for n in (0, 1)]
     )
     detector.zero_grad()
     torch.manual_seed(0)
-    losses, sighted = detect_jointly(detector, batch, torch.float32, None)
-    losses["identity"] = batch.identity_loss(detector.tracker, sighted)
+    losses, detected = detect_jointly(detector, batch, torch.float32, None)
+    losses["identity"] = batch.identity_loss(detector.tracker, detected)
     assert losses["identity"].count > 10
     sum(loss.total / loss.count.clamp(min=1) for loss in losses.values()).backward()
     return {name: parameter.grad for name, parameter in detector.named_parameters() if parameter.grad is not None}
@@ -76,7 +77,7 @@ def test_a_checkpoint_draws_the_same_noise_again(monkeypatch):
 
 
 def test_the_identity_loss_reaches_the_detector_through_the_gradient_frames_alone():
-    detector, batch = dfine(), ClipBatch(0, Clip(length=6, gradient_frames=2), [filmed(0, [2] * 6)])
+    detector, batch = dfine(), ClipBatch(0, Clip(length=6, gradient_frames=2), [loaded_clip(0, [2] * 6)])
     trained = []
     detector.backbone.register_forward_hook(
         lambda _, inputs, maps: trained.append((len(maps[0]), maps[0].requires_grad))
@@ -89,7 +90,7 @@ def test_the_identity_loss_reaches_the_detector_through_the_gradient_frames_alon
 @pytest.mark.parametrize("checkpoint", [1, 5])
 def test_frames_keep_their_clip_and_time_and_only_those_with_gradient_are_counted(checkpoint):
     detector, counts = training(Tiny(1)), [[1, 0, 2, 3], [3, 3, 0, 1]]
-    batch = ClipBatch(0, Clip(length=4, gradient_frames=1, checkpoint=checkpoint), [*map(filmed, (0, 1), counts)])
+    batch = ClipBatch(0, Clip(length=4, gradient_frames=1, checkpoint=checkpoint), [*map(loaded_clip, (0, 1), counts)])
     counted, losses = [], detector.losses
     detector.losses = lambda outputs, targets: counted.extend(targets.counts) or losses(outputs, targets)
     for number, (_, seen, _) in enumerate(detect_jointly(detector, batch, torch.float32, None)[1]):

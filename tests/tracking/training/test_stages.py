@@ -75,7 +75,7 @@ def test_a_frozen_detector_keeps_its_weights_and_its_statistics(clips, run):
 
 
 def test_the_detector_and_the_tracker_are_clipped_apart(clips, run, monkeypatch):
-    model, norms, tune = Tiny(1), [], RoleOptimizer.tune
+    model, norms, schedule = Tiny(1), [], RoleOptimizer.schedule
 
     def noting(optimizer, *arguments):
         def note(*_):
@@ -84,9 +84,9 @@ def test_the_detector_and_the_tracker_are_clipped_apart(clips, run, monkeypatch)
                 norms.append(torch.nn.utils.get_total_norm([grad for grad in own if grad is not None]).item())
 
         optimizer.inner.register_step_pre_hook(note)
-        return tune(optimizer, *arguments)
+        return schedule(optimizer, *arguments)
 
-    monkeypatch.setattr(RoleOptimizer, "tune", noting)
+    monkeypatch.setattr(RoleOptimizer, "schedule", noting)
     train(clips, run, model=model, set={"optimizer.clip": 1e-3})
     assert norms[-2:] == pytest.approx([1e-3, 1e-3], rel=1e-2)
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from foveal.core.decoding import Decoding
-from foveal.media.images import read_image
+import numpy as np
+from PIL import Image
 
 _FLUSH_SECONDS = 2
 
@@ -23,7 +23,8 @@ class TensorBoard:
             self._writer.add_scalar(name, value, step)
 
     def picture(self, file: Path, step: int) -> None:
-        self._writer.add_image(f"samples/{file.stem}", read_image(file, Decoding()), step, dataformats="HWC")
+        with Image.open(file) as picture:
+            self._writer.add_image(f"samples/{file.stem}", np.array(picture), step, dataformats="HWC")
 
     def close(self, finished: bool) -> None:
         self._writer.close()

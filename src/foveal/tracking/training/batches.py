@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from foveal.core.instances import Instances
+from foveal.core.seeds import generator
 from foveal.geometry.boxes import box_areas, box_intersections, box_ious
 from foveal.loading.clips import Clip
-from foveal.loading.sampling import SampleKey, generator
+from foveal.loading.sampling import SampleKey
 from foveal.models.detector import Loss
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.trajectories import FALSE, Observations, identity_loss, lay_out
@@ -24,31 +25,31 @@ TIMES, FAULTS, FRAMES, LAYOUT = range(1, 5)
 """Keeps a clip's draws apart from each other, and from those of its augmentation."""
 
 
-def random_for(seed: int, draw: SampleKey, purpose: int) -> np.random.Generator:
-    return generator(seed, draw.stream, *draw.counters, purpose)
+def random_for(seed: int, key: SampleKey, purpose: int) -> np.random.Generator:
+    return generator(seed, key.stream, *key.counters, purpose)
 
 
-class Sighted(NamedTuple):
+class DetectedClip(NamedTuple):
     """One clip, as a detector has seen it."""
 
-    draw: SampleKey
-    seen: Observations
+    key: SampleKey
+    observations: Observations
     embeddings: Tensor
     """(R, D)."""
 
     @classmethod
-    def of_frames(cls, draw: SampleKey, frames: Sequence[Tensor]) -> "Sighted":
+    def of_frames(cls, key: SampleKey, frames: Sequence[Tensor]) -> "DetectedClip":
         """From each frame's `identified` rows."""
         rows, times = torch.cat(list(frames)), np.arange(len(frames)).repeat([len(frame) for frame in frames])
         facts = rows[:, :6].numpy(force=True)
         identities, classes = facts[:, :2].T.astype(np.int64)
-        return cls(draw, Observations(times, identities, facts[:, 2:], classes), rows[:, 6:])
+        return cls(key, Observations(times, identities, facts[:, 2:], classes), rows[:, 6:])
 
 
-class Filmed(NamedTuple):
+class LoadedClip(NamedTuple):
     """One clip, for a detector that is still to see it."""
 
-    draw: SampleKey
+    key: SampleKey
     pixels: Tensor
     """(T, H, W, 3)."""
     objects: list[Instances]
@@ -58,7 +59,7 @@ class Filmed(NamedTuple):
 class ClipBatch:
     seed: int
     clip: Clip
-    clips: Sequence[Sighted | Filmed]
+    clips: Sequence[DetectedClip | LoadedClip]
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -66,12 +67,12 @@ class ClipBatch:
     def __getitem__(self, samples: slice) -> "ClipBatch":
         return ClipBatch(self.seed, self.clip, self.clips[samples])
 
-    def identity_loss(self, decoder: IdentityDecoder, sighted: Sequence[Sighted]) -> Loss:
+    def identity_loss(self, decoder: IdentityDecoder, detected: Sequence[DetectedClip]) -> Loss:
         clip, clips, embeddings = self.clip, [], []
-        for draw, seen, own in sighted:
-            random = random_for(self.seed, draw, LAYOUT)
+        for key, observations, own in detected:
+            random = random_for(self.seed, key, LAYOUT)
             settings = clip.length, decoder.shape.words, clip.identities, clip.occlusion, clip.switch
-            clips.append((seen, [lay_out(seen, *settings, random) for _ in range(clip.decodings)]))
+            clips.append((observations, [lay_out(observations, *settings, random) for _ in range(clip.decodings)]))
             kept = torch.from_numpy(random.random(own.shape, np.float32) >= clip.dropout)
             embeddings.append(own * kept.to(own.device, non_blocking=True) / max(1 - clip.dropout, 1e-3))
         joined = torch.cat(embeddings).to(decoder.head.weight.device, non_blocking=True)

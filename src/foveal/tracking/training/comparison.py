@@ -47,7 +47,7 @@ def fitting_part(train: Split) -> Split | None:
 def compare(decoder: IdentityDecoder, threshold: float, fitting: Detected | None, val: Detected) -> dict[str, Any]:
     """The winner's scores as `tracking`, and both trackers' as `trackers`. One that has not learnt yet is left out."""
     makers: dict[str, Callable[[Mapping[str, float]], NewTracker]] = {
-        "bytetrack": lambda own: lambda rate: bytetrack.tuned(threshold, rate, own),
+        "bytetrack": lambda own: lambda fps: bytetrack.tuned(threshold, fps, own),
         "learned": lambda own: lambda _: learned.LearnedTracker(decoder, threshold, learned.Settings(**own), False),
     }
     defaults = {"bytetrack": asdict(bytetrack.Settings()), "learned": asdict(learned.Settings())}

@@ -31,7 +31,9 @@ def decoder_of(model: nn.Module) -> IdentityDecoder:
     return model.tracker
 
 
-def judged(model: nn.Module, metrics: Metrics, threshold: float, fitting: Detected | None, val: Detected) -> Evaluation:
+def evaluate_trackers(
+    model: nn.Module, metrics: Metrics, threshold: float, fitting: Detected | None, val: Detected
+) -> Evaluation:
     """The best model is the one whose learned tracker is best. Until that has learnt, ByteTrack ranks the detectors."""
     metrics = metrics | compare(decoder_of(model), threshold, fitting, val)
     learned = metrics["trackers"].get("learned")

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from foveal.engine.task import Task
+from foveal.models.detector import Detector
 from foveal.tracking.training.from_boxes import BoxTrackingTask
 from foveal.tracking.training.with_frames import TrackingTask
-from foveal.training.detection import DetectionTask
+from foveal.training.config import RunConfig
 
 
-def tracking_task(detection: DetectionTask, crowds: bool) -> Task[Any]:
-    if detection.card.architecture.detects:
-        return TrackingTask(detection, crowds)
-    return BoxTrackingTask(detection.model, detection.card, detection.train, detection.val, detection.ranks, crowds)
+def tracking_task(model: Detector, config: RunConfig, *others: Any) -> TrackingTask:
+    """The arguments are those of `DetectionTask`."""
+    return (TrackingTask if config.architecture.detects else BoxTrackingTask)(model, config, *others)
