@@ -30,6 +30,7 @@ from foveal.loading.image_source import ImageSource
 from foveal.loading.loader import BatchDataset
 from foveal.loading.sampling import BatchRequest, SampleKey, draw_images
 from foveal.metrics.coco import coco_scores
+from foveal.metrics.matching import match
 from foveal.models.catalogue import build_detector, name_architecture
 from foveal.models.detector import Targets
 from foveal.models.heads.masks import MaskHead
@@ -110,7 +111,7 @@ def scoring(job):
     started = job.now()
     truth = [foveal.Instances(xywh_to_xyxy(own), kinds) for own, kinds in zip(boxes, classes, strict=True)]
     found = [foveal.Instances(xywh_to_xyxy(own), *rest) for own, *rest in zip(*detections, strict=True)]
-    ap = coco_scores(truth, found, CLASSES)["AP"]
+    ap = coco_scores(match(truth, found), CLASSES)["AP"]
     return {"figure": job.now() - started, "AP": ap}
 
 

@@ -3,6 +3,7 @@ import pytest
 
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
+from foveal.geometry import MASKS
 from foveal.geometry.boxes import xyxy_to_xywh
 from foveal.geometry.masks import Rle, mask_array
 from foveal.metrics.detection import score_detections
@@ -51,7 +52,7 @@ def test_each_kind_is_told_from_the_others():
         ),
         ([(0, 0), (100, 1)], [(100, 0, 0.9), (0, 0, 0.8)], 1 / 4, {Error.CLASS: 3 / 4}),
         ([(0, 0), (100, 1)], [(105, 0, 0.9), (0, 0, 0.8), (100, 1, 0.7)], 3 / 4, {Error.BOTH: 1 / 4}),
-        # An object goes to its surest error, whatever the kind.
+        # An object goes to its most confident error, whatever the kind.
         ([(0, 0)], [(5, 0, 0.9), (0, 1, 0.8)], 0, {Error.LOCATION: 1}),
         ([(0, 0), (100, 1)], [], 0, {Error.MISSED: 1}),
         ([], [(0, 0, 0.9)], 0, {}),
@@ -113,7 +114,7 @@ def test_by_masks_ap50_is_the_mask_score():
     truth, found = masked(truth, 0.2), masked(found, 0)
     scores = score_detections(truth, found, ClassMap.numbered("abc"), sizes)
     assert scores["segm"]["AP50"] != pytest.approx(scores["bbox"]["AP50"])
-    assert Errors.of(match(truth, found, sizes), 3).ap50 == pytest.approx(scores["segm"]["AP50"], abs=1e-9)
+    assert Errors.of(match(truth, found, MASKS, sizes), 3).ap50 == pytest.approx(scores["segm"]["AP50"], abs=1e-9)
 
 
 def test_suspects_are_what_the_labels_lack_or_contradict():
@@ -123,7 +124,7 @@ def test_suspects_are_what_the_labels_lack_or_contradict():
         *((100, 0, 0.8), (100, 1, 0.1)),  # mislabelled
         *((200, 1, 0.9), (201, 0, 0.7)),  # unlabelled, twice
         (305, 0, 0.9),  # only badly placed
-        *((500, 0, 0.2), (600, 0, 0.9)),  # unsure; in a crowd
+        *((500, 0, 0.2), (600, 0, 0.9)),  # of low confidence; in a crowd
     )
     suspects = find_suspects(match([objects(), truth], [objects(), found]), 0.3)
     assert [suspect[1:] for suspect in suspects] == [(1, 5, NONE), (1, 3, 1), (1, 7, NONE)]

@@ -70,9 +70,9 @@ def test_an_object_with_no_mask_is_neither_missed_nor_a_false_alarm():
 
 def test_class_agnostic_scores_merge_classes_and_add_corloc():
     truth = Instances([[0, 0, 10, 10]], [0])
-    surest_on_it = Instances([[20, 20, 30, 30], [0, 0, 10, 20]], [1, 1], [0.3, 0.8])
-    surest_off_it = surest_on_it.replace(scores=[0.8, 0.3])
-    images = [truth, truth, truth, truth[:0]], [surest_on_it, surest_off_it, surest_on_it[:0], surest_on_it]
+    top_on_it = Instances([[20, 20, 30, 30], [0, 0, 10, 20]], [1, 1], [0.3, 0.8])
+    top_off_it = top_on_it.replace(scores=[0.8, 0.3])
+    images = [truth, truth, truth, truth[:0]], [top_on_it, top_off_it, top_on_it[:0], top_on_it]
     plain, merged = (score_detections(*images, CLASSES, class_agnostic=on)["bbox"] for on in (False, True))
     assert (plain["AP50"], "CorLoc" in plain) == (0, False)
     assert merged["CorLoc"] == pytest.approx(1 / 3)

@@ -25,7 +25,7 @@ def test_a_hand_worked_image():
         ([40, 0, 50, 6], 1, 0.62),  # a hit, IoU 0.6
         ([80, 0, 90, 10], 0, 0.3),  # a false alarm, which the threshold leaves out
     ]
-    point = operating_point([truth], [Instances(*zip(*found, strict=True))], PETS)
+    point = operating_point(match([truth], [Instances(*zip(*found, strict=True))]), PETS)
     assert point.pop("confusion") == {"classes": ["cat", "dog"], "matrix": [[1, 1, 0], [0, 1, 1], [0, 1, 0]]}
     per_class = point.pop("per_class")
     assert point == pytest.approx({"score": 0.6, "precision": 0.5, "recall": 0.5, "f1": 0.5, "iou": 1.4 / 6})
@@ -36,10 +36,10 @@ def test_a_hand_worked_image():
 def plain_f1(truth, found, threshold):
     hits = boxes = 0
     for labelled, guessed in zip(truth, found, strict=True):
-        sure = guessed[guessed.scores >= threshold]
-        ious, boxes = box_ious(labelled.boxes, sure.boxes), boxes + len(labelled) + len(sure)
-        ious[labelled.classes[:, None] != sure.classes] = 0
-        for column in np.argsort(-sure.scores, kind="stable") if len(labelled) else ():
+        kept = guessed[guessed.scores >= threshold]
+        ious, boxes = box_ious(labelled.boxes, kept.boxes), boxes + len(labelled) + len(kept)
+        ious[labelled.classes[:, None] != kept.classes] = 0
+        for column in np.argsort(-kept.scores, kind="stable") if len(labelled) else ():
             if ious[:, column].max() >= 0.5:
                 hits += 1
                 ious[ious[:, column].argmax()] = 0
@@ -50,7 +50,7 @@ def plain_f1(truth, found, threshold):
 def test_equals_plain_greedy_matching_at_the_best_threshold(seed):
     truth, found = random_case(seed)
     truth = [objects.without_crowds() for objects in truth]
-    point = operating_point(truth, found, CLASSES)
+    point = operating_point(match(truth, found), CLASSES)
     assert point["f1"] == pytest.approx(plain_f1(truth, found, point["score"]))
     assert point["f1"] == pytest.approx(max(plain_f1(truth, found, round(step / 20, 2)) for step in range(1, 20)))
 
@@ -58,7 +58,7 @@ def test_equals_plain_greedy_matching_at_the_best_threshold(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_recall_never_falls_with_the_threshold_and_the_curves_pass_through_the_operating_point(seed):
     truth, found = random_case(seed)
-    curves, point = rates_by_threshold(match(truth, found)), operating_point(truth, found, CLASSES)
+    curves, point = rates_by_threshold(match(truth, found)), operating_point(match(truth, found), CLASSES)
     recalls = [rates["recall"] for rates in curves.values()]
     assert recalls == sorted(recalls, reverse=True) and recalls[0] > recalls[-1]
     assert curves[point["score"]] == {key: point[key] for key in ("precision", "recall", "f1")}
@@ -66,5 +66,5 @@ def test_recall_never_falls_with_the_threshold_and_the_curves_pass_through_the_o
 
 def test_a_closer_box_of_another_class_does_not_take_an_object_that_was_found():
     truth = Instances([[0, 0, 10, 10]], [0])
-    point = operating_point([truth], [Instances([[0, 0, 10, 8], [0, 0, 10, 10]], [0, 1], [0.5, 0.9])], PETS)
+    point = operating_point(match([truth], [Instances([[0, 0, 10, 8], [0, 0, 10, 10]], [0, 1], [0.5, 0.9])]), PETS)
     assert (point["recall"], point["confusion"]["matrix"]) == (1, [[1, 0, 0], [0, 0, 0], [0, 1, 0]])

@@ -25,12 +25,12 @@ def test_resampling_equals_scoring_the_repeated_images():
     truth, found = scenes(30, 0)
     repeats = np.random.default_rng(0).integers(3, size=30)
     repeated = ([images[index] for index in np.arange(30).repeat(repeats)] for images in (truth, found))
-    expected = [row["AP"] for row in coco_scores(*repeated, CLASSES)["per_class"].values()]
+    expected = [row["AP"] for row in coco_scores(match(*repeated), CLASSES)["per_class"].values()]
     assert resampled_ap(match(truth, found), repeats[None])[0] == pytest.approx(expected, abs=0.005)
 
 
 def test_the_error_is_the_spread_of_ap_between_sets():
-    spread = np.std([coco_scores(*scenes(20, seed), CLASSES)["AP"] for seed in range(60)])
+    spread = np.std([coco_scores(match(*scenes(20, seed)), CLASSES)["AP"] for seed in range(60)])
     assert np.mean([ap_error(*scenes(20, seed)) for seed in range(5)]) == pytest.approx(spread, rel=0.25)
     assert ap_error(*scenes(2000, 0)) == pytest.approx(spread / 10, rel=0.3)
 

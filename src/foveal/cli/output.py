@@ -46,7 +46,7 @@ def print_table(header: "Sequence[str]", rows: "Iterable[Sequence[object]]", lef
 
 
 def print_metrics(metrics: dict[str, Any], confusion: bool = True) -> None:
-    if "bbox" in metrics:
+    if "operating_point" in metrics:
         _print_detection(metrics, confusion)
     if tracking := metrics.get("tracking"):
         _print_tracking(tracking, metrics.get("trackers", {}))
@@ -71,41 +71,33 @@ def _print_tracking(scores: dict[str, Any], trackers: dict[str, Any]) -> None:
 
 
 def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
-    from foveal.metrics.coco import COCO_DETECTIONS
+    from foveal.metrics.detection import object_count, scored_geometries
+    from foveal.metrics.matching import COCO_DETECTIONS
 
-    boxes, point = metrics["bbox"], metrics["operating_point"]
-    most = boxes.get("max_detections", COCO_DETECTIONS)
-    scores = ("AP", "AP50", "AP75", "AR" if most > COCO_DETECTIONS else "AR100")
-    rates, named = ("precision", "recall", "f1", "iou"), _overall_then_classes(boxes)
-    points = [point, *(point["per_class"][name] for name, _ in named[1:])]
-    rows = [
-        [name, row["objects"], *map(row.get, scores), *map(own.get, rates)]
-        for (name, row), own in zip(named, points, strict=True)
-    ]
-    print()
-    print_table(
-        ["boxes" if "segm" in metrics else "class", "objects", *scores, "precision", "recall", "F1", "IoU"], rows
-    )
-    print(f"\nPrecision, recall, F1 and IoU are at a score of {point['score']:.2f}, where F1 is best.")
-    if most > COCO_DETECTIONS:
-        print(f"AP and AR count {most:,} predictions of a class in an image, not COCO's {COCO_DETECTIONS}.")
-    _print_sizes(boxes)
-    if boxes.get("CorLoc") is not None:
-        print(f"CorLoc, the share of labelled images whose surest box is on an object: {boxes['CorLoc']:.3f}")
-    if masks := metrics.get("segm"):
-        rows = [[name, row["objects"], *map(row.get, scores)] for name, row in _overall_then_classes(masks)]
+    geometries, point = scored_geometries(metrics), metrics["operating_point"]
+    for geometry in geometries:
+        scores, has_point = metrics[geometry.metric_key], geometry is geometries[0]
+        most = scores.get("max_detections", COCO_DETECTIONS)
+        keys = ["objects", "AP", "AP50", "AP75", "AR" if most > COCO_DETECTIONS else "AR100"]
+        keys += ["precision", "recall", "F1", "IoU"] if has_point else []
+        rows = [("all", point | scores | {"objects": object_count(scores)})]
+        rows += [(name, point["per_class"][name] | row) for name, row in scores["per_class"].items() if row["objects"]]
         print()
-        print_table(["masks", "objects", *scores], rows)
+        print_table(
+            [geometry.field if len(geometries) > 1 else "class", *keys],
+            ([name, *(row.get(key, row.get(key.lower())) for key in keys)] for name, row in rows),
+        )
         print()
-        _print_sizes(masks)
+        if has_point:
+            print(f"Precision, recall, F1 and IoU are at a confidence of {point['score']:.2f}, where F1 is best.")
+        if has_point and most > COCO_DETECTIONS:
+            print(f"AP and AR count {most:,} predictions of a class in an image, not COCO's {COCO_DETECTIONS}.")
+        _print_sizes(scores)
+        if scores.get("CorLoc") is not None:
+            print(f"CorLoc, the share of labelled images whose top box is on an object: {scores['CorLoc']:.3f}")
     if confusion:
         print()
         _print_confusion([*point["confusion"]["classes"], "(nothing)"], point["confusion"]["matrix"])
-
-
-def _overall_then_classes(scores: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    classes = [(name, row) for name, row in scores["per_class"].items() if row["objects"]]
-    return [("all", scores | {"objects": sum(row["objects"] for _, row in classes)}), *classes]
 
 
 def _print_sizes(scores: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from foveal.core.messages import duration, note
 from foveal.engine.hooks import Hook, Update
+from foveal.metrics.detection import headline_scores
 
 _LIVE_SECONDS = 0.2
 _LOG_SECONDS = 15.0
@@ -64,10 +65,7 @@ class Display(Hook):
         self._live.update(Group(bar, Text(f"{terms}  |  {speed}", "dim")), refresh=True)
 
     def on_evaluation(self, metrics: dict[str, Any], step: int, is_best: bool) -> None:
-        kinds = {"bbox": "box ", "segm": "mask "} if "segm" in metrics else {"bbox": ""} if "bbox" in metrics else {}
-        scores = [
-            f"{own}{name} {metrics[kind][name] or 0:.3f}" for kind, own in kinds.items() for name in ("AP", "AP50")
-        ]
+        scores = [f"{name} {value or 0:.3f}" for name, value in headline_scores(metrics).items()]
         trackers = metrics.get("trackers", {})
         scores += [f"{name} HOTA {trackers[name]['HOTA'] or 0:.3f}" for name in trackers if name != "winner"]
         note(f"Validation at step {step:,}: {'  '.join(scores)}{'  (kept as best)' if is_best else ''}")

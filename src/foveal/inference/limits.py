@@ -9,7 +9,7 @@ from foveal.geometry.arrays import Ints
 from foveal.inference.runner import USUAL_LIMIT
 from foveal.labels.dataset import Split
 from foveal.loading.tiles import Tiles
-from foveal.metrics.coco import COCO_DETECTIONS, max_detections
+from foveal.metrics.matching import COCO_DETECTIONS, max_detections
 
 
 def scoring_limit(split: Split, tile: int | None) -> int:

@@ -9,7 +9,7 @@ from foveal.core.tiles import TileGrid
 from foveal.geometry.arrays import Pixels
 from foveal.inference.merging import CREDIBLE, merge_views
 from foveal.inference.runner import SCORING_THRESHOLD, USUAL_LIMIT, Runner, T
-from foveal.metrics.coco import scores_of
+from foveal.metrics.matching import scores_of
 
 
 class Tiler:

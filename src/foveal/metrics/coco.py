@@ -1,138 +1,90 @@
-"""COCO's average precision and recall (Lin et al., 2014), computed by hotcoco and equal to pycocotools'."""
+"""COCO's average precision and recall (Lin et al., 2014) of any geometry, equal to pycocotools'."""
 
-import math
-from collections.abc import Iterable, Sequence
 from typing import Any
 
-import hotcoco
 import numpy as np
 
 from foveal.core.classes import ClassMap
-from foveal.core.instances import Instances
 from foveal.geometry.arrays import Bools, Floats, Ints
-from foveal.geometry.boxes import box_areas, xyxy_to_xywh
-from foveal.geometry.masks import Mask, Polygons
+from foveal.metrics.matching import COCO_DETECTIONS, Matching, flags
 
-COCO_DETECTIONS = 100
-_SIZES = {"s": 1, "m": 2, "l": 3}
-
-
-def max_detections(object_counts: Iterable[int]) -> int:
-    """How many predictions of a class are scored in an image: the fullest image's labels, rounded up to hundreds."""
-    return COCO_DETECTIONS * max(1, math.ceil(max(object_counts, default=0) / COCO_DETECTIONS))
+IOUS = np.linspace(0.5, 0.95, 10)
+RECALLS = np.linspace(0, 1, 101)
+_AREAS = {"s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, np.inf)}
 
 
-def owners(images: Sequence[Instances]) -> Ints:
-    """The index of the image that each object of the concatenated images is in."""
-    return np.repeat(np.arange(len(images)), [len(objects) for objects in images])
+def coco_scores(matching: Matching, classes: ClassMap) -> dict[str, Any]:
+    """Scores overall, by size and by class. One that no true object falls under is None.
 
-
-def coco_scores(truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap) -> dict[str, Any]:
-    """Box scores overall, by size and by class. One that no true object falls under is None.
-
-    The `max_detections` surest of a class in an image count, though `AR1`, `AR10` and `AR100` keep to their own.
+    `max_detections` predictions of a class in an image count, though `AR1`, `AR10` and `AR100` keep to their own.
     """
-    true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
-    labels = _labels(true, owners(truth), np.zeros((len(truth), 2), np.int64), classes)
-    boxes = xyxy_to_xywh(predicted.boxes.astype(np.float64))
-    results = labels.load_res(np.column_stack([owners(found), boxes, scores_of(predicted), predicted.classes]))
-    return _summary(hotcoco.COCOeval(labels, results, "bbox"), truth, classes)
-
-
-def coco_mask_scores(
-    truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap, sizes: Ints
-) -> dict[str, Any]:
-    """The same for the masks in images of those (I, 2) heights and widths.
-
-    A true object with only a box is a crowd region of that box: it is neither missed nor found falsely.
-    A prediction with only a box counts as that box, as in pycocotools.
-    """
-    truth = [for_mask_scoring(objects) for objects in truth]
-    true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
-    true_owners, predicted_owners = owners(truth), owners(found)
-    labels = _labels(true, true_owners, sizes, classes, run_lengths(true, sizes[true_owners]))
-    columns = predicted_owners.tolist(), predicted.classes.tolist(), scores_of(predicted).tolist()
-    results = [
-        {"image_id": image, "category_id": kind, "score": score, "segmentation": mask}
-        for image, kind, score, mask in zip(*columns, run_lengths(predicted, sizes[predicted_owners]), strict=True)
-    ]
-    return _summary(hotcoco.COCOeval(labels, labels.load_res(results), "segm"), truth, classes)
-
-
-def for_mask_scoring(true: Instances) -> Instances:
-    return true.replace(crowd=crowd_flags(true) | np.array([mask is None for mask in _masks(true)], bool))
-
-
-def crowd_flags(objects: Instances) -> Bools:
-    return np.zeros(len(objects), bool) if objects.crowd is None else objects.crowd
-
-
-def scores_of(objects: Instances) -> Floats:
-    return np.ones(len(objects)) if objects.scores is None else objects.scores
-
-
-def _masks(objects: Instances) -> list[Mask | None]:
-    return [None] * len(objects) if objects.masks is None else list(objects.masks)
-
-
-def run_lengths(objects: Instances, sizes: Ints) -> list[Any]:
-    return [
-        (mask or Polygons((box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2),))).to_rle(*size).to_coco()
-        for mask, box, size in zip(_masks(objects), objects.boxes, sizes.tolist(), strict=True)
-    ]
-
-
-def _labels(
-    true: Instances, images: Ints, sizes: Ints, classes: ClassMap, masks: list[Any] | None = None
-) -> hotcoco.COCO:
-    return hotcoco.COCO.from_arrays(
-        images=[{"id": index, "height": size[0], "width": size[1]} for index, size in enumerate(sizes.tolist())],
-        categories=[{"id": index, "name": str(index)} for index in range(len(classes))],
-        image_ids=images,
-        category_ids=true.classes,
-        boxes=xyxy_to_xywh(true.boxes.astype(np.float64)),
-        area=box_areas(true.boxes) if true.areas is None else true.areas,
-        iscrowd=crowd_flags(true),
-        segmentation=masks,
-    )
-
-
-def _summary(scorer: hotcoco.COCOeval, truth: Sequence[Instances], classes: ClassMap) -> dict[str, Any]:
-    if (most := max_detections(map(len, truth))) > COCO_DETECTIONS:
-        scorer.params.max_dets = [1, 10, COCO_DETECTIONS, most]
-    scorer.evaluate()
-    scorer.accumulate()
-    assert scorer.eval is not None
-    precision, recall = (np.asarray(scorer.eval[key]) for key in ("precision", "recall"))
-    true = Instances.concatenate(truth)
-    counts = np.bincount(true.classes[~crowd_flags(true)], minlength=len(classes))
+    precision, recall = _evaluate(matching, len(classes), 0, np.inf)
+    by_size = {size: _evaluate(matching, len(classes), *areas) for size, areas in _AREAS.items()}
+    counts = np.bincount(matching.true.classes[~matching.crowd], minlength=len(classes))
     per_class = {
-        name: {"objects": int(counts[index]), **_headline(precision[:, :, [index]], recall[:, [index]])}
+        name: {"objects": int(counts[index]), **_headline(precision[..., index], recall[..., index])}
         for index, name in enumerate(classes.names)
     }
     return {
         **_headline(precision, recall),
-        **{f"AP{size}": _mean(precision[..., index, -1]) for size, index in _SIZES.items()},
-        "AR1": _mean(recall[..., 0, 0]),
-        "AR10": _mean(recall[..., 0, 1]),
-        **{f"AR{size}": _mean(recall[..., index, -1]) for size, index in _SIZES.items()},
-        "max_detections": most,
+        **{f"AP{size}": defined_mean(own) for size, (own, _) in by_size.items()},
+        "AR1": defined_mean(recall[:, 0]),
+        "AR10": defined_mean(recall[:, 1]),
+        **{f"AR{size}": defined_mean(own[:, -1]) for size, (_, own) in by_size.items()},
+        "max_detections": matching.max_detections,
         "per_class": per_class,
     }
 
 
-def _headline(precision: Floats, recall: Floats) -> dict[str, float | None]:
-    """From precision by (IoU, recall, class, size, cap) and recall by (IoU, class, size, cap)."""
-    overall = precision[..., 0, -1]
-    return {
-        "AP": _mean(overall),
-        "AP50": _mean(overall[0]),
-        "AP75": _mean(overall[5]),
-        "AR": _mean(recall[..., 0, -1]),
-        "AR100": _mean(recall[..., 0, 2]),
-    }
+def precision_at_recalls(classes: Ints, counted: Bools, right: Bools, counts: Ints) -> Floats:
+    """(K, 101) the best precision that each class has at or beyond each recall; NaN for a class with no objects.
+
+    The predictions are given by class and then by falling confidence, and `counts` holds each class's objects.
+    """
+    tried, hit = np.flatnonzero(counted), np.flatnonzero(counted & right)
+    own, starts = classes[hit], np.searchsorted(classes, np.arange(len(counts)))
+    hits = np.arange(len(hit)) + 1 - np.searchsorted(hit, starts)[own]
+    tries = np.searchsorted(tried, hit) + 1 - np.searchsorted(tried, starts)[own]
+    table = np.zeros((len(counts), len(RECALLS)))
+    np.maximum.at(table, (own, np.searchsorted(RECALLS, hits / counts[own], "right") - 1), hits / tries)
+    table[counts == 0] = np.nan
+    return np.maximum.accumulate(table[:, ::-1], axis=1)[:, ::-1]
 
 
-def _mean(values: Floats) -> float | None:
-    defined = values[values > -1]
+def defined_mean(values: Floats) -> float | None:
+    defined = values[~np.isnan(values)]
     return float(defined.mean()) if defined.size else None
+
+
+def _evaluate(matching: Matching, class_count: int, least_area: float, most_area: float) -> tuple[Floats, Floats]:
+    """Precision by (IoU, recall, class) and recall by (IoU, cap, class), of the objects in a range of areas.
+
+    A prediction that finds none of them is ignored if it finds another or a crowd, or is itself out of the range.
+    """
+    ranking, within_cap = matching.ranking, matching.ranks < matching.max_detections
+    wanted = ~matching.crowd & (matching.true_areas >= least_area) & (matching.true_areas <= most_area)
+    in_range = within_cap & (matching.predicted_areas >= least_area) & (matching.predicted_areas <= most_area)
+    counts = np.bincount(matching.true.classes[wanted], minlength=class_count)
+    pairs = matching.candidates.where(within_cap[matching.candidates.predicted])
+    pairs, others = pairs.where(wanted[pairs.true]), pairs.where(~wanted[pairs.true])
+    classes, caps = matching.predicted.classes, (1, 10, COCO_DETECTIONS, matching.max_detections)
+    ranked_classes, precisions, found = classes[ranking], [], []
+    for iou in IOUS:
+        pairs, others = pairs.where(pairs.ious >= iou), others.where(others.ious >= iou)
+        hits = matching.assign(pairs).predicted
+        right = flags(hits, len(classes))
+        ignored = flags(matching.assign(others.where(~right[others.predicted])).predicted, len(classes))
+        counted = right | (in_range & ~ignored)
+        precisions.append(precision_at_recalls(ranked_classes, counted[ranking], right[ranking], counts).T)
+        found.append([np.bincount(classes[hits], matching.ranks[hits] < cap, class_count) for cap in caps])
+    return np.array(precisions), np.array(found) / np.where(counts, counts, np.nan)
+
+
+def _headline(precision: Floats, recall: Floats) -> dict[str, float | None]:
+    return {
+        "AP": defined_mean(precision),
+        "AP50": defined_mean(precision[0]),
+        "AP75": defined_mean(precision[5]),
+        "AR": defined_mean(recall[:, -1]),
+        "AR100": defined_mean(recall[:, 2]),
+    }

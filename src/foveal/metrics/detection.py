@@ -7,10 +7,11 @@ import numpy as np
 
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.instances import Instances
+from foveal.geometry import BOXES, GEOMETRIES, Geometry
 from foveal.geometry.arrays import Ints
 from foveal.geometry.boxes import box_ious
-from foveal.metrics.coco import coco_mask_scores, coco_scores
-from foveal.metrics.matching import MATCH_IOU
+from foveal.metrics.coco import coco_scores
+from foveal.metrics.matching import MATCH_IOU, match, scores_of
 from foveal.metrics.operating_point import operating_point
 from foveal.metrics.resampling import ap_error
 
@@ -27,50 +28,78 @@ def score_detections(
 ) -> Metrics:
     """`truth` and `found` hold the objects of the same images, in one order, with indices into `classes`.
 
-    Given the images' (I, 2) heights and widths, masks are scored too, where both sides have them.
+    Each geometry that both sides have is scored. All but boxes need the images' (I, 2) heights and widths.
     """
     if class_agnostic:
         truth, found, classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
-    metrics: Metrics = {"bbox": coco_scores(truth, found, classes)}
+    by_boxes = match(truth, found)
+    metrics: Metrics = {BOXES.metric_key: coco_scores(by_boxes, classes)}
     if class_agnostic:
-        metrics["bbox"]["CorLoc"] = correct_localisation(truth, found)
-    if sizes is not None and has_masks(truth) and has_masks(found):
-        metrics["segm"] = coco_mask_scores(truth, found, classes, sizes)
-    kind = deciding_kind(metrics)
-    metrics[kind]["AP_error"] = ap_error(truth, found, sizes if kind == "segm" else None)
-    return metrics | {"operating_point": operating_point(truth, found, classes)}
+        metrics[BOXES.metric_key]["CorLoc"] = correct_localisation(truth, found)
+    for geometry in geometries_in(found)[1:]:
+        if geometry in geometries_in(truth):
+            metrics[geometry.metric_key] = coco_scores(match(truth, found, geometry, sizes), classes)
+    deciding_scores(metrics)["AP_error"] = ap_error(truth, found, deciding_geometry(metrics), sizes)
+    return metrics | {"operating_point": operating_point(by_boxes, classes)}
 
 
-def has_masks(images: Sequence[Instances]) -> bool:
-    return any(objects.masks is not None for objects in images)
+def geometries_in(images: Sequence[Instances]) -> list[Geometry]:
+    """Those that any of the images has. Boxes come first."""
+    return [geometry for geometry in GEOMETRIES if any(geometry in objects.geometries for objects in images)]
 
 
-def deciding_kind(metrics: Metrics) -> str:
-    """`segm` if most objects have masks, or else `bbox`."""
+def scored_geometries(metrics: Metrics) -> list[Geometry]:
+    return [geometry for geometry in GEOMETRIES if geometry.metric_key in metrics]
 
-    def objects(kind: str) -> int:
-        return sum(row["objects"] for row in metrics.get(kind, {}).get("per_class", {}).values())
 
-    return "segm" if 2 * objects("segm") >= max(1, objects("bbox")) else "bbox"
+def score_name(metrics: Metrics, geometry: Geometry, key: str) -> str:
+    """Such as "box AP50", or only "AP50" where nothing else was scored."""
+    return key if len(scored_geometries(metrics)) == 1 and "tracking" not in metrics else f"{geometry.noun} {key}"
+
+
+def headline_scores(metrics: Metrics) -> dict[str, float | None]:
+    """Each geometry's AP and AP50, by name."""
+    return {
+        score_name(metrics, geometry, key): metrics[geometry.metric_key][key]
+        for geometry in scored_geometries(metrics)
+        for key in ("AP", "AP50")
+    }
+
+
+def object_count(scores: Metrics) -> int:
+    """How many labels one geometry's scores rest on."""
+    return sum(row["objects"] for row in scores["per_class"].values())
+
+
+def deciding_geometry(metrics: Metrics) -> Geometry:
+    """The last that at least half of the objects have."""
+    counts = {geometry: object_count(metrics[geometry.metric_key]) for geometry in scored_geometries(metrics)}
+    return next((own for own in reversed(counts) if 2 * counts[own] >= max(1, counts[BOXES])), BOXES)
+
+
+def deciding_scores(metrics: Metrics) -> Metrics:
+    """That geometry's scores, or nothing if no detector was scored."""
+    scores: Metrics = metrics.get(deciding_geometry(metrics).metric_key, {})
+    return scores
 
 
 def deciding_score(metrics: Metrics) -> float:
     """The figure by which one model is better than another."""
-    return float(metrics[deciding_kind(metrics)]["AP"] or 0.0)
+    return float(deciding_scores(metrics)["AP"] or 0.0)
 
 
 def deciding_error(metrics: Metrics) -> float:
     """That figure's standard error."""
-    return float(metrics[deciding_kind(metrics)]["AP_error"])
+    return float(deciding_scores(metrics)["AP_error"])
 
 
 def correct_localisation(truth: Sequence[Instances], found: Sequence[Instances]) -> float | None:
-    """CorLoc (Deselaers et al., 2012): the share of labelled images whose surest box has IoU 0.5 with an object."""
+    """CorLoc (Deselaers et al., 2012): the share of labelled images whose top box has IoU 0.5 with an object."""
     hits = []
     for labelled, guessed in zip(truth, found, strict=True):
         if len(objects := labelled.without_crowds()):
-            surest = 0 if guessed.scores is None or not len(guessed) else int(guessed.scores.argmax())
-            hits.append((box_ious(guessed.boxes[surest : surest + 1], objects.boxes) >= MATCH_IOU).any())
+            top = guessed.boxes[np.argsort(-scores_of(guessed), kind="stable")[:1]]
+            hits.append((box_ious(top, objects.boxes) >= MATCH_IOU).any())
     return float(np.mean(hits)) if hits else None
 
 

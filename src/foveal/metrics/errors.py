@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from foveal.geometry.arrays import Bools, Floats, Ints
-from foveal.metrics.matching import MATCH_IOU, NONE, Matching
-
-RECALLS = np.linspace(0, 1, 101)
+from foveal.metrics.coco import defined_mean, precision_at_recalls
+from foveal.metrics.matching import MATCH_IOU, NONE, Matching, flags
 
 
 class Error(IntEnum):
@@ -20,7 +19,7 @@ class Error(IntEnum):
     BOTH = 2
     """Badly placed on an object of another class."""
     DUPLICATE = 3
-    """On an object that a surer prediction has found."""
+    """On an object that a more confident prediction has found."""
     BACKGROUND = 4
     MISSED = 5
     """An object that is not found, and that no error of class or of location is on."""
@@ -37,10 +36,10 @@ class Errors:
 
     @classmethod
     def of(cls, matching: Matching, class_count: int) -> "Errors":
-        agreeing, real = matching.agreeing(), ~matching.crowd[matching.overlaps.true]
-        (own, own_iou), (other, other_iou) = matching.nearest(agreeing & real), matching.nearest(~agreeing & real)
+        same, real = matching.same_class, ~matching.crowd[matching.overlaps.true]
+        (own, own_iou), (other, other_iou) = matching.nearest(same & real), matching.nearest(~same & real)
         tests_in_turn = {
-            NONE: (matching.hits != NONE) | matching.excused(),
+            NONE: matching.right | matching.in_crowd,
             Error.LOCATION: (own != NONE) & (own_iou < MATCH_IOU),
             Error.CLASS: other_iou >= MATCH_IOU,
             Error.DUPLICATE: own != NONE,
@@ -52,75 +51,47 @@ class Errors:
 
     def found(self, kept: Bools) -> Bools:
         """(T,) the objects that the kept predictions find."""
-        return self._flags(self.matching.hits[kept])
+        matches = self.matching.matches
+        return flags(matches.true[kept[matches.predicted]], len(self.matching.true))
 
     def missed(self, kept: Bools) -> Bools:
         """(T,) the objects that are missed if only those predictions are made."""
-        return ~(self.found(kept) | self._flags(self.targets[kept]) | self.matching.crowd)
+        targeted = flags(self.targets[kept & (self.targets != NONE)], len(self.matching.true))
+        return ~(self.found(kept) | targeted | self.matching.crowd)
 
     @cached_property
     def precisions(self) -> Floats:
         """(K, 101) each class's precision at COCO's recalls; NaN for a class with no objects. The mean is AP50."""
-        return self._precisions(self._ranked, self.matching.predicted.classes, self.matching.hits != NONE, self._counts)
+        return self._precisions_without()
 
     @property
     def ap50(self) -> float:
-        return _mean(self.precisions)
-
-    @property
-    def uncounted_hits(self) -> int:
-        return int(((self.matching.hits != NONE) & ~self._counted).sum())
+        return defined_mean(self.precisions) or 0.0
 
     def lost_ap(self) -> dict[Error, float]:
         """What AP50 would gain if one kind of error alone were put right. The gains need not add up to all the loss."""
-        return {kind: max(0.0, _mean(self._precisions_without(kind)) - self.ap50) for kind in Error}
+        return {kind: max(0.0, (defined_mean(self._precisions_without(kind)) or 0.0) - self.ap50) for kind in Error}
 
-    def _precisions_without(self, kind: Error) -> Floats:
-        matching, ranked = self.matching, self._ranked
-        classes, right, counts = matching.predicted.classes.copy(), matching.hits != NONE, self._counts
-        if kind == Error.MISSED:
-            counts = counts - self._per_class(self.missed(self._counted))
-        # Of the errors on an object that is not found, the surest becomes its hit, if it is of this kind.
+    def _precisions_without(self, *kinds: Error) -> Floats:
+        matching, order = self.matching, self._by_confidence
+        classes, right, of_kind = matching.predicted.classes.copy(), matching.right.copy(), np.isin(self.kinds, kinds)
+        # Of the errors on an object that is not found, the most confident becomes its hit, if it is of this kind.
         # The others of this kind are dropped.
-        curable = ranked[self.targets[ranked] != NONE]
-        curable = curable[~self.found(self._counted)[self.targets[curable]]]
-        surest = curable[np.unique(self.targets[curable], return_index=True)[1]]
-        cured = surest[self.kinds[surest] == kind]
+        curable = order[self.targets[order] != NONE]
+        curable = curable[~self.found(matching.counted)[self.targets[curable]]]
+        first = curable[np.unique(self.targets[curable], return_index=True)[1]]
+        cured = first[of_kind[first]]
         classes[cured], right[cured] = matching.true.classes[self.targets[cured]], True
-        return self._precisions(ranked[(self.kinds[ranked] != kind) | right[ranked]], classes, right, counts)
-
-    def _precisions(self, ranked: Ints, classes: Ints, right: Bools, counts: Ints) -> Floats:
-        rows = ranked[np.argsort(classes[ranked], kind="stable")]
-        bounds = np.searchsorted(classes[rows], np.arange(self.class_count + 1))
-        table = np.full((self.class_count, len(RECALLS)), np.nan)
-        table[self._counts > 0] = 1  # It stands for a class whose objects were all missed, and are all forgiven.
-        for index in np.flatnonzero(counts):
-            hits = right[rows[bounds[index] : bounds[index + 1]]].cumsum()
-            envelope = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
-            table[index] = np.append(envelope, 0)[np.searchsorted(hits / counts[index], RECALLS)]
+        forgiven = self.missed(matching.counted) & (Error.MISSED in kinds)
+        counts = np.bincount(matching.true.classes[~matching.crowd & ~forgiven], minlength=self.class_count)
+        order = order[np.argsort(classes[order], kind="stable")]
+        table = precision_at_recalls(classes[order], (right | ~of_kind)[order], right[order], counts)
+        # A class whose objects were all missed, and are all forgiven, is perfect.
+        table[flags(matching.true.classes[forgiven], self.class_count) & (counts == 0)] = 1
         return table
 
     @cached_property
-    def _counted(self) -> Bools:
-        return ~self.matching.excused() & self.matching.within_cap()
-
-    @cached_property
-    def _ranked(self) -> Ints:
-        """The predictions that count, surest first."""
+    def _by_confidence(self) -> Ints:
+        """The predictions that count."""
         order = np.argsort(-self.matching.scores, kind="stable")
-        return order[self._counted[order]]
-
-    @cached_property
-    def _counts(self) -> Ints:
-        return self._per_class(~self.matching.crowd)
-
-    def _per_class(self, objects: Bools) -> Ints:
-        return np.bincount(self.matching.true.classes[objects], minlength=self.class_count)
-
-    def _flags(self, objects: Ints) -> Bools:
-        return np.bincount(objects[objects != NONE], minlength=len(self.matching.true)) > 0
-
-
-def _mean(precisions: Floats) -> float:
-    defined = precisions[~np.isnan(precisions)]
-    return float(defined.mean()) if defined.size else 0.0
+        return order[self.matching.counted[order]]

@@ -1,39 +1,36 @@
-"""How a detector does at one score threshold, and which threshold is best."""
+"""How a detector does at one confidence threshold, and which threshold is best."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from foveal.core.classes import ClassMap
-from foveal.core.instances import Instances
 from foveal.geometry.arrays import Bools, Ints
-from foveal.metrics.coco import scores_of
-from foveal.metrics.matching import MATCH_IOU, NONE, Matching, match
+from foveal.metrics.matching import MATCH_IOU, Matching, Pairs, flags
 
 THRESHOLDS = tuple(round(0.05 * step, 2) for step in range(1, 20))
 
 
 def rates_by_threshold(matching: Matching) -> dict[float, dict[str, float]]:
     """Precision, recall and F1 at each of the thresholds that the operating point is chosen from."""
-    counted, right = matching.scores[~matching.excused()], matching.scores[matching.hits != NONE]
+    counted, right = matching.scores[~matching.in_crowd], matching.scores[matching.right]
     objects = int((~matching.crowd).sum())
     return {score: _rates(int((right >= score).sum()), objects, int((counted >= score).sum())) for score in THRESHOLDS}
 
 
-def operating_point(truth: Sequence[Instances], found: Sequence[Instances], classes: ClassMap) -> dict[str, Any]:
+def operating_point(matching: Matching, classes: ClassMap) -> dict[str, Any]:
     """Precision, recall, F1, IoU and confusion at the threshold with the best F1 (the highest, in a tie).
 
     IoU is the mean over hits, misses and false alarms, the last two counting as 0.
     """
-    matching, count = match(truth, [objects[scores_of(objects) >= THRESHOLDS[0]] for objects in found]), len(classes)
     f1 = {score: rates["f1"] for score, rates in rates_by_threshold(matching).items()}
     # A model that finds nothing has no best threshold; the lowest at least shows what it does.
     best = max(reversed(THRESHOLDS), key=f1.__getitem__) if any(f1.values()) else THRESHOLDS[0]
-    kept, pairs = (matching.scores >= best) & ~matching.excused(), matching.overlaps
-    confusion = _confusion(matching, kept, count)
-    hit = kept[pairs.predicted] & (matching.hits[pairs.predicted] == pairs.true)
-    overlap = np.bincount(matching.true.classes[pairs.true[hit]], pairs.ious[hit], count)
+    kept, count = (matching.scores >= best) & ~matching.in_crowd, len(classes)
+    matches = matching.matches.where(kept[matching.matches.predicted])
+    matches = matches.take(np.argsort(-matches.ious))  # The sums do not depend on the order of the images.
+    confusion = _confusion(matching, kept, matches, count)
+    overlap = np.bincount(matching.true.classes[matches.true], matches.ious, count)
 
     def rates(some: slice) -> dict[str, float]:
         hits, true, predicted = (
@@ -62,18 +59,18 @@ def _rates(hits: int, true: int, predicted: int) -> dict[str, float]:
     }
 
 
-def _confusion(matching: Matching, kept: Bools, class_count: int) -> Ints:
+def _confusion(matching: Matching, kept: Bools, hits: Pairs, class_count: int) -> Ints:
     """(K + 1, K + 1): rows are true classes, columns predicted ones, and the background is last.
 
     Only what the hits leave over is paired across classes.
     """
-    true, predicted, pairs = matching.true, matching.predicted, matching.overlaps
-    taken = np.where(kept, matching.hits, NONE)
-    free = (kept & (taken == NONE))[pairs.predicted] & ~np.isin(pairs.true, taken)
-    taken = np.maximum(taken, matching.paired(free, MATCH_IOU))
+    true, predicted, overlaps = matching.true, matching.predicted, matching.overlaps
+    spare, missed = kept & ~matching.right, ~matching.crowd & ~flags(hits.true, len(true))
+    confused = overlaps.where(spare[overlaps.predicted] & missed[overlaps.true] & (overlaps.ious >= MATCH_IOU))
+    pairs = Pairs.concatenate([hits, matching.assign(matching.in_turn(confused))])
     taken_for = np.full(len(true), class_count)
-    taken_for[taken[taken != NONE]] = predicted.classes[taken != NONE]
+    taken_for[pairs.true] = predicted.classes[pairs.predicted]
     confusion = np.zeros((class_count + 1, class_count + 1), np.int64)
     np.add.at(confusion, (true.classes[~matching.crowd], taken_for[~matching.crowd]), 1)
-    np.add.at(confusion[class_count], predicted.classes[kept & (taken == NONE)], 1)
+    np.add.at(confusion[class_count], predicted.classes[kept & ~flags(pairs.predicted, len(predicted))], 1)
     return confusion

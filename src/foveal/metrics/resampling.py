@@ -6,24 +6,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from foveal.core.instances import Instances
+from foveal.geometry import BOXES, Geometry
 from foveal.geometry.arrays import Floats, Ints
-from foveal.metrics.matching import NONE, Matching, match
+from foveal.metrics.coco import IOUS
+from foveal.metrics.matching import Matching, flags, match
 
-_IOUS = np.linspace(0.5, 0.95, 10)
 _RESAMPLES, _MOST_IMAGES, _FEWEST_IMAGES = 64, 200, 3
 _UNKNOWN = 0.5
 """No figure from 0 to 1 can have a larger standard deviation."""
 
 
-def ap_error(truth: Sequence[Instances], found: Sequence[Instances], mask_sizes: Ints | None = None) -> float:
-    """The standard error of box AP or, given the images' (I, 2) heights and widths, of mask AP.
+def ap_error(
+    truth: Sequence[Instances], found: Sequence[Instances], geometry: Geometry = BOXES, sizes: Ints | None = None
+) -> float:
+    """The standard error of a geometry's AP.
 
     That of a large set is measured on a part, and scaled by the root of that part's share.
     """
     random = np.random.default_rng(0)
     part = random.permutation(len(truth))[:_MOST_IMAGES]
-    sizes = None if mask_sizes is None else mask_sizes[part]
-    matching = match([truth[index] for index in part], [found[index] for index in part], sizes)
+    sizes = None if sizes is None else sizes[part]
+    matching = match([truth[index] for index in part], [found[index] for index in part], geometry, sizes)
     if (labelled := len(np.unique(matching.true_images[~matching.crowd]))) < _FEWEST_IMAGES:
         return _UNKNOWN
     by_class = resampled_ap(matching, random.multinomial(len(part), np.full(len(part), 1 / len(part)), _RESAMPLES))
@@ -36,10 +39,10 @@ def resampled_ap(matching: Matching, repeats: Ints) -> Floats:
 
     It is the whole area under the curve, which COCO samples at 101 recalls. K reaches the last labelled class.
     """
-    true, predicted, counted = matching.true, matching.predicted, ~matching.excused() & matching.within_cap()
-    right = np.stack([matching.paired(matching.agreeing(), iou) != NONE for iou in _IOUS])
-    order = np.lexsort((-matching.scores, predicted.classes))
-    order, weights = order[counted[order]], repeats.astype(np.float32)
+    true, predicted = matching.true, matching.predicted
+    pairs = matching.candidates.where(~matching.crowd[matching.candidates.true])
+    right = np.stack([flags(matching.assign(pairs.where(pairs.ious >= iou)).predicted, len(predicted)) for iou in IOUS])
+    order, weights = matching.ranking[matching.counted[matching.ranking]], repeats.astype(np.float32)
     table = np.full((len(repeats), true.classes.max(initial=-1) + 1), np.nan)
     for index in np.unique(true.classes[~matching.crowd]):
         ranked = order[slice(*np.searchsorted(predicted.classes[order], [index, index + 1]))]

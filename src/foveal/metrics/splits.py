@@ -6,12 +6,11 @@ from pathlib import Path
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
-from foveal.geometry import BOXES, GEOMETRIES, MASKS
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.predictions import match_predictions, read_predictions
 from foveal.labels.reading import require_known_sizes
 from foveal.labels.splitting.roles import scoring_split
-from foveal.metrics.detection import Metrics, has_masks, score_detections
+from foveal.metrics.detection import Metrics, geometries_in, score_detections
 
 
 def score_predictions(path: Path, dataset: Dataset, split: str | None, source: str, class_agnostic: bool) -> Metrics:
@@ -29,14 +28,14 @@ def score_predictions(path: Path, dataset: Dataset, split: str | None, source: s
 
 
 def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) -> Metrics:
-    """Masks are scored where the labels and the predictions both have them."""
-    masks = has_masks(found) and MASKS in split.geometries
-    if masks:
+    """Each geometry is scored where the labels and the predictions both have it."""
+    predicted = geometries_in(found)
+    for geometry in predicted[1:]:
+        if geometry not in split.geometries:
+            note(f"The predicted {geometry.field} are not scored, as the labels have none.")
+            continue
         require_known_sizes([split])
-        assert split.masks is not None
-        if bare := int((~split.masks.present & ~split.crowd).sum()):
-            note(f"Mask AP leaves out {counted(bare, 'object')} with no mask.")
-    elif has_masks(found):
-        note("The predicted masks are not scored, as the labels have none.")
-    truth = split.labels(GEOMETRIES if masks else [BOXES])
+        if bare := split.lacking(geometry):
+            note(f"{geometry.noun.capitalize()} AP leaves out {counted(bare, 'object')} with no {geometry.noun}.")
+    truth = split.labels(predicted)
     return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)

@@ -1,4 +1,4 @@
-"""Likely label mistakes: sure predictions that the labels lack or contradict."""
+"""Likely label mistakes: confident predictions that the labels lack or contradict."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _PART_WEIGHT = 0.5
 
 class Suspect(NamedTuple):
     suspicion: float
-    """From 0 to 1: the prediction's score, less what speaks for the labels."""
+    """From 0 to 1: the prediction's confidence, less what speaks for the labels."""
     image: int
     prediction: int
     label: int
@@ -25,23 +25,23 @@ class Suspect(NamedTuple):
 def find_suspects(matching: Matching, least_score: float) -> list[Suspect]:
     """One for each place, the likeliest first. The matching is by boxes."""
     scores, overlaps = matching.scores, matching.overlaps
-    agreeing, close = matching.agreeing(), overlaps.ious >= MATCH_IOU
+    same, close = matching.same_class, overlaps.ious >= MATCH_IOU
     support = np.zeros(len(matching.true))
-    np.maximum.at(support, overlaps.true[agreeing & close], scores[overlaps.predicted[agreeing & close]])
-    confirmed = matching.nearest(agreeing & close)[0] != NONE
-    contradicted = matching.nearest(~agreeing & close & ~matching.crowd[overlaps.true])[0]
+    np.maximum.at(support, overlaps.true[same & close], scores[overlaps.predicted[same & close]])
+    confirmed = matching.nearest(same & close)[0] != NONE
+    contradicted = matching.nearest(~same & close & ~matching.crowd[overlaps.true])[0]
 
-    sure = np.flatnonzero(scores >= least_score)
-    sure = sure[np.lexsort((-scores[sure], matching.predicted_images[sure]))]
+    confident = np.flatnonzero(scores >= least_score)
+    confident = confident[np.lexsort((-scores[confident], matching.predicted_images[confident]))]
     suspicion = np.zeros(len(scores))
-    for in_image in np.split(sure, np.flatnonzero(np.diff(matching.predicted_images[sure])) + 1):
-        boxes, doubtful = matching.predicted.boxes[in_image], np.flatnonzero(~confirmed[in_image])
-        for first in range(0, len(doubtful), PREDICTIONS_AT_ONCE):
-            places = doubtful[first : first + PREDICTIONS_AT_ONCE]
-            rows, surer = in_image[places], np.arange(len(boxes)) < places[:, None]
-            is_surest_there = ~((box_ious(boxes[places], boxes) >= MATCH_IOU) & surer).any(axis=1)
-            suspicion[rows] = scores[rows] * is_surest_there * _novelty(matching, rows, support)
-            mislabelled = rows[is_surest_there & (contradicted[rows] != NONE)]
+    for in_image in np.split(confident, np.flatnonzero(np.diff(matching.predicted_images[confident])) + 1):
+        boxes, unconfirmed = matching.predicted.boxes[in_image], np.flatnonzero(~confirmed[in_image])
+        for first in range(0, len(unconfirmed), PREDICTIONS_AT_ONCE):
+            places = unconfirmed[first : first + PREDICTIONS_AT_ONCE]
+            rows, before = in_image[places], np.arange(len(boxes)) < places[:, None]
+            is_top_there = ~((box_ious(boxes[places], boxes) >= MATCH_IOU) & before).any(axis=1)
+            suspicion[rows] = scores[rows] * is_top_there * _novelty(matching, rows, support)
+            mislabelled = rows[is_top_there & (contradicted[rows] != NONE)]
             suspicion[mislabelled] = scores[mislabelled] - support[contradicted[mislabelled]]
     rows = np.argsort(-suspicion, kind="stable")[: (suspicion > 0).sum()]
     columns = suspicion[rows], matching.predicted_images[rows], rows, contradicted[rows]
@@ -56,7 +56,7 @@ def _novelty(matching: Matching, rows: Ints, support: Floats) -> Floats:
         matching.true.boxes[labels],
         matching.predicted.classes[rows, None] == matching.true.classes[labels],
     )
-    # A label that a sure prediction of its own has found is a neighbour, and explains less.
+    # A label that a confident prediction of its own has found is a neighbour, and explains less.
     explained = (box_ious(boxes, labelled) * (1 - support[labels] / 2)).max(axis=1, initial=0)
     smaller = np.minimum(box_areas(boxes)[:, None], box_areas(labelled))
     nested = (box_intersections(boxes, labelled) >= _PART_SHARE * smaller) & alike

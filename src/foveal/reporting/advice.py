@@ -8,9 +8,10 @@ import numpy as np
 
 from foveal.core.errors import first_few
 from foveal.core.messages import counted
+from foveal.geometry import BOXES
 from foveal.labels.checks.sizes import advised_tile
 from foveal.labels.findings import Code
-from foveal.metrics.detection import deciding_kind
+from foveal.metrics.detection import deciding_geometry, score_name
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.data import ReportData
 from foveal.reporting.summary import FEW_OBJECTS
@@ -24,7 +25,7 @@ _SUSPECT_SHARE, _FEWEST_SUSPECTS = 0.02, 3
 _CLEAR_CHANGE = 0.02
 """In AP or HOTA; less may be noise."""
 _FEW_EXAMPLES, _ENOUGH_EXAMPLES, _FEWEST_TO_SCORE = 200, 500, 10
-_MORE_LABELS = "Label more images"
+_LONGER, _MORE_LABELS = "Train for longer", "Label more images"
 
 
 class Step(NamedTuple):
@@ -37,10 +38,12 @@ class Step(NamedTuple):
 
 def next_steps(report: ReportData, analysis: Analysis | None) -> list[Step]:
     rules: tuple[Callable[[ReportData, Analysis | None], Iterator[Step]], ...] = (
-        *(_unfinished, _unscored, _leak, _tiles, _barely_learnt, _label_mistakes, _training_length),
+        *(_undertrained, _unfinished, _unscored, _leak, _tiles, _barely_learnt, _label_mistakes, _training_length),
         *(_learned_tracker, _tracks, _small_objects, _rare_classes, _little_data, _few_to_score, _costliest_error),
     )
-    steps = {step.title: step for rule in rules for step in rule(report, analysis)}
+    steps: dict[str, Step] = {}
+    for step in (step for rule in rules for step in rule(report, analysis)):
+        steps.setdefault(step.title, step)
     chosen = list(steps.values())[:_MOST_STEPS] or [_try_it(report)]
     is_users_class = "class" in report.card.architecture.options  # No command can build it.
     return [step._replace(command="") for step in chosen] if is_users_class else chosen
@@ -65,9 +68,25 @@ def _longer(report: ReportData) -> str:
         weights = "ITS_SOURCE" if report.is_export else report.model
         tile = ("--tile", str(report.card.tile)) if report.card.tile else ()
         return _on_data(report, "train", "--out", "NEW_RUN", "--weights", weights, *tile)
-    epochs = str(max(2, round(3 * report.training.history.epochs)))
-    recipe = f"{report.model}/config.yaml"
-    return _on_data(report, "train", "--out", "NEW_RUN", "--recipe", recipe, "--epochs", epochs)
+    length = report.training.needed_length or f"--epochs {max(2, round(3 * report.training.history.epochs))}"
+    return _on_data(report, "train", "--out", "NEW_RUN", "--recipe", f"{report.model}/config.yaml", *length.split())
+
+
+def _draft_labels(report: ReportData) -> str:
+    return _command("predict", report.model, "IMAGES", "--out", "new", "--to", "coco")
+
+
+def _undertrained(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+    if report.training and report.training.undertrained:
+        yield Step(_LONGER, f"{report.training.undertrained} {_other_causes(report)}", _longer(report))
+
+
+def _other_causes(report: ReportData) -> str:
+    """Of a model that has learnt little."""
+    labels = "First see that the labels fit their images: foveal check DATA --preview DIR."
+    if report.training and report.card.origin.source == "random":
+        return f"It started from random weights; pretrained ones learn from far fewer labels and steps. {labels}"
+    return labels
 
 
 def _unfinished(report: ReportData, _: Analysis | None) -> Iterator[Step]:
@@ -98,14 +117,10 @@ def _tiles(report: ReportData, analysis: Analysis | None) -> Iterator[Step]:
 
 
 def _barely_learnt(report: ReportData, _: Analysis | None) -> Iterator[Step]:
-    score = report.metrics.get("bbox", {}).get("AP50")
-    if score is None or score >= _BARELY_LEARNT:
-        return
-    reason = f"At an AP50 of {score:.3f}, the model has learnt little of this data."
-    if report.training and report.card.origin.source == "random":
-        reason += " It started from random weights; pretrained ones learn from far fewer labels and steps."
-    reason += " First see that the labels fit their images: foveal check DATA --preview DIR."
-    yield Step("Train for longer" if report.training else "Train on this data", reason, _longer(report))
+    score = report.metrics.get(BOXES.metric_key, {}).get("AP50")
+    if score is not None and score < _BARELY_LEARNT:
+        reason = f"At an AP50 of {score:.3f}, the model has learnt little of this data. {_other_causes(report)}"
+        yield Step(_LONGER if report.training else "Train on this data", reason, _longer(report))
 
 
 def _label_mistakes(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
@@ -114,8 +129,8 @@ def _label_mistakes(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
     count, labels = analysis.strong_suspects, len(analysis.matching.true)
     if count >= max(_FEWEST_SUSPECTS, _SUSPECT_SHARE * labels):
         reason = (
-            f"The model is sure of {count:,} objects that the {labels:,} labels lack or contradict. If it is right, it "
-            "is better than these scores say, and the training labels probably need the same corrections."
+            f"The {labels:,} labels lack or contradict {count:,} of the model's confident predictions. If it is right, "
+            "it is better than these scores say, and the training labels probably need the same corrections."
         )
         yield Step("Review the likely label mistakes", reason, section="labels")
 
@@ -124,19 +139,18 @@ def _training_length(report: ReportData, _: Analysis | None) -> Iterator[Step]:
     training = report.training
     if training is None or not training.ending or not training.history.scores or "tracking" in report.metrics:
         return
-    wanted = "mask AP" if "bbox" in report.metrics and deciding_kind(report.metrics) == "segm" else "box AP"
-    name = wanted if wanted in training.history.scores else "AP"
+    name = score_name(report.metrics, deciding_geometry(report.metrics), "AP")
     if name not in training.history.scores:
         return
     steps, scores = training.history.scores[name]
     if (fall := scores.max() - scores[-1]) >= _CLEAR_CHANGE:
         reason = f"Validation {name} fell by {fall:.3f} after its best, so longer training will not help."
-        yield Step(_MORE_LABELS, reason, section="training")
+        yield Step(_MORE_LABELS, reason, _draft_labels(report), "training")
     late = np.flatnonzero((steps >= 0.6 * steps[-1]) & (steps <= 0.85 * steps[-1]))
     if len(late) and (gain := scores[-1] - scores[: late[-1] + 1].max()) >= _CLEAR_CHANGE:
         share = 1 - steps[late[-1]] / steps[-1]
         reason = f"Validation {name} still rose by {gain:.3f} in the last {share:.0%} of the run."
-        yield Step("Train for longer", reason, _longer(report), "training")
+        yield Step(_LONGER, reason, _longer(report), "training")
 
 
 def _learned_tracker(report: ReportData, _: Analysis | None) -> Iterator[Step]:
@@ -145,7 +159,7 @@ def _learned_tracker(report: ReportData, _: Analysis | None) -> Iterator[Step]:
     learned, bytetrack = (trackers.get(name, {}).get("HOTA") or 0 for name in ("learned", "bytetrack"))
     if bytetrack - learned >= _CLEAR_CHANGE:
         reason = f"The learned tracker is {bytetrack - learned:.3f} of HOTA behind ByteTrack, so ByteTrack is used."
-        yield Step("Train for longer", reason, _longer(report), "tracking")
+        yield Step(_LONGER, reason, _longer(report), "tracking")
 
 
 def _tracks(report: ReportData, _: Analysis | None) -> Iterator[Step]:
@@ -156,14 +170,14 @@ def _tracks(report: ReportData, _: Analysis | None) -> Iterator[Step]:
     if scores["AssA"] < scores["DetA"]:
         remedy = "for longer, or on more sequences" if report.card.architecture.tracker else "with --task track"
         yield Step("Improve the tracker", f"{parts} Train one {remedy}.", section="tracking")
-    elif "bbox" in report.metrics:
+    elif report.scores:
         yield Step("Improve the detector before the tracker", parts, section="tracking")
 
 
 def _small_objects(report: ReportData, analysis: Analysis | None) -> Iterator[Step]:
     if analysis is None or analysis.errors.ap50 < _BARELY_LEARNT:
         return
-    scores, areas = report.metrics[deciding_kind(report.metrics)], analysis.split.areas[~analysis.split.crowd]
+    scores, areas = report.scores, analysis.split.areas[~analysis.split.crowd]
     small, larger = int((areas < 32**2).sum()), max(scores["APm"] or 0, scores["APl"] or 0)
     input_side, image_side = max(report.card.preparation.size), np.median(analysis.split.sizes.max(axis=1))
     if small < max(_FEWEST_TO_SCORE, 0.15 * len(areas)) or (scores["APs"] or 0) >= larger / 2:
@@ -177,9 +191,9 @@ def _small_objects(report: ReportData, analysis: Analysis | None) -> Iterator[St
 
 
 def _rare_classes(report: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if "bbox" not in report.metrics or not (trained := training_counts(report)):
+    if not report.scores or not (trained := training_counts(report)):
         return
-    scores = report.metrics[deciding_kind(report.metrics)]
+    scores = report.scores
     scored = {name: row["AP"] for name, row in scores["per_class"].items() if row["objects"] >= _FEWEST_TO_SCORE}
     few = min(_FEW_EXAMPLES, max(trained.values()) / 3)
     weak = [name for name in sorted(scored, key=scored.__getitem__) if scored[name] < 0.7 * scores["AP"]]
@@ -192,15 +206,15 @@ def _rare_classes(report: ReportData, _: Analysis | None) -> Iterator[Step]:
 
 
 def _little_data(report: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if "bbox" not in report.metrics or not (trained := [n for n in training_counts(report).values() if n]):
+    if not report.scores or not (trained := [n for n in training_counts(report).values() if n]):
         return
-    score, usual = report.metrics[deciding_kind(report.metrics)]["AP50"] or 0, int(np.median(trained))
+    score, usual = report.scores["AP50"] or 0, int(np.median(trained))
     if _BARELY_LEARNT <= score < _GOOD and usual < _ENOUGH_EXAMPLES:
         objects = counted(usual, "object") + (" of a usual class" if len(trained) > 1 else "")
         reason = (
             f"AP50 is {score:.3f}, from only {objects} to learn from. The model can draft labels for you to correct."
         )
-        yield Step(_MORE_LABELS, reason, _command("predict", report.model, "IMAGES", "--out", "new", "--to", "coco"))
+        yield Step(_MORE_LABELS, reason, _draft_labels(report))
 
 
 def _few_to_score(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
@@ -220,7 +234,7 @@ def _costliest_error(_: ReportData, analysis: Analysis | None) -> Iterator[Step]
 
 
 def _try_it(report: ReportData) -> Step:
-    reason = "Nothing in these figures stands out. Footage from where the model will work is the real test."
+    reason = "Nothing in these figures stands out. The real test is new data from where the model will work."
     if not _has_detector(report):
         command = _command("track", report.model, "VIDEO", "--out", "tracks", "--detections", "FILE")
         return Step("Try it on a detector's boxes", "So far it has seen only boxes made from labels.", command)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from foveal.core.classes import ANY_OBJECT
-from foveal.geometry import BOXES, GEOMETRIES
+from foveal.geometry import BOXES
 from foveal.geometry.arrays import Floats, Ints
-from foveal.metrics.detection import Metrics, as_one_class, deciding_kind
+from foveal.metrics.detection import Metrics, as_one_class, deciding_geometry, scored_geometries
 from foveal.metrics.errors import Error, Errors
 from foveal.metrics.matching import NONE, match
 from foveal.metrics.operating_point import rates_by_threshold
@@ -32,13 +32,14 @@ class Faults(NamedTuple):
 class Analysis:
     def __init__(self, predicted: Predicted, metrics: Metrics) -> None:
         self.split, self.classes = predicted.split, predicted.split.class_map
-        self.by_masks = deciding_kind(metrics) == "segm"
+        self.geometry = deciding_geometry(metrics)
         self.threshold: float = metrics["operating_point"]["score"]
-        truth, found = self.split.labels(GEOMETRIES if "segm" in metrics else [BOXES]), predicted.found
+        truth, found = self.split.labels(scored_geometries(metrics)), predicted.found
         if predicted.class_agnostic:
             truth, found, self.classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
         self.box_matching = match(truth, found)
-        self.matching = match(truth, found, self.split.sizes) if self.by_masks else self.box_matching
+        by_boxes = self.geometry is BOXES
+        self.matching = self.box_matching if by_boxes else match(truth, found, self.geometry, self.split.sizes)
         self.errors = Errors.of(self.matching, len(self.classes))
         self.lost_ap = self.errors.lost_ap()
         self.rates = rates_by_threshold(self.box_matching)
@@ -74,8 +75,8 @@ class Analysis:
 
     @cached_property
     def strong_suspects(self) -> int:
-        """How many are as sure as the surer three quarters of the model's right predictions."""
-        right = self.box_matching.scores[self.kept & (self.box_matching.hits != NONE)]
+        """How many are as confident as the top three quarters of the model's right predictions."""
+        right = self.box_matching.scores[self.kept & self.box_matching.right]
         if not self.can_check_labels or not len(right):
             return 0
         usual = np.quantile(right, 0.25)

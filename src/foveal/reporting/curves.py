@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foveal.metrics.errors import RECALLS
+from foveal.metrics.coco import RECALLS
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.charts import Chart, Mark, line_chart
 from foveal.reporting.data import Training
@@ -45,7 +45,7 @@ def precision_recall_chart(analysis: Analysis) -> Chart | None:
     rows = [("all classes", precisions[present].mean(axis=0))] if len(present) > 1 else []
     rows += [(analysis.classes.names[index], precisions[index]) for index in reversed(weakest)]
     curves = {f"{name} · {row.mean():.3f}": Curve(RECALLS, row) for name, row in rows}
-    caption = f"At a {'mask' if analysis.by_masks else 'box'} IoU of 0.5. The area under a curve is its AP50."
+    caption = f"At a {analysis.geometry.noun} IoU of 0.5. The area under a curve is its AP50."
     if len(weakest) < len(present):
         caption += f" The {len(weakest)} weakest of {len(present):,} classes are shown."
     return line_chart("Precision by recall", caption, curves, "recall", 1, 1)
@@ -61,4 +61,4 @@ def threshold_chart(analysis: Analysis) -> Chart:
     curves = {"F1": curve("f1"), "precision": precision, "recall": recall}
     caption = "Of boxes. A higher --score gives fewer false alarms, and more misses."
     best = Mark(analysis.threshold, f"best, {analysis.threshold:.2f}")
-    return line_chart("F1 by threshold", caption, curves, "least score", 1, 1, rule=best)
+    return line_chart("F1 by threshold", caption, curves, "confidence threshold", 1, 1, rule=best)

@@ -7,7 +7,7 @@ from foveal.core.card import ModelCard
 from foveal.core.instances import Instances
 from foveal.labels.dataset import Split
 from foveal.labels.findings import Finding
-from foveal.metrics.detection import Metrics
+from foveal.metrics.detection import Metrics, deciding_scores
 from foveal.reporting.history import History
 
 
@@ -22,6 +22,10 @@ class Training:
     has_model: bool
     best_step: int | None
     validates: bool
+    undertrained: str | None = None
+    """What to tell the user, if it was too short."""
+    needed_length: str = ""
+    """The option that would give it long enough, such as `--time 5m`."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +55,8 @@ class ReportData:
     """None if the data could not be read."""
     notices: Sequence[str] = ()
     """What the page lacks, and why."""
+
+    @property
+    def scores(self) -> Metrics:
+        """Those of the geometry that decides which model is best, or nothing if no detector was scored."""
+        return deciding_scores(self.metrics)

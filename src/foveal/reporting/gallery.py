@@ -129,7 +129,7 @@ def _label(analysis: Analysis, row: int, window: Window) -> Shape:
     name = analysis.classes.names[true.classes[row]]
     if analysis.missed[row]:
         return window.shape(true, row, "label", f"{name}: missed", _cell(true.classes[row], Error.MISSED))
-    if true.crowd is not None and true.crowd[row]:
+    if true.is_crowd[row]:
         return window.shape(true, row, "crowd", f"{name}, not scored")
     return window.shape(true, row, "label", name)
 

@@ -6,22 +6,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from foveal.geometry.arrays import Floats
+from foveal.metrics.detection import Metrics, headline_scores
 from foveal.reporting.wording import TRACKERS
 
 TOTAL = "total"
 _FEWEST_POINTS, _MOST_POINTS, _STEPS_IN_A_POINT = 40, 160, 10
 _MOST_TERMS = 5
-
-
-class _Scores(msgspec.Struct):
-    AP: float | None = None
-    AP50: float | None = None
 
 
 class _Line(msgspec.Struct):
@@ -31,15 +27,6 @@ class _Line(msgspec.Struct):
     stage: str = ""
     loss: float | None = None
     losses: dict[str, float | None] = {}
-    bbox: _Scores | None = None
-    segm: _Scores | None = None
-    trackers: dict[str, Any] = {}
-
-    def scores(self) -> dict[str, float | None]:
-        named = {f"HOTA, {name}": self.trackers[key]["HOTA"] for key, name in TRACKERS.items() if key in self.trackers}
-        for kind, scores in (("mask ", self.segm), ("box " if self.segm or named else "", self.bbox)):
-            named |= {f"{kind}AP": scores.AP, f"{kind}AP50": scores.AP50} if scores else {}
-        return named
 
 
 class Curve(NamedTuple):
@@ -64,14 +51,17 @@ def read_history(file: Path) -> History:
     history = History()
     losses: dict[str, array[float]] = defaultdict(lambda: array("d"))
     scores: dict[str, array[float]] = defaultdict(lambda: array("d"))
-    for line in _lines(file):
-        if line is None:
+    for text in _whole_lines(file):
+        try:
+            record = msgspec.json.decode(text)
+            line = msgspec.convert(record, _Line)
+            columns, values = (losses, {TOTAL: line.loss} | line.losses) if line.stage else (scores, _scores(record))
+        except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):
             history.damaged_lines += 1
             continue
         if line.event == "update":
             history.stages.setdefault(line.stage, history.steps)
             history.steps, history.epochs = line.step, line.epoch
-        columns, values = (losses, {TOTAL: line.loss} | line.losses) if line.stage else (scores, line.scores())
         for name, value in values.items():
             if value is not None:
                 columns[name].extend((line.step, value))
@@ -82,15 +72,16 @@ def read_history(file: Path) -> History:
     return history
 
 
-def _lines(file: Path) -> Iterator[_Line | None]:
-    decoder = msgspec.json.Decoder(_Line)
+def _whole_lines(file: Path) -> Iterator[bytes]:
+    """A trainer may be in the middle of the last."""
     with suppress(FileNotFoundError), file.open("rb") as lines:
-        for text in lines:
-            try:
-                yield decoder.decode(text)
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                if text.endswith(b"\n"):  # Or else a trainer is in the middle of it.
-                    yield None
+        yield from (text for text in lines if text.endswith(b"\n"))
+
+
+def _scores(metrics: Metrics) -> dict[str, float | None]:
+    trackers = metrics.get("trackers", {})
+    named = {f"HOTA, {name}": trackers[key]["HOTA"] for key, name in TRACKERS.items() if key in trackers}
+    return msgspec.convert(named | headline_scores(metrics), dict[str, float | None])
 
 
 def _smoothed(curve: Curve, history: History) -> Curve:

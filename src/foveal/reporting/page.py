@@ -12,6 +12,7 @@ from foveal.core.errors import InputError, first_few
 from foveal.core.files import write_atomically, writing
 from foveal.core.messages import counted, printable
 from foveal.labels.findings import summarise
+from foveal.metrics.detection import score_name
 from foveal.reporting import curves, tables
 from foveal.reporting.advice import next_steps
 from foveal.reporting.analysis import Analysis
@@ -96,12 +97,14 @@ def _error_contents(report: ReportData, analysis: Analysis) -> dict[str, Any]:
     notices = list(report.notices)
     if pictures.unreadable:
         notices.append(f"Some images cannot be read, and are not shown: {first_few(pictures.unreadable)}.")
-    if (uncounted := analysis.errors.uncounted_hits) > _UNCOUNTED_SHARE * len(analysis.matching.true):
-        limit = f"AP takes only the {analysis.matching.max_detections:,} surest predictions of a class in an image"
+    matching = analysis.matching
+    if (uncounted := int((matching.right & ~matching.counted).sum())) > _UNCOUNTED_SHARE * len(matching.true):
+        limit = f"AP takes only the {matching.max_detections:,} most confident predictions of a class in an image"
         notices.append(f"{limit}, so it counts {counted(uncounted, 'object')} that the model found as missed.")
     return {
         "notices": notices,
         "curve_charts": list(filter(None, [curves.precision_recall_chart(analysis), curves.threshold_chart(analysis)])),
+        "ap50_name": score_name(report.metrics, analysis.geometry, "AP50"),
         "lost_ap": tables.lost_ap(analysis),
         "frame": frame_of(analysis),
         "plates": pictures.plates,

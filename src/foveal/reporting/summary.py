@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from foveal.core.messages import counted, duration
-from foveal.metrics.coco import COCO_DETECTIONS
-from foveal.metrics.detection import Metrics, deciding_kind
+from foveal.geometry import BOXES
+from foveal.metrics.detection import Metrics, deciding_geometry, deciding_scores, object_count, score_name
+from foveal.metrics.matching import COCO_DETECTIONS
 from foveal.reporting.data import ReportData
 
 FEW_OBJECTS = 100
@@ -18,18 +19,18 @@ class Figure(NamedTuple):
 
 
 def headline_figures(metrics: Metrics) -> Iterator[Figure]:
-    tracking = metrics.get("tracking")
+    tracking, scores = metrics.get("tracking"), deciding_scores(metrics)
     if tracking and tracking["HOTA"] is not None:
         yield Figure("HOTA", f"{tracking['HOTA']:.3f}", "finding and following objects")
         yield Figure("IDF1", f"{tracking['IDF1']:.3f}", "boxes that keep the right identity")
-        if "bbox" not in metrics:
+        if not scores:
             yield Figure("DetA", f"{tracking['DetA']:.3f}", "finding alone")
             yield Figure("AssA", f"{tracking['AssA']:.3f}", "following alone")
-    if "bbox" not in metrics or (scores := metrics[kind := deciding_kind(metrics)])["AP"] is None:
+    if scores.get("AP") is None:
         return
-    prefix = "Mask " if kind == "segm" else "Box " if tracking or "segm" in metrics else ""
-    yield Figure(f"{prefix}AP", f"{scores['AP']:.3f}", "mean over IoUs of 0.5 to 0.95")
-    yield Figure(f"{prefix}AP50", f"{scores['AP50']:.3f}", "at an IoU of 0.5")
+    for key, meaning in (("AP", "mean over IoUs of 0.5 to 0.95"), ("AP50", "at an IoU of 0.5")):
+        name = score_name(metrics, deciding_geometry(metrics), key)
+        yield Figure(name[0].upper() + name[1:], f"{scores[key]:.3f}", meaning)
     if not tracking:
         yield Figure("Precision", f"{metrics['operating_point']['precision']:.0%}", "of predictions are right")
         yield Figure("Recall", f"{metrics['operating_point']['recall']:.0%}", "of objects are found")
@@ -41,10 +42,10 @@ def summary(report: ReportData) -> str:
 
 def _detection(report: ReportData) -> Iterator[str]:
     metrics = report.metrics
-    if "bbox" not in metrics:
+    if not report.scores:
         return
-    point, classes = metrics["operating_point"], metrics[deciding_kind(metrics)]["per_class"]
-    objects = sum(row["objects"] for row in metrics["bbox"]["per_class"].values())
+    point, classes = metrics["operating_point"], report.scores["per_class"]
+    objects = object_count(metrics[BOXES.metric_key])
     images = f" in {counted(len(report.predicted.split), 'image')}" if report.predicted else ""
     if not objects:
         yield f"There are no labelled objects{images} to score against."
@@ -54,13 +55,13 @@ def _detection(report: ReportData) -> Iterator[str]:
         return
     yield (
         f"The model finds {point['recall']:.0%} of the {counted(objects, 'labelled object')}{images}, and "
-        f"{point['precision']:.0%} of what it reports is right, at a score of {point['score']:.2f} or more."
+        f"{point['precision']:.0%} of what it reports is right, at a confidence of {point['score']:.2f} or more."
     )
     ranked = sorted((row["AP"], name) for name, row in classes.items() if row["AP"] is not None)
     if len(ranked) > 1:
         (low, weakest), (high, strongest) = ranked[0], ranked[-1]
         yield f"It is best at {strongest} (AP {high:.2f}) and weakest at {weakest} ({low:.2f})."
-    if (most := metrics["bbox"].get("max_detections", 0)) > COCO_DETECTIONS:
+    if (most := report.scores.get("max_detections", 0)) > COCO_DETECTIONS:
         yield f"AP counts {most:,} predictions of a class in an image, not COCO's {COCO_DETECTIONS}."
     if objects < FEW_OBJECTS:
         yield "With so few objects, the scores are rough."
@@ -74,7 +75,7 @@ def _tracking(metrics: Metrics) -> Iterator[str]:
     if "learned" in (both := metrics.get("trackers", {})):
         learned, bytetrack = both["learned"]["HOTA"], both["bytetrack"]["HOTA"]
         yield f"On the same detections, the learned tracker scores {learned:.3f} and ByteTrack {bytetrack:.3f}."
-    if "bbox" not in metrics:
+    if not deciding_scores(metrics):
         yield "The detections were simulated from the labels."
 
 

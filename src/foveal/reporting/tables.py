@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
+from foveal.geometry import BOXES
 from foveal.labels.checks.labels import class_counts
 from foveal.labels.checks.summary import summarise_split
 from foveal.labels.dataset import Split
-from foveal.metrics.detection import Metrics, deciding_kind
+from foveal.metrics.detection import Metrics, deciding_geometry, score_name, scored_geometries
 from foveal.metrics.errors import Error
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.data import ReportData
@@ -53,23 +55,19 @@ def training_counts(report: ReportData) -> dict[str, int]:
 
 def class_table(report: ReportData, analysis: Analysis | None) -> Table | None:
     """The weakest class comes first."""
-    metrics = report.metrics
-    if "bbox" not in metrics:
+    if not report.scores:
         return None
-    deciding, trained, points = (
-        deciding_kind(metrics),
-        training_counts(report),
-        metrics["operating_point"]["per_class"],
-    )
-    kinds = {"bbox": "box ", "segm": "mask "} if "segm" in metrics else {"bbox": ""}
+    metrics, deciding, trained = report.metrics, deciding_geometry(report.metrics), training_counts(report)
+    points = metrics["operating_point"]["per_class"]
     commonest = {} if analysis is None else dict(zip(analysis.classes.names, analysis.fault_counts, strict=True))
     rows = []
-    for name, scores in metrics["bbox"]["per_class"].items():
+    for name, scores in metrics[BOXES.metric_key]["per_class"].items():
         if not scores["objects"] and name not in points:
             continue
         row: dict[str, Any] = {"class": name}
-        for kind in sorted(kinds, key=lambda kind: kind != deciding):
-            row |= {kinds[kind] + key: metrics[kind]["per_class"][name][key] for key in ("AP", "AP50")}
+        for geometry in (deciding, *scored_geometries(metrics)):
+            own = metrics[geometry.metric_key]["per_class"][name]
+            row |= {score_name(metrics, geometry, key): own[key] for key in ("AP", "AP50")}
         row |= {key: points.get(name, {}).get(key.lower()) for key in ("precision", "recall", "F1")}
         row |= {"objects": scores["objects"]} | ({"trained on": trained.get(name, 0)} if trained else {})
         if (counts := commonest.get(name)) is not None:
@@ -78,7 +76,7 @@ def class_table(report: ReportData, analysis: Analysis | None) -> Table | None:
         rows.append(row)
     if not rows:
         return None
-    key = kinds[deciding] + "AP"
+    key = score_name(metrics, deciding, "AP")
     rows.sort(key=lambda row: (row[key] is None, row[key]))
     return Table(list(rows[0]), [list(row.values()) for row in rows], barred=1)
 
@@ -131,10 +129,9 @@ def tracking_tables(metrics: Metrics) -> list[Table]:
 
 
 def split_table(splits: Mapping[str, Split]) -> Table | None:
-    rows = [
-        {"split": name, "images": summary.images, "objects": summary.objects, **summary.sizes}
-        | {"masks": summary.masks, "sequences": summary.sequences, "tracks": summary.tracks}
-        for name, summary in zip(splits, map(summarise_split, splits.values()), strict=True)
-    ]
+    rows = []
+    for name, split in splits.items():
+        counts = msgspec.structs.asdict(summary := summarise_split(split))
+        rows.append({"split": name} | {key: n for key, n in counts.items() if isinstance(n, int)} | summary.sizes)
     header = [key for key in rows[0] if any(row[key] for row in rows)] if rows else []
     return Table(header, [[row[key] for key in header] for row in rows]) if rows else None

@@ -6,6 +6,7 @@ import torch
 from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
 from foveal.metrics.coco import coco_scores
+from foveal.metrics.matching import match
 from foveal.models.detector import Targets
 
 
@@ -48,4 +49,4 @@ def fit(detector, batches, rate):
 @torch.no_grad()
 def ap50(detector, pixels, labels):
     found = detector.decode(detector.eval()(detector.normalise(pixels)), 0)
-    return coco_scores(labels, found, ClassMap.numbered(["red", "green"]))["AP50"]
+    return coco_scores(match(labels, found), ClassMap.numbered(["red", "green"]))["AP50"]

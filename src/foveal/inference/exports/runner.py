@@ -8,7 +8,7 @@ from foveal.geometry.arrays import Pixels
 from foveal.inference.exports.description import feed, read_description
 from foveal.inference.exports.runtimes import Runtime
 from foveal.inference.runner import Runner
-from foveal.metrics.coco import scores_of
+from foveal.metrics.matching import scores_of
 
 _CROWDED = 100
 """From so many objects on, a graph of format 1 may have run out of candidates or masks, short of `max_objects`."""
