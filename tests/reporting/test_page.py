@@ -57,6 +57,14 @@ def test_a_suggested_command_reads_the_data_as_the_run_did(tmp_path):
     )
 
 
+def test_an_undertrained_run_is_first_told_how_long_to_train(tmp_path):
+    training = replace(trained([0.5, 0.5]), undertrained="It is undertrained.", needed_length="--time 7m")
+    report = report_of(tmp_path, ["cell"], [objects(*LABELS)] * 20, [objects(*RIGHT)] * 20, training=training)
+    (step,) = next_steps(report, Analysis(report.predicted, report.metrics))
+    assert step.reason.startswith("It is undertrained.")
+    assert step.command == "foveal train data --out NEW_RUN --recipe run/config.yaml --time 7m"
+
+
 def test_errors_keep_to_the_limit_of_the_ap_that_is_shown(tmp_path):
     truth = objects(*((20 * place, 0) for place in range(200)))
     found = objects(*((20 * place + 4000, 0) for place in range(50)), *((20 * place, 0) for place in range(200)))

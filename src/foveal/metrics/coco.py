@@ -46,7 +46,8 @@ def precision_at_recalls(classes: Ints, counted: Bools, right: Bools, counts: In
     hits = np.arange(len(hit)) + 1 - np.searchsorted(hit, starts)[own]
     tries = np.searchsorted(tried, hit) + 1 - np.searchsorted(tried, starts)[own]
     table = np.zeros((len(counts), len(RECALLS)))
-    np.maximum.at(table, (own, np.searchsorted(RECALLS, hits / counts[own], "right") - 1), hits / tries)
+    reached = np.searchsorted(RECALLS, hits / counts[own], "right") - 1
+    np.maximum.at(table, (own, reached), hits / (tries + np.spacing(1)))  # As pycocotools, to the last digit.
     table[counts == 0] = np.nan
     return np.maximum.accumulate(table[:, ::-1], axis=1)[:, ::-1]
 

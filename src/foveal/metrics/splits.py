@@ -37,5 +37,5 @@ def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) 
         require_known_sizes([split])
         if bare := split.lacking(geometry):
             note(f"{geometry.noun.capitalize()} AP leaves out {counted(bare, 'object')} with no {geometry.noun}.")
-    truth = split.labels(predicted)
+    truth = split.labels([geometry for geometry in predicted if geometry in split.geometries])
     return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)

@@ -82,24 +82,18 @@ class Window:
         return Picture(width, height, "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(), shapes)
 
     def shape(self, objects: Instances, row: int, role: str, text: str, fault: str = "") -> Shape:
-        """The object's mask if it has one, or else its box."""
-        left, top, right, bottom = self._placed(objects.boxes[row].reshape(2, 2)).ravel().tolist()
-        path = self._outline(objects, row) or f"M{left} {top}H{right}V{bottom}H{left}Z"
-        return Shape(role, path, left, top, right, text, fault)
+        """Outlined by the last geometry that the object has."""
+        one = objects[row]
+        columns = ((geometry, one.column(geometry)) for geometry in reversed(one.geometries))
+        outlines = (own.rings(column[0], self.image_size) for own, column in columns if own.present(column)[0])
+        rings = sorted(next(filter(None, outlines)), key=len, reverse=True)[:_MOST_RINGS]
+        left, top, right, _ = self._placed(one.boxes.reshape(2, 2))
+        return Shape(role, "".join(map(self._path, rings)), left, top, right, text, fault)
 
-    def _placed(self, points: Floats) -> np.ndarray:
-        return ((points - (self.left, self.top)) * self.scale).round().astype(int)
+    def _placed(self, points: Floats) -> list[int]:
+        return list(((points - (self.left, self.top)) * self.scale).round().astype(int).ravel().tolist())
 
-    def _outline(self, objects: Instances, row: int) -> str:
-        if objects.masks is None or objects.masks[row] is None:
-            return ""
-        patch = objects.masks[row].to_patch(*self.image_size)
-        if not patch.bitmap.any():
-            return ""
-        bitmap = np.ascontiguousarray(patch.bitmap).view(np.uint8)
-        rings, paths = cv2.findContours(bitmap, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], []
-        for ring in sorted(rings, key=len, reverse=True)[:_MOST_RINGS]:
-            corners = cv2.approxPolyDP(ring, max(0.6, 1 / self.scale), closed=True)[:, 0]
-            corners = corners[:: 1 + len(corners) // _MOST_CORNERS] + np.array([patch.left, patch.top]) + 0.5
-            paths.append(f"M{' '.join(map(str, self._placed(corners).ravel().tolist()))}Z")
-        return "".join(paths)
+    def _path(self, ring: Floats) -> str:
+        if len(ring) > 4:
+            ring = cv2.approxPolyDP(ring.astype(np.float32), max(0.6, 1 / self.scale), closed=True)[:, 0]
+        return f"M{' '.join(map(str, self._placed(ring[:: 1 + len(ring) // _MOST_CORNERS])))}Z"
