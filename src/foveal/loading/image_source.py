@@ -11,7 +11,6 @@ from foveal.core.instances import Instances
 from foveal.core.preprocessing import shrink_for_sampling
 from foveal.geometry import BOXES, Geometry
 from foveal.geometry.arrays import Pixels
-from foveal.geometry.masks import Patch, Polygons
 from foveal.labels.dataset import Split
 from foveal.loading.ignore_regions import regions_of, with_regions
 from foveal.loading.tiles import Tiles
@@ -20,7 +19,7 @@ from foveal.media.images import read_reduced
 DECODED_BYTES = 512 << 20
 """For each rank. Its workers share them out."""
 _LABEL_BYTES = 1 << 10
-"""About what Python's own objects take for an image's labels, and again for each mask."""
+"""About what Python's own objects take for an image's labels."""
 
 
 @dataclass
@@ -92,10 +91,5 @@ class ImageSource:
 
 
 def _label_bytes(objects: Instances) -> int:
-    size = _LABEL_BYTES + 2 * objects.boxes.nbytes
-    for mask in filter(None, () if objects.masks is None else objects.masks):
-        if isinstance(mask, Polygons):
-            size += _LABEL_BYTES + sum(ring.nbytes for ring in mask.rings)
-        else:
-            size += _LABEL_BYTES + (mask.bitmap.nbytes if isinstance(mask, Patch) else len(mask.counts))
-    return size
+    columns = sum(geometry.nbytes(objects.column(geometry)) for geometry in objects.geometries)
+    return _LABEL_BYTES + objects.boxes.nbytes + columns
