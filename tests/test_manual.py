@@ -170,7 +170,7 @@ def test_every_field_of_a_recipe_is_explained():
 
 
 def test_the_architecture_has_the_layers_that_are_enforced():
-    [contract] = tomllib.loads(text_of(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"]
+    contract, *_ = tomllib.loads(text_of(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"]
     rows = re.findall(r"^\| ((?:`\w+/`(?:, )?)+) \|", text_of(DOCS / "architecture.md"), re.MULTILINE)
     layers = [re.findall(r"\w+", row) for row in rows]
     assert layers == [re.findall(r"\w+", layer) for layer in contract["layers"]]
