@@ -49,7 +49,7 @@ def write_set(folder, pixels, labels):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_model_that_has_learnt_passes_the_gate(family, tmp_path, monkeypatch):
+def test_a_model_that_has_learnt_passes_the_parity_check(family, tmp_path, monkeypatch):
     trace_once(monkeypatch, family)
     make, *name = FAMILIES[family]
     detector, architecture, pixels, labels = make(*name)

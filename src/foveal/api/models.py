@@ -11,7 +11,7 @@ from foveal.models.motip.boxes_only import MOTIP
 from foveal.models.motip.decoder import SIZES
 
 _COCO_CLASSES = 80
-_BOXES_ONLY = Architecture(BOXES_ONLY, tracker=TrackerShape("small", SIZES["small"].words, window=40, looks=0))
+_BOXES_ONLY = Architecture(BOXES_ONLY, tracker=TrackerShape("small", SIZES["small"].vocabulary, window=40, looks=0))
 
 
 def list_models() -> list[dict[str, Any]]:

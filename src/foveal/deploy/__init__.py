@@ -1,1 +1,1 @@
-"""Exports: one ONNX graph from pixels to objects, the runtimes that run it, and the gate that it must pass."""
+"""Exports: one ONNX graph from pixels to objects, and the parity check that it must pass."""

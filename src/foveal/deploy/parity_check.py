@@ -1,4 +1,4 @@
-"""Runs an export beside its source, and refuses it unless they agree."""
+"""The parity check: runs an export beside its source, and refuses it unless they agree."""
 
 from collections.abc import Sequence
 from itertools import cycle, islice
@@ -11,13 +11,14 @@ from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted
 from foveal.core.preprocessing import Preparation
-from foveal.geometry.arrays import Bools, Floats, Pixels
+from foveal.geometry import GEOMETRIES, Geometry
+from foveal.geometry.arrays import Bools, Column, Floats, Pixels
 from foveal.geometry.boxes import box_ious
-from foveal.geometry.soft_masks import SoftMask
 from foveal.inference.runner import USUAL_LIMIT, Runner
+from foveal.metrics.coco import scores_of
 from foveal.metrics.detection import Metrics
 
-_SUREST = 90
+_TOP_K = 90
 """Of each image: short of the hundred at which a segmenter stops, where rounding decides which is the last."""
 _BATCHES = (1, 2, 3, 4, 3, 2, 1)
 PROBES = sum(_BATCHES)
@@ -26,11 +27,12 @@ _NOTHING_WRITTEN = "Nothing was written."
 
 
 class Tolerance(NamedTuple):
-    """An object agrees if the other model finds one of its class that is this like it."""
+    """An object agrees if the other model finds one of its class within these limits."""
 
     box_iou: float
     score_logit: float
     mask_iou: float
+    """And the similarity of any other geometry that a head gives."""
     share: float
     """Of objects that must agree."""
     only_reported: bool
@@ -48,7 +50,7 @@ def require_agreement(
     """How many objects were compared, the share of them that agree, and the limits."""
     least, size = threshold if tolerance.only_reported else 0, source.preparation.size
     verdicts = [
-        np.concatenate([_has_twin(_surest(one, least), other, tolerance, size) for one, other in (pair, pair[::-1])])
+        np.concatenate([_has_match(_top_k(one, least), other, tolerance, size) for one, other in (pair, pair[::-1])])
         for batch in _batches(images, source.preparation)
         for pair in zip(source.run(batch, 0, USUAL_LIMIT), export.run(batch, 0, USUAL_LIMIT), strict=True)
     ]
@@ -65,11 +67,11 @@ def require_agreement(
     return {"objects": len(agreed), "share": share, "tolerance": limits}
 
 
-def require_same_ap(source: Metrics, exported: Metrics, allowed_drop: float) -> None:
-    for part, name in (("bbox", "AP"), ("segm", "mask AP")):
-        before, after = (metrics.get(part, {}).get("AP") or 0.0 for metrics in (source, exported))
-        if before - after > allowed_drop:
-            cause = f"the export's {name} falls from {before:.3f} to {after:.3f}, by more than {allowed_drop}"
+def require_same_ap(source: Metrics, exported: Metrics, limit: float) -> None:
+    for geometry in GEOMETRIES:
+        before, after = (metrics.get(geometry.metric_key, {}).get("AP") or 0.0 for metrics in (source, exported))
+        if before - after > limit:
+            cause = f"the export's {geometry.noun} AP falls from {before:.3f} to {after:.3f}, by more than {limit}"
             raise FovealError(cause, f"{_NOTHING_WRITTEN} To accept the fall, raise --max-drop.")
 
 
@@ -80,31 +82,33 @@ def _batches(images: Sequence[Pixels], preparation: Preparation) -> list[Pixels]
     return np.split(noisy.clip(0, 255).astype(np.uint8), np.cumsum(_BATCHES)[:-1])
 
 
-def _surest(objects: Instances, least: float) -> Instances:
-    """Never none of them, so that a model that is sure of nothing is still compared."""
-    assert objects.scores is not None
-    return objects[: int(np.clip((objects.scores >= least).sum(), 1, _SUREST))]
+def _top_k(objects: Instances, least: float) -> Instances:
+    """Never none of them, so that a model with no confident detection is still compared."""
+    return objects[: int(np.clip((scores_of(objects) >= least).sum(), 1, _TOP_K))]
 
 
-def _has_twin(objects: Instances, others: Instances, tolerance: Tolerance, size: tuple[int, int]) -> Bools:
+def _has_match(objects: Instances, others: Instances, tolerance: Tolerance, size: tuple[int, int]) -> Bools:
     alike = (
         (objects.classes[:, None] == others.classes)
         & (box_ious(objects.boxes, others.boxes) >= tolerance.box_iou)
         & (np.abs(_logits(objects)[:, None] - _logits(others)) <= tolerance.score_logit)
     )
-    if objects.masks is not None and others.masks is not None:
+    for geometry in objects.geometries[1:]:
         for row, column in np.argwhere(alike):
-            alike[row, column] = _masks_agree(objects.masks[row], others.masks[column], tolerance.mask_iou, size)
+            pair = objects.column(geometry)[[row]], others.column(geometry)[[column]]
+            alike[row, column] = _agree(geometry, *pair, tolerance.mask_iou, size)
     return np.asarray(alike.any(axis=1))
 
 
 def _logits(objects: Instances) -> Floats:
     """Clipped where fp32, or a runtime's fast sigmoid, can no longer tell scores apart."""
-    assert objects.scores is not None
-    return np.asarray(logit(objects.scores.clip(1e-4, 1 - 1e-4)))
+    return np.asarray(logit(scores_of(objects).clip(1e-4, 1 - 1e-4)))
 
 
-def _masks_agree(first: SoftMask, second: SoftMask, least_iou: float, size: tuple[int, int]) -> bool:
-    """One pixel may always differ, as that alone would fail a small mask."""
-    one, other = (mask.to_rle(*size).to_bitmap() for mask in (first, second))
-    return bool((one & other).sum() + 1 >= least_iou * (one | other).sum())
+def _agree(geometry: Geometry, one: Column, other: Column, least: float, size: tuple[int, int]) -> bool:
+    """Of columns with one entry. An outline may always differ by one pixel, as that alone would fail a small one."""
+    similarity = geometry.similarity(one, other, size, np.zeros(1, bool)).item()
+    if similarity >= least or not geometry.outlines:
+        return bool(similarity >= least)
+    union = (geometry.areas(one, size) + geometry.areas(other, size)).item() / (1 + similarity)
+    return bool((least - similarity) * union <= 1)

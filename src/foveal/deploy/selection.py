@@ -24,9 +24,7 @@ def select(
 
 
 @select.register_fake
-def _shapes(
-    boxes: Tensor, scores: Tensor, min_score: Tensor, max_iou: float, max_objects: int, thin: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _shapes(boxes: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     # The tracer would stop to ask whether N is 1, though the graph that it writes is the same.
     shape = boxes.shape[0], torch.library.get_ctx().new_dynamic_size(min=2)
     counts, sources, classes = (boxes.new_empty(size, dtype=torch.int64) for size in (shape[:1], shape, shape))

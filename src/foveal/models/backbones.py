@@ -1,7 +1,7 @@
 """Pretrained backbones: any timm feature pyramid, and vision transformers such as DINOv2."""
 
-import re
 from collections.abc import Sequence
+from typing import Any
 
 import timm
 import torch
@@ -14,6 +14,7 @@ from foveal.core.card import Origin
 from foveal.core.errors import InputError, first_line, suggest
 from foveal.core.preprocessing import Preparation
 from foveal.models.download import downloading
+from foveal.models.weights import renamed
 
 PYRAMID_STRIDES = (8, 16, 32)
 _WITHOUT_WEIGHTS = "Check the network, or pass --weights none to start from random weights."
@@ -32,6 +33,8 @@ _DINOV2_RENAMES = {
 class Backbone(nn.Module):
     """Gives three feature maps, fine to coarse, with these `channels` and `strides`."""
 
+    network: Any
+    """timm's."""
     channels: tuple[int, ...]
     strides: tuple[int, ...]
 
@@ -42,17 +45,18 @@ class Backbone(nn.Module):
 
     def preparation(self) -> Preparation:
         """The normalisation that the weights were trained with."""
-        config = getattr(self.network, "pretrained_cfg")  # noqa: B009 (nn.Module's attributes are typed as tensors)
+        config = self.network.pretrained_cfg
         mean, std = (tuple(round(255 * value, 4) for value in config[key]) for key in ("mean", "std"))
         return Preparation(mean=mean, std=std)
 
 
 class Pyramid(Backbone):
+    strides = PYRAMID_STRIDES
+
     def __init__(self, network: nn.Module, origin: Origin, levels: list[int]) -> None:
         super().__init__(network, origin)
-        info = getattr(network, "feature_info")  # noqa: B009
         self.levels = levels
-        self.channels, self.strides = tuple(info.channels()[level] for level in levels), PYRAMID_STRIDES
+        self.channels = tuple(self.network.feature_info.channels()[level] for level in levels)
         self.channels_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -72,7 +76,7 @@ class Transformer(Backbone):
 
     def fix_size(self, size: Sequence[int]) -> None:
         """Resample the position embeddings now, for inputs of this height and width alone."""
-        getattr(self.network, "set_input_size")(img_size=self._resized(size))  # noqa: B009
+        self.network.set_input_size(img_size=self._resized(size))
 
     def _resized(self, size: Sequence[int]) -> tuple[int, ...]:
         return tuple(side // 16 * self.patch for side in size)
@@ -80,9 +84,7 @@ class Transformer(Backbone):
     def forward(self, images: Tensor) -> list[Tensor]:
         if self.patch != 16:
             images = F.interpolate(images, self._resized(images.shape[2:]), mode="bilinear")
-        tap = getattr(self.network, "forward_intermediates")  # noqa: B009
-        maps: list[Tensor] = tap(images, indices=self.taps, norm=True, intermediates_only=True)
-        return maps
+        return list(self.network.forward_intermediates(images, indices=self.taps, norm=True, intermediates_only=True))
 
 
 def short_name(name: str) -> str:
@@ -146,11 +148,8 @@ def _try_sizes(network: nn.Module) -> None:
 
 def _dinov2_weights(repository: str) -> dict[str, Tensor]:
     """Meta's own checkpoint, which is in transformers' layout, under timm's names."""
-    weights = {}
-    for name, tensor in load_file(hf_hub_download(repository, "model.safetensors")).items():
-        for pattern, replacement in _DINOV2_RENAMES.items():
-            name = re.sub(pattern, replacement, name)
-        weights[name] = tensor
+    stored = load_file(hf_hub_download(repository, "model.safetensors"))
+    weights = {renamed(name, _DINOV2_RENAMES): tensor for name, tensor in stored.items()}
     del weights["mask_token"]
     for name in [name for name in weights if ".query." in name]:
         parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]

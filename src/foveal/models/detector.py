@@ -13,7 +13,9 @@ from foveal.core.card import Origin
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import Preparation
 from foveal.geometry import BOXES, MASKS, Geometry
+from foveal.geometry.arrays import Ints
 from foveal.geometry.soft_masks import MaskSpan
+from foveal.models.devices import to_device
 from foveal.models.embeddings import pooled_embeddings
 from foveal.models.heads.head import Head
 from foveal.models.heads.masks import MaskHead, MaskTargets
@@ -79,20 +81,24 @@ class Targets:
         regions = [objects.boxes[objects.is_crowd] for objects in images]
         ignored: tuple[Tensor, ...] = ()
         if any(lengths := [len(own) for own in regions]):
-            ignored = torch.from_numpy(np.concatenate(regions)).to(device, non_blocking=True).split_with_sizes(lengths)
+            ignored = to_device(np.concatenate(regions), device).split_with_sizes(lengths)
             images = [objects.without_crowds() for objects in images]
         counts = tuple(len(objects) for objects in images)
         present = np.arange(max(1, *counts)) < np.array(counts)[:, None]
         boxes, classes = np.zeros((*present.shape, 4), np.float32), np.zeros(present.shape, np.int64)
         boxes[present] = np.concatenate([objects.boxes for objects in images])
         classes[present] = np.concatenate([objects.classes for objects in images])
-        moved = [torch.from_numpy(array).to(device, non_blocking=True) for array in (boxes, classes, present)]
+        moved = [to_device(array, device) for array in (boxes, classes, present)]
         of_heads = {head.geometry: head.targets(images, size, torch.device(device)) for head in heads}
         return cls(moved[0], moved[1], moved[2], counts, of_heads, ignored=ignored)
 
     @property
     def masks(self) -> MaskTargets | None:
         return self.of_heads.get(MASKS)
+
+    def places(self) -> Ints:
+        """(2, N) the image and slot of each real object, on the host."""
+        return np.stack(np.nonzero(np.arange(max(self.counts)) < np.array(self.counts)[:, None]))
 
     def ignores(self, boxes: Tensor, points: Tensor | None = None) -> Tensor:
         """(B, P) the predictions that no loss may call background: those that lie on an ignore region.

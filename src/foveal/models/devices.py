@@ -1,6 +1,9 @@
 """Where a network runs, and in which precision."""
 
+from typing import Any
+
 import torch
+from numpy.typing import NDArray
 
 from foveal.core.errors import InputError, first_line
 
@@ -9,9 +12,8 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 def choose_device(name: str | None, local_rank: int = 0) -> torch.device:
     """The device named, or else the best one here. Each of a machine's ranks takes a GPU of its own."""
-    if name in (None, "auto"):
+    if name is None or name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    assert name is not None
     try:
         device = torch.device(f"cuda:{name}" if name.isdigit() else name)
         if device.type == "cuda":
@@ -21,6 +23,11 @@ def choose_device(name: str | None, local_rank: int = 0) -> torch.device:
         cause = f"device {name!r} cannot be used ({first_line(error)})"
         raise InputError(cause, "Use cpu, cuda, cuda:N or mps, or leave --device out.") from error
     return device
+
+
+def to_device(array: NDArray[Any], device: torch.device | str) -> torch.Tensor:
+    """Without waiting for the copy."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:

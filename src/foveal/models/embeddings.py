@@ -1,4 +1,4 @@
-"""How an object looks, for a detector that has no vector of its own for each."""
+"""Appearance embeddings, for a detector that has no vector of its own for each object."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from torchvision.ops import roi_align
 
 from foveal.core.instances import Instances
+from foveal.models.devices import to_device
 
 _MARGIN = 0.15
 """The share of a box, at each edge, that is left out as likely background."""
@@ -16,7 +17,7 @@ _COLOUR_CELLS = 3
 
 def pooled_embeddings(images: Tensor, maps: Sequence[Tensor], found: Sequence[Instances]) -> list[Tensor]:
     """For each of (B, 3, H, W) images, (N, D): a grid of the colours in each box, and each map's mean there."""
-    boxes = [torch.from_numpy(objects.boxes).to(images.device, non_blocking=True) for objects in found]
+    boxes = [to_device(objects.boxes, images.device) for objects in found]
     inner = [box.lerp(box.roll(2, dims=1), _MARGIN) for box in boxes]
     parts = [roi_align(images.float(), inner, _COLOUR_CELLS, sampling_ratio=3, aligned=True).flatten(1)]
     for level in maps:

@@ -1,4 +1,4 @@
-"""Overlap of (..., 4) tensors of x1, y1, x2, y2, element by element after broadcasting, and of masks."""
+"""Overlap of (..., 4) tensors of x1, y1, x2, y2, element by element after broadcasting."""
 
 import math
 from collections.abc import Sequence
@@ -21,11 +21,6 @@ def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tens
     return shared, ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared).clamp(min=EPSILON)
 
 
-def enclosing_sides(first: Tensor, second: Tensor) -> Tensor:
-    """(..., 2) width and height of the smallest box around both."""
-    return torch.maximum(first[..., 2:], second[..., 2:]) - torch.minimum(first[..., :2], second[..., :2])
-
-
 def iou(first: Tensor, second: Tensor) -> Tensor:
     shared, union = _intersection_and_union(first, second)
     return shared / union
@@ -34,7 +29,8 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
 def giou(first: Tensor, second: Tensor) -> Tensor:
     """Generalised IoU (Rezatofighi et al., 2019)."""
     shared, union = _intersection_and_union(first, second)
-    width, height = enclosing_sides(first, second).unbind(-1)
+    sides = torch.maximum(first[..., 2:], second[..., 2:]) - torch.minimum(first[..., :2], second[..., :2])
+    width, height = sides.unbind(-1)
     enclosing = (width * height).clamp(min=EPSILON)
     return shared / union - (enclosing - union) / enclosing
 
@@ -84,9 +80,3 @@ def on_regions(regions: Sequence[Tensor], boxes: Tensor, points: Tensor | None =
                 inside |= (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
             found[..., image, :].logical_or_(inside.any(dim=-2))
     return found
-
-
-def dice_loss(chances: Tensor, truth: Tensor) -> Tensor:
-    """(...) from (..., H, W) masks, in the squared form of Milletari et al., "V-Net" (2016)."""
-    cells = (-2, -1)
-    return 1 - 2 * (chances * truth).sum(cells) / (chances.square().sum(cells) + truth.square().sum(cells) + 1e-5)

@@ -48,18 +48,12 @@ def nms(boxes: Tensor, scores: Tensor, min_score: float, max_iou: float, limit: 
     return Selected(boxes[points[kept]], classes[kept], scores[kept], points[kept])
 
 
-def best_pairs(scores: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The (B, limit) scores, queries and classes of the highest of (B, Q, K) scores. A query may repeat."""
-    _, query_count, class_count = scores.shape
-    best, pairs = scores.flatten(1).topk(min(limit, query_count * class_count))
-    return best, pairs // class_count, pairs % class_count
-
-
 def top_k(boxes: Tensor, scores: Tensor, min_score: float, limit: int | None) -> list[Selected]:
-    """With no NMS, from (B, Q, 4) boxes in pixels and (B, Q, K) scores."""
+    """With no NMS, from (B, Q, 4) boxes in pixels and (B, Q, K) scores. A query may repeat."""
     has_area = (boxes[..., 2:] > boxes[..., :2]).all(dim=2, keepdim=True)
     limit = limit or int((scores >= min_score).sum(dim=(1, 2)).max())
-    best, queries, classes = best_pairs(scores.detach().where(has_area, -1), limit)
+    best, pairs = scores.detach().where(has_area, -1).flatten(1).topk(min(limit, scores[0].numel()))
+    queries, classes = pairs // scores.shape[2], pairs % scores.shape[2]
     chosen = torch.take_along_dim(boxes.detach(), queries[..., None], dim=1)
     usable = best >= min_score
     columns = [column.cpu() for column in (chosen, classes, best, queries)]

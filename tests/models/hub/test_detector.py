@@ -133,5 +133,5 @@ def test_an_input_too_small_for_the_queries_is_refused(tmp_path):
 
 
 def test_hub_models_have_a_recipe_but_no_name_to_ask_for():
-    assert family_of("hub").recipe == "detr"
+    assert family_of("hub").rules.recipe == "detr"
     assert not [name for name in model_names() if name.startswith("hub")]

@@ -12,12 +12,12 @@ from foveal.models.motip.trajectories import ABSENT, FALSE, NEWBORN, Observation
 each_size = pytest.mark.parametrize("size", ["small", "published"])
 
 
-def build(size, words=6, window=6, looks=8):
+def build(size, vocabulary=6, window=6, width=8):
     torch.manual_seed(0)
-    return IdentityDecoder(TrackerShape(size, words, window, looks))
+    return IdentityDecoder(TrackerShape(size, vocabulary, window, width))
 
 
-def sightings(decoder, frames=5, columns=3, clips=2):
+def detections(decoder, frames=5, columns=3, clips=2):
     corners, shape = 50 * torch.rand(clips, frames, columns, 2), (clips, frames, columns)
     boxes = torch.cat([corners, corners + 20], dim=3)
     return ObjectTokens(torch.randn(*shape, decoder.width), boxes, torch.zeros(shape), torch.rand(shape) < 0.7)
@@ -37,10 +37,10 @@ def seen_of(present, false=()):
 
 
 def test_the_published_size_has_the_parameters_of_its_description():
-    c, words, window = 256, 50, 30
+    c, vocabulary, window = 256, 50, 30
     feed_forward, attention = (lambda d: 4 * d * d + 3 * d + 2 * d), 4 * (2 * c) ** 2 + 4 * 2 * c + 2 * 2 * c
-    expected = 2 * feed_forward(c) + 2 * (words + 1) * c + 11 * attention + 6 * (feed_forward(2 * c) + window * 16)
-    assert sum(parameter.numel() for parameter in build("published", words, window, 0).parameters()) == expected
+    expected = 2 * feed_forward(c) + 2 * (vocabulary + 1) * c + 11 * attention + 6 * (feed_forward(2 * c) + window * 16)
+    assert sum(parameter.numel() for parameter in build("published", vocabulary, window, 0).parameters()) == expected
     assert round(expected / 1e6) == 18
 
 
@@ -50,23 +50,23 @@ def test_one_pass_over_a_batch_equals_each_clip_frame_by_frame(size):
     decoder = build(size)
     for layer in decoder.layers:
         layer.time_bias.weight.normal_()
-    queries, past, words = sightings(decoder), sightings(decoder), torch.stack([torch.randperm(6) for _ in range(2)])
-    whole = decoder(queries, past, words)
+    queries, past, ids = detections(decoder), detections(decoder), torch.stack([torch.randperm(6) for _ in range(2)])
+    whole = decoder(queries, past, ids)
     for clip, time in np.ndindex(2, 5):
         one, present = slice(clip, clip + 1), queries.present[clip, time]
         now = part(part(queries, one, slice(time, time + 1)), slice(None), slice(None), present)
         if present.any():
-            alone = decoder(now, part(past, one, slice(time + 1)), words[one])
+            alone = decoder(now, part(past, one, slice(time + 1)), ids[one])
             torch.testing.assert_close(alone[0, 0].softmax(1), whole[clip, time, present].softmax(1), atol=1e-5, rtol=0)
 
 
 @torch.no_grad()
 def test_geometry_is_the_same_in_a_moved_and_enlarged_scene():
     decoder = build("small")
-    queries, past, words = sightings(decoder), sightings(decoder), torch.arange(6).expand(2, -1)
+    queries, past, ids = detections(decoder), detections(decoder), torch.arange(6).expand(2, -1)
     moved = [own._replace(boxes=own.boxes * 7 + torch.tensor([300, 40, 300, 40])) for own in (queries, past)]
-    expected = decoder(queries, past, words).softmax(3)
-    torch.testing.assert_close(decoder(*moved, words).softmax(3), expected, atol=1e-3, rtol=0)
+    expected = decoder(queries, past, ids).softmax(3)
+    torch.testing.assert_close(decoder(*moved, ids).softmax(3), expected, atol=1e-3, rtol=0)
 
 
 def test_a_trajectory_is_recalled_from_its_last_sighting_backwards():
@@ -87,7 +87,7 @@ def test_targets_name_a_word_only_once_it_was_seen():
     assert layout.tokens.tolist() == [[0, ABSENT], [ABSENT, ABSENT], [1, 2], [3, 4]]
     assert sorted(layout.queries[2, 2:]) == [5, 6]
     assert layout.targets[2:].tolist() == [[0, NEWBORN, NEWBORN, NEWBORN], [0, 1, NEWBORN, NEWBORN]]
-    assert sorted(layout.words) == [0, 1, 2, 3, 4]
+    assert sorted(layout.ids) == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -134,12 +134,12 @@ def test_the_published_decoder_learns_to_copy_words_by_looks(monkeypatch):
     from foveal.models.motip import decoder as module
 
     monkeypatch.setitem(module.SIZES, "published", module.Size(16, 2, 2, 4, has_geometry=False))
-    decoder, random, seen = build("published", words=4), np.random.default_rng(0), seen_of(np.ones((3, 3)))
+    decoder, random, seen = build("published", vocabulary=4), np.random.default_rng(0), seen_of(np.ones((3, 3)))
     optimizer, losses = torch.optim.AdamW(decoder.parameters(), 3e-3), []
     for _ in range(500):
         clips = [(seen, [lay_out(seen, 3, 4, 4, 0, 0, random)]) for _ in range(16)]
-        looks = 3 * torch.randn(16, 3, 8)[:, seen.identities].flatten(0, 1)
-        loss = identity_loss(decoder, clips, looks)
+        embeddings = 3 * torch.randn(16, 3, 8)[:, seen.identities].flatten(0, 1)
+        loss = identity_loss(decoder, clips, embeddings)
         optimizer.zero_grad()
         (loss.total / loss.count).backward()
         optimizer.step()

@@ -9,7 +9,8 @@ import numpy as np
 from msgspec.structs import asdict
 
 from foveal.core.card import MODEL_FORMAT, ModelCard
-from foveal.core.errors import InputError, first_line
+from foveal.core.errors import InputError
+from foveal.core.versions import decode_versioned
 from foveal.geometry import Geometry
 from foveal.geometry.arrays import Pixels
 from foveal.geometry.soft_masks import MaskSpan
@@ -51,18 +52,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.json.encode(self).decode()
 
 
-class _Versions(msgspec.Struct):
-    format: int
-    card: "_Versions | None" = None
-
-
 def read_description(metadata: Mapping[str, str], path: Path) -> Description:
     if KEY not in metadata:
         raise InputError("is not one of Foveal's exports, as it lacks their description", AGAIN, path)
-    try:
-        found = msgspec.json.decode(metadata[KEY], type=_Versions)
-        if found.format > EXPORT_FORMAT or (found.card and found.card.format > MODEL_FORMAT):
-            raise InputError("was written by a newer Foveal", "Upgrade Foveal.", path)
-        return msgspec.json.decode(metadata[KEY], type=Description)
-    except msgspec.DecodeError as error:
-        raise InputError(f"has a damaged description ({first_line(error)})", AGAIN, path) from error
+    return decode_versioned(metadata[KEY], Description, EXPORT_FORMAT, path, AGAIN, card=MODEL_FORMAT)

@@ -37,5 +37,5 @@ class Exported(Runner):
         for image, count in enumerate(outputs.pop("counts")):
             own, size = {name: values[image, :count] for name, values in outputs.items()}, self.preparation.size
             columns = {name: decoder.column(own[name], own["boxes"], size) for name, decoder in decoders.items()}
-            found.append(Instances(classes=own["classes"], scores=own["scores"], **columns))
+            found.append(Instances(own["boxes"], own["classes"], own["scores"]).replace(**columns))
         return found

@@ -1,10 +1,10 @@
 """What YOLOX, YOLOv8 and RTMDet have in common: three levels in, a box and class scores at every cell out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from msgspec.structs import replace
-from torch import nn
+from torch import Tensor, nn
 
 from foveal.core.preprocessing import Preparation
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
@@ -18,6 +18,8 @@ MAX_LOG_CELLS = 8.0
 class DenseDetector(Detector):
     """`adapter` gives the backbone's maps the `widths` and strides of the family's own, which pass unchanged."""
 
+    class_layers: nn.ModuleList
+
     def __init__(
         self, class_count: int, preparation: Preparation, backbone: nn.Module, widths: Sequence[int], style: Style
     ) -> None:
@@ -28,6 +30,9 @@ class DenseDetector(Detector):
         super().__init__(class_count, preparation)
         self.backbone, self.adapter = backbone, adapter
 
+    def class_tensors(self) -> Iterator[Tensor]:
+        return self.class_layers.parameters()
+
 
 def predictor(inputs: int, outputs: int, bias: float | Sequence[float] | None = None) -> nn.Conv2d:
     """The 1 x 1 convolution that ends a head. A `bias` is where all its outputs start, or each of them."""
@@ -36,3 +41,9 @@ def predictor(inputs: int, outputs: int, bias: float | Sequence[float] | None = 
         assert layer.bias is not None
         layer.bias.detach().copy_(torch.tensor(bias))
     return layer
+
+
+def start_small(*parts: nn.Module) -> None:
+    for layer in (layer for part in parts for layer in part.modules()):
+        if isinstance(layer, nn.Conv2d):
+            nn.init.normal_(layer.weight, std=0.01)

@@ -17,6 +17,8 @@ from foveal.models.dense.softplus import softplus
 from foveal.models.detector import Loss, Targets
 from foveal.models.overlap import EPSILON, giou
 
+MOST_POINTS = 13
+"""That one object takes."""
 _MAX_CENTRE_EXPONENT = 30.0  # 10 to a power above 38 overflows fp32
 
 
@@ -41,24 +43,29 @@ def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targ
     x, y = centre_offsets(grid, targets)
     cells_away = x.square_().addcmul_(y, y).sqrt_()
     cost += cells_away.sub_(3).clamp_(max=_MAX_CENTRE_EXPONENT).mul_(math.log(10)).exp_()
-    return dynamic_k(cost, ious, allowed, pool=13)
+    return dynamic_k(cost, ious, allowed, MOST_POINTS)
 
 
 def soft_label_losses(
-    logits: Tensor, boxes: Tensor, grid: Grid, assignment: Assignment, targets: Targets, emphasis: Tensor | None = None
+    logits: Tensor,
+    boxes: Tensor,
+    grid: Grid,
+    assignment: Assignment,
+    targets: Targets,
+    class_weights: Tensor | None = None,
 ) -> dict[str, Loss]:
-    """`emphasis` is a (K,) weight for all that concerns each class."""
-    emphasis = logits.new_ones(logits.shape[2]) if emphasis is None else emphasis
-    own_emphasis = emphasis[targets.classes].gather(1, assignment.objects)
+    """The (K,) `class_weights` multiply all that concerns each class."""
+    class_weights = logits.new_ones(logits.shape[2]) if class_weights is None else class_weights
+    own_weights = class_weights[targets.classes].gather(1, assignment.objects)
     # Every logit is first charged as background, and the one that has a target is then put right.
     own = assignment.own_class(logits, targets)
-    correction = own_emphasis * (quality_focal_loss(own, assignment.quality) - _as_background(own))
-    classes = _as_background(logits) @ emphasis + correction
+    correction = own_weights * (quality_focal_loss(own, assignment.quality) - _as_background(own))
+    classes = _as_background(logits) @ class_weights + correction
     if (counted := assignment.counted(boxes, grid, targets)) is not None:
         classes = classes * counted
     if targets.drop_loss is not None:
         classes = classes * (assignment.positive | _near_labels(boxes.detach(), targets, targets.drop_loss))
-    weights = own_emphasis * assignment.quality
+    weights = own_weights * assignment.quality
     misfit = weights * (1 - giou(boxes, assignment.boxes(targets)))
     return {"class": Loss(classes.sum(), weights.sum()), "box": Loss(2 * misfit.sum(), weights.sum())}
 

@@ -11,14 +11,14 @@ from foveal.geometry.arrays import Ints
 from foveal.models.detector import Loss
 from foveal.models.dfine.decoder import Predictions
 from foveal.models.dfine.edges import EdgeBins
-from foveal.models.dfine.masks import MASK_TERMS, QueryMasks, TrueMasks
+from foveal.models.dfine.masks import MASK_TERMS, MaskCriterion
 from foveal.models.dfine.settings import ClassLoss
-from foveal.models.queries.boxes import box_errors
+from foveal.models.queries.boxes import GIOU_WEIGHT, L1_WEIGHT, box_errors
 from foveal.models.queries.class_losses import box_quality, matchability_aware, varifocal
 from foveal.models.queries.matching import UNPAIRED, Matcher, Objects, Pairs
 
 _CLASS_LOSSES = {"vfl": varifocal, "mal": matchability_aware}
-_L1, _GIOU, _FGL, _DDF = 5.0, 2.0, 0.15, 1.5
+_FGL, _DDF = 0.15, 1.5
 _TEMPERATURE = 5.0
 
 
@@ -51,21 +51,9 @@ def distillation(
     confidence = confidence.index_put(pairs.queries, confidence.new_zeros(()))
     confidence = confidence if counted is None else confidence * counted
     paired_count = len(pairs.classes)
-    paired = (pairs.pick(divergence) * quality).sum(dim=1) / max(1, paired_count)
+    paired = (pairs.take(divergence) * quality).sum(dim=1) / max(1, paired_count)
     others = (divergence * confidence).sum(dim=(1, 2)) / max(1, confidence.numel() - paired_count)
     return paired_share * paired + (1 - paired_share) * others
-
-
-def _mask_terms(masks: QueryMasks, truth: TrueMasks, pairings: Ints, fixed: Ints | None) -> dict[str, Loss]:
-    """From the layers' own (L, B, Q) pairings, and the denoising slots' (B, slots)."""
-    noisy, own = masks.split(masks.kernels.shape[2] - pairings.shape[2])
-    parts = {
-        "": (own._replace(kernels=own.kernels[-1:]), pairings[-1:]),
-        "_aux": (own._replace(kernels=own.kernels[:-1]), pairings[:-1]),
-    }
-    if fixed is not None:
-        parts["_dn"] = noisy, np.broadcast_to(fixed, noisy.kernels.shape[:3])
-    return {name + suffix: loss for suffix, part in parts.items() for name, loss in truth.losses(*part).items()}
 
 
 @dataclass(frozen=True)
@@ -85,14 +73,10 @@ class Criterion:
         predictions: Predictions,
         objects: Objects,
         denoised: tuple[Predictions, Ints] | None,
-        masks: tuple[QueryMasks, TrueMasks] | None = None,
+        masks: MaskCriterion | None = None,
     ) -> dict[str, Loss]:
-        """`denoised` holds the predictions of the denoising slots, and their (B, slots) pairing.
-
-        In `masks` those slots come first.
-        """
-        slot_count = 0 if masks is None else masks[0].kernels.shape[2] - predictions.base.shape[1]
-        mask_costs = masks and masks[1].costs(masks[0].split(slot_count)[1])
+        """`denoised` holds the predictions of the denoising slots, and their (B, slots) pairing."""
+        mask_costs = None if masks is None else masks.costs()
         pairings = Matcher().match(predictions.logits.detach().sigmoid(), predictions.boxes, objects, mask_costs)
         pooled = pool(pairings)
         paired = int((pooled != UNPAIRED).sum())
@@ -107,7 +91,7 @@ class Criterion:
             terms = self._terms(slots, objects, everywhere, fixed, paired_share, int((fixed != UNPAIRED).sum()))
             losses |= {f"{name}_dn": Loss(term.total.sum(), term.count) for name, term in terms.items()}
         if masks is not None:
-            losses |= _mask_terms(*masks, pairings[-len(predictions.edges) :], denoised and denoised[1])
+            losses |= masks.losses(pairings[-len(predictions.edges) :], denoised and denoised[1])
         return losses
 
     def _terms(
@@ -118,17 +102,17 @@ class Criterion:
         own_quality = box_quality(predictions.boxes[own.queries], own.boxes)
         counted = objects.counted(predictions.boxes, own)
         classes = _CLASS_LOSSES[self.class_loss](predictions.logits, own, own_quality, counted)
-        boxes = shared.pick(predictions.boxes)
+        boxes = shared.take(predictions.boxes)
         l1, giou = box_errors(boxes, shared.boxes)
         quality = box_quality(boxes[-len(predictions.edges) :], shared.boxes)
         below, upper_share = self.bins.targets(predictions.base[shared.queries], shared.boxes)
-        fgl = fine_grained(shared.pick(predictions.edges), below, upper_share, quality)
+        fgl = fine_grained(shared.take(predictions.edges), below, upper_share, quality)
         ddf = distillation(predictions, shared, quality[:-1], paired_share, None if counted is None else counted[-1])
         pair_count, images = l1.new_full((), len(shared.classes)), len(objects.counts)
         return {
             self.class_loss: Loss(classes, l1.new_full((), count)),
-            "l1": Loss(_L1 * l1.sum(dim=1), pair_count),
-            "giou": Loss(_GIOU * giou.sum(dim=1), pair_count),
+            "l1": Loss(L1_WEIGHT * l1.sum(dim=1), pair_count),
+            "giou": Loss(GIOU_WEIGHT * giou.sum(dim=1), pair_count),
             "fgl": Loss(_FGL * fgl, pair_count),
             "ddf": Loss(_DDF * images * ddf, l1.new_full((), images)),
         }

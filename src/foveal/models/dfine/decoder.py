@@ -1,4 +1,4 @@
-"""Picks the most promising cells as queries, and refines their boxes layer by layer."""
+"""Selects the most promising cells as queries, and refines their boxes layer by layer."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -151,7 +151,7 @@ class Decoder(nn.Module):
 
 
 def _sharpness(chances: Tensor) -> Tensor:
-    """How sure (B, Q, 4, BINS) distributions are: the highest probabilities of each edge, and their mean."""
+    """How peaked (B, Q, 4, BINS) distributions are: the highest probabilities of each edge, and their mean."""
     peaks = chances.topk(_PEAKS).values
     return torch.cat([peaks, peaks.mean(dim=3, keepdim=True)], dim=3).flatten(2)
 

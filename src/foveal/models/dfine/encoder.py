@@ -13,9 +13,9 @@ from foveal.models.dfine.settings import Size
 
 def sine_positions(rows: int, columns: int, width: int, device: torch.device) -> Tensor:
     """(rows * columns, width): sines and cosines of each cell's row, then of its column."""
-    rates = 10000 ** (torch.arange(width // 4, device=device) * (-4 / width))
+    frequencies = 10000 ** (torch.arange(width // 4, device=device) * (-4 / width))
     cells = torch.meshgrid(torch.arange(rows, device=device), torch.arange(columns, device=device), indexing="ij")
-    down, across = (index.reshape(-1, 1) * rates for index in cells)
+    down, across = (index.reshape(-1, 1) * frequencies for index in cells)
     return torch.cat([down.sin(), down.cos(), across.sin(), across.cos()], dim=1)
 
 

@@ -12,9 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from foveal.geometry import MASKS
 from foveal.geometry.arrays import Ints
 from foveal.models.detector import Loss, Targets
+from foveal.models.devices import to_device
 from foveal.models.dfine.layers import Mlp
+from foveal.models.heads.masks import MaskTargets
 from foveal.models.queries.matching import UNPAIRED
 
 MASK_TERMS = ("mask", "dice")
@@ -28,10 +31,6 @@ class QueryMasks(NamedTuple):
     pixels: Tensor | tuple[Tensor, ...]
     """(B, C, H, W)."""
 
-    def by_image(self) -> "QueryMasks":
-        """For the losses. As slices of one tensor, each image's pixels would get a gradient as large as the whole."""
-        return self._replace(pixels=tuple(self.pixels))
-
     def of_last_layer(self, images: slice, queries: Tensor) -> Tensor:
         """(B, N, H, W) for (B, N) queries of some images."""
         assert isinstance(self.pixels, Tensor)
@@ -41,10 +40,6 @@ class QueryMasks(NamedTuple):
     def logits(self, image: int, layers: int | slice | Tensor, queries: slice | Tensor) -> Tensor:
         """(..., H * W) for the chosen kernels of one image."""
         return self.kernels[:, image][layers, queries] @ self.pixels[image].flatten(1)
-
-    def split(self, at: int) -> tuple["QueryMasks", "QueryMasks"]:
-        """Those of the queries before `at`, and of the rest."""
-        return self._replace(kernels=self.kernels[:, :, :at]), self._replace(kernels=self.kernels[:, :, at:])
 
 
 def _normed(inputs: int, kernel: int) -> nn.Sequential:
@@ -80,11 +75,10 @@ class TrueMasks(NamedTuple):
 
     @classmethod
     def of(cls, targets: Targets, like: QueryMasks) -> "TrueMasks":
-        masks = targets.masks
-        assert masks is not None
+        masks: MaskTargets = targets.of_heads[MASKS]
         height, width = like.pixels[0].shape[1:]
         stride = masks.size[0] // height
-        images, slots = np.nonzero(np.arange(max(targets.counts)) < np.array(targets.counts)[:, None])
+        images, slots = targets.places()
         rows = masks.to_device(masks.rows(targets.classes.shape)[images, slots])
         boxes = targets.boxes[masks.to_device(images), masks.to_device(slots)] / stride
         left, top, right, bottom = boxes[..., None].unbind(1)
@@ -110,8 +104,7 @@ class TrueMasks(NamedTuple):
         device, entropies, dices, counts = self.known.device, [], [], []
         for image in range(pairing.shape[1]):
             paired = np.nonzero(pairing[:, image] != UNPAIRED)
-            columns = torch.from_numpy(np.stack([*paired, pairing[:, image][paired]]))
-            layers, queries, objects = columns.to(device, non_blocking=True)
+            layers, queries, objects = to_device(np.stack([*paired, pairing[:, image][paired]]), device)
             logits, known = masks.logits(image, layers, queries), self.known[objects]
             inside = self.boxes[objects].float()
             truth, chances = self.coverage[objects] / 255 * inside, logits.sigmoid() * inside
@@ -123,6 +116,30 @@ class TrueMasks(NamedTuple):
         return {
             name: Loss(torch.stack(parts).sum(), count)
             for name, parts in zip(MASK_TERMS, (entropies, dices), strict=True)
+        }
+
+
+class MaskCriterion:
+    """The matching costs and loss terms of masks whose last `queries` are not denoising slots."""
+
+    def __init__(self, masks: QueryMasks, targets: Targets, queries: int) -> None:
+        self.truth = TrueMasks.of(targets, masks)
+        self.noisy, self.own = masks.kernels[:, :, :-queries], masks.kernels[:, :, -queries:]
+        # As slices of one tensor, each image's pixels would get a gradient as large as the whole.
+        self.pixels = tuple(masks.pixels)
+
+    def costs(self) -> Tensor:
+        return self.truth.costs(QueryMasks(self.own, self.pixels))
+
+    def losses(self, pairings: Ints, fixed: Ints | None) -> dict[str, Loss]:
+        """From the layers' own (L, B, Q) pairings, and the denoising slots' (B, slots)."""
+        parts = {"": (self.own[-1:], pairings[-1:]), "_aux": (self.own[:-1], pairings[:-1])}
+        if fixed is not None:
+            parts["_dn"] = self.noisy, np.broadcast_to(fixed, self.noisy.shape[:3])
+        return {
+            name + suffix: loss
+            for suffix, (kernels, pairing) in parts.items()
+            for name, loss in self.truth.losses(QueryMasks(kernels, self.pixels), pairing).items()
         }
 
 

@@ -20,7 +20,7 @@ from foveal.models.dfine.denoising import Denoiser
 from foveal.models.dfine.encoder import HybridEncoder
 from foveal.models.dfine.hgnet import HGNet
 from foveal.models.dfine.layers import DeformableAttention
-from foveal.models.dfine.masks import QueryMaskHead, QueryMasks, TrueMasks
+from foveal.models.dfine.masks import MaskCriterion, QueryMaskHead, QueryMasks
 from foveal.models.dfine.published import COCO_ONLY
 from foveal.models.dfine.settings import SIZES, Options, Size
 from foveal.models.family import Family, Rules, read_options
@@ -84,7 +84,7 @@ class DFine(Detector):
         return None if self.mask_head is None else self.mask_head(encoded, queries)
 
     def losses(self, outputs: DFineOutputs, targets: Targets) -> dict[str, Loss]:
-        masks = outputs.masks and (outputs.masks.by_image(), TrueMasks.of(targets, outputs.masks))
+        masks = outputs.masks and MaskCriterion(outputs.masks, targets, outputs.embeddings.shape[1])
         return self.criterion(outputs.predictions, Objects.of(targets, outputs.size), outputs.denoised, masks)
 
     def candidates(self, outputs: DFineOutputs) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ from foveal.geometry import MASKS
 from foveal.geometry.arrays import Ints, Pixels
 from foveal.geometry.masks import Patch
 from foveal.geometry.soft_masks import MaskSpan
+from foveal.models.devices import to_device
 from foveal.models.heads.decoders import MaskDecoder
 from foveal.models.heads.head import Head
 
@@ -97,9 +98,15 @@ class MaskTargets:
         return self.to_device(centroids)
 
     def to_device(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return to_device(array, self.device)
 
 
 def _coverage(bitmap: NDArray[Any], height: int, width: int) -> Pixels:
     levels = bitmap.view(np.uint8) * np.uint8(255)
     return np.asarray(cv2.resize(levels, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def dice_loss(chances: Tensor, truth: Tensor) -> Tensor:
+    """(...) from (..., H, W) masks, in the squared form of Milletari et al., "V-Net" (2016)."""
+    cells = (-2, -1)
+    return 1 - 2 * (chances * truth).sum(cells) / (chances.square().sum(cells) + truth.square().sum(cells) + 1e-5)

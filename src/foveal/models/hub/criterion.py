@@ -7,13 +7,13 @@ from torchvision.ops import sigmoid_focal_loss
 
 from foveal.models.detector import Loss
 from foveal.models.hub.kinds import Scoring
-from foveal.models.queries.boxes import box_errors
+from foveal.models.queries.boxes import GIOU_WEIGHT, L1_WEIGHT, box_errors
 from foveal.models.queries.class_losses import box_quality, sum_over_queries, varifocal
 from foveal.models.queries.matching import Matcher, Objects, Pairs
 
 TERMS = ("class", "l1", "giou")
 AUXILIARY_TERMS = tuple(f"{name}_aux" for name in TERMS)
-_NO_OBJECT, _FOCAL, _L1, _GIOU = 0.1, 2.0, 5.0, 2.0
+_NO_OBJECT, _FOCAL = 0.1, 2.0
 _SOFTMAX_MATCHER = Matcher(class_cost=torch.neg, class_weight=1.0)
 
 
@@ -37,7 +37,7 @@ def set_losses(logits: Tensor, boxes: Tensor, objects: Objects, scoring: Scoring
             classes = Loss(_FOCAL * sum_over_queries(sigmoid_focal_loss(logits, truth), counted), count)
         case "varifocal":
             classes = Loss(varifocal(logits, pairs, box_quality(paired_boxes, pairs.boxes), counted), count)
-    terms = {"class": classes, "l1": Loss(_L1 * l1, count), "giou": Loss(_GIOU * giou, count)}
+    terms = {"class": classes, "l1": Loss(L1_WEIGHT * l1, count), "giou": Loss(GIOU_WEIGHT * giou, count)}
     last = {name: Loss(term.total[-1], term.count) for name, term in terms.items()}
     return last | {f"{name}_aux": Loss(term.total[:-1].sum(), term.count) for name, term in terms.items()}
 

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from foveal.core.card import Architecture
 from foveal.core.errors import InputError
-from foveal.core.instances import Instances
 from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Settings
 from foveal.models.backbones import Backbone
@@ -19,7 +18,7 @@ from foveal.models.hub.criterion import AUXILIARY_TERMS, TERMS, class_scores, se
 from foveal.models.hub.kinds import Kind, kind_of
 from foveal.models.hub.networks import class_parameters, new_network
 from foveal.models.hub.splitting import DetachedBackbone, carrier
-from foveal.models.postprocess import top_k
+from foveal.models.postprocess import Selected, top_k
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects
 
@@ -79,12 +78,11 @@ class HubDetector(Detector):
         losses["class"] = Loss(losses["class"].total + touch, losses["class"].count)
         return {name: losses[name] for name in self.loss_weights}
 
-    def decode(self, outputs: HubOutputs, min_score: float) -> list[Instances]:
+    def select(self, outputs: HubOutputs, min_score: float) -> list[Selected]:
         scores = class_scores(outputs.logits[-1], self.kind.scoring)
         if self.kind.scoring == "softmax":
             scores = scores.masked_fill(scores < scores.amax(dim=2, keepdim=True), -1)
-        images = top_k(to_pixels(outputs.boxes[-1], outputs.size), scores, min_score, self.max_objects)
-        return [picked.instances() for picked in images]
+        return top_k(to_pixels(outputs.boxes[-1], outputs.size), scores, min_score, self.max_objects)
 
     def example_input(self) -> Tensor:
         """Tiled until it has a cell at stride 16 for each query, where the queries start from cells."""

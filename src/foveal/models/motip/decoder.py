@@ -1,4 +1,4 @@
-"""Names, for each new object, the word that its earlier sightings carry, or else calls it newborn."""
+"""Predicts, for each new detection, the ID token of its trajectory, or else that it is newborn."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from foveal.core.card import TrackerShape
-from foveal.models.motip.geometry import Geometry
+from foveal.models.motip.geometry import MotionCues
 from foveal.models.motip.layers import FeedForward, Layer
 from foveal.models.motip.memory import RECALLED, Memory, ObjectTokens
 
@@ -20,7 +20,7 @@ class Size(NamedTuple):
     width: int
     layers: int
     heads: int
-    words: int
+    vocabulary: int
     has_geometry: bool
 
 
@@ -35,9 +35,10 @@ class IdentityDecoder(nn.Module):
         self.projection = nn.Linear(shape.looks, width) if shape.looks else None
         self.adapter = nn.Sequential(FeedForward(width), FeedForward(width))
         self.dictionary = nn.Embedding(shape.words + 1, width)
+        """The ID vocabulary's embeddings, under the name that model files have for them."""
         self.layers = nn.ModuleList(Layer(2 * width, size.heads, shape.window, not n) for n in range(size.layers))
         self.head = nn.Linear(width, shape.words + 1, bias=False)
-        self.geometry = Geometry(size.layers * size.heads) if size.has_geometry else None
+        self.geometry = MotionCues(size.layers * size.heads) if size.has_geometry else None
         for module in self.modules():
             if isinstance(module, nn.Linear) or module is self.dictionary:
                 nn.init.xavier_uniform_(module.weight)
@@ -49,12 +50,12 @@ class IdentityDecoder(nn.Module):
 
     @torch.no_grad()
     def inherit(self, other: "IdentityDecoder") -> None:
-        """Take the weights of one whose window or number of words may differ. Further words stay as they are."""
+        """Take the weights of one whose window or ID vocabulary may differ. Further ID tokens stay as they are."""
         for name, own in self.named_parameters():
             theirs = other.get_parameter(name)
             shared = min(len(own), len(theirs))
             own[:shared] = theirs[:shared]
-            # A longer window goes on like the oldest frame, and the last word always stands for a newborn.
+            # A longer window goes on like the oldest frame, and the last ID token always stands for a newborn.
             own[shared if name.endswith("time_bias.weight") else -1 :] = theirs[-1]
 
     def id_modules(self) -> tuple[nn.Module, ...]:
@@ -67,14 +68,14 @@ class IdentityDecoder(nn.Module):
         projected: Tensor = self.projection(embeddings.float())
         return projected
 
-    def forward(self, queries: ObjectTokens, past: ObjectTokens, words: Tensor, checkpointed: bool = False) -> Tensor:
-        """(B, T, Q, N + R + 1) logits: of the N trajectories, of any R unused words, and of being newborn.
+    def forward(self, queries: ObjectTokens, past: ObjectTokens, ids: Tensor, checkpointed: bool = False) -> Tensor:
+        """(B, T, Q, N + R + 1) logits: of the N trajectories, of any R unused ID tokens, and of being newborn.
 
-        `words` is a (B, K) order of the dictionary, whose first N label the trajectories. The last frame of the queries
+        `ids` is a (B, K) order of the ID vocabulary, whose first N label the trajectories. The queries' last frame
         follows the last of the past, and a query sees only the frames before its own.
         """
         (_, frames, count), columns = queries.present.shape, past.present.shape[2]
-        labels = self.dictionary(words[:, None, :columns]).expand_as(past.features)
+        labels = self.dictionary(ids[:, None, :columns]).expand_as(past.features)
         tokens = torch.cat([self.adapter(past.features), labels], dim=3)
         state = torch.cat([queries.features, self.dictionary.weight[-1].expand_as(queries.features)], dim=3)
         biases: tuple[Tensor | None, ...]
@@ -88,7 +89,7 @@ class IdentityDecoder(nn.Module):
         for layer, bias in zip(self.layers, biases, strict=True):
             inputs = state, queries.present, tokens, memory, bias
             state = checkpoint(layer, *inputs, use_reentrant=False) if checkpointed else layer(*inputs)
-        order = F.pad(words if votes is None else words[:, :columns], (0, 1), value=self.shape.words)
+        order = F.pad(ids if votes is None else ids[:, :columns], (0, 1), value=self.shape.words)
         logits = state[..., self.width :] @ F.embedding(order, self.head.weight).mT[:, None]
         if votes is None:
             return logits

@@ -1,35 +1,36 @@
-"""What the small decoder makes of where a query lies, and how it looks, beside each trajectory."""
+"""The small decoder's motion and appearance cues, for each query beside each trajectory."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from foveal.models.motip.memory import RECALLED, Memory, ObjectTokens
+from foveal.models.overlap import iou
 
-_CLUES, _HIDDEN = 16, 24
+_CUES, _HIDDEN = 16, 24
 _FINEST = 0.01
 """Distances below this share of a box's side are all alike."""
 
 
-class Geometry(nn.Module):
-    """Its clues are the same wherever a scene lies, however large it is, and in a mirror."""
+class MotionCues(nn.Module):
+    """Its cues are the same wherever a scene lies, however large it is, and in a mirror."""
 
     def __init__(self, bias_count: int) -> None:
         super().__init__()
-        self.pair = nn.Linear(_CLUES, _HIDDEN)
+        self.pair = nn.Linear(_CUES, _HIDDEN)
         self.biases = nn.Linear(_HIDDEN, bias_count)
         self.vote = nn.Sequential(nn.Linear(len(RECALLED) * _HIDDEN, 48), nn.ReLU(), nn.Linear(48, 1))
 
     def forward(self, queries: ObjectTokens, past: ObjectTokens, memory: Memory) -> tuple[Tensor, Tensor]:
         """(B, T, Q, S, H) attention biases, and each query's (B, T, Q, N) votes for the trajectories."""
-        likeness = F.normalize(queries.features, dim=3) @ memory.take(F.normalize(past.features, dim=3)).mT
+        similarity = F.normalize(queries.features, dim=3) @ memory.take(F.normalize(past.features, dim=3)).mT
         with torch.no_grad():
-            clues = _clues(queries.boxes, memory.take(past.boxes), memory.ages[:, :, 0].to(likeness.dtype))
-        hidden = self.pair(torch.stack([*clues, 4 * likeness]).movedim(0, -1)).relu()
+            cues = _cues(queries.boxes, memory.take(past.boxes), memory.ages[:, :, 0].to(similarity.dtype))
+        hidden = self.pair(torch.stack([*cues, 4 * similarity]).movedim(0, -1)).relu()
         return self.biases(hidden), self.vote(hidden.unflatten(3, (-1, len(RECALLED))).flatten(4))[..., 0]
 
 
-def _clues(boxes: Tensor, recalled: Tensor, ages: Tensor) -> list[Tensor]:
+def _cues(boxes: Tensor, recalled: Tensor, ages: Tensor) -> list[Tensor]:
     """Each (B, T, Q, S), from (B, T, Q, 4) boxes, and (B, T, S, 4) earlier ones with their (B, T, S) ages."""
     # Edges come first, so that the arithmetic runs over long rows.
     edges = recalled.movedim(3, 0).unflatten(3, (-1, len(RECALLED)))
@@ -50,13 +51,6 @@ def _clues(boxes: Tensor, recalled: Tensor, ages: Tensor) -> list[Tensor]:
         *(sides / earlier_sides).log(),
         (speeds / scale).abs().mean(dim=0),
     ]
-    overlaps = [4 * _iou(now, other) - 1 for other in (then, expected)]
+    overlaps = [4 * iou(now.movedim(0, -1), other.movedim(0, -1)) - 1 for other in (then, expected)]
     age = ages.log()[:, :, None].expand_as(overlaps[0]) - 1.5
     return [*((distance.abs() + _FINEST).log() / 1.5 + 1 for distance in distances), *overlaps, age]
-
-
-def _iou(first: Tensor, second: Tensor) -> Tensor:
-    """Of boxes whose four edges are the first dimension."""
-    shared = (torch.minimum(first[2:], second[2:]) - torch.maximum(first[:2], second[:2])).clamp(min=0).prod(dim=0)
-    areas = [(box[2:] - box[:2]).clamp(min=1e-6).prod(dim=0) for box in (first, second)]
-    return shared / (areas[0] + areas[1] - shared)

@@ -1,4 +1,4 @@
-"""Which of a clip's earlier sightings each query may look at."""
+"""Which of a clip's earlier detections each query may look at."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 RECALLED = (0, 1, 3, 7, 15)
-"""The sightings of a trajectory that the small decoder looks at, counted back from its last."""
+"""The detections of a trajectory that the small decoder looks at, counted back from its last."""
 
 
 class ObjectTokens(NamedTuple):
@@ -22,12 +22,12 @@ class ObjectTokens(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """Queries in G groups of L, each group with S sightings to look at."""
+    """Queries in G groups of L, each group with S detections to look at."""
 
     places: Tensor
     """(B, G, S) indices into the past's flattened frames and columns."""
     ages: Tensor
-    """(B, G, L, S) frames from each sighting to each query, or anything that broadcasts to that."""
+    """(B, G, L, S) frames from each detection to each query, or anything that broadcasts to that."""
     visible: Tensor
     """Likewise."""
 
@@ -44,7 +44,7 @@ class Memory(NamedTuple):
     def of_recalled(cls, present: Tensor, query_frames: int) -> "Memory":
         """A group for each frame, which sees `RECALLED` of each trajectory. Its cost grows with T, not T squared.
 
-        Where a trajectory is too short, its first sighting stands in.
+        Where a trajectory is too short, its first detection stands in.
         """
         (_, frames, columns), device = present.shape, present.device
         counts = present.cumsum(dim=1).mT.contiguous()

@@ -1,15 +1,17 @@
-"""From a clip's sightings to the decoder's inputs and targets, with MOTIP's occlusion and switches."""
+"""From a clip's detections to the decoder's inputs and targets, with MOTIP's occlusion and switches."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 import torch.nn.functional as F
+from numpy.random import Generator
 from torch import Tensor
 
 from foveal.geometry.arrays import Floats, Ints
 from foveal.models.detector import Loss
+from foveal.models.devices import to_device
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.memory import ObjectTokens
 
@@ -40,29 +42,29 @@ class Layout(NamedTuple):
     """(T, Q): the same N identities, and then false detections."""
     targets: Ints
     """(T, Q) the trajectory that each query belongs to, or `NEWBORN`."""
-    words: Ints
-    """(K,) the whole dictionary, in a new order."""
+    ids: Ints
+    """(K,) the whole ID vocabulary, in a new order."""
 
 
 def lay_out(
-    seen: Observations, length: int, words: int, most: int, occlusion: float, switch: float, random: np.random.Generator
+    seen: Observations, length: int, vocabulary: int, most: int, occlusion: float, switch: float, random: Generator
 ) -> Layout:
-    """With at most `most` identities, and no more than there are words."""
-    queries = _by_identity(seen, length, min(most, words), random)
+    """With at most `most` identities, and no more than there are ID tokens."""
+    queries = _by_identity(seen, length, min(most, vocabulary), random)
     count, times = queries.shape[1], np.arange(length)[:, None]
     starts = random.integers(length, size=count)
     hidden_for = np.ceil(random.random(count) * (length - 1 - starts)) * (random.random(count) < occlusion)
     queries[(times >= starts) & (times < starts + hidden_for)] = ABSENT
-    tokens, picked = queries.copy(), random.random(queries.shape) < switch
-    for time in np.flatnonzero(picked.sum(axis=1) > 1):
-        tokens[time, picked[time]] = random.permutation(tokens[time, picked[time]])
+    tokens, switched = queries.copy(), random.random(queries.shape) < switch
+    for time in np.flatnonzero(switched.sum(axis=1) > 1):
+        tokens[time, switched[time]] = random.permutation(tokens[time, switched[time]])
     known = (tokens != ABSENT).cumsum(axis=0) - (tokens != ABSENT) > 0
     false = _false_ones(seen, length, random)
     targets = np.hstack([np.where(known, np.arange(count), NEWBORN), np.full_like(false, NEWBORN)])
-    return Layout(tokens, np.hstack([queries, false]), targets, random.permutation(words))
+    return Layout(tokens, np.hstack([queries, false]), targets, random.permutation(vocabulary))
 
 
-def _by_identity(seen: Observations, length: int, most: int, random: np.random.Generator) -> Ints:
+def _by_identity(seen: Observations, length: int, most: int, random: Generator) -> Ints:
     """(T, N). Of too many identities, those around one of them are kept, so that a crowd stays a crowd."""
     rows = np.flatnonzero(seen.identities != FALSE)
     _, firsts, columns = np.unique(seen.identities[rows], return_index=True, return_inverse=True)
@@ -74,7 +76,7 @@ def _by_identity(seen: Observations, length: int, most: int, random: np.random.G
     return grid[:, np.abs(places - places[random.integers(len(places))]).sum(axis=1).argsort()[:most]]
 
 
-def _false_ones(seen: Observations, length: int, random: np.random.Generator) -> Ints:
+def _false_ones(seen: Observations, length: int, random: Generator) -> Ints:
     rows = random.permutation(np.flatnonzero(seen.identities == FALSE))
     rows = rows[seen.times[rows].argsort(kind="stable")]
     times = seen.times[rows]
@@ -91,12 +93,9 @@ def identity_loss(
     checkpointed: bool = False,
 ) -> Loss:
     """Cross entropy over the queries of all frames but the first. `embeddings` has each clip's rows in turn."""
-    device = embeddings.device
+    moved = partial(to_device, device=embeddings.device)
     firsts = np.cumsum([0, *(len(seen.times) for seen, _ in clips)]).tolist()
     layouts = [(layout, first) for (_, own), first in zip(clips, firsts, strict=False) for layout in own]
-
-    def moved(array: Ints | Floats) -> Tensor:
-        return torch.from_numpy(array).to(device, non_blocking=True)
 
     def stacked(grids: list[Ints]) -> Tensor:
         padded = np.full((len(grids), len(grids[0]), max(1, *(grid.shape[1] for grid in grids))), ABSENT)
@@ -109,14 +108,14 @@ def identity_loss(
     boxes = moved(np.concatenate([*(seen.boxes for seen, _ in clips), [[0, 0, 1, 1]]], dtype=np.float32))
     classes = moved(np.concatenate([*(seen.classes for seen, _ in clips), [0]]))
 
-    def sightings(grids: list[Ints], frames: slice) -> ObjectTokens:
+    def tokens(grids: list[Ints], frames: slice) -> ObjectTokens:
         own = [np.where(grid == ABSENT, ABSENT, grid + first) for grid, (_, first) in zip(grids, layouts, strict=True)]
         rows = stacked([grid[frames] for grid in own])
         return ObjectTokens(F.embedding(rows % len(features), features), boxes[rows], classes[rows], rows != ABSENT)
 
-    queries = sightings([layout.queries for layout, _ in layouts], slice(1, None))
-    past = sightings([layout.tokens for layout, _ in layouts], slice(-1))
-    logits = decoder(queries, past, moved(np.stack([layout.words for layout, _ in layouts])), checkpointed)
+    queries = tokens([layout.queries for layout, _ in layouts], slice(1, None))
+    past = tokens([layout.tokens for layout, _ in layouts], slice(-1))
+    logits = decoder(queries, past, moved(np.stack([layout.ids for layout, _ in layouts])), checkpointed)
     targets = stacked([layout.targets[1:] for layout, _ in layouts]) % logits.shape[3]
     losses = F.cross_entropy(logits.flatten(0, 2), targets.flatten(), reduction="none")
     # A target that the decoder rules out, as when a switch has put another class last, teaches nothing.

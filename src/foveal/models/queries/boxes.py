@@ -5,6 +5,9 @@ from torch import Tensor
 
 from foveal.models.overlap import giou
 
+L1_WEIGHT, GIOU_WEIGHT = 5.0, 2.0
+"""Of `box_errors`, in both the matching and the losses."""
+
 
 def to_corners(centred: Tensor) -> Tensor:
     """x1, y1, x2, y2. A negative side counts as none."""

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from foveal.geometry.arrays import Ints
 from foveal.models.detector import Targets
+from foveal.models.devices import to_device
 from foveal.models.overlap import on_regions
-from foveal.models.queries.boxes import box_errors, from_pixels, to_pixels
+from foveal.models.queries.boxes import GIOU_WEIGHT, L1_WEIGHT, box_errors, from_pixels, to_pixels
 
 UNPAIRED = -1
 _WORST_COST = 1e6
@@ -35,8 +36,7 @@ class Objects(NamedTuple):
 
     @classmethod
     def of(cls, targets: Targets, size: tuple[int, int]) -> "Objects":
-        present = np.arange(max(targets.counts)) < np.array(targets.counts)[:, None]
-        images, slots = _to_device(np.nonzero(present), targets.boxes.device)
+        images, slots = to_device(targets.places(), targets.boxes.device)
         boxes = from_pixels(targets.boxes[images, slots], size)
         return cls(boxes, targets.classes[images, slots], images, targets.counts, targets.ignored, size)
 
@@ -60,17 +60,13 @@ class Pairs(NamedTuple):
     @classmethod
     def of(cls, pairing: Ints, objects: Objects) -> "Pairs":
         paired = np.nonzero(pairing != UNPAIRED)
-        *queries, chosen = _to_device((*paired, pairing[paired]), objects.boxes.device)
+        *queries, chosen = to_device(np.stack([*paired, pairing[paired]]), objects.boxes.device)
         return cls(tuple(queries), objects.boxes[chosen], objects.classes[chosen])
 
-    def pick(self, stacked: Tensor) -> Tensor:
+    def take(self, stacked: Tensor) -> Tensor:
         """(S, P, ...) from (S, B, Q, ...), where the pairing is one (B, Q) for all S."""
         images, queries = self.queries
         return stacked[:, images, queries]
-
-
-def _to_device(columns: tuple[Ints, ...], device: torch.device) -> tuple[Tensor, ...]:
-    return torch.from_numpy(np.stack(columns)).to(device, non_blocking=True).unbind()
 
 
 def focal_cost(chance: Tensor) -> Tensor:
@@ -85,15 +81,13 @@ class Matcher:
     class_cost: Callable[[Tensor], Tensor] = focal_cost
     """From the score that a query gives to an object's class."""
     class_weight: float = 2.0
-    l1_weight: float = 5.0
-    giou_weight: float = 2.0
 
     @torch.no_grad()
     def costs(self, scores: Tensor, boxes: Tensor, objects: Objects) -> Tensor:
         """(S, N, Q): each object against the queries of its own image, for S sets of predictions."""
         l1, giou = box_errors(boxes[:, objects.images], objects.boxes[:, None])
         chances = scores.transpose(2, 3)[:, objects.images, objects.classes]
-        return self.class_weight * self.class_cost(chances) + self.l1_weight * l1 + self.giou_weight * giou
+        return self.class_weight * self.class_cost(chances) + L1_WEIGHT * l1 + GIOU_WEIGHT * giou
 
     def match(self, scores: Tensor, boxes: Tensor, objects: Objects, further: Tensor | None = None) -> Ints:
         """An (S, B, Q) pairing for (S, B, Q, K) scores and (S, B, Q, 4) boxes. Waits for the device once.

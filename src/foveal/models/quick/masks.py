@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torchvision.ops import roi_align
 
 from foveal.models.detector import Loss
-from foveal.models.heads.masks import MaskTargets
-from foveal.models.overlap import dice_loss
+from foveal.models.heads.masks import MaskTargets, dice_loss
 
 _CELLS = 14
 """Features are read on a square of this side, and masks have twice as many cells."""

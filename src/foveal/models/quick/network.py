@@ -13,8 +13,8 @@ from foveal.core.settings import Count, Settings, Share
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS, Adapter, ConvNorm
 from foveal.models.dense.assignment import assign
-from foveal.models.dense.detector import MAX_LOG_CELLS, predictor
-from foveal.models.dense.grid import Grid, boxes_from_distances, flatten_levels, grid_of
+from foveal.models.dense.detector import MAX_LOG_CELLS, predictor, start_small
+from foveal.models.dense.grid import Grid, boxes_from_distances, by_level, grid_of, predict_levels
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Detector, Loss, Targets
 from foveal.models.family import Family, Rules, read_options
@@ -22,7 +22,7 @@ from foveal.models.quick.masks import BoxMasks, TrainedMasks
 
 _STARTING_REACH = (1.5, 3.0, 3.0)
 """Cells from a point to its box's edges, by level, before training. It decides which level an object first goes to."""
-_MOST_EMPHASIS = 4.0
+_MOST_CLASS_WEIGHT = 4.0
 BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
 
 
@@ -61,10 +61,9 @@ class Quick(Detector):
         )
         self.class_layers = nn.ModuleList(predictor(width, class_count, RARE_CLASS_BIAS) for _ in PYRAMID_STRIDES)
         self.box_layers = nn.ModuleList(predictor(width, 4, math.log(cells)) for cells in _STARTING_REACH)
-        for weight in (*self.class_layers.parameters(), *self.box_layers.parameters()):
-            if weight.ndim > 1:
-                nn.init.normal_(weight, std=0.01)
+        start_small(self.class_layers, self.box_layers)
         self.emphasis = nn.Buffer(torch.ones(class_count))
+        """The class weights, under the name that model files have for them."""
         if masks:
             self.mask_head = BoxMasks(width, PYRAMID_STRIDES[0])
             self.loss_weights = {**self.loss_weights, "mask": 1.0}
@@ -74,10 +73,9 @@ class Quick(Detector):
         merged = middle + F.interpolate(coarse, scale_factor=2)
         fine, middle = fine + F.interpolate(merged, scale_factor=2), merged + F.avg_pool2d(fine, 2)
         coarse = coarse + F.avg_pool2d(merged, 2)
-        maps = [tower(level) for tower, level in zip(self.towers, (fine, middle, coarse), strict=True)]
+        maps = by_level(self.towers, (fine, middle, coarse))
         grid = grid_of(maps, PYRAMID_STRIDES)
-        logits = flatten_levels([layer(level) for layer, level in zip(self.class_layers, maps, strict=True)])
-        reach = flatten_levels([layer(level) for layer, level in zip(self.box_layers, maps, strict=True)])
+        logits, reach = predict_levels(self.class_layers, maps), predict_levels(self.box_layers, maps)
         distances = reach.clamp(max=MAX_LOG_CELLS).exp() * grid.strides[:, None]
         masks = None
         if self.mask_head is not None and targets is not None and targets.masks is not None:
@@ -103,7 +101,7 @@ class Quick(Detector):
 
     def set_class_counts(self, counts: Tensor) -> None:
         """A short run ends before a rare class has had its turn, so it counts for more: the root of its rarity."""
-        self.emphasis.copy_((counts.max() / counts.clamp(min=1)).sqrt().clamp(max=_MOST_EMPHASIS))
+        self.emphasis.copy_((counts.max() / counts.clamp(min=1)).sqrt().clamp(max=_MOST_CLASS_WEIGHT))
 
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Quick:

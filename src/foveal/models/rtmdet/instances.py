@@ -2,26 +2,20 @@
 
 from dataclasses import replace
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from foveal.core.card import Architecture
+from foveal.geometry import MASKS
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
-from foveal.models.dense.assignment import Assignment, assign
+from foveal.models.dense.assignment import assign
+from foveal.models.dense.detector import start_small
 from foveal.models.dense.grid import boxes_from_distances, grid_of, predict_levels
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Loss, Targets
 from foveal.models.family import Family, Rules
 from foveal.models.heads.masks import MaskTargets
-from foveal.models.overlap import dice_loss
 from foveal.models.rtmdet.masks import DynamicMaskHead, DynamicMasks
-from foveal.models.rtmdet.network import SIZES, Rtmdet, RtmdetOutputs, Size, start_small
-
-_POINTS_PER_OBJECT = 13
-_MOST_MASKS = 100
-"""An image with more positive points trains the masks of a random choice of them, which bounds memory."""
-_LOSS_STRIDE = 4
+from foveal.models.rtmdet.network import SIZES, Rtmdet, RtmdetOutputs, Size
 
 
 class RtmdetIns(Rtmdet):
@@ -43,30 +37,18 @@ class RtmdetIns(Rtmdet):
         return RtmdetOutputs(logits, boxes, grid, size, self.mask_head(maps))
 
     def losses(self, outputs: RtmdetOutputs, targets: Targets) -> dict[str, Loss]:
-        masks = targets.masks
-        assert masks is not None
+        assert outputs.masks is not None
+        masks: MaskTargets = targets.of_heads[MASKS]
         centres = (targets.boxes[..., :2] + targets.boxes[..., 2:]) / 2
         centres[masks.to_device(masks.images), masks.to_device(masks.slots)] = masks.centroids()
         centred = replace(targets, centres=centres)
         assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, centred)
         losses = soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets)
-        return losses | {"mask": _mask_loss(outputs, assignment, targets, masks)}
+        return losses | {"mask": outputs.masks.loss(outputs.grid, assignment, targets)}
 
     def mask_logits(self, outputs: RtmdetOutputs, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
         assert outputs.masks is not None
         return DynamicMasks(*(part[images] for part in outputs.masks)).logits(outputs.grid, sources)
-
-
-def _mask_loss(outputs: RtmdetOutputs, assignment: Assignment, targets: Targets, masks: MaskTargets) -> Loss:
-    assert outputs.masks is not None
-    rows = masks.to_device(masks.rows(targets.classes.shape)).gather(1, assignment.objects)
-    wanted = (assignment.positive & (rows < len(masks))).float()
-    most = min(_MOST_MASKS, _POINTS_PER_OBJECT * max(1, *targets.counts), wanted.shape[1])
-    points = (wanted + torch.rand_like(wanted) / 2).topk(most, sorted=False).indices
-    logits = F.interpolate(outputs.masks.logits(outputs.grid, points), scale_factor=2, mode="bilinear")
-    truth = masks.on_grid(_LOSS_STRIDE)[rows.gather(1, points)] / 255
-    weights = wanted.gather(1, points)
-    return Loss(2 * (weights * dice_loss(logits.sigmoid(), truth)).sum(), weights.sum())
 
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> RtmdetIns:

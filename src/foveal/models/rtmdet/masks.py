@@ -10,16 +10,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from foveal.geometry import MASKS
 from foveal.models.backbones import PYRAMID_STRIDES
+from foveal.models.dense.assignment import Assignment
 from foveal.models.dense.csp import Convs
 from foveal.models.dense.detector import predictor
 from foveal.models.dense.grid import Grid, by_level, predict_levels
+from foveal.models.dense.soft_labels import MOST_POINTS
+from foveal.models.detector import Loss, Targets
+from foveal.models.heads.masks import MaskTargets, dice_loss
 
 _CHANNELS = 8
 _KERNEL_PARTS = (_CHANNELS * (_CHANNELS + 2), _CHANNELS * _CHANNELS, _CHANNELS, _CHANNELS, _CHANNELS, 1)
 """The weights of three layers, then their biases."""
 _REACH_IN_CELLS = 8
 """Offsets from a point are measured in this many cells of its level."""
+_MOST_MASKS = 100
+"""An image with more positive points trains the masks of a random choice of them, which bounds memory."""
+_LOSS_STRIDE = 4
 _conv = Convs()
 
 
@@ -44,6 +52,17 @@ class DynamicMasks(NamedTuple):
         hidden = (hidden.unflatten(1, (points.shape[1], _CHANNELS)) + first_bias[..., None]).relu()
         hidden = (second @ hidden + second_bias[..., None]).relu()
         return torch.unflatten((last[:, :, None] @ hidden)[:, :, 0] + last_bias, 2, (height, width))
+
+    def loss(self, grid: Grid, assignment: Assignment, targets: Targets) -> Loss:
+        masks: MaskTargets = targets.of_heads[MASKS]
+        rows = masks.to_device(masks.rows(targets.classes.shape)).gather(1, assignment.objects)
+        wanted = (assignment.positive & (rows < len(masks))).float()
+        most = min(_MOST_MASKS, MOST_POINTS * max(1, *targets.counts), wanted.shape[1])
+        points = (wanted + torch.rand_like(wanted) / 2).topk(most, sorted=False).indices
+        logits = F.interpolate(self.logits(grid, points), scale_factor=2, mode="bilinear")
+        truth = masks.on_grid(_LOSS_STRIDE)[rows.gather(1, points)] / 255
+        weights = wanted.gather(1, points)
+        return Loss(2 * (weights * dice_loss(logits.sigmoid(), truth)).sum(), weights.sum())
 
 
 class DynamicMaskHead(nn.Module):

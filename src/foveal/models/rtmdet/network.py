@@ -1,6 +1,6 @@
 """RTMDet's network: a CSPNeXt backbone and neck, and a head whose levels share their convolutions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS
 from foveal.models.dense.assignment import assign
 from foveal.models.dense.csp import Block, Convs, Csp, Spp, StagedBackbone
-from foveal.models.dense.detector import MAX_LOG_CELLS, DenseDetector, predictor
+from foveal.models.dense.detector import MAX_LOG_CELLS, DenseDetector, predictor, start_small
 from foveal.models.dense.grid import Grid, boxes_from_distances, by_level, grid_of, predict_levels
 from foveal.models.dense.neck import PathAggregation
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
@@ -86,12 +86,6 @@ class SharedConv(nn.Module):
         return [F.silu(level) for level in by_level(self.norms, map(self.conv, maps))]
 
 
-def start_small(*parts: nn.Module) -> None:
-    for layer in (layer for part in parts for layer in part.modules()):
-        if isinstance(layer, nn.Conv2d):
-            nn.init.normal_(layer.weight, std=0.01)
-
-
 class Rtmdet(DenseDetector):
     max_iou = 0.65
     takes_drop_loss = True
@@ -130,9 +124,6 @@ class Rtmdet(DenseDetector):
         height, width = outputs.size
         limits = outputs.boxes.new_tensor([width, height, width, height])
         return torch.minimum(outputs.boxes.relu(), limits), outputs.logits.sigmoid()
-
-    def class_tensors(self) -> Iterator[Tensor]:
-        return self.class_layers.parameters()
 
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Rtmdet:

@@ -1,7 +1,6 @@
 """YOLOv8's network: a backbone and neck of C2f stages, and a head without objectness for each level."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -113,9 +112,6 @@ class Yolov8(DenseDetector):
 
     def fixed_options(self) -> dict[str, int]:
         return {"class_width": self._class_width}
-
-    def class_tensors(self) -> Iterator[Tensor]:
-        return self.class_layers.parameters()
 
 
 class Options(Settings, frozen=True):

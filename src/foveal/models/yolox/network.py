@@ -1,6 +1,5 @@
 """YOLOX's network: a CSPDarknet backbone, a path aggregation neck, and a decoupled head for each level."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -99,9 +98,6 @@ class Yolox(DenseDetector):
         scores = outputs.scores()
         best, classes = scores.max(dim=2, keepdim=True)
         return outputs.boxes(), torch.full_like(scores, -1).scatter(2, classes, best)
-
-    def class_tensors(self) -> Iterator[Tensor]:
-        return self.class_layers.parameters()
 
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Yolox:

@@ -49,7 +49,7 @@ def fit_tracker(
     recipe = _fit_recipe(overrides, start, size, train, device, rank_count)
     fullest = int(np.diff(train.offsets).max())
     words = options.words or (
-        earlier.words if earlier and earlier.size == size else max(SIZES[size].words, 2 * fullest)
+        earlier.words if earlier and earlier.size == size else max(SIZES[size].vocabulary, 2 * fullest)
     )
     if fullest > words:
         warn(f"A frame has {fullest} objects, more than the tracker's {counted(words, 'word')}.")
