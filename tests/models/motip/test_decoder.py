@@ -69,7 +69,7 @@ def test_geometry_is_the_same_in_a_moved_and_enlarged_scene():
     torch.testing.assert_close(decoder(*moved, ids).softmax(3), expected, atol=1e-3, rtol=0)
 
 
-def test_a_trajectory_is_recalled_from_its_last_sighting_backwards():
+def test_a_trajectory_is_recalled_from_its_last_detection_backwards():
     present = torch.tensor([[1, 1, 0, 1, 1, 1, 0, 0], [0] * 8]).bool().T[None]
     memory = Memory.of_recalled(present.contiguous(), query_frames=1)
     assert memory.ages[0, 0, 0, :5].tolist() == [3, 4, 7, 8, 8]
@@ -81,7 +81,7 @@ def test_a_query_yields_a_trajectory_that_another_needs_more():
     assert _among_rivals(odds).argmax(dim=1).tolist() == [0, 1]
 
 
-def test_targets_name_a_word_only_once_it_was_seen():
+def test_targets_name_an_id_token_only_once_it_was_seen():
     seen = seen_of([[1, 0], [0, 0], [1, 1], [1, 1]], false=[2, 2])
     layout = lay_out(seen, 4, 5, 5, 0, 0, np.random.default_rng(0))
     assert layout.tokens.tolist() == [[0, ABSENT], [ABSENT, ABSENT], [1, 2], [3, 4]]
@@ -102,7 +102,7 @@ def test_occlusion_hides_one_stretch_and_switches_move_only_tokens(seed):
     assert (np.sort(tokens) == np.sort(queries)).all()
 
 
-def test_of_more_identities_than_words_neighbours_are_kept():
+def test_of_more_identities_than_id_tokens_neighbours_are_kept():
     seen = seen_of(np.ones((2, 30)))
     kept = seen.identities[lay_out(seen, 2, 5, 50, 0, 0, np.random.default_rng(0)).tokens[0]]
     assert (len(set(kept)), np.ptp(kept)) == (5, 4)
@@ -129,7 +129,7 @@ def test_an_empty_clip_reaches_every_parameter_with_zeros(size):
     assert not any(parameter.grad.any() for parameter in decoder.parameters())
 
 
-def test_the_published_decoder_learns_to_copy_words_by_looks(monkeypatch):
+def test_the_published_decoder_learns_to_copy_id_tokens_by_appearance(monkeypatch):
     """At a width that a test can afford. The boxes are no help, as it never sees them."""
     from foveal.models.motip import decoder as module
 
