@@ -22,6 +22,9 @@ class Hidden(Boxes):
 
     field, noun, metric_key = "embeddings", "hidden box", "hidden"
 
+    def rings(self, entry, size):
+        return [entry[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)]
+
 
 @pytest.fixture(autouse=True)
 def _third_geometry(monkeypatch):

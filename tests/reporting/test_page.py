@@ -8,7 +8,6 @@ import pytest
 from foveal.core.instances import Instances
 from foveal.labels.findings import Code
 from foveal.reporting.advice import next_steps
-from foveal.reporting.analysis import Analysis
 from foveal.reporting.charts import line_chart
 from foveal.reporting.data import Training
 from foveal.reporting.history import Curve, History, read_history
@@ -45,13 +44,13 @@ def trained(scores, ending="finished"):
 )
 def test_the_next_step_follows_the_figures(tmp_path, found, fields, title):
     report = report_of(tmp_path, ["cell"], [objects(*LABELS)] * 20, [objects(*found)] * 20, **fields)
-    assert next_steps(report, Analysis(report.predicted, report.metrics))[0].title == title
+    assert next_steps(report)[0].title == title
 
 
 def test_a_suggested_command_reads_the_data_as_the_run_did(tmp_path):
     options = {"format": None, "images": "my images", "exif": "auto", "crowds_as_objects": True, "val": "other"}
     report = report_of(tmp_path, ["cell"], [objects(*LABELS)], [objects()], training=trained([0]), data_options=options)
-    assert next_steps(report, None)[0].command == (
+    assert next_steps(report)[0].command == (
         "foveal train data '--images=my images' --crowds-as-objects --val=other "
         "--out NEW_RUN --recipe run/config.yaml --epochs 3"
     )
@@ -60,7 +59,7 @@ def test_a_suggested_command_reads_the_data_as_the_run_did(tmp_path):
 def test_an_undertrained_run_is_first_told_how_long_to_train(tmp_path):
     training = replace(trained([0.5, 0.5]), undertrained="It is undertrained.", needed_length="--time 7m")
     report = report_of(tmp_path, ["cell"], [objects(*LABELS)] * 20, [objects(*RIGHT)] * 20, training=training)
-    (step,) = next_steps(report, Analysis(report.predicted, report.metrics))
+    (step,) = next_steps(report)
     assert step.reason.startswith("It is undertrained.")
     assert step.command == "foveal train data --out NEW_RUN --recipe run/config.yaml --time 7m"
 
@@ -72,7 +71,7 @@ def test_errors_keep_to_the_limit_of_the_ap_that_is_shown(tmp_path):
     write_report(tmp_path / "r.html", report_of(tmp_path, ["cell"], [truth], [found], size=(20, 5000)))
     assert "so it counts 50 objects that the model found as missed" in text_of(tmp_path / "r.html")
     report = report_of(tmp_path, ["cell"], [truth], [found[50:]], size=(20, 5000))
-    assert not any(Analysis(report.predicted, report.metrics).lost_ap.values())
+    assert not any(report.analysis.lost_ap.values())
 
 
 @pytest.mark.parametrize(
@@ -105,9 +104,8 @@ def test_tiny_objects_in_a_huge_image_are_shown_close_up(tmp_path):
     boxes, classes = np.hstack([corners, corners + 10]), np.zeros(4)
     truth, found = Instances(boxes[:3], classes[:3]), Instances(boxes[3:], classes[3:], np.array([0.9]))
     report = report_of(tmp_path, ["bird"], [truth], [found], size=(3000, 4000))
-    analysis = Analysis(report.predicted, report.metrics)
-    assert next_steps(report, analysis)[0].title == "Train in tiles"
-    pictures = illustrate(analysis)
+    assert next_steps(report)[0].title == "Train in tiles"
+    pictures = illustrate(report.analysis)
     (plate,), (close_up,) = pictures.plates, pictures.close_ups.values()
     assert plate.summary == "3 missed, 1 background"
     assert [shape.right - shape.left >= 12 for shape in plate.picture.shapes] == [True] * 3

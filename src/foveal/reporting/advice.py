@@ -1,7 +1,7 @@
 """What to do next. Each rule speaks only where the figures support it, and the most pressing come first."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from foveal.geometry import BOXES
 from foveal.labels.checks.sizes import advised_tile
 from foveal.labels.findings import Code
 from foveal.metrics.detection import deciding_geometry, score_name
-from foveal.reporting.analysis import Analysis
 from foveal.reporting.data import ReportData
 from foveal.reporting.summary import FEW_OBJECTS
 from foveal.reporting.tables import training_counts
@@ -36,13 +35,13 @@ class Step(NamedTuple):
     """The part of the page that shows more."""
 
 
-def next_steps(report: ReportData, analysis: Analysis | None) -> list[Step]:
-    rules: tuple[Callable[[ReportData, Analysis | None], Iterator[Step]], ...] = (
+def next_steps(report: ReportData) -> list[Step]:
+    rules = (
         *(_undertrained, _unfinished, _unscored, _leak, _tiles, _barely_learnt, _label_mistakes, _training_length),
         *(_learned_tracker, _tracks, _small_objects, _rare_classes, _little_data, _few_to_score, _costliest_error),
     )
     steps: dict[str, Step] = {}
-    for step in (step for rule in rules for step in rule(report, analysis)):
+    for step in (step for rule in rules for step in rule(report)):
         steps.setdefault(step.title, step)
     chosen = list(steps.values())[:_MOST_STEPS] or [_try_it(report)]
     is_users_class = "class" in report.card.architecture.options  # No command can build it.
@@ -76,7 +75,7 @@ def _draft_labels(report: ReportData) -> str:
     return _command("predict", report.model, "IMAGES", "--out", "new", "--to", "coco")
 
 
-def _undertrained(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _undertrained(report: ReportData) -> Iterator[Step]:
     if report.training and report.training.undertrained:
         yield Step(_LONGER, f"{report.training.undertrained} {_other_causes(report)}", _longer(report))
 
@@ -89,42 +88,42 @@ def _other_causes(report: ReportData) -> str:
     return labels
 
 
-def _unfinished(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _unfinished(report: ReportData) -> Iterator[Step]:
     if report.training and not report.training.ending:
         reason = "Scores mostly rise until the end. If it is not running now, it goes on from where it stopped."
         yield Step("Let the training finish", reason, _command("train", "--resume", report.model))
 
 
-def _unscored(report: ReportData, _: Analysis | None) -> Iterator[Step]:
-    if report.training and not report.training.validates and _has_detector(report):
+def _unscored(report: ReportData) -> Iterator[Step]:
+    if report.training and not report.training.validates and report.card.architecture.detects:
         reason = "A falling loss does not show that a model works. Label some images that it has not seen."
         yield Step("Score the model", reason, _command("eval", report.model, "DATA", "--report", "scores.html"))
 
 
-def _leak(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _leak(report: ReportData) -> Iterator[Step]:
     if report.metrics and (count := sum(found.code == Code.SPLIT_LEAK.slug for found in report.findings or ())):
         reason = f"Splits share {counted(count, 'image')}, so the scores may flatter the model."
         yield Step("Keep each image in one split", reason, _on_data(report, "check"), "data")
 
 
-def _tiles(report: ReportData, analysis: Analysis | None) -> Iterator[Step]:
+def _tiles(report: ReportData) -> Iterator[Step]:
     card, side = report.card, max(report.card.preparation.size)
-    if analysis is None or card.tile or card.architecture.tracker or analysis.errors.ap50 >= _GOOD:
+    if (analysis := report.analysis) is None or card.tile or card.architecture.tracker or analysis.errors.ap50 >= _GOOD:
         return
     if tile := advised_tile([analysis.split], side):
         reason = f"Many objects are too small to see once their images are shrunk to the input's {side} px."
         yield Step("Train in tiles", reason, _on_data(report, "train", "--out", "NEW_RUN", "--tile", str(tile)))
 
 
-def _barely_learnt(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _barely_learnt(report: ReportData) -> Iterator[Step]:
     score = report.metrics.get(BOXES.metric_key, {}).get("AP50")
     if score is not None and score < _BARELY_LEARNT:
         reason = f"At an AP50 of {score:.3f}, the model has learnt little of this data. {_other_causes(report)}"
         yield Step(_LONGER if report.training else "Train on this data", reason, _longer(report))
 
 
-def _label_mistakes(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
-    if analysis is None:
+def _label_mistakes(report: ReportData) -> Iterator[Step]:
+    if (analysis := report.analysis) is None:
         return
     count, labels = analysis.strong_suspects, len(analysis.matching.true)
     if count >= max(_FEWEST_SUSPECTS, _SUSPECT_SHARE * labels):
@@ -135,7 +134,7 @@ def _label_mistakes(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
         yield Step("Review the likely label mistakes", reason, section="labels")
 
 
-def _training_length(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _training_length(report: ReportData) -> Iterator[Step]:
     training = report.training
     if training is None or not training.ending or not training.history.scores or "tracking" in report.metrics:
         return
@@ -153,7 +152,7 @@ def _training_length(report: ReportData, _: Analysis | None) -> Iterator[Step]:
         yield Step(_LONGER, reason, _longer(report), "training")
 
 
-def _learned_tracker(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _learned_tracker(report: ReportData) -> Iterator[Step]:
     if not (trackers := report.metrics.get("trackers")) or not (report.training and report.training.ending):
         return
     learned, bytetrack = (trackers.get(name, {}).get("HOTA") or 0 for name in ("learned", "bytetrack"))
@@ -162,7 +161,7 @@ def _learned_tracker(report: ReportData, _: Analysis | None) -> Iterator[Step]:
         yield Step(_LONGER, reason, _longer(report), "tracking")
 
 
-def _tracks(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _tracks(report: ReportData) -> Iterator[Step]:
     scores = report.metrics.get("tracking")
     if not scores or scores["HOTA"] is None or abs(scores["DetA"] - scores["AssA"]) < 2 * _CLEAR_CHANGE:
         return
@@ -174,8 +173,8 @@ def _tracks(report: ReportData, _: Analysis | None) -> Iterator[Step]:
         yield Step("Improve the detector before the tracker", parts, section="tracking")
 
 
-def _small_objects(report: ReportData, analysis: Analysis | None) -> Iterator[Step]:
-    if analysis is None or analysis.errors.ap50 < _BARELY_LEARNT:
+def _small_objects(report: ReportData) -> Iterator[Step]:
+    if (analysis := report.analysis) is None or analysis.errors.ap50 < _BARELY_LEARNT:
         return
     scores, areas = report.scores, analysis.split.areas[~analysis.split.crowd]
     small, larger = int((areas < 32**2).sum()), max(scores["APm"] or 0, scores["APl"] or 0)
@@ -190,7 +189,7 @@ def _small_objects(report: ReportData, analysis: Analysis | None) -> Iterator[St
         yield Step("Train at a larger --size", reason)
 
 
-def _rare_classes(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _rare_classes(report: ReportData) -> Iterator[Step]:
     if not report.scores or not (trained := training_counts(report)):
         return
     scores = report.scores
@@ -205,7 +204,7 @@ def _rare_classes(report: ReportData, _: Analysis | None) -> Iterator[Step]:
         yield Step(f"Label more of {first_few(rare, 3)}", reason, section="classes")
 
 
-def _little_data(report: ReportData, _: Analysis | None) -> Iterator[Step]:
+def _little_data(report: ReportData) -> Iterator[Step]:
     if not report.scores or not (trained := [n for n in training_counts(report).values() if n]):
         return
     score, usual = report.scores["AP50"] or 0, int(np.median(trained))
@@ -217,14 +216,14 @@ def _little_data(report: ReportData, _: Analysis | None) -> Iterator[Step]:
         yield Step(_MORE_LABELS, reason, _draft_labels(report))
 
 
-def _few_to_score(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
-    if analysis is not None and (count := int((~analysis.split.crowd).sum())) < FEW_OBJECTS:
+def _few_to_score(report: ReportData) -> Iterator[Step]:
+    if report.analysis and (count := int((~report.analysis.split.crowd).sum())) < FEW_OBJECTS:
         reason = f"The scores rest on {counted(count, 'object')}, too few to tell a real gain from chance."
         yield Step("Label more images to score on", reason, section="data")
 
 
-def _costliest_error(_: ReportData, analysis: Analysis | None) -> Iterator[Step]:
-    if analysis is None or analysis.errors.ap50 < _BARELY_LEARNT:
+def _costliest_error(report: ReportData) -> Iterator[Step]:
+    if (analysis := report.analysis) is None or analysis.errors.ap50 < _BARELY_LEARNT:
         return
     kind, lost = max(analysis.lost_ap.items(), key=lambda item: item[1])
     if lost >= _CLEAR_CHANGE:
@@ -235,14 +234,9 @@ def _costliest_error(_: ReportData, analysis: Analysis | None) -> Iterator[Step]
 
 def _try_it(report: ReportData) -> Step:
     reason = "Nothing in these figures stands out. The real test is new data from where the model will work."
-    if not _has_detector(report):
+    if not report.card.architecture.detects:
         command = _command("track", report.model, "VIDEO", "--out", "tracks", "--detections", "FILE")
         return Step("Try it on a detector's boxes", "So far it has seen only boxes made from labels.", command)
     if report.card.architecture.tracker:
         return Step("Try it on new video", reason, _command("track", report.model, "VIDEO", "--out", "tracks"))
     return Step("Try it on new images", reason, _command("predict", report.model, "IMAGES", "--out", "pictures"))
-
-
-def _has_detector(report: ReportData) -> bool:
-    tracker = report.card.architecture.tracker
-    return tracker is None or bool(tracker.looks)

@@ -1,19 +1,21 @@
 """What a model's predictions say about its errors and about the labels."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from foveal.core.classes import ANY_OBJECT
+from foveal.core.instances import Instances
 from foveal.geometry import BOXES
 from foveal.geometry.arrays import Floats, Ints
+from foveal.labels.dataset import Split
 from foveal.metrics.detection import Metrics, as_one_class, deciding_geometry, scored_geometries
 from foveal.metrics.errors import Error, Errors
 from foveal.metrics.matching import NONE, match
 from foveal.metrics.operating_point import rates_by_threshold
 from foveal.metrics.suspects import find_suspects
-from foveal.reporting.data import Predicted
 
 _SUSPECT_SHARE_OF_THRESHOLD, _LEAST_SUSPECT_SCORE = 0.8, 0.2
 """A poor model's threshold is so low that reaching it is no sign of confidence."""
@@ -30,16 +32,16 @@ class Faults(NamedTuple):
 
 
 class Analysis:
-    def __init__(self, predicted: Predicted, metrics: Metrics) -> None:
-        self.split, self.classes = predicted.split, predicted.split.class_map
+    def __init__(self, split: Split, found: Sequence[Instances], class_agnostic: bool, metrics: Metrics) -> None:
+        self.split, self.classes = split, split.class_map
         self.geometry = deciding_geometry(metrics)
         self.threshold: float = metrics["operating_point"]["score"]
-        truth, found = self.split.labels(scored_geometries(metrics)), predicted.found
-        if predicted.class_agnostic:
+        truth = split.labels(scored_geometries(metrics))
+        if class_agnostic:
             truth, found, self.classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
         self.box_matching = match(truth, found)
         by_boxes = self.geometry is BOXES
-        self.matching = self.box_matching if by_boxes else match(truth, found, self.geometry, self.split.sizes)
+        self.matching = self.box_matching if by_boxes else match(truth, found, self.geometry, split.sizes)
         self.errors = Errors.of(self.matching, len(self.classes))
         self.lost_ap = self.errors.lost_ap()
         self.rates = rates_by_threshold(self.box_matching)

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from foveal.core.card import ModelCard
 from foveal.core.instances import Instances
 from foveal.labels.dataset import Split
 from foveal.labels.findings import Finding
 from foveal.metrics.detection import Metrics, deciding_scores
+from foveal.reporting.analysis import Analysis
 from foveal.reporting.history import History
 
 
@@ -28,8 +31,7 @@ class Training:
     """The option that would give it long enough, such as `--time 5m`."""
 
 
-@dataclass(frozen=True)
-class Predicted:
+class Predicted(NamedTuple):
     split: Split
     found: Sequence[Instances]
     """Each image's objects down to the scoring threshold, with the split's class indices."""
@@ -60,3 +62,7 @@ class ReportData:
     def scores(self) -> Metrics:
         """Those of the geometry that decides which model is best, or nothing if no detector was scored."""
         return deciding_scores(self.metrics)
+
+    @cached_property
+    def analysis(self) -> Analysis | None:
+        return Analysis(*self.predicted, self.metrics) if self.predicted else None

@@ -60,7 +60,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {"figure": _figure, "counted": counted}
-    templates.globals["version"] = version("foveal")
+    templates.globals |= {"version": version("foveal"), "ERRORS": ERRORS}
     return templates
 
 
@@ -71,7 +71,7 @@ def _figure(value: object) -> str:
 
 
 def _contents(report: ReportData) -> dict[str, Any]:
-    analysis = Analysis(report.predicted, report.metrics) if report.predicted else None
+    analysis = report.analysis
     findings = summarise(report.findings or (), 5, report.data)
     return {
         "report": report,
@@ -80,9 +80,9 @@ def _contents(report: ReportData) -> dict[str, Any]:
         "notices": report.notices,
         "figures": list(headline_figures(report.metrics)),
         "summary": summary(report),
-        "steps": next_steps(report, analysis),
+        "steps": next_steps(report),
         "training_charts": curves.training_charts(report.training) if report.training else [],
-        "class_table": tables.class_table(report, analysis),
+        "class_table": tables.class_table(report),
         "confusion": tables.confusion(report.metrics),
         "tracking_tables": tables.tracking_tables(report.metrics),
         "split_table": tables.split_table(report.splits),
@@ -105,12 +105,10 @@ def _error_contents(report: ReportData, analysis: Analysis) -> dict[str, Any]:
         "notices": notices,
         "curve_charts": list(filter(None, [curves.precision_recall_chart(analysis), curves.threshold_chart(analysis)])),
         "ap50_name": score_name(report.metrics, analysis.geometry, "AP50"),
-        "lost_ap": tables.lost_ap(analysis),
         "frame": frame_of(analysis),
         "plates": pictures.plates,
         "faulty_images": len(set(analysis.faults.images.tolist())),
         "class_choices": {index: analysis.classes.names[index] for index in sorted({int(cell[0]) for cell in cells})},
-        "kind_choices": {kind.name.lower(): ERRORS[kind].name for kind in analysis.kinds},
         "mistakes": [mistake(analysis, suspect) for suspect in analysis.suspects[:MOST_LISTED]],
         "close_up_frame": CLOSE_UP,
         "close_ups": sorted(pictures.close_ups.items()),

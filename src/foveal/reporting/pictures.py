@@ -82,13 +82,15 @@ class Window:
         return Picture(width, height, "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(), shapes)
 
     def shape(self, objects: Instances, row: int, role: str, text: str, fault: str = "") -> Shape:
-        """Outlined by the last geometry that the object has."""
+        """Outlined by the last geometry that has rings for the object, or else by its box."""
         one = objects[row]
-        columns = ((geometry, one.column(geometry)) for geometry in reversed(one.geometries))
-        outlines = (own.rings(column[0], self.image_size) for own, column in columns if own.present(column)[0])
-        rings = sorted(next(filter(None, outlines)), key=len, reverse=True)[:_MOST_RINGS]
-        left, top, right, _ = self._placed(one.boxes.reshape(2, 2))
-        return Shape(role, "".join(map(self._path, rings)), left, top, right, text, fault)
+        rings: list[Floats] = []
+        for geometry in one.geometries:
+            if geometry.present(column := one.column(geometry))[0]:
+                rings = geometry.rings(column[0], self.image_size) or rings
+        left, top, right, bottom = self._placed(one.boxes.reshape(2, 2))
+        path = "".join(map(self._path, sorted(rings, key=len, reverse=True)[:_MOST_RINGS]))
+        return Shape(role, path or f"M{left} {top}H{right}V{bottom}H{left}Z", left, top, right, text, fault)
 
     def _placed(self, points: Floats) -> list[int]:
         return list(((points - (self.left, self.top)) * self.scale).round().astype(int).ravel().tolist())

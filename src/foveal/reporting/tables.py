@@ -12,7 +12,6 @@ from foveal.labels.checks.summary import summarise_split
 from foveal.labels.dataset import Split
 from foveal.metrics.detection import Metrics, deciding_geometry, score_name, scored_geometries
 from foveal.metrics.errors import Error
-from foveal.reporting.analysis import Analysis
 from foveal.reporting.data import ReportData
 from foveal.reporting.wording import ERRORS, TRACKERS
 
@@ -38,14 +37,6 @@ class Confusion(NamedTuple):
     left_out: int
 
 
-class LostAp(NamedTuple):
-    name: str
-    meaning: str
-    lost: float
-    share_of_largest: float
-    errors: int
-
-
 def training_counts(report: ReportData) -> dict[str, int]:
     """Each class's objects in the training images, if those are known."""
     if report.training is None or (train := report.splits.get("train")) is None:
@@ -53,12 +44,12 @@ def training_counts(report: ReportData) -> dict[str, int]:
     return dict(zip(train.class_map.names, class_counts(train).tolist(), strict=True))
 
 
-def class_table(report: ReportData, analysis: Analysis | None) -> Table | None:
+def class_table(report: ReportData) -> Table | None:
     """The weakest class comes first."""
     if not report.scores:
         return None
     metrics, deciding, trained = report.metrics, deciding_geometry(report.metrics), training_counts(report)
-    points = metrics["operating_point"]["per_class"]
+    points, analysis = metrics["operating_point"]["per_class"], report.analysis
     commonest = {} if analysis is None else dict(zip(analysis.classes.names, analysis.fault_counts, strict=True))
     rows = []
     for name, scores in metrics[BOXES.metric_key]["per_class"].items():
@@ -93,15 +84,6 @@ def confusion(metrics: Metrics) -> Confusion | None:
     counts = matrix[np.ix_(shown, shown)]
     shares = (counts / matrix.sum(axis=1).clip(min=1)[shown, None]).round(3)
     return Confusion([names[index] for index in shown[:-1]], counts.tolist(), shares.tolist(), len(names) - len(worst))
-
-
-def lost_ap(analysis: Analysis) -> list[LostAp]:
-    lost, counts = analysis.lost_ap, analysis.fault_counts.sum(axis=0)
-    largest = max(*lost.values(), 0.001)
-    return [
-        LostAp(ERRORS[kind].name, ERRORS[kind].meaning, lost[kind], lost[kind] / largest, int(counts[kind]))
-        for kind in sorted(analysis.kinds, key=lambda kind: -lost[kind])
-    ]
 
 
 def tracking_tables(metrics: Metrics) -> list[Table]:
