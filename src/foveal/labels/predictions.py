@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,8 +13,11 @@ import numpy as np
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, warn
-from foveal.geometry.masks import Polygons, Rle, checked_rle, mask_array
+from foveal.geometry import BOXES, GEOMETRIES, Geometry
+from foveal.geometry.arrays import Size
+from foveal.geometry.masks import CocoRle
 from foveal.labels.dataset import Split
+from foveal.labels.formats.coco import CocoCategory, CocoImage
 from foveal.labels.intake.documents import decode_json
 from foveal.labels.intake.text import read_text
 from foveal.media.video import is_video_file
@@ -23,22 +27,26 @@ _Number: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
 _Value: TypeAlias = _Number | None
 """None where a model gave NaN or infinity."""
 _Box: TypeAlias = tuple[_Value, _Value, _Value, _Value]
-
-
-class _CocoRle(msgspec.Struct, gc=False):
-    size: tuple[int, int]
-    counts: str | list[int]
-
-
-_Segmentation: TypeAlias = _CocoRle | list[list[_Value]] | None
+_Segmentation: TypeAlias = CocoRle | list[list[_Value]] | None
 
 
 class Detection(msgspec.Struct, rename={"name": "class"}, gc=False, omit_defaults=True):
+    """One object of a line, with a field for each geometry's `noun`. COCO's entries are read as these too."""
+
     name: str
     class_id: int
     score: _Value
-    box: _Box
-    mask: _CocoRle | None = None
+    box: _Box | None
+    mask: _Segmentation = None
+
+    @property
+    def is_usable(self) -> bool:
+        broken_ring = isinstance(self.mask, list) and any(None in ring for ring in self.mask)
+        return self.score is not None and not broken_ring and (None not in self.box if self.box else bool(self.mask))
+
+
+_Rows: TypeAlias = dict[int | str, list[Detection]]
+"""By image id or file."""
 
 
 class ImagePrediction(msgspec.Struct):
@@ -57,12 +65,11 @@ class ImagePrediction(msgspec.Struct):
         assert frame is not None
         assert classes is not None
         assert objects.scores is not None
-        boxes, scores = objects.boxes.astype(float).round(3).tolist(), objects.scores.astype(float).round(7).tolist()
-        masks = [None] * len(objects) if objects.masks is None else objects.masks
-        coded = [mask and _CocoRle((mask.height, mask.width), mask.counts) for mask in masks]
+        scores, size = objects.scores.astype(float).round(7).tolist(), (frame.height, frame.width)
+        shapes = {geometry.noun: geometry.to_json(objects.column(geometry), size) for geometry in objects.geometries}
         found = [
-            Detection(classes.names[index], classes.ids[index], score, tuple(box), mask)
-            for index, score, box, mask in zip(objects.classes.tolist(), scores, boxes, coded, strict=True)
+            Detection(classes.names[index], classes.ids[index], score, **dict(zip(shapes, values, strict=True)))
+            for index, score, *values in zip(objects.classes.tolist(), scores, *shapes.values(), strict=True)
         ]
         name = str(frame.source).encode(errors="backslashreplace").decode()
         return cls(name, frame_number, frame.width, frame.height, found, objects.limit_reached)
@@ -79,54 +86,28 @@ class _CocoResult(msgspec.Struct, gc=False):
         if self.bbox is msgspec.UNSET and not self.segmentation:
             raise ValueError("an entry has neither `bbox` nor `segmentation`")
 
-    def row(self, kind: Hashable) -> "_Row":
-        if not isinstance(self.bbox, tuple):
-            return _Row(kind, None, self.score, self.segmentation)
-        x, y, width, height = self.bbox
-        if x is None or y is None or width is None or height is None:
-            return _Row(kind, self.bbox, self.score, self.segmentation)
-        return _Row(kind, (x, y, x + width, y + height), self.score, self.segmentation)
+    def detection(self, name: str = "") -> Detection:
+        box = self.bbox or None
+        match box:
+            case (float(x), float(y), float(width), float(height)):
+                box = x, y, x + width, y + height
+        return Detection(name, self.category_id, self.score, box, self.segmentation)
 
 
 class _CocoAnnotation(_CocoResult, gc=False):
     score: _Value = 1.0
 
 
-class _CocoImage(msgspec.Struct):
-    id: int | str
-    file_name: str
-
-
-class _CocoCategory(msgspec.Struct):
-    id: int
-    name: str
-
-
 class _CocoLabels(msgspec.Struct):
-    images: list[_CocoImage]
+    images: list[CocoImage]
     annotations: list[_CocoAnnotation]
-    categories: list[_CocoCategory]
-
-
-class _Row(NamedTuple):
-    kind: Hashable
-    """A class's name or id."""
-    box: _Box | None
-    """x1, y1, x2, y2."""
-    score: float | None
-    mask: _Segmentation
-
-    @property
-    def is_usable(self) -> bool:
-        broken_ring = isinstance(self.mask, list) and any(None in ring for ring in self.mask)
-        return self.score is not None and not broken_ring and (None not in self.box if self.box else bool(self.mask))
+    categories: list[CocoCategory]
 
 
 class Predictions(NamedTuple):
     path: Path
     is_coco: bool
-    rows: dict[int | str, list[_Row]]
-    """By image id or file."""
+    rows: _Rows
 
     def likeness(self, split: Split) -> int:
         """How many trailing parts the best-fitting paths share with the split's. Image ids tell nothing."""
@@ -160,7 +141,8 @@ def match_predictions(predictions: Predictions, split: Split, class_agnostic: bo
     if unusable := sum(not row.is_usable for key in images for row in rows[key]):
         warn(f"Left out {counted(unusable, 'prediction')} whose score or coordinates are not numbers.")
         rows = {key: [row for row in rows[key] if row.is_usable] for key in images}
-    used = {row.kind for key in images for row in rows[key]}
+    kind = attrgetter("class_id" if is_coco else "name")
+    used = {kind(row) for key in images for row in rows[key]}
     classes = dict.fromkeys(used, 0) if class_agnostic else {key: index for index, key in enumerate(keys)}
     if is_coco:
         classes = {alias: classes[key] for alias, key in split.class_aliases.items() if key in classes} | classes
@@ -169,52 +151,51 @@ def match_predictions(predictions: Predictions, split: Split, class_agnostic: bo
             cause = f"none of its classes ({first_few(unknown)}) is among the data's ({first_few(keys)})"
             raise InputError(cause, "Use the labels' own class ids or names, or pass --class-agnostic.", path)
         warn(f"Predictions of classes that the data lacks are left out: {first_few(unknown)}.")
+    given = [own for own in GEOMETRIES[1:] if any(getattr(row, own.noun) for key in images for row in rows[key])]
     found = [Instances.empty()] * len(split)
-    with_masks = any(row.mask for key in images for row in rows[key])
     for key, index in images.items():
-        if known := [row for row in rows[key] if row.kind in classes]:
-            masks = [_mask(row, split.sizes[index].tolist(), path, key) for row in known]
-            boxes = [mask.box() if mask and not row.box else row.box for row, mask in zip(known, masks, strict=True)]
-            indices, scores = [classes[row.kind] for row in known], [row.score for row in known]
-            columns = np.array(boxes), np.array(indices), np.array(scores)
-            found[index] = Instances(*columns, masks=mask_array(masks) if with_masks else None)
+        if known := [row for row in rows[key] if kind(row) in classes]:
+            try:
+                found[index] = _objects(known, [classes[kind(row)] for row in known], given, split.size(index))
+            except ValueError as error:
+                raise InputError(
+                    str(error), "Write them at the labelled image's size.", path, f"image {key}"
+                ) from error
     return found
 
 
-def _mask(row: _Row, size: list[int], path: Path, image: int | str) -> Rle | None:
-    """`size` is the image's height and width, or zeros where the labels do not say."""
-    if isinstance(row.mask, _CocoRle):
-        fits = not size[0] or list(row.mask.size) == size
-        if fits and min(row.mask.size) > 0 and (mask := checked_rle(row.mask.counts, *row.mask.size)):
-            return mask
-    elif size[0] and row.mask and all(len(ring) >= 6 and len(ring) % 2 == 0 for ring in row.mask):
-        rings = (np.array(ring, float).reshape(-1, 2).clip(-max(size), 2 * max(size)) for ring in row.mask)
-        return Polygons(tuple(rings)).to_rle(*size)
-    elif row.box and not (row.mask and size[0]):
-        return None
-    cause = f"a mask is damaged, or is not for {size[1]} x {size[0]} pixels"
-    raise InputError(cause, "Write masks at the labelled image's size.", path, f"image {image}")
+def _objects(rows: list[Detection], classes: list[int], geometries: list[Geometry], size: Size) -> Instances:
+    """`size` is zeros where the labels do not say. An object with no box gets the bounds of its other geometries."""
+    boxes, boxless = BOXES.from_json([row.box for row in rows], size), np.array([not row.box for row in rows])
+    shapes: dict[str, Any] = {}
+    for geometry in geometries:
+        column = shapes[geometry.field] = geometry.from_json([getattr(row, geometry.noun) for row in rows], size)
+        bounded = boxless & geometry.present(column)
+        boxes[bounded], boxless[bounded] = geometry.bounds(column[bounded]), False
+    if boxless.any():
+        raise ValueError("a prediction has no box, and the labels do not give the image's size")
+    return Instances(boxes, np.array(classes), np.array([row.score for row in rows]), **shapes)
 
 
-def _coco_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
-    rows: dict[int | str, list[_Row]] = defaultdict(list)
+def _coco_rows(path: Path, text: str) -> _Rows:
+    rows: _Rows = defaultdict(list)
     remedy = "Each entry needs image_id, category_id, score, and bbox or segmentation."
     for result in _decode(path, text, list[_CocoResult], "a COCO results file", remedy):
-        rows[result.image_id].append(result.row(result.category_id))
+        rows[result.image_id].append(result.detection())
     return rows
 
 
-def _labels_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
+def _labels_rows(path: Path, text: str) -> _Rows:
     """A label file's ids are its own, so its images go by file and its classes by name."""
     labels = _decode(path, text, _CocoLabels, "a COCO label file", "`foveal check` says what is wrong with it.")
-    files = {image.id: image.file_name for image in labels.images}
-    names = {category.id: category.name for category in labels.categories}
-    rows: dict[int | str, list[_Row]] = {file: [] for file in files.values()}
+    files = {image.id: image.file_name or image.coco_url or str(image.id) for image in labels.images}
+    names = {category.id: str(category.name) for category in labels.categories}
+    rows: _Rows = {file: [] for file in files.values()}
     for found in labels.annotations:
         if found.image_id not in files or found.category_id not in names:
             cause = f"an annotation names image {found.image_id} and category {found.category_id}, not both listed"
             raise InputError(cause, "List them, or remove the annotation.", path)
-        rows[files[found.image_id]].append(found.row(names[found.category_id]))
+        rows[files[found.image_id]].append(found.detection(names[found.category_id]))
     return rows
 
 
@@ -225,8 +206,8 @@ def _decode(path: Path, text: str, schema: type[T], kind: str, remedy: str) -> T
         raise InputError(f"is not {kind} ({first_line(error)})", remedy, path) from error
 
 
-def _lines_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
-    rows: dict[int | str, list[_Row]] = {}
+def _lines_rows(path: Path, text: str) -> _Rows:
+    rows: _Rows = {}
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
@@ -239,7 +220,7 @@ def _lines_rows(path: Path, text: str) -> dict[int | str, list[_Row]]:
         key = _frame_path(image.file.rpartition(".")[0], image.frame) if in_video else image.file
         if key in rows:
             raise InputError(f"repeats {key}", "Keep one line for each image.", path, f"line {number}")
-        rows[key] = [_Row(found.name, found.box, found.score, found.mask) for found in image.objects]
+        rows[key] = image.objects
     if not rows:
         raise InputError("is empty", "Write the predictions again.", path)
     return rows

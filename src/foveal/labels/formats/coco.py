@@ -28,7 +28,7 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_
 _DATUMARO_LICENSES = [{"name": "", "id": 0, "url": ""}]
 
 
-class _Image(msgspec.Struct, gc=False):
+class CocoImage(msgspec.Struct, gc=False):
     id: int | str
     file_name: str | None = None
     coco_url: str | None = None
@@ -37,7 +37,7 @@ class _Image(msgspec.Struct, gc=False):
     video_id: Any = None
 
 
-class _Category(msgspec.Struct):
+class CocoCategory(msgspec.Struct):
     id: int
     name: str | int
     supercategory: str | int | None = None
@@ -45,8 +45,8 @@ class _Category(msgspec.Struct):
 
 
 class _File(msgspec.Struct):
-    images: list[_Image]
-    categories: list[_Category] = []
+    images: list[CocoImage]
+    categories: list[CocoCategory] = []
     licenses: Any = None
     # Decoded one at a time: as Python floats, all the polygons would take several times the file's size.
     annotations: list[msgspec.Raw] = []
@@ -169,7 +169,7 @@ def _report_spare(draft: Draft, file: str) -> None:
         draft.report(Code.LABELS_UNUSED, file, "other files give the splits")
 
 
-def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
+def _read_file(draft: Draft, file: str, split: str | None) -> list[CocoCategory]:
     document = read_json(file, _File, draft.findings)
     images = _read_images(draft, file, split, document.images)
     names: dict[int, str] = {}
@@ -187,7 +187,7 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[_Category]:
     return document.categories
 
 
-def _read_images(draft: Draft, file: str, split: str | None, listed: list[_Image]) -> dict[int | str, int]:
+def _read_images(draft: Draft, file: str, split: str | None, listed: list[CocoImage]) -> dict[int | str, int]:
     """By id, in both its spellings: 7 and "7"."""
     images: dict[int | str, int] = {}
     for entry in listed:
@@ -206,7 +206,7 @@ def _read_images(draft: Draft, file: str, split: str | None, listed: list[_Image
     return images
 
 
-def _declare_categories(draft: Draft, categories: dict[str, list[_Category]]) -> None:
+def _declare_categories(draft: Draft, categories: dict[str, list[CocoCategory]]) -> None:
     """Gives the classes their ids and adds the unannotated ones, but for parents such as Roboflow's first category."""
     annotated = set(draft.labels)
     for file, listed in categories.items():
@@ -221,8 +221,10 @@ def _declare_categories(draft: Draft, categories: dict[str, list[_Category]]) ->
             draft.report(Code.CLASS_IDS_DIFFER, None, message)
 
 
-def _without_unused_parents(draft: Draft, file: str, listed: list[_Category], annotated: set[str]) -> list[_Category]:
-    children: dict[str | int | None, list[_Category]] = {}
+def _without_unused_parents(
+    draft: Draft, file: str, listed: list[CocoCategory], annotated: set[str]
+) -> list[CocoCategory]:
+    children: dict[str | int | None, list[CocoCategory]] = {}
     for category in listed:
         children.setdefault(category.supercategory, []).append(category)
     kept = []

@@ -11,7 +11,7 @@ import numpy as np
 
 from foveal.core.errors import InputError, first_line
 from foveal.core.messages import counted
-from foveal.geometry.masks import Rle, checked_rle
+from foveal.geometry.masks import CocoRle, Rle, checked_rle
 from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
 from foveal.labels.intake.documents import REPAIR
@@ -25,16 +25,11 @@ _SAMPLED_FOR_FIELDS = 2000
 _PEERS_OF_A_CROWD = 5
 
 
-class _Runs(msgspec.Struct, gc=False):
-    size: tuple[int, int]
-    counts: str | list[int]
-
-
 class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int
     bbox: list[float] | None = None
-    segmentation: list[list[float]] | _Runs | None = None
+    segmentation: list[list[float]] | CocoRle | None = None
     area: float | None = None
     iscrowd: bool | float | None = None
     score: float | None = None
@@ -79,7 +74,7 @@ def read_objects(
         if annotation.iscrowd and annotation.segmentation and not fields.get("is_crowd"):
             if "occluded" in fields:
                 from_cvat.append(len(draft.records()))
-            elif isinstance(annotation.segmentation, _Runs):
+            elif isinstance(annotation.segmentation, dict):
                 ambiguous.append(len(draft.records()))
         if annotation.track_id is not None or annotation.instance_id is not None:
             fields = {"track_id": annotation.track_id, "instance_id": annotation.instance_id} | fields
@@ -111,7 +106,7 @@ def _add_object(
     draft: Draft, image: int, label: int, row: int, annotation: _Annotation, degrees: float, track_id: int
 ) -> None:
     mask = annotation.segmentation or []
-    rings, rle = ([], _read_runs(draft, image, row, mask)) if isinstance(mask, _Runs) else (mask, None)
+    rings, rle = ([], _read_runs(draft, image, row, mask)) if isinstance(mask, dict) else (mask, None)
     box: Sequence[float] | None = None
     if annotation.bbox and any(annotation.bbox):
         if len(annotation.bbox) != 4:
@@ -157,11 +152,11 @@ def _flat(parts: list[Any]) -> list[Any]:
     return [math.nan if is_no_number(value) else value for value in values]
 
 
-def _read_runs(draft: Draft, image: int, row: int, runs: _Runs) -> Rle | None:
-    entry = draft.images[image]
-    sizes = [entry.header.size(True), entry.header.size(False)] if entry.header else [entry.declared or runs.size]
-    if runs.size not in sizes or not (min(runs.size) > 0 and math.prod(runs.size) <= MAX_PIXELS):
-        raise draft.wrong_mask_size(image, runs.size, sizes[0] if draft.size_so_far(image) else (0, 0))
-    if (rle := checked_rle(runs.counts, *runs.size)) is None:
+def _read_runs(draft: Draft, image: int, row: int, runs: CocoRle) -> Rle | None:
+    entry, size = draft.images[image], runs["size"]
+    sizes = [entry.header.size(True), entry.header.size(False)] if entry.header else [entry.declared or size]
+    if size not in sizes or not (min(size) > 0 and math.prod(size) <= MAX_PIXELS):
+        raise draft.wrong_mask_size(image, size, sizes[0] if draft.size_so_far(image) else (0, 0))
+    if (rle := checked_rle(runs["counts"], *size)) is None:
         draft.report_object(Code.MASK_INVALID, image, row, "its run lengths do not add up to the image")
     return rle
