@@ -60,7 +60,7 @@ def test_a_rotated_tiffs_header_agrees_with_its_pixels(tmp_path, apply):
 def test_every_mode_becomes_rgb(tmp_path, mode, suffix, expected):
     Image.new("RGB", (16, 8), (204, 102, 51)).convert(mode).save(path := tmp_path / f"a.{suffix}")
     pixels = read_image(path, Decoding())
-    assert (pixels.shape, pixels.dtype, read_header(path)) == ((8, 16, 3), np.uint8, (8, 16, 1, False, False, ""))
+    assert (pixels.shape, pixels.dtype, read_header(path)) == ((8, 16, 3), np.uint8, (8, 16, 1, False, False, "", 1))
     np.testing.assert_allclose(pixels[4, 4], expected, atol=3)
 
 
@@ -130,7 +130,7 @@ def test_a_heic_is_turned_upright_once(tmp_path):
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"icc_profile": bytes(20_000)}, {"quality": 100}])
 def test_a_jpegs_header_is_read_whatever_comes_before_it(tmp_path, mode, options):
     Image.fromarray(NOISE).convert(mode).save(path := tmp_path / "a.jpg", comment=b"\xff\xc0\0\x11\x08abcd", **options)
-    assert read_header(path) == (96, 128, 1, False, False, "")
+    assert read_header(path) == (96, 128, 1, False, False, "", 1)
 
 
 @pytest.mark.filterwarnings("error")

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import msgspec
 import numpy as np
 
 from foveal.core.classes import ClassMap
 from foveal.core.files import write_atomically
 from foveal.core.instances import Instances
 from foveal.geometry.arrays import Bools, Floats, Pixels
-from foveal.geometry.boxes import xyxy_to_xywh
 from foveal.geometry.masks import Rle, mask_array
+from foveal.labels.dataset import Split
+from foveal.labels.formats import coco
 from foveal.media.images import encode_image
 
 CLASSES = ClassMap(("ball", "box", "star"), (1, 2, 3))
@@ -65,9 +65,8 @@ class Shape:
         room = size - 2 * self.radius
         centre = self.radius + room - np.abs((self.start - self.radius + travelled) % (2 * room) - room)
         rows, columns = np.ogrid[:size, :size]
-        points = (columns + 0.5 - centre[0] + 1j * (rows + 0.5 - centre[1])) * np.exp(
-            -1j * (self.angle + frame * self.spin)
-        )
+        offsets = columns + 0.5 - centre[0] + 1j * (rows + 0.5 - centre[1])
+        points = offsets * np.exp(-1j * (self.angle + frame * self.spin))
         if CLASSES.names[self.kind] == "box":
             inside = (np.abs(points.real) < 0.8 * self.radius) & (np.abs(points.imag) < 0.6 * self.radius)
         elif CLASSES.names[self.kind] == "star":
@@ -129,25 +128,12 @@ def write_scenes(
     generate: Callable[[np.random.Generator, int], tuple[Pixels, Instances]] = _still,
 ) -> None:
     """That many stills for each split, as a COCO set with masks."""
-    categories = [{"id": id_, "name": name} for name, id_ in zip(CLASSES.names, CLASSES.ids, strict=True)]
     for number, (split, count) in enumerate(counts.items()):
-        images: list[dict[str, Any]] = []
-        annotations: list[dict[str, Any]] = []
-        for index in range(1, count + 1):
+        files, labels = [folder / "images" / split / f"{split}-{index + 1:04d}.jpg" for index in range(count)], []
+        for index, file in enumerate(files, 1):
             image, objects = generate(np.random.default_rng([seed, number, index]), size)
-            name = f"{split}-{index:04d}.jpg"
-            write_atomically(folder / "images" / split / name, encode_image(image))
-            images.append({"id": index, "file_name": name, "width": size, "height": size})
-            assert objects.masks is not None
-            for kind, box, mask in zip(
-                objects.classes, xyxy_to_xywh(objects.boxes).tolist(), objects.masks, strict=True
-            ):
-                annotation = {
-                    "id": len(annotations) + 1,
-                    "image_id": index,
-                    "category_id": CLASSES.ids[kind],
-                    "bbox": box,
-                }
-                annotations.append(annotation | {"area": mask.area(), "iscrowd": 0, "segmentation": mask.to_coco()})
-        labels = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-        write_atomically(folder / "annotations" / f"{split}.json", msgspec.json.encode(labels))
+            write_atomically(file, encode_image(image))
+            labels.append(objects.replace(track_ids=None))
+        scenes = Split.from_instances(CLASSES, files, [(size, size)] * count, labels)
+        content = coco.encode(scenes, enumerate(file.name for file in files))
+        write_atomically(folder / "annotations" / f"{split}.json", content)

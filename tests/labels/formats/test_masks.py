@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.label_sets import IMAGE, bitmaps, make, names, objects, read, refusal
+from tests.label_sets import IMAGE, bitmaps, codes, make, names, objects, read, refusal
 
 FOLDERS = {"PNGImages/a.png": IMAGE, "PedMasks/.keep": ""}
 
@@ -60,3 +60,15 @@ def test_one_value_in_two_places_is_one_object_where_other_masks_number_their_in
     Image.fromarray(two_objects(1, 1)).save(tmp_path / "a_masks.png")
     Image.fromarray(two_objects(1, 2)).save(tmp_path / "b_masks.png")
     assert read(tmp_path, {}).splits["all"].owners.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(("image_pages", "count"), [(1, 2), (2, 1)])
+def test_every_page_of_a_mask_holds_objects_unless_the_image_is_a_stack_too(tmp_path, image_pages, count):
+    pages = [two_objects(1, 0), two_objects(0, 1), np.ones((8, 10), np.uint8)]
+    for folder, stack in (("masks", pages), ("images", pages[:image_pages])):
+        (tmp_path / folder).mkdir()
+        first, *rest = map(Image.fromarray, stack)
+        first.save(tmp_path / folder / "a.tif", save_all=True, append_images=rest)
+    dataset = read(tmp_path, {})
+    assert objects(dataset) == [("object", 0, 0, 20, 10), ("object", 60, 50, 100, 80)][:count]
+    assert ("bands-left-out" in codes(dataset)) == (image_pages > 1)

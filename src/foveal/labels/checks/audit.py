@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from foveal.core.cores import usable_cores
 from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.messages import progress_of
@@ -37,7 +38,7 @@ def _check_pixels(dataset: Dataset) -> Iterator[Finding]:
     present = [(path, name) for path, name in listed if path.as_posix() not in broken and os.path.isfile(path)]  # noqa: PTH113
     decoding = next(iter(dataset.splits.values())).decoding
     largest = max(int(split.sizes.prod(axis=1).max(initial=1)) for split in dataset.splits.values())
-    with ThreadPoolExecutor(max(1, min(os.cpu_count() or 1, 16, _PIXELS_DECODED_AT_ONCE // largest))) as pool:
+    with ThreadPoolExecutor(max(1, min(usable_cores(), 16, _PIXELS_DECODED_AT_ONCE // largest))) as pool:
         pending = pool.map(lambda entry: _try_thumbnail(entry[0], decoding), present)
         try:
             results = [next(pending) for _ in progress_of(present, "Decoding images")]

@@ -20,9 +20,9 @@ _LEAST_SHARE, _LEAST_COUNT = 0.1, 3
 
 def check_frame_numbers(train: Split, scored: Split, name: str) -> Iterator[Finding]:
     """Frames that are numbered between training's. Where numbers repeat, the splits count different videos."""
-    names = (
-        [Name("", photo) for split in (train, scored) for _, photo in names_of(split)] if _any_frames(scored) else []
-    )
+    if not any(names_video(photo) for _, photo in names_of(scored)):
+        return
+    names = [Name("", photo) for split in (train, scored) for _, photo in names_of(split)]
     between = []
     for pattern in numbered_series(names):
         for _, images, numbers in pattern if names_video(names[pattern[0].images[0]].photo) else ():
@@ -36,10 +36,6 @@ def check_frame_numbers(train: Split, scored: Split, name: str) -> Iterator[Find
         example = scored.path(between[0] - len(train))
         message = f"{len(between):,} of {counted(len(scored), 'image')} in {name} are numbered between frames of train"
         yield Code.SHARED_CLIPS.at(None, f"{message}, such as {example}", len(between))
-
-
-def _any_frames(split: Split) -> bool:
-    return any(names_video(photo) for _, photo in names_of(split))
 
 
 def check_scenes(train: NDArray[np.uint8], scored: NDArray[np.uint8], name: str) -> Iterator[Finding]:

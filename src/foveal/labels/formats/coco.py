@@ -2,12 +2,13 @@
 
 import filecmp
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError
 from foveal.core.messages import counted
 from foveal.geometry.boxes import xyxy_to_xywh
@@ -77,35 +78,44 @@ def read(draft: Draft, files: list[str]) -> None:
 
 
 def write(dataset: Dataset, output: Output) -> None:
-    classes = dataset.class_map
-    categories: list[dict[str, Any]] = [
-        {"id": class_id, "name": name, "supercategory": "none"}
-        for class_id, name in zip(classes.ids, classes.names, strict=True)
-    ]
-    if 0 in classes.ids:
-        # CVAT takes 0 for no class. Were every id shifted, results made with either numbering could be misread.
-        category = categories[classes.ids.index(0)]
-        category |= {"id": max(classes.ids) + 1, "original_id": 0}
-        message = f"class {category['name']!r} is written as category {category['id']}, with `original_id` 0"
-        output.findings.append(Code.ID_CHANGED.at(None, message))
-    category_ids = [category["id"] for category in categories]
+    for category in _categories(dataset.class_map):
+        if "original_id" in category:
+            message = f"class {category['name']!r} is written as category {category['id']}, with `original_id` 0"
+            output.findings.append(Code.ID_CHANGED.at(None, message))
     for split_name, split in dataset.splits.items():
-        given = split.image_ids
-        ids = given if given and all(isinstance(key, int) for key in given) else range(1, len(split) + 1)
-        output.losses["image ids that are text, replaced by numbers: {}"] += (
-            len(given) if given and ids is not given else 0
-        )
-        images, annotations = [], []
-        for index, name in output.put_images(split, f"images/{split_name}"):
-            height, width = split.sizes[index].tolist()
-            images.append({"id": ids[index], "file_name": name, "width": width, "height": height})
-            rows = _annotations(split, index, ids[index], category_ids)
-            annotations += [msgspec.Raw(msgspec.json.encode(row)) for row in rows]
-        document = {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
-        content = msgspec.json.encode(document)
+        if split.image_ids and _image_ids(split) is not split.image_ids:
+            output.losses["image ids that are text, replaced by numbers: {}"] += len(split)
+        content = encode(split, output.put_images(split, f"images/{split_name}"))
         # In a folder, CVAT and Datumaro find only the second name.
         for name in (split_name, f"instances_{split_name}"):
             output.put(f"annotations/{name}.json", content)
+
+
+def encode(split: Split, names: Iterable[tuple[int, str]], info: dict[str, str] | None = None) -> bytes:
+    """The COCO file of a split, given each image's index and file name."""
+    ids, categories = _image_ids(split), _categories(split.class_map)
+    images, annotations, category_ids = [], [], [category["id"] for category in categories]
+    for index, name in names:
+        height, width = split.size(index)
+        images.append({"id": ids[index], "file_name": name, "width": width, "height": height})
+        rows = _annotations(split, index, ids[index], category_ids)
+        annotations += [msgspec.Raw(msgspec.json.encode(row)) for row in rows]
+    lists = {"licenses": [], "images": images, "annotations": annotations, "categories": categories}
+    return msgspec.json.encode({"info": info or {}, **lists})
+
+
+def _image_ids(split: Split) -> Sequence[int | str]:
+    given = split.image_ids
+    return given if given and all(isinstance(key, int) for key in given) else range(1, len(split) + 1)
+
+
+def _categories(classes: ClassMap) -> list[dict[str, Any]]:
+    """CVAT takes the id 0 for no class. Were every id shifted, results made with either numbering could be misread."""
+    moved = {"id": max(classes.ids) + 1, "original_id": 0}
+    return [
+        {"id": class_id, "name": name, "supercategory": "none"} | ({} if class_id else moved)
+        for class_id, name in zip(classes.ids, classes.names, strict=True)
+    ]
 
 
 def _annotations(split: Split, index: int, image_id: int | str, category_ids: list[int]) -> Iterator[dict[str, Any]]:
@@ -164,7 +174,7 @@ def _report_spare(draft: Draft, file: str) -> None:
         own = {image_stem(image.file_name) for image in read_json(file, _File, []).images if image.file_name}
     if own := own - {image_stem(image.written) for image in draft.images}:
         message = f"is left out, with {counted(len(own), 'image')} that no split has"
-        draft.findings.append(Code.OUTSIDE_SPLITS.at(file, message, len(own)))
+        draft.report(Code.OUTSIDE_SPLITS, file, message, len(own))
     else:
         draft.report(Code.LABELS_UNUSED, file, "other files give the splits")
 

@@ -82,7 +82,7 @@ def read_objects(
         _add_object(draft, image, label, row, annotation, *(attributes.take(fields) if fields else (0, -1)))
     if ordinary := from_cvat + ([] if _are_crowds(draft, first, ambiguous, by_datumaro) else ambiguous):
         draft.records()["crowd"][ordinary] = False
-        draft.findings.append(Code.ISCROWD_IGNORED.at(file, counted(len(ordinary), "mask"), len(ordinary)))
+        draft.report(Code.ISCROWD_IGNORED, file, counted(len(ordinary), "mask"), len(ordinary))
     # The decoder passes over fields that it does not know, which keeps it fast.
     for raw in annotations[:: len(annotations) // _SAMPLED_FOR_FIELDS + 1]:
         given = (key for key, value in _decode_fields(raw).items() if bytes(value) not in _BLANKS)

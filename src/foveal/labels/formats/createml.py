@@ -9,6 +9,7 @@ from foveal.labels.intake.documents import REPAIR, read_json
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import stem_of
 from foveal.labels.intake.per_image import own_image
+from foveal.labels.intake.shapes import centred_box
 from foveal.labels.intake.text import read_head
 
 _IMAGE = re.compile(r'"image([fF]ilename)?"\s*:\s*"')
@@ -53,6 +54,5 @@ def read(draft: Draft, files: list[str]) -> None:
             name, match = own_image(draft, file, name, split) if per_image else (name, None)
             image = draft.add_image(file, name, split, match=match)
             for row, box in enumerate(entry.annotations or entry.annotation or (), 1):
-                x, y, width, height = msgspec.structs.astuple(box.coordinates)
-                corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+                corners = centred_box(*msgspec.structs.astuple(box.coordinates))
                 draft.add_object(image, draft.label(str(box.label), file), row, corners)

@@ -3,7 +3,6 @@
 import math
 import re
 from contextlib import suppress
-from itertools import islice
 
 import numpy as np
 
@@ -42,11 +41,10 @@ def read(draft: Draft, files: list[str]) -> None:
 
 def _holds_boxes(file: str) -> bool:
     try:
-        return any(
-            image_column(row) is not None for _, row in islice(table_rows(read_head(file), file, box_columns), 1)
-        )
+        first = next(table_rows(read_head(file), file, box_columns), None)
     except InputError:
         return True
+    return first is not None and image_column(first[1]) is not None
 
 
 def _read_table(draft: Draft, file: str, split: str | None, rows: dict[int, Row]) -> None:

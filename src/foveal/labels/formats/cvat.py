@@ -4,9 +4,8 @@ import re
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement
 
-import numpy as np
-
 from foveal.core.errors import InputError
+from foveal.geometry import MASKS
 from foveal.geometry.masks import Polygons
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code
@@ -19,11 +18,10 @@ from foveal.labels.intake.folder import name_of, split_in_name, suffix_of
 from foveal.labels.intake.numbers import stated_size
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
-from foveal.labels.output.formatting import text_element
+from foveal.labels.output.formatting import text_elements
 from foveal.labels.output.outlines import single_ring
 
 HOLDS = Holds(masks=True, tracks=True, sequences=True, unused_classes=True)
-_TRACK_ATTRIBUTE = {"name": "track_id", "mutable": "False", "input_type": "text", "default_value": "", "values": ""}
 
 
 def find(draft: Draft) -> list[str]:
@@ -66,9 +64,8 @@ def write(dataset: Dataset, output: Output) -> None:
     for split_name, split in dataset.splits.items():
         if split.sequence_indices is None:
             _write_images(split, split_name, output)
-        for index, sequence in enumerate(split.sequences):
-            frames = split.take(np.flatnonzero(split.sequence_indices == index))
-            _write_video(frames, f"{split_name}/{output.free_name(sequence.name, split_name)}", output)
+        for _, frames, folder in output.sequences(split, split_name):
+            _write_video(frames, folder, output)
 
 
 def _read_image(
@@ -101,23 +98,20 @@ def _objects_in(group: list[tuple[int, Element]]) -> list[list[tuple[int, Elemen
 def _start_document(split: Split, name: str, mode: str) -> tuple[Element, Element]:
     """The root and its task."""
     root = Element("annotations")
-    text_element(root, "version", "1.1")
+    text_elements(root, version="1.1")
     owner = task = SubElement(SubElement(root, "meta"), "task")
     if mode == "annotation" and name != "all":
         # Datumaro keeps a folder's splits apart only if each is a project's subset.
         owner.tag = "project"
-        text_element(owner, "name", name)
-        text_element(task := SubElement(SubElement(owner, "tasks"), "task"), "subset", name)
-    facts = {"id": 1, "name": name, "size": len(split), "mode": mode, "start_frame": 0, "stop_frame": len(split) - 1}
-    for tag, text in facts.items():
-        text_element(task, tag, text)
+        text_elements(owner, name=name)
+        text_elements(task := SubElement(SubElement(owner, "tasks"), "task"), subset=name)
+    text_elements(task, id=1, name=name, size=len(split), mode=mode, start_frame=0, stop_frame=len(split) - 1)
     labels = SubElement(owner, "labels")
     for class_name in split.class_map.names:
-        text_element(label := SubElement(labels, "label"), "name", class_name)
+        text_elements(label := SubElement(labels, "label"), name=class_name)
         if split.track_ids is not None and mode == "annotation":
             declared = SubElement(SubElement(label, "attributes"), "attribute")
-            for tag, text in _TRACK_ATTRIBUTE.items():
-                text_element(declared, tag, text)
+            text_elements(declared, name="track_id", mutable=False, input_type="text", default_value="", values="")
     return root, task
 
 
@@ -127,8 +121,8 @@ def _write_images(split: Split, folder: str, output: Output) -> None:
         height, width = map(str, split.sizes[index])
         image = SubElement(root, "image", id=str(index), name=name, width=width, height=height)
         objects = split.objects(index)
-        for row, box in enumerate(objects.boxes.tolist()):
-            parts = list(written_shapes(box, None if objects.masks is None else objects.masks[row]))
+        for row, (box, mask) in enumerate(zip(objects.boxes.tolist(), objects.column(MASKS), strict=True)):
+            parts = list(written_shapes(box, mask))
             for part in parts:
                 part.attrib |= {"label": split.class_map.names[objects.classes[row]], "occluded": "0", "z_order": "0"}
                 part.attrib |= {"group_id": str(row + 1)} if len(parts) > 1 else {}
@@ -140,16 +134,13 @@ def _write_images(split: Split, folder: str, output: Output) -> None:
 
 def _write_video(split: Split, folder: str, output: Output) -> None:
     root, task = _start_document(split, name_of(folder), "interpolation")
-    size = SubElement(task, "original_size")
-    text_element(size, "width", split.sizes[0, 1])
-    text_element(size, "height", split.sizes[0, 0])
+    text_elements(SubElement(task, "original_size"), width=split.sizes[0, 1], height=split.sizes[0, 0])
     tracks: dict[tuple[int, int], dict[int, Element]] = defaultdict(dict)
     spare_id = 0 if split.track_ids is None else int(split.track_ids.max(initial=-1)) + 1
     for frame in range(len(split)):
         output.put_image(split, frame, f"{folder}/images/frame_{frame:06d}{suffix_of(split.path(frame).name)}")
         objects = split.objects(frame)
-        for row, box in enumerate(objects.boxes.tolist()):
-            mask = None if objects.masks is None else objects.masks[row]
+        for row, (box, mask) in enumerate(zip(objects.boxes.tolist(), objects.column(MASKS), strict=True)):
             mask = Polygons((single_ring(mask),)) if isinstance(mask, Polygons) else mask
             key = (-1 if objects.track_ids is None else int(objects.track_ids[row]), int(objects.classes[row]))
             if key[0] < 0 or frame in tracks[key]:

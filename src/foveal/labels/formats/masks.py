@@ -1,15 +1,16 @@
-"""Folders of PNG masks, one for each image, in which each integer but 0 is an instance."""
+"""Folders of PNG or TIFF masks, one for each image, in which each integer but 0 is an instance."""
 
 import re
 from collections.abc import Iterator
 
 import numpy as np
+from PIL import Image, ImageSequence
 
 from foveal.core.errors import InputError
 from foveal.geometry.arrays import Ints
 from foveal.geometry.masks import Rle, checked_rle
 from foveal.labels.findings import Code, Finding
-from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name, stem_of
 from foveal.media.images import open_image
 
@@ -28,15 +29,31 @@ def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "value"
     draft.search.exclude(files)
     label = draft.label("object", files[0])
-    binary = all(_has_one_value(_read_values(file, [])) for file in files)
-    for file in files:
-        name = stem_of(file) if draft.search.has_stem(stem_of(file)) else _image_name(draft, file)
-        values = _read_values(file, draft.findings)
-        if binary or (values.max() == _VOID and _has_one_value(values)):
-            values = _regions(draft, file, values)
-        image = draft.add_image(file, name, draft.folder.split_of(file), (values.shape[0], values.shape[1]))
-        for value, rle in _instances(values):
-            draft.add_object(image, label, value, rle=rle)
+    images = [_add_image(draft, file) for file in files]
+    binary = all(_has_one_value(values) for image in images for values in _pages(draft.images[image], []))
+    for file, image in zip(files, images, strict=True):
+        for values in _pages(draft.images[image], draft.findings):
+            if binary or (values.max() == _VOID and _has_one_value(values)):
+                values = _regions(draft, file, values)
+            for value, rle in _instances(values):
+                draft.add_object(image, label, value, rle=rle)
+
+
+def _add_image(draft: Draft, file: str) -> int:
+    name = stem_of(file) if draft.search.has_stem(stem_of(file)) else _image_name(draft, file)
+    with open_image(file) as mask:
+        size = mask.height, mask.width
+    return draft.add_image(file, name, draft.folder.split_of(file), size)
+
+
+def _pages(image: DraftImage, findings: list[Finding]) -> Iterator[Ints]:
+    """Every full-size page of an image's mask, or only the first where the image too is a stack."""
+    with open_image(image.label_file) as mask:
+        for page in ImageSequence.Iterator(mask):
+            if (page.height, page.width) == image.declared:
+                yield _values(page, image.label_file, findings)
+            if image.header and image.header.pages > 1:
+                break
 
 
 def _is_mask(draft: Draft, file: str) -> bool:
@@ -57,10 +74,9 @@ def _image_name(draft: Draft, file: str) -> str:
     return next(filter(draft.search.has_stem, (name, f"{name}_img", f"{name}_image")), name)
 
 
-def _read_values(file: str, findings: list[Finding]) -> Ints:
+def _values(page: Image.Image, file: str, findings: list[Finding]) -> Ints:
     """(H, W). A palette's indices are the values: as grey, different colours would merge."""
-    with open_image(file) as image:
-        mode, values = image.mode, np.array(image.getchannel(0) if image.mode in ("LA", "PA") else image)
+    mode, values = page.mode, np.array(page.getchannel(0) if page.mode in ("LA", "PA") else page)
     if values.ndim == 3:
         grey = (values[..., :3] == values[..., :1]).all()
         values = values[..., 0] if grey else values[..., :3] @ np.array([1 << 16, 1 << 8, 1], np.int32)

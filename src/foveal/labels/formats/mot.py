@@ -92,9 +92,8 @@ def write(dataset: Dataset, output: Output) -> None:
         if split.sequence_indices is None:
             output.losses["still images, written as the frames of one sequence and renamed: {}"] += len(split)
             _write_sequence(split, VideoSequence(split_name, len(split)), f"{split_name}/{split_name}", output)
-        for index, sequence in enumerate(split.sequences):
-            frames = split.take(np.flatnonzero(split.sequence_indices == index))
-            _write_sequence(frames, sequence, f"{split_name}/{output.free_name(sequence.name, split_name)}", output)
+        for sequence, frames, folder in output.sequences(split, split_name):
+            _write_sequence(frames, sequence, folder, output)
 
 
 def class_ids(rows: MotRows) -> Ints:

@@ -47,9 +47,7 @@ class _Entry(msgspec.Struct, gc=False):
     regions: list[_Region | None] | dict[str, _Region | None] = []
 
     def listed(self) -> list[_Region]:
-        return [
-            region for region in (self.regions.values() if isinstance(self.regions, dict) else self.regions) if region
-        ]
+        return list(filter(None, self.regions.values() if isinstance(self.regions, dict) else self.regions))
 
 
 def find(draft: Draft) -> list[str]:
@@ -82,8 +80,7 @@ def _read_entries(draft: Draft, file: str) -> list[_Entry]:
             return msgspec.convert(_read_csv(draft, file), list[_Entry], strict=False)
         entries = read_json(file, dict[str, msgspec.Raw], draft.findings)
         if "file" in entries and "metadata" in entries:
-            listed = project_entries(read_json(file, Project, []), file)
-            return msgspec.convert(listed, list[_Entry])
+            return msgspec.convert(project_entries(read_json(file, Project, []), file), list[_Entry])
         if project := entries.get("_via_img_metadata"):
             entries = msgspec.json.decode(project, type=dict[str, msgspec.Raw])
         return [msgspec.json.decode(entry, type=_Entry, strict=False) for entry in entries.values()]

@@ -17,10 +17,10 @@ from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, split_named, stem_of, suffix_of
 from foveal.labels.intake.numbers import coordinate, stated_size
 from foveal.labels.intake.per_image import files_per_image, own_image
-from foveal.labels.intake.shapes import turned_box, upright_box
+from foveal.labels.intake.shapes import centred_box, turned_box, upright_box
 from foveal.labels.intake.text import read_lines
 from foveal.labels.output.folder import Holds, Output
-from foveal.labels.output.formatting import decimal, text_element
+from foveal.labels.output.formatting import decimal, text_elements
 from foveal.media.images import IMAGE_SUFFIXES
 
 HOLDS = Holds(crowds=True)
@@ -58,22 +58,14 @@ def write(dataset: Dataset, output: Output) -> None:
     for split_name, split in dataset.splits.items():
         stems = []
         for index, name in output.put_images(split, "JPEGImages"):
-            root, objects = Element("annotation"), split.objects(index, [BOXES])
-            text_element(root, "folder", "JPEGImages")
-            text_element(root, "filename", name)
-            size = SubElement(root, "size")
-            for side, value in zip(("width", "height", "depth"), (*split.sizes[index, ::-1], 3), strict=True):
-                text_element(size, side, value)
+            root, objects, (height, width) = Element("annotation"), split.objects(index, [BOXES]), split.size(index)
+            text_elements(root, folder="JPEGImages", filename=name)
+            text_elements(SubElement(root, "size"), width=width, height=height, depth=3)
             crowds = split.crowd[split.offsets[index] : split.offsets[index + 1]]
             for class_index, box, crowd in zip(objects.classes, objects.boxes.tolist(), crowds, strict=True):
-                element = SubElement(root, "object")
-                text_element(element, "name", dataset.class_map.names[class_index])
-                text_element(element, "pose", "Unspecified")
-                text_element(element, "truncated", 0)
-                text_element(element, "difficult", int(crowd))
-                corners = SubElement(element, "bndbox")
-                for corner, value in zip(_CORNERS, box, strict=True):
-                    text_element(corners, corner, decimal(value))
+                element, label = SubElement(root, "object"), dataset.class_map.names[class_index]
+                text_elements(element, name=label, pose="Unspecified", truncated=0, difficult=int(crowd))
+                text_elements(SubElement(element, "bndbox"), **dict(zip(_CORNERS, map(decimal, box), strict=True)))
             stems.append(stem_of(name))
             output.put_xml(f"Annotations/{stems[-1]}.xml", root)
         # A line that starts with # is a comment to CVAT.
@@ -145,9 +137,8 @@ def _read_box(draft: Draft, image: int, row: int, element: Element, degrees: flo
 
     for shape in shapes:
         if shape.find("cx") is not None:
-            x, y, width, height, angle = values(shape, _TURNED)
-            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-            return turned_box(draft, image, row, box, math.degrees(angle))
+            *box, angle = values(shape, _TURNED)
+            return turned_box(draft, image, row, centred_box(*box), math.degrees(angle))
         xs, ys = ([child.tag for child in shape if re.match(rf"{axis}[\d_]", child.tag)] for axis in "xy")
         if len(xs) == len(ys) == 4 and shape.find("xmin") is None:
             corners = values(shape, [tag for pair in zip(xs, ys, strict=True) for tag in pair])

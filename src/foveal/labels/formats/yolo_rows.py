@@ -18,7 +18,7 @@ from foveal.labels.formats.yolo_shapes import Shape, pose_lengths, score_and_tra
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.numbers import is_number, numbers
 from foveal.labels.intake.rows import first_rows, read_rows
-from foveal.labels.intake.shapes import upright_box
+from foveal.labels.intake.shapes import centred_box, upright_box
 from foveal.labels.intake.text import read_bytes
 
 _HEADER = (
@@ -158,8 +158,7 @@ class RowReader:
         label = self._label(row.name, image, line)
         box: Sequence[float] | None = None
         if len(values) == 4:
-            x, y, width, height = values
-            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            box = centred_box(*values)
         elif shape == "oriented":
             box = upright_box(draft, image, line, values)
         rings = () if box else [values]
@@ -190,9 +189,8 @@ class RowReader:
         if len(values) > 4 and all(value in (0, 1) for value in values[::2]):
             raise InputError("commas seem to part both the fields and the decimals", _ROW, file, place)
         if (min(map(abs, values[2:])) if len(values) == 4 else median(values)) < 1:
-            raise InputError(
-                f"{max(values):g} is too large for a fraction, and the rest are not pixels", _ROW, file, place
-            )
+            cause = f"{max(values):g} is too large for a fraction, and the rest are not pixels"
+            raise InputError(cause, _ROW, file, place)
         if len(values) == 4:
             x, y, width, height = values
             limit_y, limit_x = self._draft.size_so_far(image) or (math.inf, math.inf)
@@ -200,8 +198,7 @@ class RowReader:
                 0.5 - x / width, 0.5 - y / height, 0.5 + (x - limit_x) / width, 0.5 + (y - limit_y) / height
             )
             if overshoot > 0.1:
-                raise InputError(
-                    "the box is in pixels, and is not a centre and size within the image", _ROW, file, place
-                )
+                cause = "the box is in pixels, and is not a centre and size within the image"
+                raise InputError(cause, _ROW, file, place)
             self._pixel_row = self._pixel_row or (file, place)
             self._may_be_corners &= x < width <= limit_x and y < height <= limit_y

@@ -88,6 +88,9 @@ class Draft:
     def report(self, code: Code, file: str | None, message: str, count: int = 1) -> None:
         self.findings.append(code.at(file, message, count))
 
+    def has_found(self, code: Code) -> bool:
+        return any(finding.code == code.slug for finding in self.findings)
+
     def label(self, name: str, file: str, class_id: int | None = None) -> int:
         """The number of the class with this name. A class keeps the first id that it is given."""
         if (known := self.labels.get(name)) is None:

@@ -56,15 +56,11 @@ def _may_add(draft: Draft, filled: set[int], files: list[str]) -> bool:
 
 
 def _are_predictions(draft: Draft) -> bool:
-    return _has_found(draft, Code.LABELS_ARE_PREDICTIONS) or not np.isnan(draft.records()["score"]).any()
+    return draft.has_found(Code.LABELS_ARE_PREDICTIONS) or not np.isnan(draft.records()["score"]).any()
 
 
 def _lacks_names(draft: Draft) -> bool:
-    return _has_found(draft, Code.CLASS_NAMES_MISSING) or list(draft.labels) == ["object"]
-
-
-def _has_found(draft: Draft, code: Code) -> bool:
-    return any(finding.code == code.slug for finding in draft.findings)
+    return draft.has_found(Code.CLASS_NAMES_MISSING) or list(draft.labels) == ["object"]
 
 
 def _twins(draft: Draft, other: Draft) -> dict[int, int]:

@@ -75,10 +75,6 @@ def report_images(draft: Draft, require_images: bool) -> None:
         raise InputError(cause, remedy, draft.folder.chosen or draft.folder.root)
 
 
-def choose_decoding(draft: Draft, exif: ExifRule) -> Decoding:
-    return _with_levels(draft, Decoding(apply_exif=_choose_exif(draft, exif)))
-
-
 def settle_sizes(draft: Draft, decoding: Decoding) -> Ints:
     """(I, 2) heights and widths: the image's own, else the declared ones, else its sequence's, else 0."""
     frames = _frame_sizes(draft, decoding)
@@ -126,7 +122,8 @@ def _choose_exif(draft: Draft, exif: ExifRule) -> bool:
     return apply
 
 
-def _with_levels(draft: Draft, decoding: Decoding) -> Decoding:
+def choose_decoding(draft: Draft, exif: ExifRule) -> Decoding:
+    decoding = Decoding(apply_exif=_choose_exif(draft, exif))
     deep = [image for image in draft.images if image.header and image.header.deep and image.match]
     if not deep:
         return decoding

@@ -15,6 +15,10 @@ def box_around(points: Sequence[float]) -> Sequence[float]:
     return (min(xs), min(ys), max(xs), max(ys)) if math.isfinite(sum(points)) else [math.nan] * 4
 
 
+def centred_box(x: float, y: float, width: float, height: float) -> Sequence[float]:
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
 def ellipse_ring(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> list[float]:
     angles = (2 * math.pi * index / _ELLIPSE_POINTS for index in range(_ELLIPSE_POINTS))
     return _placed(((radius_x * math.cos(angle), radius_y * math.sin(angle)) for angle in angles), x, y, degrees)

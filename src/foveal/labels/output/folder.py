@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
+
 from foveal.labels.dataset import Split
 from foveal.labels.findings import Code, Finding
 from foveal.labels.intake.folder import folded, stem_of, suffix_of
+from foveal.labels.sequences import VideoSequence
 from foveal.media.images import IMAGE_SUFFIXES
 
 _NOT_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[. ]|[. ]$')
@@ -67,6 +70,12 @@ class Output:
             name = self.free_name(stem, folder) + suffix
             self.put_image(split, index, f"{folder}/{name}")
             yield index, name
+
+    def sequences(self, split: Split, folder: str) -> Iterator[tuple[VideoSequence, Split, str]]:
+        """Each sequence of a split, with its frames and a folder of its own inside `folder`."""
+        for index, sequence in enumerate(split.sequences):
+            frames = split.take(np.flatnonzero(split.sequence_indices == index))
+            yield sequence, frames, f"{folder}/{self.free_name(sequence.name, folder)}"
 
     def free_name(self, wanted: str, scope: str) -> str:
         """A name that every file system takes, and that no other in the scope has, whatever its case."""

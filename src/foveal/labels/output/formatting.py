@@ -22,5 +22,6 @@ def one_line(name: str) -> str:
     return " ".join(name.splitlines())
 
 
-def text_element(parent: ElementTree.Element, tag: str, text: object) -> None:
-    ElementTree.SubElement(parent, tag).text = str(text)
+def text_elements(parent: ElementTree.Element, **texts: object) -> None:
+    for tag, text in texts.items():
+        ElementTree.SubElement(parent, tag).text = str(text)

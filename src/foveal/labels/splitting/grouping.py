@@ -36,7 +36,7 @@ def find_clips(split: Split, names: Sequence[Name]) -> list[Series]:
             clips.append(Series(name, images, split.frames[images].astype(np.float64)))
         return clips
     patterns = sorted(numbered_series(names), key=lambda pattern: -sum(len(series.images) for series in pattern))
-    verdicts: list[bool] = []
+    were_video: list[bool] = []
     budget = _BYTES_DECODED // 4
     for pattern in patterns:
         if names_video(names[pattern[0].images[0]].photo):
@@ -46,10 +46,10 @@ def find_clips(split: Split, names: Sequence[Name]) -> list[Series]:
         elif budget > 0:
             cost = 2 * int(_costs(split, pairs[0]).mean())
             count = min(len(pairs), _MOST_PAIRS, max(_FEWEST_PAIRS, _BYTES_DECODED // 4 // cost))
-            verdicts.append(is_video := _is_video(split, pairs, count))
+            were_video.append(is_video := _is_video(split, pairs, count))
             budget -= count * cost
         else:
-            is_video = 2 * sum(verdicts) > len(verdicts)
+            is_video = 2 * sum(were_video) > len(were_video)
         clips += pattern if is_video else []
     return clips
 
@@ -91,7 +91,7 @@ def find_copies(split: Split, names: Sequence[Name], photos: Ints, identical: In
     row_of = np.full(len(split), -1)
     row_of[decoded] = np.arange(len(decoded))
     groups, clips = [], []
-    for members in _members(_components(len(split), links)[photos]):
+    for members in _members(connected_components(len(split), links)[photos]):
         images = photos[members]
         if len(images) <= SHORT_CLIP or len(np.unique(rows := row_of[identical[images]])) <= SHORT_CLIP:
             groups.append(images)
@@ -154,7 +154,8 @@ def _main_direction(thumbnails: NDArray[np.uint8]) -> NDArray[np.float64]:
     return places.round(3)
 
 
-def _components(count: int, links: Iterable[Sequence[int]]) -> Ints:
+def connected_components(count: int, links: Iterable[Sequence[int]]) -> Ints:
+    """(count,) a label that linked items share. The legacy hold-out depends on which label that is."""
     parents = list(range(count))
 
     def root(index: int) -> int:

@@ -29,7 +29,7 @@ class _Group(NamedTuple):
 
     name: str
     images: Ints
-    lot: float
+    priority: float
     clip: Series | None = None
 
 
@@ -41,23 +41,23 @@ def hold_out(split: Split) -> tuple[Split, Split]:
     for clip in clips:
         is_photo[clip.images] = False
     copies, unnamed_clips = find_copies(split, names, np.flatnonzero(is_photo), identical)
-    sides = np.full(len(split), _TRAIN)
-    groups = [*_place_clips([*clips, *unnamed_clips], names, sides), *_place_photos(copies, names, sides)]
+    roles = np.full(len(split), _TRAIN)
+    groups = [*_place_clips([*clips, *unnamed_clips], names, roles), *_place_photos(copies, names, roles)]
     groups.sort(key=lambda group: (len(group.name), group.name))
     group_of = np.empty(len(split), np.int64)
     for index, group in enumerate(groups):
         group_of[group.images] = index
-    _train_every_class(split, groups, group_of, sides)
-    if not _classes_in(split, sides == _VAL).any():
-        sides = _with_least_validation(split, groups, sides)
-    _drop_copies_of_training(identical, group_of, sides)
+    _train_every_class(split, groups, group_of, roles)
+    if not _classes_in(split, roles == _VAL).any():
+        roles = _with_least_validation(split, groups, roles)
+    _drop_copies_of_training(identical, group_of, roles)
     if clips:
-        _widen_gaps(split, sides)
-    return split.take(np.flatnonzero(sides == _TRAIN)), split.take(np.flatnonzero(sides == _VAL))
+        _widen_gaps(split, roles)
+    return split.take(np.flatnonzero(roles == _TRAIN)), split.take(np.flatnonzero(roles == _VAL))
 
 
-def _lot(name: str) -> float:
-    """From 0 to 1, by the name alone. Of the five names that count from a multiple of five, one is in each fifth."""
+def _priority(name: str) -> float:
+    """From 0 to 1, by the name alone: the lowest are held out. Names numbered 5n to 5n + 4 get one fifth each."""
     number = max(reversed(list(_DIGITS.finditer(name))), key=lambda digits: len(digits[0]), default=None)
     if number is None:
         return _hash(name)
@@ -69,30 +69,31 @@ def _hash(text: str) -> float:
     return int.from_bytes(hashlib.sha1(os.fsencode(text)).digest()[:6], "big") / 2**48
 
 
-def _place_photos(copies: Sequence[Ints], names: Sequence[Name], sides: Ints) -> Iterator[_Group]:
+def _place_photos(copies: Sequence[Ints], names: Sequence[Name], roles: Ints) -> Iterator[_Group]:
     for images in copies:
         photos = [names[image].photo for image in images.tolist()]
         first = min(photos, key=lambda name: (len(name), name))
-        if (lot := _lot(first)) < _SHARE:
+        if (priority := _priority(first)) < _SHARE:
             # Either of two may have been trained on before the other was added.
-            sides[images] = _VAL if len(set(photos)) > 2 else [_VAL if _lot(name) < _SHARE else _GAP for name in photos]
-        yield _Group(first, images, lot)
+            own = [_VAL if _priority(name) < _SHARE else _GAP for name in photos]
+            roles[images] = _VAL if len(set(photos)) > 2 else own
+        yield _Group(first, images, priority)
 
 
-def _place_clips(clips: Sequence[Series], names: Sequence[Name], sides: Ints) -> Iterator[_Group]:
+def _place_clips(clips: Sequence[Series], names: Sequence[Name], roles: Ints) -> Iterator[_Group]:
     uses = Counter(clip.name for clip in clips)
     for clip in clips:
         name = clip.name if uses[clip.name] == 1 else names[clip.images[0]].folder.rpartition("/")[2] + clip.name
-        group = _Group(name, clip.images, _lot(name.rstrip("-_ ")), clip)
+        group = _Group(name, clip.images, _priority(name.rstrip("-_ ")), clip)
         if len(np.unique(clip.numbers)) > SHORT_CLIP:
-            sides[clip.images] = _by_time(clip.numbers, earliest=SHORT_CLIP)
-        elif group.lot < _SHARE:
-            sides[clip.images] = _VAL
+            roles[clip.images] = _by_time(clip.numbers, earliest=SHORT_CLIP)
+        elif group.priority < _SHARE:
+            roles[clip.images] = _VAL
         yield group
 
 
 def _by_time(numbers: Sequence[float] | np.ndarray, earliest: int = 0) -> Ints:
-    """The side of each frame: the last fifth, after a gap. New frames at the end can only move that line on."""
+    """The role of each frame: the last fifth, after a gap. New frames at the end can only move that line on."""
     times, places = np.unique(numbers, return_inverse=True)
     count = len(times)
     # By time and not by count, as far as the share allows, so that frames added in between do not move it either.
@@ -106,21 +107,21 @@ def _classes_in(split: Split, images: Bools) -> Bools:
     return np.bincount(split.classes[images[split.owners] & ~split.crowd], minlength=len(split.class_map)) > 0
 
 
-def _train_every_class(split: Split, groups: Sequence[_Group], group_of: Ints, sides: Ints) -> None:
+def _train_every_class(split: Split, groups: Sequence[_Group], group_of: Ints, roles: Ints) -> None:
     """Give training the first group with each class that it lacks."""
     holders = group_of[split.owners]
-    for index in np.flatnonzero(~_classes_in(split, sides == _TRAIN)):
+    for index in np.flatnonzero(~_classes_in(split, roles == _TRAIN)):
         objects = (split.classes == index) & ~split.crowd
-        if objects.any() and not _classes_in(split, sides == _TRAIN)[index]:
-            sides[groups[holders[objects].min()].images] = _TRAIN
+        if objects.any() and not _classes_in(split, roles == _TRAIN)[index]:
+            roles[groups[holders[objects].min()].images] = _TRAIN
 
 
-def _with_least_validation(split: Split, groups: Sequence[_Group], sides: Ints) -> Ints:
-    """Also hold out the photo with the lowest lot, or an end of a clip: if possible, one that training can spare."""
-    wanted, second_best = _classes_in(split, sides == _TRAIN), None
-    for group in sorted(groups, key=lambda group: group.lot):
+def _with_least_validation(split: Split, groups: Sequence[_Group], roles: Ints) -> Ints:
+    """Also hold out the photo that comes first, or an end of a clip: if possible, one that training can spare."""
+    wanted, second_best = _classes_in(split, roles == _TRAIN), None
+    for group in sorted(groups, key=lambda group: group.priority):
         for parted in [_VAL] if group.clip is None else [_by_time(group.clip.numbers), _by_time(-group.clip.numbers)]:
-            trial = sides.copy()
+            trial = roles.copy()
             trial[group.images] = parted
             if _classes_in(split, trial == _VAL).any() and (kept := _classes_in(split, trial == _TRAIN)).any():
                 if (kept == wanted).all():
@@ -134,20 +135,20 @@ def _with_least_validation(split: Split, groups: Sequence[_Group], sides: Ints) 
     return second_best
 
 
-def _drop_copies_of_training(identical: Ints, group_of: Ints, sides: Ints) -> None:
+def _drop_copies_of_training(identical: Ints, group_of: Ints, roles: Ints) -> None:
     """Clips may overlap, and a photo may be one's frame. A clip that stands still repeats itself, which is no copy."""
-    trained = np.full(len(sides), -1)
-    trained[identical[sides == _TRAIN]] = group_of[sides == _TRAIN]
-    seen = (sides == _VAL) & (trained[identical] >= 0) & (trained[identical] != group_of)
-    if seen.sum() < (sides == _VAL).sum():
-        sides[seen] = _GAP
+    trained = np.full(len(roles), -1)
+    trained[identical[roles == _TRAIN]] = group_of[roles == _TRAIN]
+    seen = (roles == _VAL) & (trained[identical] >= 0) & (trained[identical] != group_of)
+    if seen.sum() < (roles == _VAL).sum():
+        roles[seen] = _GAP
 
 
-def _widen_gaps(split: Split, sides: Ints) -> None:
+def _widen_gaps(split: Split, roles: Ints) -> None:
     """Leave out training's near-copies of validation frames, unless they are many, as from a fixed camera."""
     pairs = near_copies(split)
-    kept = trained = sides == _TRAIN
+    kept = trained = roles == _TRAIN
     for one, other in (pairs.T, pairs.T[::-1]):
-        kept = kept & ~np.isin(np.arange(len(split)), one[sides[other] == _VAL])
+        kept = kept & ~np.isin(np.arange(len(split)), one[roles[other] == _VAL])
     if kept.sum() >= _LEAST_KEPT * trained.sum() and (_classes_in(split, kept) == _classes_in(split, trained)).all():
-        sides[trained & ~kept] = _GAP
+        roles[trained & ~kept] = _GAP

@@ -7,6 +7,7 @@ import numpy as np
 from foveal.geometry.arrays import Bools, Ints
 from foveal.labels.dataset import Split
 from foveal.labels.splitting.file_names import photo_name
+from foveal.labels.splitting.grouping import connected_components
 from foveal.labels.splitting.similarity import identical_files
 
 _SHARE = 0.2
@@ -30,17 +31,9 @@ def _photo_groups(split: Split) -> Ints:
     """(I,) a number that copies of one photo share."""
     paths = [split.path(index) for index in range(len(split))]
     firsts: dict[tuple[Path, str], int] = {}
-    parents = [firsts.setdefault((path.parent, photo_name(path.stem)), index) for index, path in enumerate(paths)]
-
-    def root(index: int) -> int:
-        while parents[index] != index:
-            index = parents[index]
-        return index
-
-    for first, *copies in identical_files(paths):
-        for copy in copies:
-            parents[root(copy)] = root(first)
-    return np.array([root(index) for index in range(len(paths))], np.int64)
+    links = [(firsts.setdefault((path.parent, photo_name(path.stem)), at), at) for at, path in enumerate(paths)]
+    links += [(first, copy) for first, *copies in identical_files(paths) for copy in copies]
+    return connected_components(len(paths), links)
 
 
 def _video_groups(split: Split, sequences: Ints) -> Ints:

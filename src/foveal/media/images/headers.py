@@ -21,6 +21,8 @@ class ImageHeader(NamedTuple):
     """A JPEG that lacks its last bytes."""
     left_out: str = ""
     """Which of its bands or pages are read, in words, if not all are."""
+    pages: int = 1
+    """How many pictures a TIFF holds, of which the first is read."""
 
     def size(self, apply_exif: bool) -> tuple[int, int]:
         """Height and width, as decoded."""

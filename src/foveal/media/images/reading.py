@@ -1,6 +1,7 @@
 """Reading an image file of any format."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ from foveal.media.images.pixels import array_pixels, upright
 _FILL = -9999
 """This and any lower value marks missing data, which files often do not declare."""
 _HEAD_BYTES = 16_384
-_BASELINE, _PROGRESSIVE, _SCAN, _EXIF = 0xC0, 0xC2, 0xDA, 0xE1
+_EIGHT_BIT_FRAME = re.compile(rb"\xff[\xc0\xc2]\0[\x0b\x11\x14]\x08")
+"""The marker of a baseline or progressive JPEG with 1, 3 or 4 channels."""
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
@@ -104,16 +106,8 @@ def _plain_jpeg_header(path: str | Path) -> ImageHeader | None:
             os.close(descriptor)
     except (OSError, ValueError):
         return None
-    if not (head.startswith(b"\xff\xd8") and tail.endswith(JPEG_END)):
-        return None
-    at, height, width = 2, 0, 0
-    while at + 10 <= len(head) and head[at] == 0xFF:
-        marker = head[at + 1]
-        if marker == _SCAN:
+    if tail.endswith(JPEG_END) and b"Exif" not in head and _EIGHT_BIT_FRAME.search(head):
+        with suppress(ValueError):
+            height, width, *_ = simplejpeg.decode_jpeg_header(head)
             return ImageHeader(height, width) if 0 < height * width <= MAX_PIXELS else None
-        if marker == _EXIF and head.startswith(b"Exif", at + 4):
-            break
-        if marker in (_BASELINE, _PROGRESSIVE) and head[at + 4] == 8 and head[at + 9] in (1, 3, 4):
-            height, width = head[at + 5] << 8 | head[at + 6], head[at + 7] << 8 | head[at + 8]
-        at += 2 + (head[at + 2] << 8 | head[at + 3])
     return None

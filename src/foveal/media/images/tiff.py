@@ -86,7 +86,7 @@ class Tiff:
         left_out = f"only {' and '.join(parts)} {'are' if self._bands > 3 else 'is'} read" if parts else ""
         deep = page.dtype not in (np.uint8, np.bool_) and page.photometric != PHOTOMETRIC.PALETTE
         height, width = self._size[::-1] if self._orientation >= 5 else self._size
-        return ImageHeader(height, width, 1, deep and not self._needs_pillow(), False, left_out)
+        return ImageHeader(height, width, 1, deep and not self._needs_pillow(), False, left_out, self._page_count)
 
     def samples(self) -> NDArray[Any]:
         """(H, W, 1 or 3) upright grey or RGB values at the file's own depth, at their lowest where there is no data."""
