@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from foveal.core.classes import ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.instances import Frame, Instances
 from foveal.labels.reading import read_dataset
 from foveal.labels.writing import write_dataset, write_predictions
@@ -72,7 +73,7 @@ def test_it_imports_predictions_of_class_0(tmp_path, format):
     frames = [Frame(100, 80, picture(tmp_path / name)) for name in ("#1.jpg", "b.jpg")]
     found = [Instances([[10, 20, 40, 60], [1, 2, 9, 8]], [0, 1], [0.75, 0.5], frame=frames[0])]
     found.append(Instances.empty().replace(frame=frames[1]))
-    write_predictions(found, ClassMap(("ant", "bee"), (0, 1)), tmp_path / "out", format)
+    write_predictions(found, ClassMap(("ant", "bee"), (0, 1)), tmp_path / "out", format, Decoding())
     expected = [("ant", 10, 20, 40, 60), ("bee", 1, 2, 9, 8)]
     assert_same(imported(tmp_path / "out", format), expected)
     copy = read_dataset(tmp_path / "out")

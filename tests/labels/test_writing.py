@@ -6,6 +6,7 @@ import pytest
 from pycocotools.coco import COCO
 
 from foveal.core.classes import ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.errors import FovealError
 from foveal.core.instances import Frame, Instances
 from foveal.geometry import MASKS
@@ -100,13 +101,13 @@ def test_predictions_keep_their_scores_where_there_is_a_place(tmp_path, format):
         Instances(np.array([[10, 20, 40, 60]]), [1], [0.75], frame=frames[0]),
         Instances.empty().replace(frame=frames[1]),
     ]
-    findings = write_predictions(found, ClassMap(("dog", "cat"), (3, 7)), tmp_path / "out", format)
+    findings = write_predictions(found, ClassMap(("dog", "cat"), (3, 7)), tmp_path / "out", format, Decoding())
     copy = read_dataset(tmp_path / "out")
     assert objects(copy) == [("cat", 10, 20, 40, 60)] and len(copy.splits["all"]) == 2
     kept = format in ("coco", "labelme", "mot")
     assert copy.splits["all"].scores == ([0.75] if kept else None)
     assert any(finding.message == "scores: 1" for finding in findings) != kept
-    write_predictions(found[1:], ClassMap(("dog",), (3,)), tmp_path / "none", format)
+    write_predictions(found[1:], ClassMap(("dog",), (3,)), tmp_path / "none", format, Decoding())
     assert list((tmp_path / "none").rglob("*.jpg"))
 
 

@@ -89,7 +89,7 @@ def _as_labels(
     for objects in _in_stills(model, [*media.images, *chain.from_iterable(frames)], score, classes, alone=True):
         labelled.append(objects)
         yield objects, None
-    announce(write_predictions(labelled, model.card.classes, folder, to))
+    announce(write_predictions(labelled, model.card.classes, folder, to, model.card.decoding))
     note(f"Wrote {counted(len(labelled), 'image')} with {to} labels to {folder}.")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from foveal.core.classes import ClassMap
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
 from foveal.core.instances import Instances
@@ -54,14 +55,16 @@ def write_dataset(dataset: Dataset, out: Path, format: str) -> tuple[Dataset, li
     return dataset, [*losses, *output.findings]
 
 
-def write_predictions(found: Sequence[Instances], class_map: ClassMap, out: Path, format: str) -> list[Finding]:
+def write_predictions(
+    found: Sequence[Instances], class_map: ClassMap, out: Path, format: str, decoding: Decoding
+) -> list[Finding]:
     """As pre-labels. Each `Instances` must come from an image file."""
     frames = [objects.frame for objects in found if objects.frame]
     files = [frame.source for frame in frames if isinstance(frame.source, Path)]
     sizes = [(frame.height, frame.width) for frame in frames]
     split = Split.from_instances(class_map, files, sizes, list(map(_without_empty_masks, found)))
     # Boxes with no area would be dropped, with a warning, by whatever reads the labels.
-    split = replace(split.keep_objects(box_sides(split.boxes).min(axis=1) > 0.01), decoding=frames[0].decoding)
+    split = replace(split.keep_objects(box_sides(split.boxes).min(axis=1) > 0.01), decoding=decoding)
     return write_dataset(Dataset("predictions", class_map, {"all": split}), out, format)[1]
 
 
