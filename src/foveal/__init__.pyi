@@ -9,7 +9,6 @@ from .api.predict import predict as predict
 from .api.report import report as report
 from .api.score import score as score
 from .api.track import track as track
-from .api.train import Run as Run
 from .api.train import train as train
 from .core.errors import FovealError as FovealError
 from .core.errors import InputError as InputError
@@ -25,5 +24,6 @@ from .models.detector import Loss as Loss
 from .models.detector import Targets as Targets
 from .tracking.bytetrack import ByteTrack as ByteTrack
 from .tracking.choice import load_tracker as load_tracker
+from .training.launching import Run as Run
 
 __version__: str

@@ -4,16 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 
 import foveal
 from foveal.cli.main import main
 from foveal.tracking.training import batches, comparison, joint, with_frames
-from foveal.training import planner
 from foveal.training.config import read_config
-from foveal.training.data import read_training_data
-from foveal.training.options import Request
-from foveal.training.resolve import resolve
 from tests.clips import SIDE, corners, scene, write_clip
 from tests.engine.runs import lines
 from tests.reports import sections_of, text_of
@@ -118,14 +113,6 @@ def test_a_config_repeats_a_run_that_had_no_frames(boxes_run, hops, tmp_path):
 def test_a_clips_field_leaves_the_detectors_stage_alone(looks_run):
     stages = read_config(looks_run.path / "config.yaml").recipe.stages
     assert [stage.clip and stage.clip.length for stage in stages] == [None, 6]
-
-
-def test_a_short_budget_caches_fewer_frames_and_short_videos_a_shorter_window(clips, monkeypatch):
-    monkeypatch.setattr(planner, "cacheable_frames", lambda *_: 20)
-    request = Request(data=str(clips), task="track", backbone="test_resnet", weights="none", size=64, time=60)
-    config = resolve(request, read_training_data(request), torch.device("cpu"), 1, None).config
-    decoder = config.recipe.stages[1]
-    assert (decoder.views, decoder.clip.pool, config.architecture.tracker.window) == (1, 20, 16)
 
 
 def test_dfine_trains_jointly_in_bf16_on_one_cvat_video_of_two_classes(tmp_path, monkeypatch):

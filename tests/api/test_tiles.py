@@ -18,8 +18,6 @@ from foveal.labels.reading import read_dataset
 from foveal.labels.scenes import CLASSES, write_scenes
 from foveal.loading.tiles import cut_into_tiles
 from foveal.metrics.detection import score_detections
-from foveal.training.options import Request
-from foveal.training.overrides import read_overrides
 from tests.engine.runs import After, Killed, die
 from tests.scenes import generate_large_scene
 from tests.tiny import Tiny, resume_tiny, train_tiny
@@ -127,7 +125,6 @@ def test_a_tiled_run_resumes_exactly_and_its_model_keeps_to_tiles(tmp_path):
         resume_tiny(run, tile=0)
     assert resume_tiny(run, workers=1).model.read_bytes() == unbroken.model.read_bytes()
     assert unbroken.steps == 4 * (3 * (4 + 1) // 4)
-    assert read_overrides(Request(recipe=str(run / "config.yaml")))[0].tile == 64
     assert not list(run.glob("tiles*"))
     model = foveal.load(run, network=Tiny())
     assert (model.card.tile, model.tile, foveal.load(model, tile=0).tile) == (64, 64, None)

@@ -19,6 +19,7 @@ from foveal.models import backbones
 from foveal.models.catalogue import family_of, model_names
 from foveal.models.hub import repository
 from foveal.tracking.training import comparison
+from foveal.training.options import Options
 from tests.clips import write_clip
 from tests.engine.runs import After
 from tests.scenes import write_clips
@@ -144,8 +145,7 @@ class StandIns:
 
 def cut_down(patch, stand_ins):
     """Every run is one epoch of a small model on small inputs, and every download a small random network."""
-    train = import_module("foveal.api.train")
-    make_request, create_model = train.make_request, timm.create_model
+    checked, create_model = Options.of, timm.create_model
 
     def small_network(name, pretrained=False, **options):
         if name.startswith("vit_"):
@@ -153,7 +153,7 @@ def cut_down(patch, stand_ins):
         assert timm.is_model(name)
         return create_model("test_resnet", **options)
 
-    patch.setattr(train, "make_request", lambda **options: _short(make_request(**options)))
+    patch.setattr(Options, "of", lambda given: _short(checked(given)))
     patch.setattr(timm, "create_model", small_network)
     patch.setattr(backbones, "_dinov2_weights", lambda _: small_network(_DINOV2, num_classes=0).state_dict())
     patch.setattr(repository, "_download", lambda _: stand_ins.hub_model)

@@ -1,152 +1,171 @@
+"""The planner is pure, so a table tests it: no model is built, no image read and nothing timed."""
+
+import msgspec
 import numpy as np
 import pytest
-import torch
 from msgspec.structs import replace
 
 import foveal
-from foveal.core.card import Architecture, ModelCard, Origin
-from foveal.core.classes import ClassMap
-from foveal.inference.limits import warn_if_crowded
-from foveal.labels.dataset import Split
-from foveal.models.download import DownloadError
-from foveal.models.storage import write_model
-from foveal.training import initial_model, planner
-from foveal.training.config import write_config
-from foveal.training.data import read_training_data
+from foveal.core.settings import flatten
+from foveal.models.catalogue import family_of
 from foveal.training.options import Request
-from foveal.training.overrides import read_overrides
-from foveal.training.recipes import built_in
-from foveal.training.resolve import resolve
-from foveal.training.task import TaskChoice
-from tests.tiny import Tiny
+from foveal.training.overrides import Overrides
+from foveal.training.planner import ModelFacts, plan
+from foveal.training.recipes import RECIPES, built_in
+from foveal.training.statistics import DataStatistics, Hardware, Speed
 
-CPU, GPU = torch.device("cpu"), torch.device("cuda")
-CLASSES = ClassMap.numbered(["a"])
-CLASSES = ClassMap.numbered("a")
+SPEED = Speed(long_side=320, backbone=0.025, detector=0.03)
+CPU, GPU = Hardware(is_cpu=True, speed=SPEED), Hardware(is_cpu=False, speed=SPEED)
 
 
-def split(sizes=((480, 640),) * 100, side=100, objects=1):
-    labelled = foveal.Instances([[0, 0, side, side]] * objects, [0] * objects)
-    return Split.from_instances(CLASSES, [f"{n}.jpg" for n in range(len(sizes))], sizes, [labelled] * len(sizes))
+def model(name, size="", **facts):
+    return ModelFacts(family_of(name).rules, size, **{"preparation": foveal.Preparation()} | facts)
 
 
-@pytest.mark.parametrize(("side", "image", "size"), [(100, 640, 320), (16, 640, 512), (4, 640, 640), (50, 200, 224)])
-def test_the_input_grows_for_small_objects_but_not_past_the_images(side, image, size):
-    assert planner.quick_size(split([(image, image)], side), CPU) == size
+def data(images=100, side=100, image=640, video=None):
+    """Square images with one object each, of that side in pixels."""
+    return DataStatistics(np.full((images, 2), image), np.full(images, side / image), np.zeros(images, int), video)
 
 
-@pytest.mark.parametrize(
-    ("side", "image", "seconds", "size"),
-    [
-        (42, 640, 50, 320),
-        (42, 640, 60, 416),
-        (42, 640, 600, 512),
-        (42, 448, 600, 416),
-        (64, 640, 600, 320),
-        (42, 640, None, 320),
-    ],
-)
-def test_spare_time_enlarges_the_input_while_objects_are_small(monkeypatch, side, image, seconds, size):
-    monkeypatch.setattr(planner, "_view_seconds", lambda *_: 0.025)
-    recipe, images = replace(built_in("quick", ""), seconds=seconds), split([(image, image)] * 100, side * image / 640)
-    assert planner.ample_size(320, recipe, Tiny(), images, CPU) == size
+def planned(facts=None, statistics=None, hardware=CPU, **options):
+    return plan(Overrides.read(Request(**options)), facts or QUICK, statistics or data(), hardware)
+
+
+def fields(recipe):
+    """By dotted key, with each stage under its name."""
+    tree = msgspec.json.decode(msgspec.json.encode(recipe))
+    stages = {stage["name"]: stage for stage in tree["stages"]}
+    return dict(flatten(tree | stages)) | {"stages": list(stages)}
+
+
+QUICK, RTMDET = model("quick"), model("rtmdet-s", "s")
+TRACKER, BOXES = model("quick", "small", tracks=True), model("motip-boxes", "small", tracks=True, preparation=None)
+
+# The model, the data, the hardware, the options, and what the plan must hold.
+TABLE = {
+    "large objects get the least input": (QUICK, data(), CPU, {}, {"size": 320}),
+    "small objects get a larger one": (QUICK, data(side=16), CPU, {}, {"size": 512}),
+    "tiny objects get the largest": (QUICK, data(side=4), CPU, {}, {"size": 640}),
+    "images are not enlarged": (QUICK, data(side=50, image=200), CPU, {}, {"size": 224}),
+    "a GPU gets the largest input": (QUICK, data(), GPU, {}, {"size": 640, "batch": 16}),
+    "no time to spare": (QUICK, data(side=42), CPU, {"time": 50}, {"size": 320}),
+    "some time to spare": (QUICK, data(side=42), CPU, {"time": 60}, {"size": 416}),
+    "much time to spare": (QUICK, data(side=42), CPU, {"time": 600}, {"size": 512}),
+    "spare time stops at the images": (QUICK, data(side=29.4, image=448), CPU, {"time": 600}, {"size": 416}),
+    "ample objects need no spare time": (QUICK, data(side=64), CPU, {"time": 600}, {"size": 320}),
+    "other families keep their size": (RTMDET, data(side=4), CPU, {}, {"size": 640, "epochs": 150}),
+    "a trained model keeps its size": (QUICK._replace(is_trained=True), data(), CPU, {}, {"size": 640}),
+    "too few passes to cache": (QUICK, data(), CPU, {"time": 3}, {"cached.views": None, "unfrozen.share": 0}),
+    "one view": (QUICK, data(), CPU, {"time": 5}, {"cached.views": 1, "unfrozen.share": 0}),
+    "a minute": (QUICK, data(), CPU, {"time": 60}, {"cached.views": 8, "unfrozen.share": 0}),
+    "masks need fewer views": (QUICK._replace(has_heads=True), data(), CPU, {"time": 60}, {"cached.views": 4}),
+    "an hour": (QUICK, data(), CPU, {"time": 3600}, {"cached.views": 16, "unfrozen.share": 0.7}),
+    "views by epochs": (QUICK, data(), CPU, {"epochs": 20}, {"cached.views": 4, "unfrozen.share": 0}),
+    "a GPU unfreezes sooner": (QUICK, data(), GPU, {"epochs": 30}, {"unfrozen.share": 0.7}),
+    "default length": (QUICK, data(400), CPU, {}, {"epochs": 40}),
+    "a random backbone is never frozen": (
+        QUICK._replace(is_pretrained=False),
+        data(),
+        CPU,
+        {"epochs": 5},
+        {"stages": ["unfrozen"], "unfrozen.frozen": [], "unfrozen.share": None, "optimizer.backbone_rate": 1},
+    ),
+    "a short run": (RTMDET, data(), CPU, {"epochs": 30}, {"batch": 4, "optimizer.nominal_batch": 4}),
+    "a longer run": (RTMDET, data(), CPU, {"epochs": 200}, {"batch": 8, "optimizer.nominal_batch": 10}),
+    "a long run is as published": (RTMDET, data(50_000), CPU, {}, {"batch": 16, "optimizer.nominal_batch": 64}),
+    "every rank gets an image": (RTMDET, data(), Hardware(True, ranks=6), {"epochs": 1}, {"batch": 6}),
+    "the batch fits the data": (RTMDET, data(3), CPU, {"batch": 8}, {"batch": 3}),
+    "fine-tuning": (
+        model("hub", is_trained=True),
+        data(),
+        CPU,
+        {},
+        {"epochs": 50, "optimizer.rate": pytest.approx(1e-4), "optimizer.finetune_rate": 1},
+    ),
+    "the user's choices win": (
+        QUICK,
+        data(),
+        CPU,
+        {"time": 60, "size": 96, "batch": 7, "set": {"stages.cached.views": 3, "stages.1.share": 0.5}},
+        {"size": 96, "batch": 7, "cached.views": 3, "unfrozen.share": 0.5},
+    ),
+    "a flip keeps plain views": (
+        QUICK,
+        data(),
+        CPU,
+        {"set": {"augment.flip": 0}},
+        {"cached.augment.plain_views": True},
+    ),
+    "plain views hide no augmentation": (
+        QUICK,
+        data(),
+        CPU,
+        {"set": {"augment.flip_vertical": 0.5}},
+        {"cached.augment.plain_views": False},
+    ),
+    "a tracker with time": (
+        TRACKER,
+        data(video=50),
+        CPU,
+        {"time": 120, "size": 320},
+        {"detector.views": 8, "decoder.views": 3, "decoder.clip.length": 40, "decoder.clip.pool": None},
+    ),
+    "a tracker with little time and short videos": (
+        TRACKER,
+        data(1000, video=16),
+        CPU,
+        {"time": 60, "size": 320},
+        {"decoder.views": 1, "decoder.clip.length": 16, "decoder.clip.pool": 179},
+    ),
+    "a detector that knows the classes": (
+        TRACKER._replace(is_trained=True, knows_classes=True),
+        data(video=50),
+        CPU,
+        {},
+        {"stages": ["decoder"], "epochs": 160},
+    ),
+    "a tracker of boxes": (BOXES, data(video=50), Hardware(False), {"time": 60}, {"size": None, "batch": 4}),
+}
+
+
+@pytest.mark.parametrize(("facts", "statistics", "hardware", "options", "expected"), TABLE.values(), ids=TABLE)
+def test_the_plan(facts, statistics, hardware, options, expected):
+    found = fields(planned(facts, statistics, hardware, **options))
+    assert {key: found[key] for key in expected} == expected
+
+
+def test_a_family_s_recipe_may_have_any_number_of_stages(monkeypatch):
+    quick = built_in("quick", "")
+    cached, unfrozen = quick.stages
+    stages = (cached, replace(unfrozen, share=0.6), replace(unfrozen, name="polish", share=0.1))
+    monkeypatch.setitem(RECIPES, "quick", lambda _: replace(quick, stages=stages))
+    assert [(stage.views, stage.share) for stage in planned(time=600).stages] == [(16, None), (None, 0.6), (None, 0)]
+
+
+def test_setting_the_learning_rate_changes_nothing_else():
+    default = planned(RTMDET, epochs=2)
+    doubled = planned(RTMDET, epochs=2, set={"optimizer.rate": 0.002})
+    assert doubled == replace(default, optimizer=replace(default.optimizer, rate=0.002))
 
 
 def test_the_input_is_only_as_square_as_the_images_need():
-    fit = lambda sizes: planner.fit_input(foveal.Preparation(), split(sizes), 320).size  # noqa: E731
+    def fit(sizes):
+        return DataStatistics(np.array(sizes), np.ones(1), np.zeros(1)).fit_input(foveal.Preparation(), 320).size
+
     assert fit([(480, 640)] * 50 + [(640, 480)]) == (256, 320)
     assert fit([(480, 640)] * 5 + [(640, 480)]) == (320, 320)
 
 
 @pytest.mark.parametrize(
-    ("seconds", "views", "unfrozen"), [(3, None, False), (5, 1, False), (60, 8, False), (3600, 16, True)]
+    ("facts", "statistics", "options", "message"),
+    [
+        (QUICK._replace(is_pretrained=False), None, {"set": {"stages.cached.views": 2}}, "no stage cached, as a backb"),
+        (QUICK, None, {"recipe": "motip"}, "stage decoder trains a tracker"),
+        (TRACKER, None, {"recipe": "yolox"}, "has no stage that trains a tracker"),
+        (BOXES, None, {"recipe": "motip"}, "trains a detector, and there is none"),
+        (TRACKER, data(video=1), {}, "no training sequence has two frames"),
+    ],
 )
-def test_views_and_unfreezing_follow_the_budget(monkeypatch, seconds, views, unfrozen):
-    monkeypatch.setattr(planner, "_view_seconds", lambda *_: 0.025)
-    detector = Tiny()
-    detector.origin = Origin("pretrained")
-    first, second = planner.fit_quick_stages(
-        replace(built_in("quick", ""), seconds=seconds), detector, split(), CPU
-    ).stages
-    assert (first.views, bool(second.share)) == (views, unfrozen)
-
-
-def test_a_random_backbone_is_never_frozen():
-    (stage,) = planner.fit_quick_stages(replace(built_in("quick", ""), epochs=5), Tiny(), split(), CPU).stages
-    assert stage.frozen == ()
-
-
-def test_a_long_run_keeps_the_published_batch_and_rate():
-    recipe = built_in("rtmdet", "s")
-    assert [planner.default_batch(recipe, samples, CPU) for samples in (3000, 20_000, 1e7)] == [4, 8, 16]
-    assert planner.short_run_optimizer(recipe, 1e7) == recipe.optimizer
-    assert planner.short_run_optimizer(recipe, 3000).nominal_batch == 16
-
-
-def test_on_a_gpu_auto_falls_back_aloud_but_a_named_model_fails(monkeypatch, capsys):
-    def unreachable(source):
-        raise DownloadError(f"the weights of {source} cannot be downloaded")
-
-    monkeypatch.setattr(initial_model, "open_model", unreachable)
-    monkeypatch.setattr(initial_model, "build_detector", lambda *_: Tiny())
-    rest = {}, CLASSES, TaskChoice(None, split(), None), GPU, lambda: "quick"
-    assert initial_model.choose_start(Request(), *rest).architecture.name == "quick-resnet18"
-    assert "dfine-small-coco cannot be downloaded" in capsys.readouterr().err
-    with pytest.raises(DownloadError, match=r"dfine-nano-coco .* --backbone .* --weights none"):
-        initial_model.choose_start(Request(model="dfine-n"), *rest)
-
-
-@pytest.mark.parametrize(("objects", "limit", "warnings"), [(300, 300, 0), (301, 300, 1), (301, None, 0)])
-def test_warns_of_more_objects_than_can_be_reported(capsys, objects, limit, warnings):
-    warn_if_crowded(split(np.array([(480, 640)]), objects=objects), limit)
-    assert capsys.readouterr().err.count("too few for 1 image") == warnings
-
-
-def resolved(data, **options):
-    request = Request(data=str(data), epochs=2, **{"weights": "none", "size": 64} | options)
-    return resolve(request, read_training_data(request), CPU, 1, None).config
-
-
-def test_setting_the_rate_changes_nothing_else(tiny_scenes):
-    default = resolved(tiny_scenes, model="rtmdet-tiny").recipe.optimizer
-    doubled = resolved(tiny_scenes, model="rtmdet-tiny", set={"optimizer.rate": 0.002}).recipe.optimizer
-    assert doubled == replace(default, rate=0.002)
-
-
-@pytest.mark.parametrize(("change", "plain"), [({"augment.flip": 0}, True), ({"augment.flip_vertical": 0.5}, False)])
-def test_plain_views_never_hide_an_augmentation_that_was_asked_for(tiny_scenes, monkeypatch, change, plain):
-    pretrained = Tiny()
-    pretrained.origin = Origin("pretrained")
-    monkeypatch.setattr(initial_model, "build_detector", lambda *_: pretrained)
-    assert resolved(tiny_scenes, model="quick", set=change).recipe.stages[0].augment.plain_views == plain
-
-
-def test_a_config_supplies_its_model_whatever_the_weights(tiny_scenes, tmp_path):
-    first = resolved(tiny_scenes, model="yolov8-n", backbone="test_resnet")
-    write_config(tmp_path / "config.yaml", first)
-    again = resolved(tiny_scenes, recipe=str(tmp_path / "config.yaml"))
-    assert (again.architecture, again.recipe) == (first.architecture, first.recipe)
-
-
-def test_a_stage_that_random_weights_leave_out_is_refused_for_that(tiny_scenes):
-    with pytest.raises(foveal.InputError, match="no stage cached, as a backbone with random weights"):
-        resolved(tiny_scenes, set={"stages.cached.views": 2})
-
-
-def test_on_a_gpu_a_wrong_setting_is_not_taken_for_a_failed_download(monkeypatch):
-    name = "dfine-s"
-    card = ModelCard(architecture=Architecture(name), classes=CLASSES, preparation=foveal.Preparation())
-    monkeypatch.setattr(initial_model, "open_model", lambda _: (Tiny(), card))
-    with pytest.raises(foveal.InputError, match=f"{name} has no setting named 'querys'"):
-        initial_model.choose_start(
-            Request(), {"querys": 9}, CLASSES, TaskChoice(None, split(), None), torch.device("cuda"), str
-        )
-
-
-@pytest.mark.parametrize(
-    ("options", "tile"), [({}, 96), ({"tile": 0}, 0), ({"tile": 64}, 64), ({"task": "track"}, None)]
-)
-def test_starting_weights_bring_their_tile(tmp_path, options, tile):
-    card = ModelCard(architecture=Architecture("yolov8-n"), classes=CLASSES, preparation=foveal.Preparation(), tile=96)
-    write_model(tmp_path / "best.safetensors", {}, card)
-    assert read_overrides(Request(weights=str(tmp_path), **options))[0].tile == tile
+def test_what_cannot_be_planned_is_refused_for_its_cause(facts, statistics, options, message):
+    with pytest.raises(foveal.InputError, match=message):
+        planned(facts, statistics, **options)

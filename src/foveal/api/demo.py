@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from foveal.api.predict import predict
-from foveal.api.train import Run, train
+from foveal.api.train import train
 from foveal.core.drawing import contact_sheet
 from foveal.core.files import PathLike, require_unused, write_atomically
 from foveal.core.messages import note, warn
@@ -13,6 +13,7 @@ from foveal.labels.scenes import write_scenes
 from foveal.media.images import encode_image
 from foveal.models.devices import choose_device
 from foveal.models.download import DownloadError
+from foveal.training.launching import Run
 from foveal.training.options import NONE, parse_time
 
 _SCENES = {"train": 160, "val": 40, "test": 12}

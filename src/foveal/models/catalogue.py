@@ -22,6 +22,11 @@ def model_names() -> list[str]:
     return [f"{family.name}-{size}" for family in FAMILIES for size in family.sizes]
 
 
+def families_for(task: str) -> str:
+    """A sentence that names those which can learn it."""
+    return f"These families can {task}: {', '.join(family.name for family in FAMILIES if task in family.tasks)}."
+
+
 def family_of(name: str) -> Family:
     for family in FAMILIES:
         if name in (f"{family.name}-{size}" for size in family.sizes):

@@ -32,10 +32,6 @@ def stored_card(source: str | os.PathLike[str] | None) -> ModelCard | None:
     return read_model(file, tensors=False)[1]
 
 
-def tile_of(source: str) -> int | None:
-    return card.tile if (card := stored_card(source)) else None
-
-
 def open_detector(
     source: str | os.PathLike[str], network: Detector | None, remedy: str = WITH_A_DETECTOR
 ) -> tuple[Detector, ModelCard]:

@@ -1,6 +1,5 @@
 """A run's `config.yaml`: its settings, resolved once and never changed."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,13 @@ import yaml
 from foveal.core.card import Architecture, ModelCard, Origin
 from foveal.core.classes import ClassMap
 from foveal.core.decoding import Decoding
-from foveal.core.errors import InputError, first_line
+from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
 from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Settings
+from foveal.core.versions import decode_versioned
 from foveal.engine.folder import RunFolder
 from foveal.labels.intake.documents import read_yaml
-from foveal.training.editing import flatten
 from foveal.training.options import Request
 from foveal.training.recipe import Recipe
 
@@ -65,22 +64,4 @@ def read_config(path: Path) -> RunConfig:
             raise InputError("was cut short before its first save", f"Give {again}: nothing is lost.", path.parent)
         remedy = f"Name a folder that `foveal train --out` made. If the run ended before its first save, give {again}."
         raise InputError("holds no run", remedy, path.parent)
-    tree = read_settings(path)
-    if isinstance(tree.get("format"), int) and tree["format"] > RUN_FORMAT:
-        raise InputError(f"has format {tree['format']}, which a newer Foveal wrote", "Upgrade Foveal.", path)
-    try:
-        return msgspec.convert(tree, RunConfig)
-    except msgspec.ValidationError as error:
-        raise InputError(f"is not as the run wrote it ({first_line(error)})", "Restore it.", path) from error
-
-
-def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """'key was 1, is now 2' for each value that is not the same."""
-    old, new = (dict(flatten(_lists_as_mappings(tree))) for tree in (before, after))
-    return [f"{key} was {old.get(key)}, is now {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
-
-
-def _lists_as_mappings(node: Any) -> Any:
-    if isinstance(node, list) and any(isinstance(item, Mapping) for item in node):
-        node = dict(enumerate(node))
-    return {key: _lists_as_mappings(value) for key, value in node.items()} if isinstance(node, Mapping) else node
+    return decode_versioned(read_settings(path), RunConfig, RUN_FORMAT, path, "Restore it.")

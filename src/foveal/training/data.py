@@ -11,6 +11,7 @@ import numpy as np
 from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, warn
+from foveal.core.tiles import require_tile
 from foveal.labels.checks.shared_clips import check_frame_numbers
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding, announce
@@ -45,6 +46,7 @@ class TrainingData(NamedTuple):
 def read_training_data(request: Request, **known: Mapping[str, str]) -> TrainingData:
     """`known` is as in `train_and_val`."""
     assert request.data is not None
+    require_tile(request.tile or 0)
     if request.tile and (request.task == "track" or request.model == BOXES_ONLY):
         remedy = "Train a detector with --tile alone: `foveal track` follows its objects with ByteTrack or motip-boxes."
         raise InputError("a tracker cannot be trained on tiles", remedy)

@@ -1,36 +1,16 @@
 """Changing a recipe's fields by name, from a file or from `--set`."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from msgspec import inspect
 
 from foveal.core.errors import InputError, suggest
+from foveal.core.settings import KIND
 from foveal.engine.recipe import RECIPE_FORMAT
 from foveal.training.recipe import Recipe, Stage
-
-_KIND = "kind"
-
-
-def parse_value(text: str) -> Any:
-    """The VALUE of `--set KEY=VALUE`, which is YAML."""
-    if text.strip().lower() == "none":
-        return None
-    with suppress(msgspec.DecodeError):
-        return msgspec.yaml.decode(text)
-    return text
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested mappings as dotted keys and their values."""
-    for key, value in sorted(tree.items(), key=lambda item: item[0] != _KIND):  # The kind decides the other fields.
-        if isinstance(value, Mapping) and value:
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def edit(recipe: Recipe, changes: Mapping[str, Any], source: str) -> Recipe:
@@ -81,7 +61,7 @@ def _put(node: Any, path: list[str], value: Any, key: str, source: str) -> None:
         slot = names.index(name) if name in names else int(name)
     elif not isinstance(node, dict):
         raise InputError(f"{key} goes past a value, which has no field {name!r}", "Shorten the key.", source)
-    elif name == _KIND and node.get(_KIND) != value and "saturation" in node:
+    elif name == KIND and node.get(KIND) != value and "saturation" in node:
         node.clear()  # Each kind of colour change has fields of its own.
     if not rest:
         node[slot] = value
@@ -97,7 +77,7 @@ def _check_keys(node: Any, expected: inspect.Type, prefix: str, source: str) -> 
         if isinstance(option, inspect.VarTupleType) and isinstance(node, list):
             for index, item in enumerate(node):
                 _check_keys(item, option.item_type, f"{prefix}{index}.", source)
-        if isinstance(option, inspect.StructType) and isinstance(node, dict) and option.tag in (None, node.get(_KIND)):
+        if isinstance(option, inspect.StructType) and isinstance(node, dict) and option.tag in (None, node.get(KIND)):
             fields = {field.name: field.type for field in option.fields}
             for name, value in node.items():
                 if name in fields:

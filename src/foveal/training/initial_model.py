@@ -1,119 +1,224 @@
-"""The detector that a run starts from."""
+"""Which model a run starts from, and with which weights."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from msgspec.structs import replace
 
 from foveal.core.card import BOXES_ONLY, Architecture, Origin
-from foveal.core.classes import ClassMap
-from foveal.core.errors import InputError, first_few
+from foveal.core.errors import InputError, first_few, suggest
 from foveal.core.messages import note, warn
-from foveal.models.catalogue import build_detector, family_of, name_architecture
+from foveal.geometry import GEOMETRIES
+from foveal.models.catalogue import build_detector, families_for, family_of, name_architecture
 from foveal.models.detector import Detector
+from foveal.models.devices import choose_dtype
 from foveal.models.download import DownloadError
+from foveal.models.family import Rules
 from foveal.models.motip.decoder import IdentityDecoder
-from foveal.models.opening import is_hub_model, open_model
+from foveal.models.opening import is_hub_model, open_model, stored_card
 from foveal.models.storage import CUSTOM
 from foveal.models.transfer import transfer_weights
 from foveal.models.weights import require_fit
+from foveal.training.data import TrainingData
 from foveal.training.options import NONE, Request
-from foveal.training.task import TaskChoice
+from foveal.training.overrides import Overrides, names_model
+from foveal.training.planner import CACHING_SHARE, ModelFacts, affordable_views, base_recipe, least_size
+from foveal.training.statistics import DataStatistics, Speed
 
-_GPU_DEFAULT = "dfine-s"
+_GPU_DEFAULT, _CPU_DEFAULT, _STRONGER_DEFAULT = "dfine-s", "quick-resnet18", "quick-dinov2-small"
+_STRONGER_COST = 3.3
+"""DINOv2's time for a view, in ResNet-18's."""
+_STRONGER_OBJECT_PIXELS = 24
+"""A patch and a half of DINOv2's."""
+_TRACK = "track"
 
 
-class InitialModel(NamedTuple):
+@dataclass(frozen=True)
+class InitialModel:
     detector: Detector
     architecture: Architecture
-    is_trained: bool
+    is_trained: bool = False
     """Whether the whole detector has been trained, not only its backbone."""
     knows_classes: bool = False
     tracker: IdentityDecoder | None = None
     """The one that came with the starting weights."""
 
+    @property
+    def facts(self) -> ModelFacts:
+        architecture, tracker = self.architecture, self.architecture.tracker
+        family = None if architecture.name == CUSTOM else family_of(architecture.name)
+        return ModelFacts(
+            rules=family.rules if family else Rules("quick"),
+            size=tracker.size if tracker else family.size_of(architecture) if family else "",
+            preparation=self.detector.preparation if architecture.detects else None,
+            tracks=tracker is not None,
+            has_heads=len(architecture.geometries) > 1,
+            is_pretrained=self.detector.origin != Origin(),
+            is_trained=self.is_trained,
+            knows_classes=self.knows_classes,
+        )
 
-def choose_start(
-    request: Request,
-    options: Mapping[str, Any],
-    classes: ClassMap,
-    task: TaskChoice,
-    device: torch.device,
-    choose_quick: Callable[[], str],
-) -> InitialModel:
-    """`options` are the family's own settings; `choose_quick` names the model to take when nothing else decides."""
-    if request.model and is_hub_model(request.model):
-        if request.weights or request.backbone:
-            raise InputError(f"{request.model} brings its own weights", "Leave out --weights and --backbone.")
-        return _from_weights(request.model, None, options, classes, task)
-    named = name_architecture(request.model or "quick", request.backbone) if request.model or request.backbone else None
-    if request.weights not in (None, NONE):
-        assert request.weights is not None
-        return _from_weights(request.weights, named, options, classes, task)
-    pretrained = request.weights != NONE
-    if named is None and pretrained and device.type == "cuda":
-        try:
-            return _from_catalogue(name_architecture(_GPU_DEFAULT), options, classes, task, pretrained)
-        except DownloadError as error:
-            warn(f"{_GPU_DEFAULT} cannot be had, so a quick model is trained instead: {error.cause}.")
-    return _from_catalogue(named or name_architecture(choose_quick()), options, classes, task, pretrained)
-
-
-def custom_start(detector: Detector, request: Request, classes: ClassMap, task: TaskChoice) -> InitialModel:
-    if request.backbone or request.weights:
-        raise InputError("a detector of your own is trained as it is", "Leave out backbone and weights.")
-    if type(detector).decode is Detector.decode and type(detector).candidates is Detector.candidates:
-        raise InputError(f"{type(detector).__name__} cannot give objects", "Define `candidates`, or else `decode`.")
-    if detector.class_count != len(classes):
-        cause = f"the detector has {detector.class_count} classes, but the data has {len(classes)}"
-        raise InputError(cause, f"Build it with class_count={len(classes)}.")
-    tracker, detector.tracker = detector.tracker, None
-    architecture = Architecture(CUSTOM, options={"class": type(detector).__name__})
-    tasks = ("detect" if detector.mask_head is None else "segment",)
-    return InitialModel(detector, task.applied_to(architecture, tasks), is_trained=False, tracker=tracker)
+    def speed(self, overrides: Overrides, data: DataStatistics, device: torch.device) -> Speed | None:
+        """Measured only where there is a time budget to plan for."""
+        facts = self.facts
+        recipe = overrides.applied_to(base_recipe(overrides, facts))
+        if not recipe.seconds or facts.preparation is None:
+            return None
+        size = data.fit_input(facts.preparation, recipe.size or least_size(facts, data, device.type == "cpu")).size
+        caches = any(stage.views and not stage.clip for stage in recipe.stages)
+        return Speed.measure(self.detector, size, device, choose_dtype(recipe.precision, device) if caches else None)
 
 
-def _from_catalogue(
-    architecture: Architecture, options: Mapping[str, Any], classes: ClassMap, task: TaskChoice, pretrained: bool
-) -> InitialModel:
-    family = family_of(architecture.name)
-    architecture = task.applied_to(architecture, family.tasks)
-    published = family.published.get(family.size_of(architecture))
-    if published and pretrained and not architecture.backbone:
-        try:
-            return _from_weights(published.source, architecture, options, classes, task)
-        except DownloadError as error:
+def inheriting(request: Request, overrides: Overrides) -> Request:
+    """With what it leaves open taken from its recipe, from the run that is its recipe, and from its weights."""
+    if request.task not in (tasks := (None, *(geometry.task for geometry in GEOMETRIES), _TRACK)):
+        raise InputError(f"--task cannot be {request.task!r}", suggest(str(request.task), filter(None, tasks)))
+    inherited: dict[str, Any] = {}
+    if earlier := overrides.earlier:
+        asked, built = earlier.request, earlier.architecture
+        inherited = {"seed": earlier.seed, "tile": asked.tile, "task": _TRACK if built.tracker else None}
+        if not names_model(request):
+            is_loaded = (request.weights or asked.weights) not in (None, NONE) or is_hub_model(asked.model)
+            inherited |= {"model": asked.model} if is_loaded else {"model": built.name, "backbone": built.backbone}
+            inherited |= {"weights": asked.weights, "task": asked.task or inherited["task"]}
+    elif overrides.base == BOXES_ONLY and not request.weights:
+        inherited = {"model": BOXES_ONLY}
+    request = replace(request, **{name: value for name, value in inherited.items() if getattr(request, name) is None})
+    card = request.tile is None and request.task != _TRACK and stored_card(request.weights)
+    return replace(request, tile=card.tile) if card else request
+
+
+@dataclass(frozen=True)
+class ModelChooser:
+    request: Request
+    overrides: Overrides
+    data: TrainingData
+    device: torch.device
+
+    def choose(self, custom: Detector | None) -> InitialModel:
+        request, missing = self.request, self.data.without_images()
+        if custom is not None:
+            model = self._custom(custom)
+        elif missing is self.data.train and not names_model(request):
+            first = missing.path(0)
+            note(f"The frames are missing, such as {first}, so only a tracker is trained. --images DIR names them.")
+            model = self._new(name_architecture(BOXES_ONLY))
+        else:
+            model = self._named() if names_model(request) or request.backbone else self._default()
+        if missing is not None and model.architecture.detects:
+            cause = f"most of its frames are missing, and {model.architecture.name} needs them"
             remedy = (
-                "Pass --weights FOLDER with a copy of them, --backbone resnet18.a1_in1k for a pretrained backbone, "
-                "--weights none for random weights, or --model quick-resnet18."
+                f"Restore them, name their folder with --images, or train from the boxes with --model {BOXES_ONLY}."
             )
-            raise DownloadError(error.cause, remedy) from error
-    architecture = replace(architecture, options=dict(options))
-    return InitialModel(build_detector(architecture, len(classes), pretrained), architecture, is_trained=False)
+            raise InputError(cause, remedy, request.data if missing is self.data.train else request.val)
+        if request.tile and not model.architecture.detects:
+            raise InputError(f"{BOXES_ONLY} sees no images, and so no tiles", "Leave --tile out.")
+        return model
+
+    def _named(self) -> InitialModel:
+        name, backbone, weights = self.request.model, self.request.backbone, self.request.weights
+        if name and is_hub_model(name):
+            if weights or backbone:
+                raise InputError(f"{name} brings its own weights", "Leave out --weights and --backbone.")
+            return self._trained(name, None)
+        architecture = name_architecture(name or "quick", backbone)
+        if weights and weights != NONE:
+            return self._trained(weights, architecture if name or backbone else None)
+        return self._new(architecture)
+
+    def _default(self) -> InitialModel:
+        """DINOv2 knows more but is slower and coarser: it suits large objects when there is time for several views."""
+        if self.device.type == "cuda" and self.request.weights != NONE:
+            try:
+                return self._new(name_architecture(_GPU_DEFAULT))
+            except DownloadError as error:
+                warn(f"{_GPU_DEFAULT} cannot be had, so a quick model is trained instead: {error.cause}.")
+        data, light = DataStatistics.of(self.data.train), name_architecture(_CPU_DEFAULT)
+        with torch.random.fork_rng(devices=[]):
+            probe = InitialModel(build_detector(light, 1), light)
+        base = self.overrides.base or (probe.facts.rules.tracking_recipe if self.request.task == _TRACK else None)
+        overrides = dataclasses.replace(self.overrides, base=base)
+        recipe = overrides.applied_to(base_recipe(overrides, probe.facts))
+        size = recipe.size or least_size(probe.facts, data, self.device.type == "cpu")
+        speed = data.finest_class * size >= _STRONGER_OBJECT_PIXELS and probe.speed(overrides, data, self.device)
+        if (
+            speed
+            and affordable_views(CACHING_SHARE * (recipe.seconds or 0), _STRONGER_COST * speed.backbone, data) >= 2
+        ):
+            return self._new(name_architecture(_STRONGER_DEFAULT))
+        return self._new(light)
+
+    def _custom(self, detector: Detector) -> InitialModel:
+        classes, name = self.data.train.class_map, type(detector).__name__
+        if self.request.backbone or self.request.weights:
+            raise InputError("a detector of your own is trained as it is", "Leave out backbone and weights.")
+        if type(detector).decode is Detector.decode and type(detector).candidates is Detector.candidates:
+            raise InputError(f"{name} cannot give objects", "Define `candidates`, or else `decode`.")
+        if detector.class_count != len(classes):
+            cause = f"the detector has {detector.class_count} classes, but the data has {len(classes)}"
+            raise InputError(cause, f"Build it with class_count={len(classes)}.")
+        tracker, detector.tracker = detector.tracker, None
+        architecture = self._with_heads(Architecture(CUSTOM, options={"class": name}), (detector.geometries[-1].task,))
+        return InitialModel(detector, architecture, tracker=tracker)
+
+    def _new(self, architecture: Architecture) -> InitialModel:
+        family, pretrained = family_of(architecture.name), self.request.weights != NONE
+        architecture = self._with_heads(architecture, family.tasks)
+        published = family.published.get(family.size_of(architecture))
+        if published and pretrained and not architecture.backbone:
+            try:
+                return self._trained(published.source, architecture)
+            except DownloadError as error:
+                remedy = (
+                    "Pass --weights FOLDER with a copy of them, --backbone resnet18.a1_in1k for a pretrained backbone, "
+                    f"--weights none for random weights, or --model {_CPU_DEFAULT}."
+                )
+                raise DownloadError(error.cause, remedy) from error
+        architecture = _with_options(architecture, self.overrides.model)
+        return InitialModel(build_detector(architecture, len(self.data.train.class_map), pretrained), architecture)
+
+    def _trained(self, source: str, named: Architecture | None) -> InitialModel:
+        (trained, card), classes = open_model(source), self.data.train.class_map
+        tracker, trained.tracker = trained.tracker, None
+        architecture = stored = replace(card.architecture, tracker=None)
+        if named and (named.name, named.backbone or stored.backbone) != (stored.name, stored.backbone):
+            architecture = named.for_task(stored.task)
+        architecture = _with_options(architecture, self.overrides.model)
+        if architecture != stored:
+            require_fit(build_detector(architecture, len(card.classes)).state_dict(), trained.state_dict(), source)
+        architecture = _with_options(architecture, trained.fixed_options())
+        architecture = self._with_heads(architecture, family_of(architecture.name).tasks)
+        detector = build_detector(architecture, len(classes))
+        kept = transfer_weights(trained, card.classes, detector, classes)
+        detector.preparation = card.preparation
+        if card.origin == Origin():
+            detector.origin = Origin("an earlier Foveal model, trained from random weights")
+        if architecture.detects:
+            known = f"keeps what it knows of {first_few(kept)}" if kept else "starts afresh, as no class name matches"
+            new = (geometry for geometry in architecture.geometries if geometry not in stored.geometries)
+            note(f"The class head {known}." + "".join(f" The {geometry.noun} head is new." for geometry in new))
+        return InitialModel(detector, architecture, True, len(kept) == len(classes), tracker)
+
+    def _with_heads(self, architecture: Architecture, tasks: tuple[str, ...]) -> Architecture:
+        """For the task that is asked for, or else for the last of the model's `tasks` that the labels can teach."""
+        name, labelled = architecture.name, [geometry.task for geometry in self.data.train.geometries]
+        task = self.request.task or next((task for task in reversed(labelled) if task in tasks), tasks[0])
+        if task == _TRACK and {_TRACK, GEOMETRIES[0].task} & set(tasks):
+            return architecture.for_task(task)
+        geometry = next((geometry for geometry in GEOMETRIES[1:] if geometry.task == task), None)
+        if task not in tasks:
+            if geometry and _TRACK not in tasks:
+                raise InputError(f"{name} has no {geometry.noun} head", families_for(task))
+            cause = f"{name} {'only' if _TRACK in tasks else 'always'} {tasks[0]}s"
+            raise InputError(cause, f"Leave --task out. {families_for(GEOMETRIES[0].task)}")
+        if geometry and task not in labelled:
+            cause = f"its training labels are boxes, with no {geometry.noun}s"
+            raise InputError(cause, f"Label {geometry.noun}s, or train a detector.", self.request.data)
+        return architecture.for_task(task)
 
 
-def _from_weights(
-    source: str, named: Architecture | None, options: Mapping[str, Any], classes: ClassMap, task: TaskChoice
-) -> InitialModel:
-    trained, card = open_model(source)
-    tracker, trained.tracker = trained.tracker, None
-    card = replace(card, architecture=replace(card.architecture, tracker=None))
-    architecture = card.architecture
-    if named and (named.name, named.backbone or architecture.backbone) != (architecture.name, architecture.backbone):
-        architecture = replace(named, masks=architecture.masks)
-    architecture = replace(architecture, options={**architecture.options, **options})
-    if architecture != card.architecture:
-        require_fit(build_detector(architecture, len(card.classes)).state_dict(), trained.state_dict(), source)
-    architecture = replace(architecture, options=architecture.options | trained.fixed_options())
-    architecture = task.applied_to(architecture, family_of(architecture.name).tasks)
-    detector = build_detector(architecture, len(classes))
-    kept = transfer_weights(trained, card.classes, detector, classes)
-    detector.preparation = card.preparation
-    if card.origin == Origin():
-        detector.origin = Origin("an earlier Foveal model, trained from random weights")
-    known = f"keeps what it knows of {first_few(kept)}" if kept else "starts afresh, as no class name matches"
-    is_new = architecture.masks and not card.architecture.masks
-    if architecture.name != BOXES_ONLY:
-        note(f"The class head {known}.{' The mask head is new.' if is_new else ''}")
-    return InitialModel(detector, architecture, True, len(kept) == len(classes), tracker)
+def _with_options(architecture: Architecture, options: Mapping[str, Any]) -> Architecture:
+    return replace(architecture, options={**architecture.options, **options})

@@ -1,95 +1,84 @@
-"""What a recipe file, `--set` and the other options change in a recipe."""
+"""What a recipe file, `--set` and the other options change in a recipe. They are read once, and always win."""
 
-import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec.structs import replace
-
-from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
-from foveal.models.opening import is_hub_model, tile_of
+from foveal.core.settings import flatten
 from foveal.training.config import RunConfig, read_config, read_settings
-from foveal.training.editing import edit, flatten
+from foveal.training.editing import edit
 from foveal.training.options import NONE, Request
 from foveal.training.recipe import Recipe
 from foveal.training.recipes import RECIPES, built_in
 
-_MODEL_KEY, _TRACKER_KEY = "model.", "tracker."
+_MODEL, _TRACKER = "model.", "tracker."
 
 
-class Overrides(NamedTuple):
-    """What the recipe file and the options say, in the order that they are applied."""
-
+@dataclass(frozen=True)
+class Overrides:
     base: str | None
-    edits: list[tuple[dict[str, Any], str]]
-    model_options: dict[str, Any]
-    tracker_options: dict[str, Any]
+    """The built-in recipe that they name."""
+    edits: Mapping[str, Mapping[str, Any]]
+    """Dotted keys and their values, by where they were given and in the order in which they apply."""
+    model: Mapping[str, Any]
+    """The family's own settings."""
+    tracker: Mapping[str, Any]
+    earlier: RunConfig | None = None
+    """The run whose `config.yaml` was given as the recipe."""
+
+    @classmethod
+    def read(cls, request: Request) -> "Overrides":
+        base, earlier, edits, changes = request.recipe, None, {}, request.set or {}
+        if "name" in changes:
+            raise InputError("--set name would only relabel the recipe", "Choose one with --recipe.")
+        if base is not None and Path(base).is_file() and base not in RECIPES:
+            if "recipe" in (tree := read_settings(Path(base))):
+                earlier = read_config(Path(base))
+                tree = earlier.plain()["recipe"]
+            edits[base] = dict(flatten(tree))
+            base = tree["name"] if tree.get("name") in tuple(RECIPES) else None
+        elif base is not None:
+            built_in(base, "")
+        flags: dict[str, Any] = {name: value for name in ("size", "batch") if (value := getattr(request, name))}
+        if request.epochs or request.time:
+            flags |= {"epochs": request.epochs, "seconds": request.time}
+        edits["--set"] = flags | {
+            key: value for key, value in changes.items() if not key.startswith((_MODEL, _TRACKER))
+        }
+        if earlier and earlier.architecture.tracker:
+            changes = {f"{_TRACKER}size": earlier.architecture.tracker.size} | changes
+        if earlier and not names_model(request):
+            changes = (earlier.request.set or {}) | changes
+        return cls(base, edits, _under(_MODEL, changes), _under(_TRACKER, changes), earlier)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {key: value for changes in self.edits.values() for key, value in changes.items()}
 
     def applied_to(self, recipe: Recipe) -> Recipe:
-        for changes, source in self.edits:
+        for source, changes in self.edits.items():
             recipe = edit(recipe, changes, source)
         return recipe
 
-    @property
-    def adds_augmentation(self) -> bool:
-        """Whether any change is one that plain views, of which a short run has no others, would hide."""
-        pattern = re.compile(r"(^|\.)augment\.(?!(flip|min_box|fill)$)")
-        switched_on = (key for changes, _ in self.edits for key, value in changes.items() if value or value == {})
-        return any(map(pattern.search, switched_on))
+    def filled(self, recipe: Recipe, choices: Mapping[str, Any]) -> Recipe:
+        """The recipe with those of the planner's choices that the user has left to it. Stages go by their index."""
+        given = self.values.keys()
 
-    def names_stage(self, name: str) -> bool:
-        return any(key.startswith(f"stages.{name}.") for changes, _ in self.edits for key in changes)
+        def is_given(key: str) -> bool:
+            spellings = [path := key.split(".")]
+            if path[0] == "stages":
+                spellings += [["stages", recipe.stages[int(path[1])].name, *path[2:]], path[2:]]
+            return any(part in given for spelling in spellings for part in accumulate(spelling, "{}.{}".format))
 
-    def sets(self, *keys: str) -> bool:
-        return any(key in changes for changes, _ in self.edits for key in keys)
-
-
-def read_overrides(request: Request) -> tuple[Request, Overrides]:
-    """A recipe file changes the fields that it names. A run's `config.yaml` also supplies its model, tile and seed."""
-    base, inherited = request.recipe, {}
-    edits: list[tuple[dict[str, Any], str]] = []
-    if request.recipe is not None and request.recipe not in RECIPES:
-        path = Path(request.recipe)
-        if not path.is_file():
-            built_in(request.recipe, "")
-        tree = read_settings(path)
-        if "recipe" in tree:
-            earlier = read_config(path)
-            tree = earlier.plain()["recipe"]
-            request = replace(request, seed=earlier.seed if request.seed is None else request.seed)
-            request = replace(request, tile=earlier.request.tile if request.tile is None else request.tile)
-            if not request.model and request.weights in (None, NONE):
-                request = _with_model_of(earlier, request)
-                inherited = earlier.request.set or {}
-            if earlier.architecture.tracker:
-                inherited = inherited | {f"{_TRACKER_KEY}size": earlier.architecture.tracker.size}
-                request = replace(request, task=request.task or "track")
-        base = tree.get("name") if tree.get("name") in tuple(RECIPES) else None
-        edits.append((dict(flatten(tree)), str(path)))
-    if base == BOXES_ONLY and not (request.model or request.weights):
-        request = replace(request, model=BOXES_ONLY)
-    if request.tile is None and request.task != "track" and request.weights and (tile := tile_of(request.weights)):
-        request = replace(request, tile=tile)
-    flags: dict[str, Any] = {name: value for name in ("size", "batch") if (value := getattr(request, name))}
-    if request.epochs or request.time:
-        flags |= {"epochs": request.epochs, "seconds": request.time}
-    changes = request.set or {}
-    if "name" in changes:
-        raise InputError("--set name would only relabel the recipe", "Choose one with --recipe.")
-    own = {key: value for key, value in changes.items() if not key.startswith((_MODEL_KEY, _TRACKER_KEY))}
-    options = (_under(prefix, inherited | changes) for prefix in (_MODEL_KEY, _TRACKER_KEY))
-    return request, Overrides(base, [*edits, (flags | own, "--set")], *options)
+        return edit(recipe, {key: value for key, value in choices.items() if not is_given(key)}, "the planner")
 
 
-def _with_model_of(earlier: RunConfig, request: Request) -> Request:
-    asked, built = earlier.request, earlier.architecture
-    request = replace(request, task=request.task or asked.task)
-    weights = request.weights or asked.weights
-    if weights not in (None, NONE) or is_hub_model(asked.model):
-        return replace(request, model=asked.model, weights=weights)
-    return replace(request, model=built.name, backbone=request.backbone or built.backbone, weights=weights)
+def names_model(request: Request) -> bool:
+    return bool(request.model) or request.weights not in (None, NONE)
 
 
-def _under(prefix: str, changes: dict[str, Any]) -> dict[str, Any]:
+def _under(prefix: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     return {key.removeprefix(prefix): value for key, value in changes.items() if key.startswith(prefix)}

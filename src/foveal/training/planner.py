@@ -1,199 +1,259 @@
-"""What Foveal decides from the data, the budget and the machine when the user does not."""
+"""Settles all that the user left open in a recipe, as a pure function of the model, the data and the hardware."""
 
-import copy
 import math
-import timeit
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from msgspec.structs import replace
 
+from foveal.core.errors import InputError
 from foveal.core.preprocessing import Preparation
-from foveal.engine.recipe import Optimizer
 from foveal.engine.scheduler import FEWEST_UPDATES
-from foveal.geometry.arrays import Floats
-from foveal.geometry.boxes import box_areas
-from foveal.labels.dataset import Split
-from foveal.models.catalogue import build_detector, name_architecture
-from foveal.models.detector import Detector
-from foveal.models.devices import choose_dtype
-from foveal.training.frozen import FrozenBackbone
-from foveal.training.recipe import Recipe
+from foveal.models.family import Rules
+from foveal.training.overrides import Overrides
+from foveal.training.recipe import Recipe, Stage
+from foveal.training.recipes import built_in
+from foveal.training.statistics import DataStatistics, Hardware, Speed, round_up
 
-_QUICK_SIZES = (320, 416, 512, 640)
 _SMALL_OBJECT_PIXELS = 12
 """The input grows until nine objects in ten are at least this wide."""
-_FINE_OBJECT_PIXELS = 24
-"""A patch and a half of DINOv2's."""
-_DINOV2_COST = 3.3
-"""Its time for a view, in ResNet-18's."""
 _AMPLE_OBJECT_PIXELS, _AMPLE_VIEWS = 32, 4
 """Spare time goes into a larger input, until every class's median object is this wide or views would be fewer."""
-_CACHING_SHARE = 0.25
-_BOX_HEAD_CACHING_SHARE = 0.45
-"""A head without masks is so cheap that it would learn fewer views by heart."""
+CACHING_SHARE, _BOX_HEAD_CACHING_SHARE = 0.25, 0.45
+"""Of a stage's time. A head that gives only boxes is so cheap that it would overfit fewer views."""
 _VIEW_OVERHEAD = 1.4
-"""Decoding, augmenting and storing a view, on top of the backbone's best time."""
-_MOST_VIEWS = 16
+"""Decoding, augmenting and storing a view, on top of the network's best time."""
+_MOST_VIEWS, _MOST_CLIP_VIEWS = 16, 8
 _UNFROZEN_COST = 4.0
 """An image's time in a step that trains the backbone, in the time of a view."""
-_FEWEST_UNFROZEN_EPOCHS = 30
-_QUICK_SAMPLES = 16_000
-_SMALLEST_CPU_BATCH, _SMALLEST_GPU_BATCH = 4, 16
-_GPU_IMAGES_PER_SECOND = 150
 _STEP_COST = 3.5
 """An image's time in a training step, in that of its forward pass."""
+_FEWEST_UNFROZEN_EPOCHS = 30
+_CACHED_SAMPLES, _TRACKER_STEPS = 16_000, 4000
+_SMALLEST_CPU_BATCH, _SMALLEST_GPU_BATCH = 4, 16
+_GPU_IMAGES_PER_SECOND = 150
+_SEEN_IN_PLAIN_VIEWS = ("", "flip", "min_box", "fill")
+
+_Choices = dict[str, Any]
+"""Dotted keys of a recipe, and their values."""
 
 
-def object_sides(split: Split, long_side: int) -> Floats:
-    """(N,) the side of a square of each object's area, in an input with this long side."""
-    sides: Floats = np.sqrt(box_areas(split.boxes)) * long_side / split.sizes.max(axis=1)[split.owners]
-    return sides[~split.crowd]
+class ModelFacts(NamedTuple):
+    """What the planner knows of the model that a run starts from."""
+
+    rules: Rules
+    size: str
+    """As built-in recipes take it: the family's, such as `n`, or the tracker's."""
+    preparation: Preparation | None
+    """None for a tracker that has no detector."""
+    tracks: bool = False
+    has_heads: bool = False
+    """Whether it learns more than boxes."""
+    is_pretrained: bool = True
+    is_trained: bool = False
+    """Whether the whole detector has been trained, not only its backbone."""
+    knows_classes: bool = False
 
 
-def quick_size(split: Split, device: torch.device) -> int:
-    """The smallest long side at which the small objects can still be seen, without enlarging the images."""
-    sizes = _QUICK_SIZES if device.type == "cpu" else _QUICK_SIZES[-1:]
-    fitting = (size for size in sizes if np.quantile(object_sides(split, size), 0.1) >= _SMALL_OBJECT_PIXELS)
-    return min(next(fitting, sizes[-1]), max(128, _usual_long_side(split)))
-
-
-def ample_size(size: int, recipe: Recipe, detector: Detector, split: Split, device: torch.device) -> int:
-    """The largest long side that helps the smallest class, and that the budget affords. The detector's is `size`."""
-    largest = _usual_long_side(split)
-    helpful = [
-        side
-        for below, side in pairwise(_QUICK_SIZES)
-        if size < side <= largest and _finest_class(split, below) < _AMPLE_OBJECT_PIXELS
-    ]
-    if not helpful or not recipe.seconds:
-        return size
-    views = _affordable_views(_view_seconds(detector, recipe, device), split, recipe.seconds, _caching_share(detector))
-    return max((side for side in helpful if views * (size / side) ** 2 >= _AMPLE_VIEWS), default=size)
-
-
-def own_size(preparation: Preparation) -> int:
-    """The long side that a model was made for. One whose input has no fixed shape gets the short one."""
-    return _round_up(max(preparation.size) if preparation.fit in ("letterbox", "stretch") else min(preparation.size))
-
-
-def fit_input(preparation: Preparation, split: Split, long_side: int) -> Preparation:
-    """An input with this long side, and no more padding than nineteen images in twenty need."""
-    fitted = split.sizes * long_side / split.sizes.max(axis=1, keepdims=True)
-    height, width = (_round_up(side) for side in np.quantile(fitted, 0.95, axis=0, method="higher"))
-    fit = "stretch" if preparation.fit == "stretch" else "letterbox"
-    return replace(preparation, size=(max(64, height), max(64, width)), fit=fit)
-
-
-def quick_model(split: Split, recipe: Recipe, device: torch.device) -> str:
-    """DINOv2 knows more but is slower and coarser: it suits large objects when there is time for several views."""
-    size = recipe.size or quick_size(split, device)
-    if _finest_class(split, size) < _FINE_OBJECT_PIXELS or not recipe.seconds:
-        return "quick-resnet18"
-    with torch.random.fork_rng(devices=[]):
-        probe = build_detector(name_architecture("quick-resnet18"), 1)
-    probe.preparation = fit_input(probe.preparation, split, size)
-    views = _affordable_views(
-        _DINOV2_COST * _view_seconds(probe, recipe, device), split, recipe.seconds, _CACHING_SHARE
+def plan(overrides: Overrides, model: ModelFacts, data: DataStatistics, hardware: Hardware) -> Recipe:
+    base = base_recipe(overrides, model)
+    planner, recipe = (
+        _Planner(overrides, model, data, hardware, base),
+        overrides.applied_to(_trimmed(base, model, overrides)),
     )
-    return "quick-dinov2-small" if views >= 2 else "quick-resnet18"
-
-
-def default_batch(recipe: Recipe, samples: float, device: torch.device) -> int:
-    """Smaller than the recipe's if a run of so many samples would have few updates, as far as the device stays busy."""
-    smallest = _SMALLEST_CPU_BATCH if device.type == "cpu" else _SMALLEST_GPU_BATCH
-    return max(smallest, min(recipe.batch, 2 ** int(math.log2(max(1, samples / FEWEST_UPDATES)))))
-
-
-def expected_samples(recipe: Recipe, detector: Detector, split: Split, device: torch.device) -> float:
-    """Roughly how many samples the run will see: enough to tell a short run from a long one."""
-    if not recipe.seconds:
-        return (recipe.epochs or 0) * len(split)
-    if device.type != "cpu":
-        return recipe.seconds * _GPU_IMAGES_PER_SECOND
-    # On a CPU one model is a hundred times as slow as another, so it is timed.
-    return recipe.seconds / (_STEP_COST * _forward_seconds(detector, device))
-
-
-def short_run_optimizer(recipe: Recipe, samples: float) -> Optimizer:
-    """Scaling the rate down with the batch assumes many updates. With few, it is scaled down less."""
+    _require_fitting_stages(recipe, model)
+    recipe = replace(recipe, size=planner.size(recipe), epochs=planner.epochs(recipe))
+    recipe = overrides.filled(recipe, {"batch": planner.batch(recipe)})
+    recipe = replace(
+        recipe, batch=min(recipe.batch, data.images), stages=tuple(map(planner.within_videos, recipe.stages))
+    )
+    recipe = overrides.filled(recipe, dict(planner.stages(recipe)) | planner.optimizer(recipe))
+    if not model.is_trained:
+        return recipe
     optimizer = recipe.optimizer
-    if "rate" not in optimizer.scaled or optimizer.accumulate != 1:
-        return optimizer
-    # SGD's steps grow with the noise of a small batch, and Adam's do not.
-    least = recipe.batch * (2 if optimizer.kind == "sgd" else 1)
-    return replace(optimizer, nominal_batch=min(optimizer.nominal_batch, max(least, round(samples / FEWEST_UPDATES))))
+    return replace(
+        recipe, optimizer=replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
+    )
 
 
-def default_epochs(recipe: Recipe, split: Split, is_trained: bool) -> int:
-    if any(stage.views for stage in recipe.stages):
-        return min(100, max(12, round(_QUICK_SAMPLES / len(split))))
-    return 50 if is_trained else 150
+def base_recipe(overrides: Overrides, model: ModelFacts) -> Recipe:
+    return built_in(overrides.base or (model.rules.tracking_recipe if model.tracks else model.rules.recipe), model.size)
 
 
-def fit_quick_stages(recipe: Recipe, detector: Detector, split: Split, device: torch.device) -> Recipe:
-    """Sets how many views are cached, and whether the backbone is unfrozen afterwards."""
-    cached, unfrozen = recipe.stages
-    if detector.origin.source == "random":
-        whole = replace(unfrozen, share=None, frozen=(), schedule=None)
-        return replace(recipe, stages=(whole,), optimizer=replace(recipe.optimizer, backbone_rate=1.0))
-    if recipe.seconds:
-        seconds = _view_seconds(detector, recipe, device)
-        views = _affordable_views(seconds, split, recipe.seconds, _caching_share(detector))
-        caches = _affordable_views(seconds, split, recipe.seconds, share=1) >= 1
-        unfrozen_epochs = (unfrozen.share or 0) * recipe.seconds / (_UNFROZEN_COST * seconds * len(split))
-    else:
-        # Nothing is timed, so that a run of so many epochs is the same on every machine with a CPU.
-        views = (recipe.epochs or 0) / 5
-        caches = views >= 0.5
-        unfrozen_epochs = (unfrozen.share or 0) * (recipe.epochs or 0) / (4 if device.type == "cpu" else 0.5)
-    # With too few passes for a cache to pay, every image is drawn afresh.
-    cached = replace(cached, views=min(_MOST_VIEWS, max(1, round(views))) if caches else None)
-    if unfrozen_epochs < _FEWEST_UNFROZEN_EPOCHS:
-        unfrozen = replace(unfrozen, share=0.0)
-    return replace(recipe, stages=(cached, unfrozen))
+def least_size(model: ModelFacts, data: DataStatistics, is_cpu: bool) -> int:
+    """The input's long side: the model's own, or the least of its family's at which small objects can be seen."""
+    assert model.preparation is not None
+    if model.is_trained or not (sizes := model.rules.input_sizes):
+        # An input that has no fixed shape gets its short side.
+        return round_up((min if model.preparation.fit == "within" else max)(model.preparation.size))
+    small = np.quantile(data.object_sides, 0.1)
+    enough = next((size for size in sizes if is_cpu and small * size >= _SMALL_OBJECT_PIXELS), sizes[-1])
+    return min(enough, max(128, data.usual_long_side))
 
 
-def cacheable_frames(seconds: float, detector: Detector, device: torch.device) -> float:
-    """The frames whose objects a tracker's stage of that length has time to detect."""
-    return _CACHING_SHARE * seconds / (_VIEW_OVERHEAD * _forward_seconds(detector, device))
+def affordable_views(seconds: float, view_seconds: float, data: DataStatistics) -> float:
+    return seconds / (_VIEW_OVERHEAD * view_seconds * data.images)
 
 
-def _forward_seconds(detector: Detector, device: torch.device) -> float:
-    network, images = copy.deepcopy(detector).eval().to(device), torch.zeros(2, 3, *detector.preparation.size)
-    with torch.no_grad():
-        return _least_seconds(lambda: network.decode(network(images.to(device)), 1.0)) / len(images)
+def _trimmed(base: Recipe, model: ModelFacts, overrides: Overrides) -> Recipe:
+    """Without the stages and the freezing that the starting weights make pointless."""
+    first, *later = stages = list(base.stages)
+    is_named = any(key.startswith(f"stages.{first.name}.") for key in overrides.values)
+    if "stages" in overrides.values:
+        return base
+    if later and model.tracks and model.knows_classes and not is_named:
+        stages = later
+    if model.is_pretrained:
+        return replace(base, stages=tuple(stages))
+    if later and first.views and not later[0].clip:
+        if is_named:
+            cause = f"this run has no stage {first.name}, as a backbone with random weights is not worth freezing"
+            raise InputError(cause, f"Leave stages.{first.name} out of --set, or start from pretrained weights.")
+        stages = [replace(later[0], share=None, schedule=None), *later[1:]]
+        base = replace(base, optimizer=replace(base.optimizer, backbone_rate=1.0))
+    return replace(base, stages=tuple(s if s.clip else replace(s, frozen=(), views=None) for s in stages))
 
 
-def _usual_long_side(split: Split) -> int:
-    return _round_up(float(np.median(split.sizes.max(axis=1))))
+def _require_fitting_stages(recipe: Recipe, model: ModelFacts) -> None:
+    if model.tracks and not any(stage.clip and stage.share != 0 for stage in recipe.stages):
+        remedy = "Take motip, motip-quick or motip-boxes, or give a stage a `clip`."
+        raise InputError(f"the recipe {recipe.name} has no stage that trains a tracker", remedy)
+    for stage in recipe.stages:
+        if stage.clip and not model.tracks:
+            raise InputError(f"stage {stage.name} trains a tracker", "Pass --task track, or take another recipe.")
+        if not stage.clip and model.preparation is None:
+            raise InputError(f"stage {stage.name} trains a detector, and there is none", "Take motip-boxes's recipe.")
+        if "detector" in stage.frozen and stage.augment.crop:
+            cause = f"stage {stage.name} detects each frame by itself, so a crop would differ from one to the next"
+            raise InputError(cause, f"Pass --set stages.{stage.name}.augment.crop=none.")
 
 
-def _finest_class(split: Split, long_side: int) -> float:
-    """The least of the classes' median sides."""
-    sides, classes = object_sides(split, long_side), split.classes[~split.crowd]
-    return min(float(np.median(sides[classes == index])) for index in np.unique(classes))
+@dataclass(frozen=True)
+class _Planner:
+    """A rule for each part of a recipe. Each may rely on those before it."""
 
+    overrides: Overrides
+    model: ModelFacts
+    data: DataStatistics
+    hardware: Hardware
+    base: Recipe
 
-def _caching_share(detector: Detector) -> float:
-    return _CACHING_SHARE if detector.mask_head else _BOX_HEAD_CACHING_SHARE
+    def size(self, recipe: Recipe) -> int | None:
+        model, data = self.model, self.data
+        if recipe.size or model.preparation is None:
+            return recipe.size
+        least = least_size(model, data, self.hardware.is_cpu)
+        if model.is_trained or model.tracks or not (recipe.seconds and recipe.stages[0].frozen):
+            return least
+        larger = (
+            size
+            for below, size in pairwise(model.rules.input_sizes)
+            if least < size <= data.usual_long_side
+            and data.finest_class * below < _AMPLE_OBJECT_PIXELS
+            and affordable_views(self._caching_share * recipe.seconds, self._speed(size).backbone, data) >= _AMPLE_VIEWS
+        )
+        return max(larger, default=least)
 
+    def epochs(self, recipe: Recipe) -> int | None:
+        if recipe.epochs or recipe.seconds:
+            return recipe.epochs
+        if self.model.tracks:
+            usual = min(200, max(1, round(_TRACKER_STEPS * recipe.batch / self.data.images)))
+            return 30 if recipe.name == "motip" else usual
+        if any(stage.views for stage in (*self.base.stages, *recipe.stages)):
+            return min(100, max(12, round(_CACHED_SAMPLES / self.data.images)))
+        return 50 if self.model.is_trained else 150
 
-def _affordable_views(view_seconds: float, split: Split, budget: float, share: float) -> float:
-    return share * budget / (_VIEW_OVERHEAD * view_seconds * len(split))
+    def batch(self, recipe: Recipe) -> int:
+        """Smaller than the recipe's if the run would have few updates, as far as the device stays busy."""
+        smallest = _SMALLEST_CPU_BATCH if self.hardware.is_cpu else _SMALLEST_GPU_BATCH
+        if self.model.tracks:
+            return max(self.hardware.ranks, min(recipe.batch, smallest))
+        enough = 2 ** int(math.log2(max(1, self._samples(recipe) / FEWEST_UPDATES)))
+        return int(max(self.hardware.ranks, smallest, min(recipe.batch, enough)))
 
+    def within_videos(self, stage: Stage) -> Stage:
+        """With no clip longer than the longest video, so that a tracker looks no further back than it has learnt to."""
+        if not stage.clip or not (longest := self.data.longest_video):
+            return stage
+        if longest < 2:
+            raise InputError("no training sequence has two frames", "Label longer ones.")
+        return replace(stage, clip=replace(stage.clip, length=min(stage.clip.length, longest)))
 
-def _view_seconds(detector: Detector, recipe: Recipe, device: torch.device) -> float:
-    frozen = FrozenBackbone(detector.to(device), choose_dtype(recipe.precision, device))
-    pixels = torch.zeros((2, *detector.preparation.size, 3), dtype=torch.uint8)
-    return _least_seconds(lambda: frozen.run(pixels)[-1].cpu()) / len(pixels)
+    def stages(self, recipe: Recipe) -> Iterator[tuple[str, Any]]:
+        cached = {stage.name for stage in self.base.stages if stage.views}
+        is_after_cache = False
+        for index, stage in enumerate(recipe.stages):
+            choices: _Choices = {}
+            if stage.clip:
+                choices = self._clip_cache(stage, recipe)
+            elif stage.name in cached and self.model.is_pretrained:
+                choices, is_after_cache = {"views": self._views(stage, recipe)}, True
+            elif is_after_cache and stage.share and self._unfrozen_epochs(stage, recipe) < _FEWEST_UNFROZEN_EPOCHS:
+                choices = {"share": 0.0}
+            if stage.augment.plain_views and self._adds_augmentation:
+                choices["augment.plain_views"] = False
+            yield from ((f"stages.{index}.{key}", value) for key, value in choices.items())
 
+    def optimizer(self, recipe: Recipe) -> _Choices:
+        """Scaling the learning rate down with the batch assumes many updates. With few, it is scaled down less."""
+        optimizer = recipe.optimizer
+        if "rate" not in optimizer.scaled or optimizer.accumulate != 1 or "optimizer.scaled" in self.overrides.values:
+            return {}
+        # SGD's steps grow with the noise of a small batch, and Adam's do not.
+        least = recipe.batch * (2 if optimizer.kind == "sgd" else 1)
+        nominal = max(least, round(self._samples(recipe) / FEWEST_UPDATES))
+        return {"optimizer.nominal_batch": min(optimizer.nominal_batch, nominal)}
 
-def _least_seconds(work: Callable[[], object]) -> float:
-    return min(timeit.repeat(work, number=1, repeat=3))
+    def _views(self, stage: Stage, recipe: Recipe) -> int | None:
+        """None where there are too few passes for a cache to pay, so that every image is drawn afresh."""
+        if recipe.seconds:
+            passes = affordable_views((stage.share or 1) * recipe.seconds, self._speed(recipe.size).backbone, self.data)
+            views, pays = self._caching_share * passes, passes >= 1
+        else:
+            views = round((stage.share or 1) * (recipe.epochs or 0)) / 5
+            pays = views >= 0.5
+        return min(_MOST_VIEWS, max(1, round(views))) if pays else None
 
+    def _unfrozen_epochs(self, stage: Stage, recipe: Recipe) -> float:
+        if not recipe.seconds:
+            return (stage.share or 0) * (recipe.epochs or 0) / (4 if self.hardware.is_cpu else 0.5)
+        epoch_seconds = _UNFROZEN_COST * self._speed(recipe.size).backbone * self.data.images
+        return (stage.share or 0) * recipe.seconds / epoch_seconds
 
-def _round_up(side: float) -> int:
-    return 32 * math.ceil(side / 32 - 1e-6)
+    def _clip_cache(self, stage: Stage, recipe: Recipe) -> _Choices:
+        """Behind a frozen detector: as many views as there is time for, or else a pool of fewer frames."""
+        if not (stage.clip and stage.views and recipe.seconds and self.hardware.speed) or stage.clip.pool:
+            return {}
+        seconds = recipe.seconds * (stage.share or 1 - sum(other.share or 0 for other in recipe.stages))
+        views = affordable_views(CACHING_SHARE * seconds, self._speed(recipe.size).detector, self.data)
+        # A still is detected anew for each frame of its clip.
+        views, fewest = (views, stage.clip.length) if self.data.longest_video else (views / stage.clip.length, 1)
+        if views >= 1:
+            return {"views": min(_MOST_CLIP_VIEWS, int(views))}
+        return {"views": 1, "clip.pool": min(self.data.images, max(fewest, round(views * self.data.images)))}
+
+    def _samples(self, recipe: Recipe) -> float:
+        """Roughly how many the run will see: enough to tell a short run from a long one."""
+        if not recipe.seconds:
+            return (recipe.epochs or 0) * self.data.images
+        if self.hardware.is_cpu and self.hardware.speed:
+            return recipe.seconds / (_STEP_COST * self._speed(recipe.size).detector)
+        return recipe.seconds * _GPU_IMAGES_PER_SECOND
+
+    def _speed(self, size: int | None) -> Speed:
+        assert self.hardware.speed is not None and size is not None
+        return self.hardware.speed.at(size)
+
+    @property
+    def _caching_share(self) -> float:
+        return CACHING_SHARE if self.model.has_heads else _BOX_HEAD_CACHING_SHARE
+
+    @property
+    def _adds_augmentation(self) -> bool:
+        """Whether the user switches one on that plain views, of which a short run has no others, would hide."""
+        switched_on = (key for key, value in self.overrides.values.items() if value or value == {})
+        return any(key.partition("augment.")[2] not in _SEEN_IN_PLAIN_VIEWS for key in switched_on)

@@ -1,6 +1,6 @@
 """Checks that a run can go on as it was, and restarts chosen parts of it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -8,19 +8,20 @@ from msgspec.structs import asdict, replace
 from torch import Tensor
 
 from foveal.core.errors import InputError, first_few
+from foveal.core.settings import flatten
 from foveal.engine.folder import RunFolder
 from foveal.engine.state import TrainerState
-from foveal.training.config import RunConfig, differences
-from foveal.training.data import TrainingData
+from foveal.training.config import RunConfig
+from foveal.training.data import TrainingData, read_training_data
 from foveal.training.options import Request
 
-FRESH_PARTS = ("optimizer", "schedule", "counters")
-_PLACES = ("data", "images", "val")
+PLACES = ("data", "images", "val")
 """Options that may change when folders move. The fingerprint tells whether they still hold the same data."""
 _NEW_RUN = "To train with other settings, start a new run with --weights and this run's folder."
 
 
-def require_same_request(folder: RunFolder, config: RunConfig, request: Request) -> None:
+def require_same_settings(folder: RunFolder, config: RunConfig, state: TrainerState, request: Request) -> None:
+    """Neither the options that are given now nor `config.yaml` may differ from what the run began with."""
     recipe, architecture = config.recipe, config.architecture
     resolved: dict[str, Any] = {
         "model": architecture.name,
@@ -34,28 +35,35 @@ def require_same_request(folder: RunFolder, config: RunConfig, request: Request)
     changed = []
     for name, value in asdict(request).items():
         saved = getattr(config.request, name)
-        if value is not None and name not in _PLACES and value not in (saved, resolved.get(name)):
+        if value is not None and name not in PLACES and value not in (saved, resolved.get(name)):
             before = resolved.get(name) if saved is None else saved
             changed.append(f"--{name.replace('_', '-')} was {'left out' if before is None else before}, not {value}")
     if changed:
-        raise InputError(
-            f"was started with other settings: {first_few(changed)}", f"Leave them out. {_NEW_RUN}", folder.path
-        )
-
-
-def require_unedited(folder: RunFolder, config: RunConfig, progress: TrainerState) -> None:
+        cause = f"was started with other settings: {first_few(changed)}"
+        raise InputError(cause, f"Leave them out. {_NEW_RUN}", folder.path)
     # Read again through today's types, so that a field added since the run began is no difference.
-    written = msgspec.convert(progress.settings, RunConfig).plain()
-    if changed := differences(written, config.plain()):
-        raise InputError(f"was edited: {first_few(changed)}", f"Undo the edit. {_NEW_RUN}", folder.config)
+    old, new = (dict(flatten(_indexed(one.plain()))) for one in (msgspec.convert(state.settings, RunConfig), config))
+    if edits := [
+        f"{key} was {old.get(key)}, is now {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
+    ]:
+        raise InputError(f"was edited: {first_few(edits)}", f"Undo the edit. {_NEW_RUN}", folder.config)
+
+
+def _indexed(node: Any) -> Any:
+    """With lists of mappings, such as the stages, as mappings from their indices."""
+    if isinstance(node, list) and any(isinstance(item, Mapping) for item in node):
+        node = dict(enumerate(node))
+    return {key: _indexed(value) for key, value in node.items()} if isinstance(node, Mapping) else node
 
 
 def relocated(config: RunConfig, request: Request) -> Request:
     """The run's request, with its data where it is now."""
-    return replace(config.request, **{name: place for name in _PLACES if (place := getattr(request, name))})
+    return replace(config.request, **{name: place for name in PLACES if (place := getattr(request, name))})
 
 
-def require_same_data(config: RunConfig, data: TrainingData, source: str | None) -> None:
+def read_same_data(config: RunConfig, request: Request) -> TrainingData:
+    request = relocated(config, request)
+    data = read_training_data(request, **config.fingerprint)
     now = data.fingerprint()
     changed = [
         f"the {split} split's {part}"
@@ -65,20 +73,21 @@ def require_same_data(config: RunConfig, data: TrainingData, source: str | None)
     ]
     if changed:
         cause = f"is not the data that the run began with; these differ: {first_few(changed)}"
-        raise InputError(cause, "Restore the data, or start a new run with --weights and the old run's folder.", source)
+        remedy = "Restore the data, or start a new run with --weights and the old run's folder."
+        raise InputError(cause, remedy, request.data)
+    return data
 
 
 def freshened(
-    tensors: dict[str, Tensor], progress: TrainerState, parts: Collection[str]
+    tensors: dict[str, Tensor], state: TrainerState, parts: Collection[str]
 ) -> tuple[dict[str, Tensor], TrainerState]:
-    """A saved state with the chosen parts as they are at the start of a run. The weights always stay."""
-    plan = progress.plan
-    behind = plan.schedule_step(progress.step) / plan.total
+    """A checkpoint with the chosen parts as they are at the start of a run. The weights always stay."""
+    plan = state.plan
+    behind = plan.schedule_step(state.step) / plan.total
     if "optimizer" in parts:
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(("optimizer/", "scaler/"))}
     if "counters" in parts:
-        progress = TrainerState(settings=progress.settings, plan=plan)
-    anchor = (progress.step, 0.0 if "schedule" in parts else behind)
+        state = TrainerState(settings=state.settings, plan=plan)
     if "counters" in parts or "schedule" in parts:
-        progress.plan = replace(plan, schedule_anchor=anchor)
-    return tensors, progress
+        state.plan = replace(plan, schedule_anchor=(state.step, 0.0 if "schedule" in parts else behind))
+    return tensors, state

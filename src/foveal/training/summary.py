@@ -1,43 +1,84 @@
 """Tells the user what a new run will do."""
 
-from foveal.core.card import BOXES_ONLY
+from collections.abc import Iterator
+
 from foveal.core.messages import counted, duration, note, warn
 from foveal.geometry.boxes import box_sides
 from foveal.labels.checks.sizes import advised_tile
-from foveal.models.detector import Detector
+from foveal.models.catalogue import families_for
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
+from foveal.training.initial_model import InitialModel
+from foveal.training.overrides import Overrides
 from foveal.training.recipe import Stage
 
 
-def announce_run(config: RunConfig, detector: Detector, data: TrainingData) -> None:
-    recipe, origin, (height, width) = config.recipe, config.origin, config.preparation.size
-    parameters = sum(parameter.numel() for parameter in detector.parameters())
-    weights = (
-        "random weights" if origin.source == "random" else f"{origin.source} (licence: {origin.licence or 'unknown'})"
+def summarise_run(config: RunConfig, overrides: Overrides, model: InitialModel, data: TrainingData) -> None:
+    recipe, origin, name, (height, width) = (
+        config.recipe,
+        config.origin,
+        config.architecture.name,
+        config.preparation.size,
     )
-    detects = config.architecture.name != BOXES_ONLY
+    detects = config.architecture.detects
     if detects:
-        size = f"{parameters / 1e6:.1f} M parameters, input {width} x {height}"
-        note(f"Model: {config.architecture.name}, {size}, from {weights}.")
+        for line in _geometries(config, data):
+            note(line)
+        parameters = sum(parameter.numel() for parameter in model.detector.parameters())
+        weights = (
+            f"{origin.source} (licence: {origin.licence or 'unknown'})"
+            if model.facts.is_pretrained
+            else "random weights"
+        )
+        note(f"Model: {name}, {parameters / 1e6:.1f} M parameters, input {width} x {height}, from {weights}.")
     else:
-        note(f"Model: {BOXES_ONLY}, which needs no frames: detections are simulated from the labels.")
+        note(f"Model: {name}, which needs no frames: detections are simulated from the labels.")
+    if tracker := config.architecture.tracker:
+        note(
+            f"Tracker: {tracker.size} MOTIP, {'as it was trained before' if model.tracker else 'from random weights'}. "
+            f"It remembers {counted(tracker.window - 1, 'frame')} and holds {counted(tracker.words, 'track')}."
+        )
     length = duration(recipe.seconds) if recipe.seconds else counted(recipe.epochs or 0, "epoch")
-    stages = ", then ".join(
-        _describe(stage, recipe.batch_in(stage), len(data.train)) for stage in recipe.stages if stage.share != 0
-    )
-    note(f"Recipe: {recipe.name} for {length}, batch {recipe.batch}: {stages}.")
-    if not detects:
-        return
-    if origin.source == "random" and "backbone" in recipe.stages[0].frozen:
+    stages = (_describe(stage, recipe.batch_in(stage), len(data.train)) for stage in recipe.stages if stage.share != 0)
+    note(f"Recipe: {recipe.name} for {length}, batch {recipe.batch}: {', then '.join(stages)}.")
+    if not (overrides.values.get("epochs") or recipe.seconds):
+        note("--epochs or --time sets another length.")
+    if recipe.batch == len(data.train):
+        note("The batch is all the training images.")
+    if detects and model.knows_classes and recipe.stages[0].clip:
+        note("The detector already knows every class, so its own stage is left out.")
+    if detects and not model.facts.is_pretrained and "backbone" in recipe.stages[0].frozen:
         warn("The backbone is frozen at random weights. Name a pretrained --backbone, or another --recipe.")
-    train = data.train
-    may_tile = config.request.tile is None and not config.architecture.tracker
-    if may_tile and (tile := advised_tile([train], max(height, width))):
+    if detects:
+        _warn_of_small_objects(config, data)
+
+
+def _geometries(config: RunConfig, data: TrainingData) -> Iterator[str]:
+    """What becomes of each that the labels have beyond boxes."""
+    asked, name = config.request.task, config.architecture.name
+    for geometry in data.train.geometries[1:]:
+        noun = geometry.noun
+        if geometry not in config.architecture.geometries:
+            if not asked:
+                yield f"The labels have {noun}s, but {name} learns only boxes. {families_for(geometry.task)}"
+            continue
+        if not asked:
+            yield f"Task: {geometry.task}, as the labels have {noun}s; --task detect would learn boxes alone."
+        if lacking := data.train.lacking(geometry):
+            yield f"{counted(lacking, 'object')} with no {noun} will train boxes alone."
+        if data.val is not None and (lacking := data.val.lacking(geometry)):
+            is_most = 2 * lacking > (~data.val.crowd).sum()
+            fate = "so the best model is chosen by box AP" if is_most else f"which {noun} AP leaves out"
+            yield f"Validation has {counted(lacking, 'object')} with no {noun}, {fate}."
+
+
+def _warn_of_small_objects(config: RunConfig, data: TrainingData) -> None:
+    train, long_side = data.train, max(config.preparation.size)
+    if config.request.tile is None and not config.architecture.tracker and (tile := advised_tile([train], long_side)):
         warn(f"Many objects are too small to see once their images are shrunk to the input. Try --tile {tile}.")
         return
-    least = max(stage.augment.min_box for stage in recipe.stages)
-    sides = box_sides(train.boxes).min(axis=1) * max(height, width) / train.sizes.max(axis=1)[train.owners]
+    least = max(stage.augment.min_box for stage in config.recipe.stages)
+    sides = box_sides(train.boxes).min(axis=1) * long_side / train.sizes.max(axis=1)[train.owners]
     if (small := float((sides < least).mean())) > 0.05:
         warn(
             f"{small:.0%} of the objects have a side under {least:g} px at this input size, and such are not trained "

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from foveal.training.editing import flatten
+from foveal.core.settings import flatten
 
 _SEND_SECONDS = 2
 _PARAMETERS = ("seed", "architecture", "preparation", "recipe")

@@ -4,12 +4,23 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from foveal.core.errors import InputError
 from foveal.core.instances import Instances
+from foveal.core.messages import note
 from foveal.geometry import MASKS
 from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_sides
 from foveal.geometry.masks import Patch, mask_array
+from foveal.labels.dataset import Split
 from foveal.loading.augment.settings import CopyPaste
+
+
+def require_objects_to_paste(split: Split, source: str) -> None:
+    if MASKS not in split.geometries:
+        cause = "its training labels are boxes, with no masks, and copy-paste cuts objects out by their masks"
+        raise InputError(cause, "Leave augment.copy_paste out, or label polygons or masks.", source)
+    if len(split) < 2:
+        note("Copy-paste is left out: there is no other image to paste from.")
 
 
 def pasteable(objects: Instances, min_box: float) -> Instances:

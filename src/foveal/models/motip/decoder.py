@@ -12,6 +12,8 @@ from foveal.models.motip.geometry import MotionCues
 from foveal.models.motip.layers import FeedForward, Layer
 from foveal.models.motip.memory import RECALLED, Memory, ObjectTokens
 
+IDENTITY = "identity"
+"""The name of the tracker's loss term."""
 _NEVER = -1e4
 _RIVALRY_ROUNDS = 3
 

@@ -16,8 +16,6 @@ from foveal.models.motip.decoder import IdentityDecoder
 from foveal.tracking.learned import LearnedTracker
 from foveal.tracking.training.comparison import LEARNED_TRIALS, Detected, compare
 
-IDENTITY = "identity"
-"""The tracker's loss term."""
 _TRACK_SPREAD = 0.3
 """How far one track's score is taken to lie from the mean of all, as a share of that mean."""
 _TIMED_FRAMES = 20

@@ -21,6 +21,7 @@ from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.metrics.detection import Metrics
 from foveal.models.detector import Detector, Loss
 from foveal.models.folding import folded
+from foveal.models.motip.decoder import IDENTITY
 from foveal.tracking.training.batches import (
     FRAMES,
     LEAST_SCORE,
@@ -32,7 +33,7 @@ from foveal.tracking.training.batches import (
     random_for,
 )
 from foveal.tracking.training.comparison import Detected, fitting_part
-from foveal.tracking.training.evaluation import IDENTITY, comparing_seconds, decoder_of, evaluate_trackers, with_tuning
+from foveal.tracking.training.evaluation import comparing_seconds, decoder_of, evaluate_trackers, with_tuning
 from foveal.tracking.training.joint import detect_jointly
 from foveal.tracking.trials import apart_for_tracking
 from foveal.training.detection import DetectionTask, ImageBatch

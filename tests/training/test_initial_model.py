@@ -1,0 +1,85 @@
+import pytest
+import torch
+
+import foveal
+from foveal.core.card import Architecture, ModelCard
+from foveal.core.classes import ClassMap
+from foveal.models.download import DownloadError
+from foveal.models.storage import write_model
+from foveal.training import initial_model
+from foveal.training.config import write_config
+from foveal.training.configuring import configure_run
+from foveal.training.data import read_training_data
+from foveal.training.initial_model import InitialModel, ModelChooser, inheriting
+from foveal.training.options import Request
+from foveal.training.overrides import Overrides
+from foveal.training.statistics import Speed
+from tests.tiny import Tiny
+
+
+def card(name, **fields):
+    classes = ClassMap.numbered("a")
+    return ModelCard(architecture=Architecture(name), classes=classes, preparation=foveal.Preparation(), **fields)
+
+
+def completed(**options):
+    request = Request(**options)
+    return inheriting(request, overrides := Overrides.read(request)), overrides
+
+
+def chosen(data, device, **options):
+    request, overrides = completed(data=str(data), **options)
+    return ModelChooser(request, overrides, read_training_data(request), torch.device(device)).choose(None)
+
+
+def configured(data, **options):
+    request, overrides = completed(data=str(data), epochs=2, weights="none", size=64, **options)
+    return configure_run(request, overrides, None, torch.device("cpu"), 1, None).config
+
+
+def test_on_a_gpu_auto_falls_back_aloud_but_a_named_model_fails(tiny_scenes, monkeypatch, capsys):
+    def unreachable(source):
+        raise DownloadError(f"the weights of {source} cannot be downloaded")
+
+    monkeypatch.setattr(initial_model, "open_model", unreachable)
+    monkeypatch.setattr(initial_model, "build_detector", lambda *_: Tiny())
+    assert chosen(tiny_scenes, "cuda").architecture.name == "quick-resnet18"
+    assert "dfine-small-coco cannot be downloaded" in capsys.readouterr().err
+    with pytest.raises(DownloadError, match=r"dfine-nano-coco .* --backbone .* --weights none"):
+        chosen(tiny_scenes, "cuda", model="dfine-n")
+
+
+def test_on_a_gpu_a_wrong_setting_is_not_taken_for_a_failed_download(tiny_scenes, monkeypatch):
+    monkeypatch.setattr(initial_model, "open_model", lambda _: (Tiny(), card("dfine-s")))
+    with pytest.raises(foveal.InputError, match="dfine-s has no setting named 'querys'"):
+        chosen(tiny_scenes, "cuda", set={"model.querys": 9})
+
+
+@pytest.mark.parametrize(
+    ("size", "seconds", "name"),
+    [(320, 60, "quick-dinov2-small"), (320, 10, "quick-resnet18"), (32, 60, "quick-resnet18")],
+)
+def test_the_stronger_backbone_needs_large_objects_and_time(tiny_scenes, monkeypatch, size, seconds, name):
+    monkeypatch.setattr(initial_model, "build_detector", lambda *_: Tiny())
+    monkeypatch.setattr(InitialModel, "speed", lambda *_: Speed(size, 0.025, 0.03))
+    assert chosen(tiny_scenes, "cpu", size=size, time=seconds).architecture.name == name
+
+
+def test_a_config_supplies_its_model_seed_and_tile_whatever_the_weights(tiny_scenes, tmp_path):
+    first = configured(tiny_scenes, model="yolov8-n", backbone="test_resnet", seed=5, tile=64)
+    write_config(tmp_path / "config.yaml", first)
+    again = configured(tiny_scenes, recipe=str(tmp_path / "config.yaml"))
+    assert (again.architecture, again.recipe, again.seed, again.request.tile) == (
+        first.architecture,
+        first.recipe,
+        5,
+        64,
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "tile"), [({}, 96), ({"tile": 0}, 0), ({"tile": 64}, 64), ({"task": "track"}, None)]
+)
+def test_starting_weights_bring_their_tile(tmp_path, options, tile):
+    write_model(tmp_path / "best.safetensors", {}, card("yolov8-n", tile=96))
+    assert completed(weights=str(tmp_path), **options)[0].tile == tile
