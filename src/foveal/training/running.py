@@ -11,7 +11,6 @@ from foveal.core.cores import usable_cores
 from foveal.core.errors import FovealError, InputError
 from foveal.core.messages import counted, duration, note, warn
 from foveal.engine.clock import Clock
-from foveal.engine.display import Display
 from foveal.engine.folder import RunFolder
 from foveal.engine.hooks import Hook
 from foveal.engine.learner import Learner
@@ -28,6 +27,7 @@ from foveal.models.weights import require_fit
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
 from foveal.training.detection import DetectionTask
+from foveal.training.display import Display
 from foveal.training.recording import Report, RunRecorder
 from foveal.training.sampling import require_sources
 from foveal.training.undertraining import undertraining
