@@ -20,6 +20,7 @@ from foveal.training.options import Request
 from foveal.training.overrides import Overrides
 from foveal.training.planner import plan
 from foveal.training.recipe import Stage
+from foveal.training.sampling import require_sources
 from foveal.training.statistics import DataStatistics, Hardware
 from foveal.training.summary import summarise_run
 
@@ -62,7 +63,10 @@ def configure_run(
     recipe = plan(overrides, model.facts, statistics, hardware)
     recipe = replace(recipe, stages=tuple(_with_known_losses(stage, detector) for stage in recipe.stages))
 
-    if any(stage.augment.copy_paste and stage.augment.copy_paste.probability for stage in recipe.stages):
+    require_sources(recipe, {name: len(split) for name, split in data.sources.items()}, ranks)
+    if any(
+        augment.copy_paste and augment.copy_paste.probability for stage in recipe.stages for augment in stage.augments
+    ):
         require_objects_to_paste(train, request.data)
     if recipe.size and architecture.detects:
         detector.preparation = statistics.fit_input(detector.preparation, recipe.size)

@@ -32,6 +32,11 @@ class TrainingData(NamedTuple):
     def splits(self) -> dict[str, Split]:
         return {"train": self.train} | ({} if self.val is None else {"val": self.val})
 
+    @property
+    def sources(self) -> dict[str, Split]:
+        """The sets that a stage may draw from, by name."""
+        return {"train": self.train}
+
     def without_images(self) -> Split | None:
         """The first split, if any, that lacks most of its own."""
         return next((split for split in self.splits.values() if not _has_images(split)), None)

@@ -126,7 +126,7 @@ def _require_fitting_stages(recipe: Recipe, model: ModelFacts) -> None:
             raise InputError(f"stage {stage.name} trains a tracker", "Pass --task track, or take another recipe.")
         if not stage.clip and model.preparation is None:
             raise InputError(f"stage {stage.name} trains a detector, and there is none", "Take motip-boxes's recipe.")
-        if "detector" in stage.frozen and stage.augment.crop:
+        if "detector" in stage.frozen and any(augment.crop for augment in stage.augments):
             cause = f"stage {stage.name} detects each frame by itself, so a crop would differ from one to the next"
             raise InputError(cause, f"Pass --set stages.{stage.name}.augment.crop=none.")
 

@@ -77,7 +77,7 @@ def _warn_of_small_objects(config: RunConfig, data: TrainingData) -> None:
     if config.request.tile is None and not config.architecture.tracker and (tile := advised_tile([train], long_side)):
         warn(f"Many objects are too small to see once their images are shrunk to the input. Try --tile {tile}.")
         return
-    least = max(stage.augment.min_box for stage in config.recipe.stages)
+    least = max(augment.min_box for stage in config.recipe.stages for augment in stage.augments)
     sides = box_sides(train.boxes).min(axis=1) * long_side / train.sizes.max(axis=1)[train.owners]
     if (small := float((sides < least).mean())) > 0.05:
         warn(

@@ -41,7 +41,7 @@ def add_tracker(model: InitialModel, overrides: Overrides, data: TrainingData) -
     if earlier and (earlier.shape.size, earlier.shape.looks) != (size, width):
         warn(f"The starting model's tracker is of size {earlier.shape.size}, so it is left out.")
         earlier = None
-    tokens = options.words or (earlier.shape.words if earlier else max(SIZES[size].words, 2 * fullest))
+    tokens = options.words or (earlier.shape.words if earlier else max(SIZES[size].vocabulary, 2 * fullest))
     if fullest > tokens:
         warn(f"A frame has {fullest} objects, more than the tracker's {tokens} ID tokens.")
     architecture = replace(model.architecture, tracker=TrackerShape(size, tokens, 0, width))
