@@ -16,9 +16,7 @@ from foveal.inference.model import Model, load
 from foveal.labels.findings import announce
 from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
-from foveal.labels.splitting.roles import (
-    with_class_named,
-)
+from foveal.labels.splitting.roles import with_class_named
 from foveal.metrics.splits import score_split
 from foveal.reporting.data import Predicted, ReportData
 from foveal.reporting.page import require_room_for_report, write_report
@@ -54,17 +52,19 @@ def evaluate(
     each_image = found_in_split(loaded, chosen, source, class_agnostic)
     warn_if_crowded(chosen, loaded.max_objects, tile=loaded.tile)
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
-    follows = maker_for(tracker, Trained.of(loaded, device), device) if has_tracks(chosen) else None
+    new_tracker = maker_for(tracker, Trained.of(loaded, device), device) if has_tracks(chosen) else None
     found, tracked = [], []
     for plain, for_tracker in map(apart_for_tracking, each_image):
         found.append(plain)
-        tracked += [for_tracker] if follows else []
+        tracked += [for_tracker] if new_tracker else []
     metrics = score_split(chosen, found, class_agnostic)
     if (most := loaded.max_objects) and object_counts(chosen, loaded.tile, most).max() > most:
         metrics["limit_reached"] = True
-    if follows is not None:
+    if new_tracker is not None:
         crowds_as_objects = data_options.get("crowds_as_objects", False)
-        metrics |= score_tracking(chosen, tracked, partial(follows, card.threshold), class_agnostic, crowds_as_objects)
+        metrics |= score_tracking(
+            chosen, tracked, partial(new_tracker, card.threshold), class_agnostic, crowds_as_objects
+        )
     if page is not None:
         shown = ReportData(
             model=card.architecture.name if isinstance(model, Model) else os.fspath(model),

@@ -3,8 +3,9 @@
 import argparse
 from contextlib import closing
 
-from foveal.cli.options import add_tile_option
+from foveal.cli.options import add_tile_option, keywords
 from foveal.cli.output import add_device_option, print_json
+from foveal.cli.process import tune_for_prediction
 from foveal.core.messages import printable
 
 
@@ -25,16 +26,13 @@ def run(options: argparse.Namespace) -> None:
     import msgspec
 
     from foveal.api.predict import predict_each
-    from foveal.cli.process import tune_for_prediction
-    from foveal.labels.predictions import ImagePrediction
 
     tune_for_prediction()
-    choices = {name: getattr(options, name) for name in ("score", "classes", "out", "to", "tile", "device")}
-    with closing(predict_each(options.model, options.source, **choices)) as results:
-        for objects, frame in results:
-            found = ImagePrediction.of(objects, frame)
+    with closing(predict_each(**keywords(options))) as results:
+        for result in results:
+            line = result.to_json()
             if options.json:
-                print_json(msgspec.to_builtins(found))
+                print_json(msgspec.to_builtins(line))
             else:
-                place = found.file if frame is None else f"{found.file}, frame {frame}"
-                print(printable(f"{place}: {objects.summary()}"), flush=True)
+                place = line.file if line.frame is None else f"{line.file}, frame {line.frame}"
+                print(printable(f"{place}: {result.objects.summary()}"), flush=True)

@@ -14,13 +14,7 @@ from foveal.inference.limits import scoring_limit
 from foveal.inference.model import Model
 from foveal.inference.runner import SCORING_THRESHOLD
 from foveal.labels.dataset import Dataset, Split
-from foveal.labels.splitting.roles import (
-    IMAGES,
-    report_class_mismatch,
-    scoring_split,
-    train_and_val,
-    training_split,
-)
+from foveal.labels.splitting.roles import IMAGES, report_class_mismatch, scoring_split, train_and_val, training_split
 
 
 def split_to_score(dataset: Dataset, name: str | None, source: str, card: ModelCard) -> tuple[str, Split]:
@@ -35,10 +29,10 @@ def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool
     """Each image's objects, as they are scored: down to the least score, and with the split's class indices."""
     card = model.card
     indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, split, source)
-    pixels = map(split.image, progress_of(range(len(split)), "Predicting"))
+    images = ((index, split.image(index)) for index in progress_of(range(len(split)), "Predicting"))
     return (
         objects.replace(classes=indices[objects.classes])[indices[objects.classes] >= 0]
-        for objects in model._found(pixels, SCORING_THRESHOLD, scoring_limit(split, model.tile))
+        for _, objects in model.detect(images, SCORING_THRESHOLD, scoring_limit(split, model.tile))
     )
 
 
@@ -56,12 +50,11 @@ def _unseen_part(dataset: Dataset, name: str, card: ModelCard) -> tuple[str, Spl
     split, validated = dataset.splits[name], card.validated_on.get(IMAGES)
     if name != training_split(dataset)[0] or split.fingerprint()[IMAGES] == validated:
         return name, split
-    with suppress(InputError):
-        if (
-            validated
-            and (held_out := train_and_val(dataset, val=card.validated_on)[1]).fingerprint()[IMAGES] == validated
-        ):
-            return "val (held out in training)", held_out
+    if validated:
+        with suppress(InputError):
+            held_out = train_and_val(dataset, val=card.validated_on)[1]
+            if held_out.fingerprint()[IMAGES] == validated:
+                return "val (held out in training)", held_out
     note(
         "This set has no split to spare, so all of it is scored. Images that the model was trained on will flatter it."
     )

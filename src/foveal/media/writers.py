@@ -8,6 +8,7 @@ import numpy as np
 
 from foveal.core.files import PARTIAL_SUFFIX, writing
 from foveal.geometry.arrays import Pixels
+from foveal.media.video_sources import VideoSource
 
 if TYPE_CHECKING:
     import av
@@ -51,11 +52,16 @@ class GrowingText(_Growing):
 class GrowingVideo(_Growing):
     """An MP4 that a browser plays. Frames are scaled to the first one's size."""
 
-    def __init__(self, path: Path, rate: float) -> None:
+    def __init__(self, path: Path, frame_rate: float) -> None:
         super().__init__(path)
-        self._rate = Fraction(rate).limit_denominator(1001)
+        self._frame_rate = Fraction(frame_rate).limit_denominator(1001)
         self._stream: av.VideoStream | None = None
         self._last_tick = -1
+
+    @classmethod
+    def of(cls, source: VideoSource, folder: Path) -> "GrowingVideo":
+        """With the source's name and frame rate."""
+        return cls(folder / f"{source.name}.mp4", source.frame_rate)
 
     def write(self, pixels: Pixels, seconds: float) -> None:
         import av
@@ -85,7 +91,7 @@ class GrowingVideo(_Growing):
         encoder = next((name for name in _ENCODERS if name in av.codecs_available), "mpeg4")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         container = av.open(str(self._partial), "w", format="mp4", options={"movflags": "+faststart"})
-        stream = cast("av.VideoStream", container.add_stream(encoder, self._rate, _ENCODERS.get(encoder)))
+        stream = cast("av.VideoStream", container.add_stream(encoder, self._frame_rate, _ENCODERS.get(encoder)))
         stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
         codec = stream.codec_context
         # Untagged, a large picture would be shown with BT.709's matrix, which is not the one that made it.
@@ -94,5 +100,5 @@ class GrowingVideo(_Growing):
 
     def _mux(self, stream: "av.VideoStream", frame: "av.VideoFrame | None") -> None:
         for packet in stream.encode(frame):
-            packet.duration = packet.duration or round(1 / (self._rate * _TICK))
+            packet.duration = packet.duration or round(1 / (self._frame_rate * _TICK))
             cast("av.container.OutputContainer", stream.container).mux(packet)

@@ -14,7 +14,7 @@ from foveal.core.files import PathLike
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
 from foveal.geometry.arrays import Bools, Floats
-from foveal.inference.model import Model, found_in_shots, load
+from foveal.inference.model import Model, load
 from foveal.inference.selection import chosen_classes, require_score
 from foveal.inference.sources import truth_file
 from foveal.labels.detections import DetectionFile
@@ -52,8 +52,11 @@ class ModelFeed:
     def frames(
         self, source: VideoSource, least_score: float, with_pixels: bool
     ) -> Iterator[tuple[VideoFrame, Instances]]:
-        frames = source.frames(self.model.card.decoding, f"Tracking {source.name}")
-        return found_in_shots(self.model, frames, least_score, self.classes.names)
+        nothing, done = _no_detections(self.model.card.classes), 0
+        for frame, objects in self.model.stream_video(source, "Tracking", least_score, self.classes.names):
+            yield from ((blank, nothing) for blank in _blank_frames(source, done + 1, frame.number - 1))
+            yield frame, objects
+            done = frame.number
 
 
 class FileFeed:
@@ -91,7 +94,7 @@ class FileFeed:
         self, source: VideoSource, least_score: float, with_pixels: bool
     ) -> Iterator[tuple[VideoFrame, Instances]]:
         file, offset = self._files[source.name], self._offsets[source.name]
-        nothing = Instances.empty().replace(scores=np.zeros(0), class_map=self._known)
+        nothing = _no_detections(self._known)
         detections = file.frames(self._known)
         number, objects = next(detections, (-1, nothing))
         for frame in _frames_up_to(source, file, file.survey.last_frame + offset, with_pixels):
@@ -155,5 +158,13 @@ def _frames_up_to(source: VideoSource, file: DetectionFile, last: int, with_pixe
         yield frame
     if with_pixels and source.video and done < last:
         warn(f"{file.path} goes on to frame {last:,}, but {source.video} has {done:,}. The rest is tracked, not drawn.")
-    for number in range(done + 1, max(last, 1) + 1):
+    yield from _blank_frames(source, done + 1, max(last, 1))
+
+
+def _blank_frames(source: VideoSource, first: int, last: int) -> Iterator[VideoFrame]:
+    for number in range(first, last + 1):
         yield VideoFrame(number, (number - 1) / source.frame_rate, source.path, None)
+
+
+def _no_detections(classes: ClassMap) -> Instances:
+    return Instances.empty().replace(scores=np.zeros(0), class_map=classes)

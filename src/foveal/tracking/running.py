@@ -45,10 +45,7 @@ def track_source(
         frames = gaps.fill_gaps(frames, source.frame_rate)
     offset, trails = counts_from_zero(source), Trails(max(2, round(_TRAIL_SECONDS * source.frame_rate)))
     last, tracks, full = 0, 0, False
-    with (
-        closing(GrowingVideo(folder / f"{source.name}.mp4", source.frame_rate)) as video,
-        closing(GrowingText(folder / f"{source.name}.txt")) as text,
-    ):
+    with closing(GrowingVideo.of(source, folder)) as video, closing(GrowingText(folder / f"{source.name}.txt")) as text:
         try:
             for frame, objects in frames:
                 assert objects.track_ids is not None
