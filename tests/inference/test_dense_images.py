@@ -30,7 +30,7 @@ COUNT = (SIDE // CELL) ** 2
 
 
 class Cells(foveal.Detector):
-    """Each cell is an object, as sure as it is bright."""
+    """Each cell is an object, whose confidence is its brightness."""
 
     def __init__(self, max_iou=0.5, max_objects=None, masks=False):
         super().__init__(1, foveal.Preparation(size=(SIDE, SIDE)))

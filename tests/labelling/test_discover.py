@@ -71,9 +71,9 @@ def test_first_masks_become_labels_groups_and_sheets(photos, by_colour, capsys):
     assert disc["bbox"] == pytest.approx([69, 24, 49, 49], abs=5)
     assert disc["area"] == labels.annToMask(disc).sum() == pytest.approx(np.pi * 24**2, rel=0.2)
     grouped = COCO(run / "groups" / "labels.json")
-    surest = [grouped.imgToAnns[number][0]["category_id"] for name, number in names.items() if name != "blank.png"]
-    assert {*surest[::2]} | {*surest[1::2]} == {1, 2}
-    assert len({*surest[::2]}) == len({*surest[1::2]}) == 1
+    best = [grouped.imgToAnns[number][0]["category_id"] for name, number in names.items() if name != "blank.png"]
+    assert {*best[::2]} | {*best[1::2]} == {1, 2}
+    assert len({*best[::2]}) == len({*best[1::2]}) == 1
     assert {path.name for path in run.rglob("*.jpg")} == {"sheet.jpg", "group-01.jpg", "group-02.jpg"}
 
     (run / "labels.json").write_text("corrected")
@@ -90,8 +90,8 @@ def test_twelve_bit_images_are_not_taken_for_blank_and_other_runs_are_not_photos
     for name in ("first", "second"):
         run = foveal.discover(tmp_path / "photos", out=tmp_path / "photos" / name, rounds=0)
         assert (run.summary["images"], run.summary["skipped"]) == (1, ["phone.heic"])
-        surest = json.loads((run.path / "labels.json").read_text())["annotations"][0]
-        assert surest["bbox"] == pytest.approx([40, 30, 50, 40], abs=2)
+        best = json.loads((run.path / "labels.json").read_text())["annotations"][0]
+        assert best["bbox"] == pytest.approx([40, 30, 50, 40], abs=2)
     sheets = list((tmp_path / "photos" / "first").rglob("*.jpg"))
     assert f"Left out {len(sheets)} pictures" in capsys.readouterr().err
 

@@ -46,7 +46,7 @@ def spans_of(objects):
     return [tuple(mask.box()[[0, 2]].tolist()) for mask in objects.masks]
 
 
-def test_merging_keeps_sure_predictions_and_the_labels_that_they_do_not_stand_for():
+def test_merging_keeps_confident_predictions_and_the_labels_that_they_do_not_stand_for():
     previous = strips((0, 10), (10, 20), (20, 30), scores=[0.3, 0.2, 0.1])
     predicted = strips((0, 5), (10, 14), (35, 35), (20, 30), scores=[0.9, 0.7, 0.7, 0.69])
     merged = merge_labels(previous, predicted, 0.7)

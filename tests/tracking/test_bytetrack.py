@@ -33,16 +33,16 @@ def test_the_filter_equals_a_textbook_kalman_filter():
         np.testing.assert_allclose(motion.correct(np.array([0]), box[None], np.array([area]))[0], mean[:4])
 
 
-def test_a_new_object_needs_a_second_sighting_except_in_the_first_frame():
+def test_a_new_object_needs_a_second_detection_except_in_the_first_frame():
     first, flash, second = (0, 0.9, 0), (200, 0.9, 0), (100, 0.9, 0)
     assert ids([seen(first), seen(first, flash), seen(second, first), seen(second, first)]) == [[1], [1], [1], [2, 1]]
 
 
-@pytest.mark.parametrize(("threshold", "sure", "unsure"), [(0.6, 0.9, 0.3), (0.1, 0.2, 0.05), (0.9, 0.97, 0.7)])
-def test_unsure_detections_carry_a_track_but_start_none_at_any_threshold(threshold, sure, unsure):
+@pytest.mark.parametrize(("threshold", "high", "low"), [(0.6, 0.9, 0.3), (0.1, 0.2, 0.05), (0.9, 0.97, 0.7)])
+def test_low_confidence_detections_carry_a_track_but_start_none_at_any_threshold(threshold, high, low):
     least = ByteTrack(threshold).least_score
-    scores = (sure, unsure, 1.01 * least, 0.99 * least)
-    assert ids([seen((0, score, 0), (99, unsure, 0)) for score in scores], threshold=threshold) == [[1], [1], [1], []]
+    scores = (high, low, 1.01 * least, 0.99 * least)
+    assert ids([seen((0, score, 0), (99, low, 0)) for score in scores], threshold=threshold) == [[1], [1], [1], []]
 
 
 @pytest.mark.parametrize(("rate", "gap", "expected"), [(10, 10, 1), (10, 11, 2), (30, 30, 1)])

@@ -9,9 +9,9 @@ from foveal.tracking.learned import LearnedTracker
 
 
 class ByPlace(IdentityDecoder):
-    """Is sure that an object belongs to the trajectory that was ever at its place."""
+    """Is certain that an object belongs to the trajectory that was ever at its place."""
 
-    def forward(self, queries, past, words):
+    def forward(self, queries, past, tokens):
         same = (queries.boxes[0, 0, :, None, None] == past.boxes[0]).all(dim=3) & past.present[0]
         return torch.nn.functional.pad(torch.where(same.any(dim=1), 20.0, -20.0), (0, 1))[None, None]
 
@@ -48,7 +48,7 @@ def test_the_least_recently_used_word_is_recycled_and_ids_never_are():
     assert ids(tracker, [0, 1, 2]) == [1, 5, 3]
 
 
-def test_an_unsure_object_goes_on_a_track_but_starts_none():
+def test_a_low_confidence_object_goes_on_a_track_but_starts_none():
     tracker = tracker_of()
     assert ids(tracker, [0, 1], scores=[0.9, 0.4]) == [1]
     assert ids(tracker, [0, 1], scores=0.4) == [1]
@@ -63,12 +63,12 @@ def test_a_word_goes_to_one_object_of_its_own_class():
 
 
 @pytest.mark.parametrize("before", [[], [0, 1]])
-def test_more_objects_than_words_are_all_reported_with_one_warning(before, capsys):
+def test_more_objects_than_id_tokens_are_all_reported_with_one_warning(before, capsys):
     tracker = tracker_of()
     ids(tracker, before)
     assert [ids(tracker, range(7)) for _ in range(3)] == [[1, 2, 3, 4, 5, 6, 7]] * 3
     assert ids(tracker, [4, 5, 6]) == ids(tracker, [4, 5, 6]) == [5, 6, 7]
-    assert capsys.readouterr().err.count("more objects than the tracker's 3 words") == 1
+    assert capsys.readouterr().err.count("more objects than the tracker's 3 ID tokens") == 1
 
 
 def test_boxes_with_no_area_or_no_value_are_left_out():

@@ -1,4 +1,4 @@
-"""`track`, `predict` and `eval` on footage."""
+"""`track`, `predict` and `eval` on video sources."""
 
 import json
 import threading
