@@ -33,7 +33,7 @@ def rewrite_report(
         if moved:
             raise
         notices.append(f"The data cannot be read, {_LACKING}. {_without_remedy(error)} {_MOVED}")
-    report = record.report(request, splits)
+    report = record.report_data(request, splits)
     if splits and splits.val is not None and record.has_model and config.architecture.detects:
         if config.architecture.name == CUSTOM and network is None:
             notices.append(f"The model is of your own class, {_LACKING}. For those: foveal.report(run, network=...).")
@@ -46,7 +46,7 @@ def rewrite_report(
                 notices.append(f"The validation images cannot be scored, {_LACKING}. {error}")
     for notice in notices:
         warn(notice)
-    write_report(folder.report, replace(report, notices=[*report.notices, *notices]))
+    write_report(folder.report, replace(report, notices=notices))
     note(f"The report is {folder.report}.")
 
 

@@ -17,7 +17,7 @@ from foveal.reporting.history import read_history
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
 from foveal.training.options import Request
-from foveal.training.undertraining import undertraining
+from foveal.training.undertraining import needed_length, undertraining
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class RunRecord:
         """All but the predictions. `request` says where the data is now."""
         folder, state = self.folder, self.state
         best = state.best if state else None
-        advice = undertraining(state, bool(self.config.recipe.seconds)) if state and state.ending else None
+        is_timed = bool(self.config.recipe.seconds)
+        advice = undertraining(state, is_timed) if state and state.ending else None
         training = Training(
             history=read_history(folder.metrics),
             config=folder.config.read_text("utf-8"),
@@ -44,18 +45,23 @@ class RunRecord:
             has_model=self.has_model,
             best_step=best.step if best else None,
             validates="val" in self.config.fingerprint,
+            undertrained=advice,
+            needed_length=needed_length(state, is_timed) if state and advice else "",
         )
         return ReportData(
             model=str(folder.path),
             data=str(request.data),
             data_options={name: getattr(request, name) for name in (*DataOptions.__annotations__, "val")},
             card=self.config.card(),
-            metrics=best.metrics if best else read_model(folder.model("best"))[1].scores if self.has_model else {},
+            metrics=best.metrics
+            if best
+            else read_model(folder.model("best"), tensors=False)[1].scores
+            if self.has_model
+            else {},
             settings=self._settings(),
             training=training,
             splits={name: _uncut(split) for name, split in data.splits.items()} if data else {},
             findings=data.findings if data else None,
-            notices=[advice] if advice else [],
         )
 
     def _settings(self) -> dict[str, object]:

@@ -15,7 +15,7 @@ _LONGEST_SECONDS, _LONGEST_FRAMES = 1.0, 60
 def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Iterator[tuple[T, Instances]]:
     """The same frames, with boxes moved in a straight line across each short gap. They come one longest gap late.
 
-    A filled box has no mask, and the lower score of its two ends.
+    A filled object has only its box, and the lower score of its two ends.
     """
     longest = min(_LONGEST_FRAMES, max(1, round(_LONGEST_SECONDS * frame_rate)))
     waiting: deque[tuple[T, list[Instances]]] = deque()
@@ -40,6 +40,7 @@ def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Itera
 def _between(start: Instances, end: Instances, steps: int) -> Iterator[Instances]:
     assert start.scores is not None
     assert end.scores is not None
-    scores, masks = np.minimum(start.scores, end.scores), None if start.masks is None else [None]
+    scores = np.minimum(start.scores, end.scores)
+    absent = {geometry.field: geometry.absent(1, start.column(geometry)) for geometry in start.geometries[1:]}
     for boxes in np.linspace(start.boxes, end.boxes, steps + 2)[1:-1]:
-        yield start.replace(boxes=boxes, scores=scores, masks=masks)
+        yield start.replace(boxes=boxes, scores=scores, **absent)

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,8 +16,9 @@ from foveal.core.settings import Count, Positive, Settings
 from foveal.core.versions import decode_versioned
 from foveal.engine.folder import RunFolder
 from foveal.geometry.arrays import Ints
-from foveal.geometry.boxes import xyxy_to_xywh
 from foveal.labelling.discovery.journal import Entry, Journal
+from foveal.labels.dataset import Split
+from foveal.labels.formats import coco
 
 DISCOVERY_FORMAT = 1
 """Covers the folder's layout and the lines of its journals too."""
@@ -92,18 +93,7 @@ def write_labels(
     path: Path, entries: Sequence[Entry], class_map: ClassMap = ANY_OBJECT, classes: Ints | None = None
 ) -> None:
     """As COCO, with names relative to the images' folder. `classes` has an index for every object, in order."""
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for entry in entries:
-        images.append({"id": len(images) + 1, "file_name": entry.file, "width": entry.width, "height": entry.height})
-        objects = entry.objects()
-        assert objects.masks is not None
-        for box, mask, score in zip(xyxy_to_xywh(objects.boxes).tolist(), objects.masks, entry.scores, strict=True):
-            category = class_map.ids[0 if classes is None else classes[len(annotations)]]
-            ids = {"id": len(annotations) + 1, "image_id": len(images), "category_id": category}
-            shape = {"bbox": box, "area": mask.area(), "iscrowd": 0, "segmentation": mask.to_coco()}
-            annotations.append(ids | shape | {"score": score})
-    categories = [{"id": number, "name": name} for number, name in zip(class_map.ids, class_map.names, strict=True)]
-    info = {"description": "Model-labelled by foveal discover"}
-    document = {"info": info, "images": images, "categories": categories, "annotations": annotations}
-    write_atomically(path, msgspec.json.encode(document))
+    names, sizes = [entry.file for entry in entries], [(entry.height, entry.width) for entry in entries]
+    split = Split.from_instances(class_map, names, sizes, [entry.objects() for entry in entries])
+    split = split if classes is None else replace(split, classes=classes)
+    write_atomically(path, coco.encode(split, enumerate(names), {"description": "Model-labelled by foveal discover"}))
