@@ -10,7 +10,7 @@ from foveal.core.files import write_atomically
 from foveal.core.instances import Instances
 from foveal.geometry.boxes import box_intersections, xyxy_to_xywh
 from foveal.geometry.masks import Patch, mask_array
-from foveal.labels.scenes import CLASSES, Shape, generate_clip
+from foveal.labels.scenes import CLASSES, Shape, compose, render
 from foveal.media.images import encode_image
 
 
@@ -30,8 +30,8 @@ def generate_large_scene(random, size, count, sides=(16, 24)):
         square = np.array([[left, top, left + room, top + room]], np.float64)
         if box_intersections(square, taken).any():
             continue
-        shape = replace(Shape.draw(random, round(radius / 0.12)), radius=radius, start=np.full(2, room / 2))
-        inside, colours = shape.render(room, 0, np.zeros(2))
+        shape = replace(Shape.draw(random, round(radius / 0.12)), radius=radius, centre=np.full(2, room / 2))
+        inside, colours = shape.render(room)
         image[top : top + room, left : left + room][inside] = colours
         kinds.append(shape.kind)
         patches.append(Patch(left, top, inside).trimmed())
@@ -42,6 +42,28 @@ def generate_large_scene(random, size, count, sides=(16, 24)):
     return image, Instances(
         np.array([patch.box() for patch in patches]), np.array(kinds), masks=masks, class_map=CLASSES
     )
+
+
+def generate_clip(random, size, frames):
+    """Frames of shapes that wander. After the first, a pillar hides 22% of the width."""
+    shapes, background, first = compose(random, size)
+    yield first
+    paths = [wander(shape, random, size, frames) for shape in shapes]
+    left = random.integers(size // 4, size // 2)
+    for frame in range(1, frames):
+        moved = [
+            replace(shape, centre=path[frame], angle=shape.angle + frame * shape.spin)
+            for shape, path in zip(shapes, paths, strict=True)
+        ]
+        yield render(moved, background, slice(left, left + round(0.22 * size)), random)
+
+
+def wander(shape, random, size, frames):
+    """(frames, 2) centres. It sets off at its own velocity, now and then turns any way, and bounces off the edges."""
+    velocities = np.vstack([shape.velocity, random.normal(0, size / 45, (frames, 2))])
+    steps = velocities[(random.random(frames) < 0.15).cumsum()]
+    travelled, room = steps.cumsum(axis=0) - steps, size - 2 * shape.radius
+    return shape.radius + room - np.abs((shape.centre - shape.radius + travelled) % (2 * room) - room)
 
 
 def write_clips(folder, counts, size, frames, seed=0):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from foveal.geometry.boxes import box_ious
-from foveal.labels.scenes import generate_clip
+from tests.scenes import generate_clip
 
 
 def test_a_clip_has_disjoint_masks_tight_boxes_and_lasting_identities():

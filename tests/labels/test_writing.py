@@ -29,7 +29,7 @@ def test_generated_sets_round_trip_but_for_what_the_writer_says_is_lost(tmp_path
     _, findings = write_dataset(source, tmp_path / "out", format)
     copy, said = read_dataset(tmp_path / "out"), " ".join(finding.message for finding in findings)
     assert (copy.format, list(copy.splits)) == (format, list(source.splits))
-    assert ("crowd" not in said, "reduced to their boxes" not in said) == (holds.crowds, holds.masks)
+    assert ("crowd" not in said, "reduced to their boxes" not in said) == (holds.crowds, (MASKS in holds.geometries))
     assert not {finding.code for finding in copy.findings if finding.level == "warning"} - {"class-absent"}
     if holds.class_ids:
         assert copy.class_map == source.class_map
@@ -40,7 +40,7 @@ def test_generated_sets_round_trip_but_for_what_the_writer_says_is_lost(tmp_path
             expected, found = split.objects(index), other.objects(at := by_content(other)[content])
             assert (found.names.tolist(), found.crowd.tolist()) == (expected.names.tolist(), expected.crowd.tolist())
             np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.002)
-            if holds.masks and MASKS in split.geometries:
+            if (MASKS in holds.geometries) and MASKS in split.geometries:
                 for mask, original in zip(bitmaps(other, at), bitmaps(split, index), strict=True):
                     assert (mask is None) == (original is None)
                     assert mask is None or (mask == original).all()

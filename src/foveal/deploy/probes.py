@@ -10,14 +10,14 @@ from foveal.deploy.parity_check import PROBES
 from foveal.geometry import BOXES
 from foveal.geometry.arrays import Floats, Pixels
 from foveal.labels.dataset import Split
-from foveal.labels.scenes import generate_clip
+from foveal.labels.scenes import generate_scene
 
 _SCENE_SIDE = 256
 
 
 def generated_probes(card: ModelCard) -> Iterator[Pixels]:
     for seed in range(PROBES):
-        scene, _ = next(generate_clip(np.random.default_rng(seed), _SCENE_SIDE))
+        scene, _ = generate_scene(np.random.default_rng(seed), _SCENE_SIDE)
         yield resize(scene, *card.preparation.size)
 
 

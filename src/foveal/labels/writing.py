@@ -13,6 +13,7 @@ from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
 from foveal.core.instances import Instances
+from foveal.geometry import BOXES, GEOMETRIES
 from foveal.geometry.boxes import box_sides
 from foveal.geometry.masks import mask_array
 from foveal.labels.dataset import Dataset, Split
@@ -95,8 +96,10 @@ def _losses(dataset: Dataset, holds: Holds) -> Counter[str]:
         written = ~split.crowd | holds.crowds
         used[split.classes[written]] = True
         losses["crowd or difficult objects, left out: {}"] += int((~written).sum())
-        if split.masks and not holds.masks:
-            losses["masks, reduced to their boxes: {}"] += int((split.masks.present & written).sum())
+        for geometry in GEOMETRIES:
+            if geometry not in (BOXES, *holds.geometries):
+                lost = split.present(geometry) & written
+                losses[f"{geometry.field}, reduced to their boxes: {{}}"] += int(lost.sum())
         if split.scores is not None and not holds.scores:
             losses["scores: {}"] += int(written.sum())
         if split.track_ids is not None and not holds.tracks:

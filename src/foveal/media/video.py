@@ -15,6 +15,7 @@ from foveal.core.messages import note
 from foveal.geometry.arrays import Pixels
 from foveal.media.cache import cache_folder
 from foveal.media.images import MAX_PIXELS, ImageTooLargeError, encode_image
+from foveal.media.images.headers import container_boxes
 
 if TYPE_CHECKING:
     import av
@@ -115,17 +116,7 @@ def _opened(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.Vid
 def _lacks_index(path: Path) -> bool:
     """Whether it is an MP4 or MOV file with no whole `moov` box."""
     with path.open("rb") as file:
-        if file.read(8)[4:] != b"ftyp":
-            return False
-        start, end = 0, file.seek(0, os.SEEK_END)
-        while start < end:
-            file.seek(start)
-            header = file.read(16)
-            size = int.from_bytes(header[8:] if header[:4] == b"\0\0\0\1" else header[:4])
-            if header[4:8] == b"moov":
-                return start + size > end
-            start += size or end
-    return True
+        return file.read(8)[4:] == b"ftyp" and (b"moov", True) not in container_boxes(file)
 
 
 def _decode_around_damage(

@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from foveal.geometry import MASKS
 from foveal.labels.dataset import Split
 
 _SIZE_LIMITS = (32**2, 96**2)
@@ -32,7 +33,7 @@ def summarise_split(split: Split) -> SplitSummary:
     return SplitSummary(
         images=len(split),
         objects=len(split.boxes),
-        masks=int(split.masks.present.sum()) if split.masks else 0,
+        masks=int(split.present(MASKS).sum()),
         classes=dict(zip(split.class_map.names, counts, strict=True)),
         sizes=dict(zip(("small", "medium", "large"), sizes, strict=True)),
         sequences=len(split.sequences),

@@ -11,6 +11,7 @@ import msgspec
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError
 from foveal.core.messages import counted
+from foveal.geometry import MASKS
 from foveal.geometry.boxes import xyxy_to_xywh
 from foveal.geometry.masks import Polygons, Rle
 from foveal.labels.dataset import Dataset, Split
@@ -24,7 +25,7 @@ from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import rounded
 
-HOLDS = Holds(masks=True, crowds=True, scores=True, tracks=True, class_ids=True, unused_classes=True)
+HOLDS = Holds(geometries=(MASKS,), crowds=True, scores=True, tracks=True, class_ids=True, unused_classes=True)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _DATUMARO_LICENSES = [{"name": "", "id": 0, "url": ""}]
 
@@ -120,8 +121,8 @@ def _categories(classes: ClassMap) -> list[dict[str, Any]]:
 
 def _annotations(split: Split, index: int, image_id: int | str, category_ids: list[int]) -> Iterator[dict[str, Any]]:
     objects, first = split.objects(index), int(split.offsets[index])
-    for row, box in enumerate(rounded(xyxy_to_xywh(objects.boxes.astype(float)))):
-        mask = None if objects.masks is None else objects.masks[row]
+    boxes = rounded(xyxy_to_xywh(objects.boxes.astype(float)))
+    for row, (box, mask) in enumerate(zip(boxes, objects.column(MASKS), strict=True)):
         rings = [rounded(ring.ravel()) for ring in mask.rings] if isinstance(mask, Polygons) else []
         annotation = {
             "id": first + row + 1,

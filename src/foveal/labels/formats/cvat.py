@@ -21,7 +21,7 @@ from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import text_elements
 from foveal.labels.output.outlines import single_ring
 
-HOLDS = Holds(masks=True, tracks=True, sequences=True, unused_classes=True)
+HOLDS = Holds(geometries=(MASKS,), tracks=True, sequences=True, unused_classes=True)
 
 
 def find(draft: Draft) -> list[str]:

@@ -12,6 +12,7 @@ from PIL import Image
 
 from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
+from foveal.geometry import MASKS
 from foveal.geometry.arrays import Bools
 from foveal.geometry.masks import Polygons, Rle, placed_rle
 from foveal.labels.dataset import Dataset
@@ -29,7 +30,7 @@ from foveal.labels.output.outlines import cropped
 from foveal.media.cache import cache_folder
 from foveal.media.images import open_image
 
-HOLDS = Holds(masks=True, scores=True)
+HOLDS = Holds(geometries=(MASKS,), scores=True)
 _BOXES, _OUTLINES = ("rectangle", "rotation", "oriented_rectangle"), ("polygon", "circle", "mask")
 
 
@@ -81,8 +82,8 @@ def write(dataset: Dataset, output: Output) -> None:
     for split_name, split in dataset.splits.items():
         for index, name in output.put_images(split, split_name):
             objects, shapes = split.objects(index), []
-            for row, box in enumerate(rounded(objects.boxes)):
-                parts = _written_shapes(box, None if objects.masks is None else objects.masks[row])
+            for row, (box, mask) in enumerate(zip(rounded(objects.boxes), objects.column(MASKS), strict=True)):
+                parts = _written_shapes(box, mask)
                 common = {"label": dataset.class_map.names[objects.classes[row]], "flags": {}}
                 score = {} if objects.scores is None else {"score": round(float(objects.scores[row]), 5)}
                 shapes += [{**common, "group_id": row + 1 if len(parts) > 1 else None, **p, **score} for p in parts]

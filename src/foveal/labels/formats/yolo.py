@@ -8,6 +8,7 @@ import numpy as np
 import yaml
 
 from foveal.core.errors import InputError
+from foveal.geometry import MASKS
 from foveal.geometry.masks import Rle
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.formats.yolo_layout import HOLD_OUT_LISTS, NAME_LISTS, Layout, find_configs, is_image_list
@@ -21,7 +22,7 @@ from foveal.labels.output.formatting import decimal, one_line
 from foveal.labels.output.outlines import single_ring
 from foveal.labels.splitting.holdout import hold_out
 
-HOLDS = Holds(masks=True, unused_classes=True)
+HOLDS = Holds(geometries=(MASKS,), unused_classes=True)
 _FILES_SAMPLED = 12
 
 
@@ -81,14 +82,14 @@ def write(dataset: Dataset, output: Output) -> None:
         config[split_name], paths = f"images/{split_name}", []
         for index, name in output.put_images(split, f"images/{split_name}"):
             objects, size, lines = split.objects(index), split.sizes[index, ::-1], []
-            for row, corners in enumerate(objects.boxes.astype(float).reshape(-1, 2, 2)):
-                mask = None if objects.masks is None else objects.masks[row]
+            boxes = objects.boxes.astype(float).reshape(-1, 2, 2)
+            for class_index, corners, mask in zip(objects.classes, boxes, objects.column(MASKS), strict=True):
                 points = () if mask is None else single_ring(mask)
                 joined = isinstance(mask, Rle) or (mask is not None and len(mask.rings) > 1)
                 output.losses["masks of pixels or of several parts, each turned into one polygon: {}"] += joined
                 values = np.clip(points, 0, size) if len(points) else [corners.mean(axis=0), corners[1] - corners[0]]
                 fractions = (decimal(value, 7) for value in (values / size).ravel())
-                lines.append(f"{objects.classes[row]} {' '.join(fractions)}\n")
+                lines.append(f"{class_index} {' '.join(fractions)}\n")
             output.put(f"labels/{split_name}/{stem_of(name)}.txt", "".join(lines))
             paths.append(f"./images/{split_name}/{name}\n")
         if split_name == "all":

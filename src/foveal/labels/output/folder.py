@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from foveal.geometry import Geometry
 from foveal.labels.dataset import Split
 from foveal.labels.findings import Code, Finding
 from foveal.labels.intake.folder import folded, stem_of, suffix_of
@@ -26,7 +27,7 @@ _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 class Holds:
     """What a format has a place for, beyond boxes and class names."""
 
-    masks: bool = False
+    geometries: tuple[Geometry, ...] = ()
     crowds: bool = False
     scores: bool = False
     tracks: bool = False

@@ -1,7 +1,9 @@
 """What is known of an image without decoding it, and the limit on its size."""
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from foveal.core.errors import InputError
 
@@ -36,3 +38,14 @@ class ImageTooLargeError(InputError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.file, self.place)
+
+
+def container_boxes(file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
+    """The type of each outermost box of an MP4, MOV, HEIC or AVIF file, and whether it is known to be whole."""
+    start, length = 0, file.seek(0, os.SEEK_END)
+    while start < length:
+        file.seek(start)
+        header = file.read(16)
+        size = int.from_bytes(header[8:] if header[:4] == b"\0\0\0\1" else header[:4])
+        start += size or length
+        yield header[4:8], start <= length

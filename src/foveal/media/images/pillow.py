@@ -18,7 +18,7 @@ from PIL import Image, ImageFile
 from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError, first_line
 from foveal.geometry.arrays import Pixels
-from foveal.media.images.headers import MAX_PIXELS, ImageHeader, ImageTooLargeError
+from foveal.media.images.headers import MAX_PIXELS, ImageHeader, ImageTooLargeError, container_boxes
 from foveal.media.images.pixels import array_pixels, upright
 
 JPEG_END = b"\xff\xd9"
@@ -169,12 +169,7 @@ def _finish_jpeg(image: Image.Image, file: BinaryIO) -> NDArray[Any]:
 def _ends_well(image: Image.Image, file: BinaryIO) -> bool:
     length = file.seek(0, os.SEEK_END)
     if image.format in ("HEIF", "AVIF"):
-        start = 0
-        while start < length:
-            file.seek(start)
-            box = file.read(16)
-            start += int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4]) or length
-        return start == length
+        return all(is_whole for _, is_whole in container_boxes(file))
     if image.format == "BMP":
         return length >= image.width * image.height * len(image.getbands())
     file.seek(max(0, length - 8))
