@@ -97,5 +97,6 @@ class Window:
 
     def _path(self, ring: Floats) -> str:
         if len(ring) > 4:
-            ring = cv2.approxPolyDP(ring.astype(np.float32), max(0.6, 1 / self.scale), closed=True)[:, 0]
+            simpler = cv2.approxPolyDP(ring.astype(np.float32), max(0.6, 1 / self.scale), closed=True)
+            ring = simpler[:, 0].astype(float)
         return f"M{' '.join(map(str, self._placed(ring[:: 1 + len(ring) // _MOST_CORNERS])))}Z"
