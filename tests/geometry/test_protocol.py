@@ -33,7 +33,7 @@ CENTRES = np.array([[24, 28], [130, 32], [76, 92]], np.float32)
 class Points(Geometry):
     """One x and y for each object, or NaN."""
 
-    field, noun, task, metric_key, coco_key = "points", "point", "point", "points", "point"
+    field, noun, task, metric_key = "points", "point", "point", "points"
     dtype, shape, outlines = np.float32, (2,), False
 
     def present(self, column):
@@ -214,7 +214,7 @@ def test_compact_masks_are_the_same_and_smaller():
     masks = mask_array([Patch(5, 5, np.ones((90, 90), bool)), Polygons((np.array([[0.0, 0], [9, 0], [9, 9]]),)), None])
     compact = Instances(MASKS.bounds(masks), [0] * 3, masks=masks).compact(SIZE)
     assert MASKS.to_json(compact.masks, SIZE) == MASKS.to_json(masks, SIZE)
-    assert MASKS.nbytes(compact.masks) < MASKS.nbytes(masks) / 3 and compact.only().geometries == (BOXES,)
+    assert MASKS.nbytes(compact.masks) < MASKS.nbytes(masks) / 3 and compact.boxes_only().geometries == (BOXES,)
 
 
 def test_importing_geometries_loads_neither_opencv_nor_torch():

@@ -95,9 +95,13 @@ LONG_LEFT, LONG_RIGHT = (20, 10, 100, 30), (80, 10, 160, 30)
     ("views", "expected"),
     [
         pytest.param(([], []), [], id="nothing"),
-        pytest.param(([(5, 5, 15, 15, 0.3)], [], [], 0.5), [], id="nothing sure enough"),
-        pytest.param(([(85, 5, 95, 15, 0.6)], [(86, 5, 96, 15, 0.8)]), [(86, 5, 96, 15, 0.8)], id="the surer of two"),
-        pytest.param(([(93, 5, 100, 15, 0.9)], [(93, 5, 110, 15, 0.5)]), [(93, 5, 110, 15, 0.5)], id="a sure sliver"),
+        pytest.param(([(5, 5, 15, 15, 0.3)], [], [], 0.5), [], id="nothing confident enough"),
+        pytest.param(
+            ([(85, 5, 95, 15, 0.6)], [(86, 5, 96, 15, 0.8)]), [(86, 5, 96, 15, 0.8)], id="the more confident of two"
+        ),
+        pytest.param(
+            ([(93, 5, 100, 15, 0.9)], [(93, 5, 110, 15, 0.5)]), [(93, 5, 110, 15, 0.5)], id="a confident sliver"
+        ),
         pytest.param(
             ([(85, 5, 95, 15, 0.9), (85, 7, 95, 17, 0.7)], [(85, 5, 95, 15, 0.6), (85, 7, 95, 17, 0.8)]),
             [(85, 5, 95, 15, 0.9), (85, 7, 95, 17, 0.8)],

@@ -113,9 +113,8 @@ class Instances:
         column: Column | None = getattr(self, geometry.field)
         return geometry.absent(len(self)) if column is None else column
 
-    def only(self, *geometries: Geometry) -> Instances:
-        """Without the other geometries. Boxes always stay."""
-        return self.replace(**{other.field: None for other in self.geometries[1:] if other not in geometries})
+    def boxes_only(self) -> Instances:
+        return self.replace(**{geometry.field: None for geometry in self.geometries[1:]})
 
     def compact(self, size: Size) -> Instances:
         """In the forms that take the least memory, for an image of this height and width."""
@@ -185,9 +184,8 @@ class Instances:
 
     def summary(self) -> str:
         """'12 RBC, 1 WBC'."""
-        return (
-            ", ".join(f"{count} {name}" for name, count in Counter(self.names.tolist()).most_common()) or "no objects"
-        )
+        counts = Counter(self.names.tolist()).most_common()
+        return ", ".join(f"{count} {name}" for name, count in counts) or "no objects"
 
     def __repr__(self) -> str:
         return f"<Instances: {self.summary()}>"

@@ -7,4 +7,4 @@ from foveal.geometry.protocol import Geometry
 __all__ = ["BOXES", "GEOMETRIES", "MASKS", "Geometry"]
 
 GEOMETRIES: tuple[Geometry, ...] = (BOXES, MASKS)
-"""Every object has a box, which bounds its other geometries."""
+"""Boxes come first: every object has one, which bounds its other geometries."""

@@ -62,7 +62,7 @@ def box_ious(first: Floats, second: Floats) -> Floats:
 class Boxes(Geometry):
     """Every object has one. Of an object that a warp leaves out, it is empty."""
 
-    field, noun, task, metric_key, coco_key = "boxes", "box", "detect", "bbox", "bbox"
+    field, noun, task, metric_key = "boxes", "box", "detect", "bbox"
     dtype, shape, outlines = np.float32, (4,), True
 
     def present(self, column: Column) -> Bools:
@@ -104,13 +104,10 @@ class Boxes(Geometry):
             inside[:edge] = inside[-edge:] = inside[:, :edge] = inside[:, -edge:] = colour
 
     def to_json(self, column: Column, sizes: Size | Ints) -> list[Any]:
-        return list(map(tuple, column.astype(float).round(3).tolist()))
+        return list(column.astype(float).round(3).tolist())
 
     def from_json(self, values: Sequence[Any], size: Size) -> Column:
         return np.array([box or (0, 0, 0, 0) for box in values], np.float32).reshape(-1, 4)
-
-    def to_coco(self, column: Column, sizes: Size | Ints) -> list[Any]:
-        return list(xyxy_to_xywh(column.astype(np.float64)).tolist())
 
 
 BOXES = Boxes()

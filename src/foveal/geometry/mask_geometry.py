@@ -17,7 +17,7 @@ _OBJECT_BYTES = 1 << 10
 
 
 class Masks(Geometry):
-    field, noun, task, metric_key, coco_key = "masks", "mask", "segment", "segm", "segmentation"
+    field, noun, task, metric_key = "masks", "mask", "segment", "segm"
     dtype, shape, outlines = object, (), True
 
     def present(self, column: Column) -> Bools:
@@ -44,7 +44,7 @@ class Masks(Geometry):
         return np.array([mask.area() if mask else 0 for mask in self.compact(column, sizes)], np.float32)
 
     def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
-        ious = coco_mask.iou(self.to_coco(found, size), self.to_coco(true, size), crowd.tolist())
+        ious = coco_mask.iou(self.to_json(found, size), self.to_json(true, size), crowd.tolist())
         return np.reshape(ious, (len(found), len(true)))
 
     def join(self, pieces: Column, size: Size) -> Rle:

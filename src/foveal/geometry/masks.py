@@ -38,6 +38,12 @@ class Rle:
         """From the lengths of background and object in turn, column by column."""
         return cls.from_coco(coco_mask.fr_py_objects({"size": [height, width], "counts": list(runs)}, height, width))
 
+    @classmethod
+    def from_edges(cls, edges: Ints, height: int, width: int) -> "Rle":
+        """From the pixels, counted down the columns, at which object and background change."""
+        bounds = np.concatenate([[0], edges[edges < height * width], [height * width]])
+        return cls.from_runs((bounds[1:] - bounds[:-1]).tolist(), height, width)
+
     def to_coco(self) -> dict[str, Any]:
         return {"size": [self.height, self.width], "counts": self.counts}
 
@@ -140,8 +146,7 @@ class Patch:
         if len(self.bitmap) == height:  # A run that ends at a column's foot goes on at the head of the next.
             edges, times = np.unique(edges, return_counts=True)
             edges = edges[times == 1]
-        bounds = np.concatenate([[0], edges[edges < height * width], [height * width]])
-        return Rle.from_runs((bounds[1:] - bounds[:-1]).tolist(), height, width)
+        return Rle.from_edges(edges, height, width)
 
 
 Mask: TypeAlias = Polygons | Rle | Patch

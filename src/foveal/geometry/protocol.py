@@ -9,7 +9,7 @@ from foveal.geometry.warps import Warp
 
 
 class Geometry(ABC):
-    """The operations on one column of `Instances`. `sizes` is one image's height and width, or (N, 2)."""
+    """The operations on one column of `Instances`. `size` is an image's; `sizes` may be (N, 2), one for each."""
 
     field: str
     """The column's name in `Instances` and `Split`."""
@@ -21,9 +21,7 @@ class Geometry(ABC):
     task: str
     """The `--task` that learns it."""
     metric_key: str
-    """Where its scores are in the metrics, which is also COCO's `iouType`."""
-    coco_key: str
-    """Where a COCO annotation has it."""
+    """Where its scores are in the metrics."""
     outlines: bool
     """Whether it is the object's outline, from which the box and the area follow."""
 
@@ -85,10 +83,6 @@ class Geometry(ABC):
     @abstractmethod
     def from_json(self, values: Sequence[Any], size: Size) -> Column:
         """The reverse of `to_json`. A damaged value is a `ValueError`."""
-
-    def to_coco(self, column: Column, sizes: Size | Ints) -> list[Any]:
-        """Each entry as COCO's files and evaluator have it under `coco_key`."""
-        return self.to_json(column, sizes)
 
     def compact(self, column: Column, size: Size) -> Column:
         """In the form that takes the least memory."""

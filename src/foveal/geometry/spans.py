@@ -69,9 +69,7 @@ class Spans:
 
     def to_rle(self, height: int, width: int) -> Rle:
         starts, stops = _joined(self.columns * height + self.tops, self.columns * height + self.bottoms)
-        edges = np.stack([starts, stops], axis=1).ravel()
-        bounds = np.concatenate([[0], edges[edges < height * width], [height * width]])
-        return Rle.from_runs((bounds[1:] - bounds[:-1]).tolist(), height, width)
+        return Rle.from_edges(np.stack([starts, stops], axis=1).ravel(), height, width)
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,13 +37,12 @@ class TileDetections:
         scale = zoom(grid.width / grid.whole_size[1], grid.height / grid.whole_size[0])
         whole = whole.warp(Warp.restoring(scale, grid.whole_size, (grid.height, grid.width)))
         whole = whole[box_sides(whole.boxes).max(axis=1) >= _LEAST_DISTANT * grid.tile]
-        views = [
-            *(self._placed(objects, view) for view, objects in enumerate(tiles)),
-            (whole, np.zeros((len(whole), 4), bool)),
-        ]
+        views = [self._placed(objects, view) for view, objects in enumerate(tiles)]
+        views.append((whole, np.zeros((len(whole), 4), bool)))
         counts = [len(objects) for objects, _ in views]
         self._offsets = np.cumsum([0, *counts])
         self.objects = Instances.concatenate([objects for objects, _ in views])
+        self._columns = [(geometry, self.objects.column(geometry)) for geometry in reversed(self.objects.geometries)]
         self.views: Ints = np.arange(len(views)).repeat(counts)
         self.cut: Bools = np.concatenate([cut for _, cut in views])
         """(N, 4) the sides on which each is."""
@@ -51,8 +50,7 @@ class TileDetections:
 
     def overlap(self, first: list[int], second: list[int], window: Bounds) -> float:
         """The IoU within a window of two sets of pieces, by the finest geometry that can tell."""
-        columns = ((geometry, self.objects.column(geometry)) for geometry in reversed(self.objects.geometries))
-        ious = (geometry.overlap(column[first], column[second], window) for geometry, column in columns)
+        ious = (geometry.overlap(column[first], column[second], window) for geometry, column in self._columns)
         return next(iou for iou in ious if iou is not None)
 
     def links(self) -> Iterator[Link]:
@@ -90,7 +88,7 @@ class TileDetections:
         if partial.any():
             overlaps[partial] = box_ious(clip_boxes(boxes[first], shared), clip_boxes(boxes[second], shared))[partial]
         overlaps[classes[first, None] != classes[second]] = 0
-        if len(self.objects.geometries) > 1:
+        if len(self._columns) > 1:
             for row, column in np.argwhere(partial & (overlaps > 0)).tolist():
                 overlaps[row, column] = self.overlap([first[row]], [second[column]], shared)
         rows, columns = np.nonzero(overlaps >= _SAME_IOU)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from foveal.core.classes import ClassMap
 from foveal.core.decoding import Decoding
+from foveal.core.errors import InputError
 from foveal.core.instances import COLUMNS, Instances
 from foveal.geometry import BOXES, GEOMETRIES
 from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels, Size
@@ -120,6 +121,14 @@ class Split:
     def image(self, index: int) -> Pixels:
         return read_image(self.path(index), self.decoding)
 
+    def labelled_image(self, index: int) -> Pixels:
+        """The same, if it still has the size that its labels are for."""
+        image = self.image(index)
+        if image.shape[:2] != self.size(index):
+            cause = "is {1} x {0} pixels, but its labels are for {3} x {2}".format(*image.shape[:2], *self.size(index))
+            raise InputError(cause, "Restore the image that was labelled.", self.path(index))
+        return image
+
     def objects(self, index: int, geometries: Iterable[Geometry] = GEOMETRIES) -> Instances:
         """With their boxes, and those of these geometries that the split has."""
         rows = slice(*self.offsets[index : index + 2].tolist())
@@ -129,9 +138,8 @@ class Split:
     def shapes(self, rows: slice | Ints, image: int, geometries: Iterable[Geometry]) -> dict[str, Column]:
         """Of some of an image's objects, the columns of those geometries beyond boxes, as `Instances` has them."""
         stored = self.columns((geometry.field for geometry in geometries if geometry is not BOXES), rows)
-        return {
-            name: own.unpack(self.size(image)) if isinstance(own, MaskStore) else own for name, own in stored.items()
-        }
+        size = self.size(image)
+        return {name: own.unpack(size) if isinstance(own, MaskStore) else own for name, own in stored.items()}
 
     def labels(self, geometries: Sequence[Geometry] = GEOMETRIES) -> list[Instances]:
         """The objects of every image."""

@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import shrink_for_sampling
 from foveal.geometry import BOXES, Geometry
@@ -51,8 +50,7 @@ class ImageSource:
         return len(self.split)
 
     def size(self, index: int) -> tuple[int, int]:
-        height, width = self.split.sizes[index].tolist()
-        return height, width
+        return self.split.size(index)
 
     def frames(self, index: int, halvings: int = 0) -> list[Pixels]:
         """With a fourth channel, with which OpenCV warps more than twice as fast."""
@@ -80,14 +78,7 @@ class ImageSource:
             reduced = read_reduced(self.split.path(index), self.split.decoding, self.size(index), 1 << done)
             if reduced is not None:
                 return shrink_for_sampling(reduced, 0.5 ** (halvings - done + 1))
-        return shrink_for_sampling(self._read(index), 0.5 ** (halvings + 1))
-
-    def _read(self, index: int) -> Pixels:
-        image = self.split.image(index)
-        if image.shape[:2] != self.size(index):
-            cause = "is {1} x {0} pixels, but its labels are for {3} x {2}".format(*image.shape[:2], *self.size(index))
-            raise InputError(cause, "Restore the image that was labelled.", self.split.path(index))
-        return image
+        return shrink_for_sampling(self.split.labelled_image(index), 0.5 ** (halvings + 1))
 
 
 def _label_bytes(objects: Instances) -> int:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
-from foveal.core.errors import FovealError, InputError
+from foveal.core.errors import FovealError
 from foveal.core.files import write_atomically
 from foveal.core.instances import Instances
 from foveal.core.messages import warn
@@ -62,10 +62,7 @@ class Tiles(Split):
         if self.store is not None:
             with suppress(OSError, ValueError):
                 return np.asarray(simplejpeg.decode_jpeg((self.store / f"{index}.jpg").read_bytes()))
-        pixels = self.source.image(image)
-        if pixels.shape[:2] != (size := tuple(self.source.sizes[image].tolist())):
-            cause = "is {1} x {0} pixels, but its labels are for {3} x {2}".format(*pixels.shape[:2], *size)
-            raise InputError(cause, "Restore the image that was labelled.", self.path(index))
+        pixels = self.source.labelled_image(image)
         if self.store is not None and not self._keep(image, pixels, self.store):
             _say_full(self.store)
         return np.asarray(simplejpeg.decode_jpeg(self._encoded(pixels, index)))

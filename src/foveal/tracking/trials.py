@@ -23,7 +23,7 @@ def apart_for_tracking(objects: Instances) -> tuple[Instances, Instances]:
     """All the objects, without embeddings, and those that a tracker might use. A whole video's must fit in memory."""
     assert objects.scores is not None
     least = np.where(np.arange(len(objects)) < _MOST_WEAK, _LEAST_TRACKED, _WEAK)
-    return objects.replace(embeddings=None), objects[objects.scores >= least].only()
+    return objects.replace(embeddings=None), objects[objects.scores >= least].boxes_only()
 
 
 def trial(
