@@ -1,4 +1,4 @@
-"""ONNX Runtime and OpenVINO, behind one face."""
+"""ONNX Runtime and OpenVINO, behind one interface."""
 
 import os
 from abc import ABC, abstractmethod
@@ -31,6 +31,7 @@ class Runtime(ABC):
 
     name: ClassVar[str]
     """Of the format, and of the extra that installs it."""
+    module: ClassVar[str]
     title: ClassVar[str]
     suffix: ClassVar[str]
     needs_integer_outputs: ClassVar[bool]
@@ -45,13 +46,13 @@ class Runtime(ABC):
     def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]: ...
 
     @classmethod
-    @abstractmethod
-    def library(cls) -> Any: ...
+    def library(cls) -> Any:
+        return require(cls.module, cls.name)
 
     @classmethod
-    @abstractmethod
     def files(cls, path: Path) -> list[Path]:
         """All that an export at `path` consists of, with `path` last."""
+        return [path]
 
     @classmethod
     @abstractmethod
@@ -69,7 +70,7 @@ class Runtime(ABC):
 
 
 class OnnxRuntime(Runtime):
-    name, title, suffix = "onnx", "ONNX", ".onnx"
+    name, module, title, suffix = "onnx", "onnxruntime", "ONNX", ".onnx"
     needs_integer_outputs = True
 
     def __init__(self, path: Path, device: str | None) -> None:
@@ -95,20 +96,12 @@ class OnnxRuntime(Runtime):
         return dict(zip(names, self._session.run(names, inputs), strict=True))
 
     @classmethod
-    def library(cls) -> Any:
-        return require("onnxruntime", cls.name)
-
-    @classmethod
-    def files(cls, path: Path) -> list[Path]:
-        return [path]
-
-    @classmethod
     def write(cls, graph: bytes, description: str, path: Path) -> None:
         path.write_bytes(graph)
 
 
 class OpenVino(Runtime):
-    name, title, suffix = "openvino", "OpenVINO", ".xml"
+    name, module, title, suffix = "openvino", "openvino", "OpenVINO", ".xml"
     needs_integer_outputs = False
 
     def __init__(self, path: Path, device: str | None) -> None:
@@ -130,10 +123,6 @@ class OpenVino(Runtime):
     def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         outputs = self._request.infer(inputs, share_inputs=True)
         return {name: values for port, values in outputs.items() for name in port.names}
-
-    @classmethod
-    def library(cls) -> Any:
-        return require("openvino", cls.name)
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
