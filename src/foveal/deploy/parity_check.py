@@ -15,8 +15,8 @@ from foveal.geometry import GEOMETRIES, Geometry
 from foveal.geometry.arrays import Bools, Column, Floats, Pixels
 from foveal.geometry.boxes import box_ious
 from foveal.inference.runner import USUAL_LIMIT, Runner
-from foveal.metrics.coco import scores_of
 from foveal.metrics.detection import Metrics
+from foveal.metrics.matching import scores_of
 
 _TOP_K = 90
 """Of each image: short of the hundred at which a segmenter stops, where rounding decides which is the last."""
