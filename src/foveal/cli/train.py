@@ -15,8 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, flag in Options.flags().items():
         if flag.help:
             group = groups[flag.group] = groups.get(flag.group) or parser.add_argument_group(flag.group)
-            action = "append" if flag.repeats else "store"
-            group.add_argument(f"--{name.replace('_', '-')}", action=action, metavar=flag.metavar, help=flag.help)
+            action, kind = "append" if flag.repeats else "store", int if flag.is_number else str
+            group.add_argument(
+                f"--{name.replace('_', '-')}", action=action, type=kind, metavar=flag.metavar, help=flag.help
+            )
     add_data_options(parser)
 
 

@@ -26,6 +26,10 @@ class Flag(NamedTuple):
     clean: Callable[[Any], Any] = lambda value: value
     repeats: bool = False
 
+    @property
+    def is_number(self) -> bool:
+        return self.metavar in ("N", "PX")
+
 
 def parse_time(time: str | float | None) -> float | None:
     """Seconds, from a number of them or from text such as `90s`, `5m` or `1h30m`."""
@@ -174,10 +178,10 @@ class Options(Request, frozen=True, kw_only=True):
 
 
 def checked_options(options: Mapping[str, Any], schema: type[S], command: str) -> S:
-    """Numbers may be given as text or as NumPy's."""
+    """Numbers may be NumPy's."""
     plain = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in options.items()}
     try:
-        return msgspec.convert(plain, schema, strict=False)
+        return msgspec.convert(plain, schema)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at ")
         name = place.strip("`$.").partition("[")[0]
