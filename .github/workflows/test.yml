@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The tests open files that the released commit writes.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
