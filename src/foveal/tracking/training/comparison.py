@@ -1,12 +1,20 @@
 """The learned tracker beside ByteTrack: on the same detections, each with settings fitted on training sequences."""
 
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+import msgspec
+import numpy as np
+
+from foveal.core.card import ModelCard, Tuning
 from foveal.core.instances import Instances
+from foveal.engine.task import Evaluation
 from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
+from foveal.metrics.detection import Metrics
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.tracking import bytetrack, learned
 from foveal.tracking.trials import NewTracker, trial
@@ -27,7 +35,12 @@ _CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
     },
     "learned": {"least_sureness": (0.15, 0.5), "starting_sureness": (0.5, 0.8), "least_chance": (0.05, 0.4)},
 }
-LEARNED_TRIALS = 1 + sum(map(len, _CHOICES["learned"].values()))
+_LEARNED_TRIALS = 1 + sum(map(len, _CHOICES["learned"].values()))
+_TRACK_SPREAD = 0.3
+"""How far one track's score is taken to lie from the mean of all, as a share of that mean."""
+_TIMED_FRAMES = 20
+_BYTETRACK_SHARE = 0.5
+"""The time of its trials, in that of the learned tracker's."""
 
 
 class Detected(NamedTuple):
@@ -44,8 +57,11 @@ def fitting_part(train: Split) -> Split | None:
     return train.take([image for piece in timeline.pieces(_FITTING_FRAMES, _LONGEST_PIECE) for image in piece])
 
 
-def compare(decoder: IdentityDecoder, threshold: float, fitting: Detected | None, val: Detected) -> dict[str, Any]:
-    """The winner's scores as `tracking`, and both trackers' as `trackers`. One that has not learnt yet is left out."""
+def compare(decoder: IdentityDecoder, threshold: float, fitting: Detected | None, val: Detected) -> Evaluation:
+    """The winner's scores as `tracking`, and both trackers' as `trackers`. One that has not learnt yet is left out.
+
+    The best model is the one whose learned tracker is best. Until that has learnt, ByteTrack ranks the detectors.
+    """
     makers: dict[str, Callable[[Mapping[str, float]], NewTracker]] = {
         "bytetrack": lambda own: lambda fps: bytetrack.tuned(threshold, fps, own),
         "learned": lambda own: lambda _: learned.LearnedTracker(decoder, threshold, learned.Settings(**own), False),
@@ -59,7 +75,13 @@ def compare(decoder: IdentityDecoder, threshold: float, fitting: Detected | None
         table[name] = _scores(makers[name](settings), val) | {"settings": settings}
     winner = max(table, key=lambda name: table[name]["HOTA"] or 0)
     scores = {key: value for key, value in table[winner].items() if key != "settings"}
-    return {"tracking": scores, "trackers": {"winner": winner, **table}}
+    metrics = {"tracking": scores, "trackers": {"winner": winner, **table}}
+    hota = table.get("learned", scores)["HOTA"] or 0
+    # A track's frames rise and fall together, so the tracks are the sample.
+    assert val.split.track_ids is not None and val.split.sequence_indices is not None
+    tracks = set(zip(val.split.sequence_indices[val.split.owners].tolist(), val.split.track_ids.tolist(), strict=True))
+    noise = _TRACK_SPREAD * hota / math.sqrt(max(1, len(tracks)))
+    return Evaluation(hota if decoder.has_learnt else hota - 1, metrics, noise)
 
 
 def _fitted(
@@ -79,3 +101,20 @@ def _fitted(
 
 def _scores(new_tracker: NewTracker, data: Detected) -> dict[str, Any]:
     return trial(new_tracker, list(truths_of(data.split, data.crowds_as_objects)), data.found, data.split.class_map)
+
+
+def with_tuning(card: ModelCard, metrics: Metrics) -> ModelCard:
+    if not (table := metrics.get("trackers")):
+        return card
+    settings = {name: table[name]["settings"] for name in ("learned", "bytetrack") if name in table}
+    return msgspec.structs.replace(card, scores=metrics, tracking=Tuning(table["winner"], **settings))
+
+
+def comparing_seconds(decoder: IdentityDecoder, fitting: Split | None, val: Split) -> float:
+    """An estimate, from tracking a few frames' labels."""
+    frames = range(min(len(val), _TIMED_FRAMES))
+    tracker, started = learned.LearnedTracker(decoder, 0.5, warns=False), time.monotonic()
+    for objects in map(val.objects, frames):
+        tracker.update(objects.replace(embeddings=np.ones((len(objects), decoder.width))))
+    tracked = _LEARNED_TRIALS * len(fitting or ()) + len(val)
+    return (time.monotonic() - started) / len(frames) * tracked * (1 + _BYTETRACK_SHARE)

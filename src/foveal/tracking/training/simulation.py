@@ -7,8 +7,10 @@ from foveal.core.instances import Instances
 from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_areas, box_intersections, box_sides
 from foveal.labels.dataset import Split, offsets_of
-from foveal.loading.clips import Timeline
+from foveal.loading.clips import Clip, Timeline
+from foveal.loading.sampling import SampleKey
 from foveal.models.motip.trajectories import FALSE, Observations
+from foveal.tracking.training.batches import FAULTS, TIMES, random_for
 
 THRESHOLD = 0.5
 """The operating point of the scores that are simulated."""
@@ -17,6 +19,26 @@ _JITTER, _MISSES, _FALSE = 0.05, 0.15, 0.1
 _SCORING_FAULTS = 0.4
 _PERIODS = 5, 40
 """The frames over which an error comes and goes."""
+_FAULTLESS_SHARE = 0.25
+"""Of the clips. The others have anything up to the stage's faults."""
+_HIDDEN_FROM = 0.7, 1.2
+"""The range of the share of an object that must be covered to hide it. Above 1, a clip hides nothing."""
+
+
+def simulated_clip(split: Split, timeline: Timeline, clip: Clip, seed: int, key: SampleKey) -> Observations:
+    """The detections of one training clip. Mixup lays a second clip over it."""
+    timing, random = random_for(seed, key, TIMES), random_for(seed, key, FAULTS)
+
+    def clip_at(image: int) -> Observations:
+        return labelled(split, timeline.images(*timeline.draw(image, clip, timing)))
+
+    seen = clip_at(key.image)
+    if (mixup := key.augment.mixup) and random.random() < mixup.probability:
+        seen = overlaid(seen, clip_at(int(random.integers(len(split)))), random)
+    if clip.faults:
+        seen = in_view(seen, random.uniform(*_HIDDEN_FROM))
+    faults = max(0, random.random() - _FAULTLESS_SHARE) / (1 - _FAULTLESS_SHARE)
+    return detected(seen, faults * clip.faults, random)[0]
 
 
 def labelled(split: Split, images: Ints) -> Observations:
