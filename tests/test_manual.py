@@ -159,7 +159,7 @@ def test_every_finding_is_listed():
 def test_every_field_of_a_recipe_is_explained():
     def fields(kind):
         for field in getattr(kind, "fields", ()):
-            yield field.name
+            yield field.encode_name
             yield from fields(field.type)
         for part in getattr(kind, "types", [kind.item_type] if hasattr(kind, "item_type") else []):
             yield from fields(part)

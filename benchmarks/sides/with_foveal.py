@@ -157,7 +157,7 @@ def _batch(sizes):
 def _step_seconds(job, detector, batch):
     """The engine's own update, in fp32, with AdamW, clipping and the average of the weights."""
     stage, split = Stage(name="all"), Split.from_instances(CLASSES, [], [], [])
-    recipe = Recipe(name="step", batch=len(batch), optimizer=Optimizer(rate=1e-4, clip=0.1), stages=(stage,))
+    recipe = Recipe(name="step", batch=len(batch), optimizer=Optimizer(lr=1e-4, max_grad_norm=0.1), stages=(stage,))
     task = DetectionTask(detector, None, TrainingData(split, None, ()), Ranks(), torch.float32, 0, Path(job.scratch))
     learner, scheduler = Learner(task, recipe, 0, Ranks(), torch.float32), Scheduler(recipe, Plan(1000, (1000,)))
     learner.enter(stage)

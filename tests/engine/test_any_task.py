@@ -19,7 +19,7 @@ from foveal.models.detector import Loss, Role
 from tests.engine.runs import After, assert_same_run, lines, terminate
 
 STAGES = BaseStage(name="labelled", losses={"taught": 0}), BaseStage(name="both")
-RECIPE = BaseRecipe(name="line", epochs=20, batch=8, optimizer=Optimizer(rate=0.2, weight_decay=0), stages=STAGES)
+RECIPE = BaseRecipe(name="line", epochs=20, batch=8, optimizer=Optimizer(lr=0.2, weight_decay=0), stages=STAGES)
 
 
 class Line(Task):

@@ -29,7 +29,7 @@ def test_any_field_can_be_set():
         "stages.final.losses.l1=2",
     )
     main, final = recipe.stages
-    assert (recipe.optimizer.rate, recipe.ema, main.augment.flip, final.augment.flip) == (0.001, None, 0, 0)
+    assert (recipe.optimizer.lr, recipe.ema, main.augment.flip, final.augment.flip) == (0.001, None, 0, 0)
     assert (final.max_epochs, final.losses, final.augment.mixup, main.augment.mixup.probability) == (
         2,
         {"l1": 2},
@@ -42,7 +42,7 @@ def test_any_field_can_be_set():
 def test_a_nested_change_merges_and_leaves_off_what_a_stage_has_off():
     changes = {"optimizer": {"rate": np.float64(0.5)}, "augment": {"mosaic": 0.5, "flip_vertical": 1}}
     recipe = edit(built_in("yolox", "s"), parse_changes(changes), "--set")
-    assert (recipe.optimizer.kind, recipe.optimizer.rate) == ("sgd", 0.5)
+    assert (recipe.optimizer.kind, recipe.optimizer.lr) == ("sgd", 0.5)
     assert [(stage.augment.mosaic, stage.augment.flip_vertical) for stage in recipe.stages] == [(0.5, 1), (0, 1)]
 
 

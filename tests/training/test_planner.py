@@ -145,7 +145,7 @@ def test_a_family_s_recipe_may_have_any_number_of_stages(monkeypatch):
 def test_setting_the_learning_rate_changes_nothing_else():
     default = planned(RTMDET, epochs=2)
     doubled = planned(RTMDET, epochs=2, set={"optimizer.rate": 0.002})
-    assert doubled == replace(default, optimizer=replace(default.optimizer, rate=0.002))
+    assert doubled == replace(default, optimizer=replace(default.optimizer, lr=0.002))
 
 
 def test_the_input_is_only_as_square_as_the_images_need():

@@ -13,7 +13,7 @@ from foveal.core.errors import first_few
 from foveal.core.messages import printable
 from foveal.engine.ranks import Ranks
 
-LOST_REMEDY = "The run's last saved state is intact: go on with `foveal train --resume`."
+LOST_REMEDY = "The run's last checkpoint is intact: go on with `foveal train --resume`."
 _BEAT_SECONDS = 2
 _MISSED_BEATS = 20
 

@@ -120,7 +120,7 @@ class Learner(Generic[B]):
         lrs = self.optimizer.schedule(scheduler, step)
         if applied:
             for (branch, parameters), norm in zip(self._branches.items(), norms, strict=True):
-                if (max_grad_norm := self.recipe.optimizer.clip) and branch_norms[branch] > max_grad_norm:
+                if (max_grad_norm := self.recipe.optimizer.max_grad_norm) and branch_norms[branch] > max_grad_norm:
                     nn.utils.clip_grads_with_norm_(parameters, max_grad_norm, norm)
             self.optimizer.inner.step()
             self.ema.update(scheduler.ema_decay(number))

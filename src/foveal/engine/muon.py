@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024), scaled to take AdamW's rate and decay (Liu et al., "Muon is Scalable", 2025).
+"""Muon (Jordan et al., 2024), scaled to take AdamW's settings (Liu et al., "Muon is Scalable", 2025).
 
 PyTorch's own takes only matrices, not convolutions, and works in bf16, which most CPUs emulate.
 """

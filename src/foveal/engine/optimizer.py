@@ -16,7 +16,7 @@ _ORTHOGONAL = Role("head", "weight"), Role("tracker", "weight")
 class RoleOptimizer:
     def __init__(self, model: nn.Module, roles: Mapping[str, Role], settings: recipe.Optimizer) -> None:
         self.parameters = dict(model.named_parameters())
-        apart = {"backbone": settings.backbone_rate != 1, "offsets": settings.offsets_rate != 1}
+        apart = {"backbone": settings.backbone_lr != 1, "offsets": settings.offsets_lr != 1}
         groups: dict[Role, list[nn.Parameter]] = {}
         for name, parameter in self.parameters.items():
             role = roles[name]

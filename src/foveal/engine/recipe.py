@@ -3,6 +3,8 @@
 import re
 from typing import Literal
 
+from msgspec import field
+
 from foveal.core.settings import Amount, Count, Positive, Settings, Share
 
 RECIPE_FORMAT = 1
@@ -10,22 +12,22 @@ RECIPE_FORMAT = 1
 
 class Optimizer(Settings, frozen=True, kw_only=True):
     kind: Literal["adamw", "sgd", "muon"] = "adamw"
-    """`muon` is AdamW, but with orthogonalised updates for layers of 16 to 128 channels that train at `rate`."""
-    rate: Positive = 0.001
+    """`muon` is AdamW, but with orthogonalised updates for layers of 16 to 128 channels that train at `lr`."""
+    lr: Positive = field(default=0.001, name="rate")
     momentum: Share = 0.9
     """Nesterov momentum for SGD, the first beta for the others."""
     weight_decay: Amount = 0.05
     decayed: tuple[Literal["weight", "bias", "norm"], ...] = ("weight",)
-    backbone_rate: Amount = 1.0
-    """A multiple of `rate`, like the next three."""
-    offsets_rate: Amount = 1.0
-    tracker_rate: Amount = 1.0
-    dictionary_rate: Amount = 1.0
+    backbone_lr: Amount = field(default=1.0, name="backbone_rate")
+    """A multiple of `lr`, like the next three."""
+    offsets_lr: Amount = field(default=1.0, name="offsets_rate")
+    tracker_lr: Amount = field(default=1.0, name="tracker_rate")
+    dictionary_lr: Amount = field(default=1.0, name="dictionary_rate")
     """For a tracker's ID tokens and its head."""
-    finetune_rate: Positive = 1.0
-    """`rate` is multiplied by this, once, for a run that starts from a whole trained detector."""
-    clip: Positive | None = None
-    """Gradient clipping: the largest L2 norm of a detector's gradients together, and of a tracker's."""
+    finetune_lr: Positive = field(default=1.0, name="finetune_rate")
+    """`lr` is multiplied by this, once, for a run that starts from a whole trained detector."""
+    max_grad_norm: Positive | None = field(default=None, name="clip")
+    """The largest L2 norm of a detector's gradients together, and of a tracker's."""
     nominal_batch: Count = 64
     scaled: tuple[Literal["rate", "weight_decay"], ...] = ()
     """These are multiplied by the samples in an update over `nominal_batch`."""
@@ -44,7 +46,7 @@ class Warmup(Settings, frozen=True):
 
     epochs: Amount = 0.0
     steps: Amount = 0
-    bias_rate: Amount = 0.0
+    bias_lr: Amount = field(default=0.0, name="bias_rate")
     """The learning rate that biases start from."""
     momentum: Share | None = None
     """The momentum to start from."""

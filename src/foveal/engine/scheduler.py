@@ -42,11 +42,11 @@ class Scheduler:
     def group_settings(self, step: int, role: Role) -> GroupSettings:
         optimizer = self.recipe.optimizer
         scale = self.recipe.batch * self.full_accumulation / optimizer.nominal_batch
-        part = 1.0 if role.part == "head" else getattr(optimizer, f"{role.part}_rate")
+        part = 1.0 if role.part == "head" else getattr(optimizer, f"{role.part}_lr")
         span, elapsed = self._span_at(step)
-        lr = optimizer.rate * (scale if "rate" in optimizer.scaled else 1) * self._factor(span, elapsed)
+        lr = optimizer.lr * (scale if "rate" in optimizer.scaled else 1) * self._factor(span, elapsed)
         warmup, warm = span.schedule.warmup, self._warmup_progress(span, elapsed)
-        lr += (1 - warm) * ((warmup.bias_rate if role.kind == "bias" else 0) - lr)
+        lr += (1 - warm) * ((warmup.bias_lr if role.kind == "bias" else 0) - lr)
         momentum = optimizer.momentum + (1 - warm) * ((warmup.momentum or optimizer.momentum) - optimizer.momentum)
         decay = optimizer.weight_decay * (scale if "weight_decay" in optimizer.scaled else 1)
         return GroupSettings(lr * part, momentum, decay if role.kind in optimizer.decayed else 0.0)

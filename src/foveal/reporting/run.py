@@ -70,7 +70,7 @@ class RunRecord:
             "Recipe": recipe.name,
             "Length": counted(recipe.epochs, "epoch") if recipe.epochs else duration(recipe.seconds or 0),
             "Batch": recipe.batch,
-            "Optimizer": f"{recipe.optimizer.kind}, at a learning rate of {recipe.optimizer.rate:g}",
+            "Optimizer": f"{recipe.optimizer.kind}, at a learning rate of {recipe.optimizer.lr:g}",
             "Seed": self.config.seed,
         }
 

@@ -78,7 +78,7 @@ def _check_keys(node: Any, expected: inspect.Type, prefix: str, source: str) -> 
             for index, item in enumerate(node):
                 _check_keys(item, option.item_type, f"{prefix}{index}.", source)
         if isinstance(option, inspect.StructType) and isinstance(node, dict) and option.tag in (None, node.get(KIND)):
-            fields = {field.name: field.type for field in option.fields}
+            fields = {field.encode_name: field.type for field in option.fields}
             for name, value in node.items():
                 if name in fields:
                     _check_keys(value, fields[name], f"{prefix}{name}.", source)

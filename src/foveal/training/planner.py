@@ -74,9 +74,7 @@ def plan(overrides: Overrides, model: ModelFacts, data: DataStatistics, hardware
     if not model.is_trained:
         return recipe
     optimizer = recipe.optimizer
-    return replace(
-        recipe, optimizer=replace(optimizer, rate=optimizer.rate * optimizer.finetune_rate, finetune_rate=1.0)
-    )
+    return replace(recipe, optimizer=replace(optimizer, lr=optimizer.lr * optimizer.finetune_lr, finetune_lr=1.0))
 
 
 def base_recipe(overrides: Overrides, model: ModelFacts) -> Recipe:
@@ -113,7 +111,7 @@ def _trimmed(base: Recipe, model: ModelFacts, overrides: Overrides) -> Recipe:
             cause = f"this run has no stage {first.name}, as a backbone with random weights is not worth freezing"
             raise InputError(cause, f"Leave stages.{first.name} out of --set, or start from pretrained weights.")
         stages = [replace(later[0], share=None, schedule=None), *later[1:]]
-        base = replace(base, optimizer=replace(base.optimizer, backbone_rate=1.0))
+        base = replace(base, optimizer=replace(base.optimizer, backbone_lr=1.0))
     return replace(base, stages=tuple(s if s.clip else replace(s, frozen=(), views=None) for s in stages))
 
 

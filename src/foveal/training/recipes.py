@@ -14,7 +14,7 @@ from foveal.training.tracking_recipes import motip, motip_boxes, motip_quick
 
 _SMALLEST = ("n", "nano")
 _GENTLE_AFFINE = Affine(scale=(0.5, 1.5), translate=0.1)
-_SGD_WARMUP = Warmup(epochs=3, bias_rate=0.1, momentum=0.8)
+_SGD_WARMUP = Warmup(epochs=3, bias_lr=0.1, momentum=0.8)
 _HOLD = Schedule(shape="hold")
 
 
@@ -31,7 +31,7 @@ def quick(size: str) -> Recipe:
     return Recipe(
         name="quick",
         batch=4,
-        optimizer=Optimizer(kind="muon", rate=0.004, weight_decay=0.05, backbone_rate=0.25, clip=35),
+        optimizer=Optimizer(kind="muon", lr=0.004, weight_decay=0.05, backbone_lr=0.25, max_grad_norm=35),
         schedule=Schedule(warmup=Warmup(steps=100)),
         stages=(
             Stage(name="cached", frozen=("backbone",), views=4, augment=replace(augment, plain_views=True)),
@@ -48,7 +48,7 @@ def cutler(size: str) -> Recipe:
 def self_training(size: str) -> Recipe:
     """CutLER's later rounds, which go on from the round before at half its rate."""
     recipe = _pasting("self-training", quick(size), CopyPaste(scale=(0.5, 1.0)), drop_loss=None)
-    return replace(recipe, optimizer=replace(recipe.optimizer, finetune_rate=0.5))
+    return replace(recipe, optimizer=replace(recipe.optimizer, finetune_lr=0.5))
 
 
 def _pasting(name: str, recipe: Recipe, copy_paste: CopyPaste, drop_loss: float | None) -> Recipe:
@@ -71,10 +71,10 @@ def yolov8(size: str) -> Recipe:
         name="yolov8",
         optimizer=Optimizer(
             kind="sgd",
-            rate=0.01,
+            lr=0.01,
             momentum=0.937,
             weight_decay=5e-4,
-            clip=10,
+            max_grad_norm=10,
             scaled=("weight_decay",),
             accumulate="nominal",
             sum_over_images=True,
@@ -96,7 +96,7 @@ def yolox(size: str) -> Recipe:
     main = Stage(name="main", augment=augment, sizes=Sizes(scale=(0.7, 1.25), hold=10))
     return Recipe(
         name="yolox",
-        optimizer=Optimizer(kind="sgd", rate=0.01, weight_decay=5e-4, scaled=("rate",)),
+        optimizer=Optimizer(kind="sgd", lr=0.01, weight_decay=5e-4, scaled=("rate",)),
         schedule=Schedule(floor=0.05, by_epoch=True, warmup=_SGD_WARMUP),
         stages=_with_final_stage(main, epochs=15, schedule=_HOLD, losses={"l1": 1.0}),
     )
@@ -114,7 +114,7 @@ def _rtmdet_stages(size: str, **final: object) -> tuple[Stage, Stage]:
 def rtmdet(size: str) -> Recipe:
     return Recipe(
         name="rtmdet",
-        optimizer=Optimizer(rate=0.001, weight_decay=0.05, clip=35, scaled=("rate",)),
+        optimizer=Optimizer(lr=0.001, weight_decay=0.05, max_grad_norm=35, scaled=("rate",)),
         schedule=Schedule(floor=0.05, by_epoch=True, warmup=Warmup(epochs=3)),
         stages=_rtmdet_stages(size, schedule=_HOLD),
     )
@@ -124,11 +124,11 @@ def detr(size: str) -> Recipe:
     return Recipe(
         name="detr",
         optimizer=Optimizer(
-            rate=0.001,
+            lr=0.001,
             weight_decay=1e-4,
             decayed=("weight", "bias", "norm"),
-            backbone_rate=0.1,
-            finetune_rate=0.1,
+            backbone_lr=0.1,
+            finetune_lr=0.1,
             nominal_batch=16,
             scaled=("rate",),
         ),
@@ -137,7 +137,7 @@ def detr(size: str) -> Recipe:
     )
 
 
-# By size: the rate, the backbone's multiple of it, the batch that it is for, and the weight of the base size.
+# By size: the learning rate, the backbone's multiple of it, the batch that it is for, and the weight of the base size.
 _DFINE = {
     "n": (8e-4, 0.5, 128, None),
     "s": (2e-4, 0.5, 32, 20),
@@ -148,7 +148,7 @@ _DFINE = {
 
 
 def dfine(size: str) -> Recipe:
-    rate, backbone_rate, batch, base_weight = _DFINE.get(size, _DFINE["s"])
+    lr, backbone_lr, batch, base_weight = _DFINE.get(size, _DFINE["s"])
     large = size in ("l", "x")
     augment = Augment(
         zoom_out=ZoomOut(),
@@ -162,11 +162,11 @@ def dfine(size: str) -> Recipe:
     return Recipe(
         name="dfine",
         optimizer=Optimizer(
-            rate=rate,
+            lr=lr,
             weight_decay=1.25e-4 if large else 1e-4,
             decayed=("weight", "bias") if large else ("weight",),
-            backbone_rate=backbone_rate,
-            clip=0.1,
+            backbone_lr=backbone_lr,
+            max_grad_norm=0.1,
             nominal_batch=batch,
             scaled=("rate",),
         ),

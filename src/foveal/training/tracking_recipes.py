@@ -26,19 +26,19 @@ def motip(size: str) -> Recipe:
     decoder, steps = _decoder_stage(size), Schedule(shape="steps", warmup=Warmup(epochs=1))
     assert decoder.clip is not None
     clip = replace(decoder.clip, length=30, checkpoint_decoder=size == "published")
-    tracker_rate = 1 if size == "published" else 8
+    tracker_lr = 1 if size == "published" else 8
     return Recipe(
         name="motip",
         batch=8,
         optimizer=Optimizer(
-            rate=4e-4,
+            lr=4e-4,
             weight_decay=5e-4,
-            backbone_rate=0.1,
-            offsets_rate=0.05,
-            tracker_rate=tracker_rate,
-            dictionary_rate=tracker_rate,
-            finetune_rate=0.25,
-            clip=0.1,
+            backbone_lr=0.1,
+            offsets_lr=0.05,
+            tracker_lr=tracker_lr,
+            dictionary_lr=tracker_lr,
+            finetune_lr=0.25,
+            max_grad_norm=0.1,
         ),
         schedule=replace(steps, milestones=(0.75,)),
         stages=(
@@ -52,17 +52,17 @@ def motip(size: str) -> Recipe:
 def motip_quick(size: str) -> Recipe:
     """For a CPU: a head on a cached backbone, then the tracker on that detector's cached objects."""
     augment = replace(_AUGMENT, plain_views=True)
-    tracker_rate = 0.25 if size == "published" else 1
+    tracker_lr = 0.25 if size == "published" else 1
     return Recipe(
         name="motip-quick",
         batch=4,
         optimizer=Optimizer(
             kind="muon",
-            rate=0.004,
-            tracker_rate=tracker_rate,
-            dictionary_rate=tracker_rate,
-            backbone_rate=0.25,
-            clip=35,
+            lr=0.004,
+            tracker_lr=tracker_lr,
+            dictionary_lr=tracker_lr,
+            backbone_lr=0.25,
+            max_grad_norm=35,
         ),
         schedule=_COSINE,
         stages=(
@@ -76,7 +76,7 @@ def motip_boxes(size: str) -> Recipe:
     return Recipe(
         name="motip-boxes",
         batch=4,
-        optimizer=Optimizer(kind="muon", rate=0.004, clip=1),
+        optimizer=Optimizer(kind="muon", lr=0.004, max_grad_norm=1),
         schedule=_COSINE,
         stages=(Stage(name="decoder", clip=_SMALL_CLIP, augment=Augment(mixup=Mixup(probability=0.5), flip=0)),),
     )
