@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from foveal.engine.folder import RunFolder
 from foveal.metrics.splits import score_split
 from foveal.reporting.data import Predicted
 from foveal.reporting.page import write_report
-from foveal.reporting.run import RunRecord, with_predictions
+from foveal.reporting.run import run_report, with_predictions
 from foveal.training.config import read_config
 from foveal.training.data import read_training_data
 
@@ -39,17 +40,15 @@ def enlarged(predicted):
 
 def main():
     folder = RunFolder(Path(sys.argv[1]))
-    record = RunRecord(folder, read_config(folder.config), folder.load_checkpoint(tensors=False)[1])
-    data = read_training_data(record.config.request)
-    own = with_predictions(
-        record.report_data(record.config.request, data), foveal.load(folder.path), data.val
-    ).predicted
+    config, state = read_config(folder.config), folder.load_checkpoint(tensors=False)[1]
+    data = read_training_data(config.request)
+    report_data = partial(run_report, folder, config, state, config.request, data)
+    own = with_predictions(report_data(), foveal.load(folder.path), data.val).predicted
     for predicted in (own, enlarged(own)):
         metrics = score_split(predicted.split, predicted.found, False)
         with tempfile.TemporaryDirectory() as scratch:
             file, started = Path(scratch) / "report.html", time.process_time()
-            subject = record.report_data(record.config.request, data)
-            write_report(file, replace(subject, predicted=predicted, metrics=metrics))
+            write_report(file, replace(report_data(), predicted=predicted, metrics=metrics))
             seconds, megabytes = time.process_time() - started, file.stat().st_size / 1e6
         predictions = sum(map(len, predicted.found))
         print(f"{len(predicted.split):,} images, {predictions:,} predictions: {seconds:.2f} s, {megabytes:.1f} MB")

@@ -13,11 +13,13 @@ from foveal.core.errors import InputError
 from foveal.core.files import PathLike, as_path
 from foveal.core.instances import Instances
 from foveal.core.messages import warn
+from foveal.core.model_files import find_export
 from foveal.core.tiles import require_tile
 from foveal.geometry.arrays import Pixels
+from foveal.inference.exports.runner import Exported
+from foveal.inference.exports.runtimes import RUNTIMES
 from foveal.inference.inputs import ImageLike, is_one_image, open_images
 from foveal.inference.runner import Runner
-from foveal.inference.runners import open_runner
 from foveal.inference.selection import chosen_classes, require_score
 from foveal.inference.tiling import tiled
 from foveal.media.images import is_image_file
@@ -152,4 +154,15 @@ def load(
             model.tile = int(tile) or None
         return model
     source = model if isinstance(model, str) else as_path(model, "a model")
-    return Model(*open_runner(source, None if device is None else str(device), network), tile)
+    device = None if device is None else str(device)
+    if file := find_export(Path(source).expanduser()):
+        (runtime,) = (runtime for runtime in RUNTIMES if runtime.suffix == file.suffix.lower())
+        exported = Exported(runtime, file, device)
+        return Model(exported, exported.description.card, tile)
+    from foveal.inference.predictor import Predictor  # An export never waits for torch to be imported.
+    from foveal.models.devices import choose_device
+    from foveal.models.opening import open_detector
+
+    chosen = choose_device(device)
+    detector, card = open_detector(source, network)
+    return Model(Predictor(detector, chosen), card, tile)

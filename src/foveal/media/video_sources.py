@@ -16,7 +16,7 @@ from foveal.media.images import read_image
 from foveal.media.video import read_video_header, salvage_frames
 
 T = TypeVar("T")
-_USUAL_RATE = 30.0
+_USUAL_FRAME_RATE = 30.0
 _FRAMES_AHEAD = 4
 
 
@@ -122,7 +122,7 @@ def frame_numbers(files: list[str]) -> dict[int, str]:
 
 def usable_frame_rate(stated: float | None) -> float:
     """Frames a second, where none or an absurd number may be stated."""
-    return stated if stated and 0.01 <= stated <= 10_000 else _USUAL_RATE
+    return stated if stated and 0.01 <= stated <= 10_000 else _USUAL_FRAME_RATE
 
 
 def _natural_order(image: Path) -> list[str | int]:

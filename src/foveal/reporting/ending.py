@@ -12,7 +12,7 @@ from foveal.inference.model import load
 from foveal.models.storage import CUSTOM
 from foveal.reporting.data import Predicted, ReportData
 from foveal.reporting.page import write_report
-from foveal.reporting.run import RunRecord, with_predictions
+from foveal.reporting.run import run_report, with_predictions
 from foveal.training.detection import DetectionTask
 
 
@@ -33,7 +33,7 @@ def _report_data(
     folder: RunFolder, state: TrainerState, task: DetectionTask, best: list[Instances] | None
 ) -> ReportData:
     config, data = task.config, task.data
-    report = RunRecord(folder, config, state).report_data(config.request, data)
+    report = run_report(folder, config, state, config.request, data)
     if data.val is None or not config.architecture.detects:
         return report
     if best is not None:

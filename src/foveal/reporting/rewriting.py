@@ -10,7 +10,7 @@ from foveal.inference.model import load
 from foveal.models.detector import Detector
 from foveal.models.storage import CUSTOM
 from foveal.reporting.page import write_report
-from foveal.reporting.run import RunRecord, with_predictions
+from foveal.reporting.run import run_report, with_predictions
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData, read_training_data
 from foveal.training.options import Request
@@ -25,7 +25,6 @@ def rewrite_report(
 ) -> None:
     """`moved` says where the run's `data`, `images` or `val` are now."""
     state = folder.load_checkpoint(tensors=False)[1] if folder.checkpoint().exists() else None
-    record = RunRecord(folder, config, state)
     request, splits, notices = relocated(config, Request(**moved)), None, []  # type: ignore[arg-type]
     try:
         splits = read_training_data(request, **config.fingerprint)
@@ -33,8 +32,8 @@ def rewrite_report(
         if moved:
             raise
         notices.append(f"The data cannot be read, {_LACKING}. {_without_remedy(error)} {_MOVED}")
-    report = record.report_data(request, splits)
-    if splits and splits.val is not None and record.has_model and config.architecture.detects:
+    report = run_report(folder, config, state, request, splits)
+    if splits and splits.val is not None and folder.model("best").is_file() and config.architecture.detects:
         if config.architecture.name == CUSTOM and network is None:
             notices.append(f"The model is of your own class, {_LACKING}. For those: foveal.report(run, network=...).")
         else:

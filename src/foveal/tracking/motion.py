@@ -4,8 +4,8 @@ import numpy as np
 
 from foveal.geometry.arrays import Floats, Ints
 
-_USUAL_RATE = 30
-# Standard deviations, as shares of the root of a box's area, and for one frame at the usual rate.
+_USUAL_FRAME_RATE = 30
+# Standard deviations, as shares of the root of a box's area, and for one frame at the usual frame rate.
 _MEASUREMENT_NOISE, _PLACE_NOISE, _SPEED_NOISE, _FIRST_SPEED = 1 / 20, 1 / 20, 1 / 250, 1 / 16
 # The columns of the state.
 _EDGES, _SPEEDS, _VARIANCE, _COVARIANCE, _SPEED_VARIANCE, _AREA, _COLUMNS = slice(0, 4), slice(4, 8), *range(8, 13)
@@ -20,7 +20,7 @@ class Motion:
     """
 
     def __init__(self, frame_rate: float) -> None:
-        frames = _USUAL_RATE / frame_rate
+        frames = _USUAL_FRAME_RATE / frame_rate
         self._state = np.zeros((0, _COLUMNS))
         self._step = step = np.eye(_COLUMNS)
         step[_SPEEDS, _EDGES] = np.eye(4)

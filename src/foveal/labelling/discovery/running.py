@@ -26,7 +26,7 @@ _SECONDS_PER_IMAGE, _SHORTEST_ROUND = 2.0, 240.0
 
 @dataclass(frozen=True)
 class Discovery:
-    """A finished discovery. Pass it wherever a model is options."""
+    """A finished discovery. Pass it wherever a model is wanted."""
 
     path: Path
     labels: Path

@@ -32,6 +32,5 @@ def _mask_ious(first: Instances, second: Instances) -> Floats:
 
 def with_tight_boxes(objects: Instances) -> Instances:
     """Without those whose mask is empty."""
-    assert objects.masks is not None
-    tight = objects.replace(boxes=np.array([mask.box() for mask in objects.masks]))
-    return tight[np.array([mask.area() > 0 for mask in objects.masks], bool)]
+    masks = objects.column(MASKS)
+    return objects.replace(boxes=MASKS.bounds(masks))[np.array([mask.area() > 0 for mask in masks], bool)]

@@ -29,15 +29,8 @@ def refine(pixels: Pixels, coarse: Bools) -> Bools:
     (around,) = ndimage.find_objects(ndimage.maximum_filter(near, 4 * CELLS_PER_PATCH + 1).astype(np.uint8))
     cut, models = np.ascontiguousarray(states[around]), np.zeros((2, 1, 65))
     cv2.setRNGSeed(0)  # Its colour models start from k-means.
-    cv2.grabCut(
-        np.ascontiguousarray(pixels[around]),
-        cut,
-        (0, 0, 0, 0),
-        models[0],
-        models[1],
-        _ITERATIONS,
-        cv2.GC_INIT_WITH_MASK,
-    )
+    view = np.ascontiguousarray(pixels[around])
+    cv2.grabCut(view, cut, (0, 0, 0, 0), models[0], models[1], _ITERATIONS, cv2.GC_INIT_WITH_MASK)
     states[around] = cut
     fine = np.isin(states, (cv2.GC_FGD, cv2.GC_PR_FGD))
     return fine if fine.sum() > _LEAST_KEPT * coarse.sum() else coarse
