@@ -113,8 +113,9 @@ def _tracks_of(rows: MotRows, truth: Truth, indices: dict[int, int] | None, file
     sequence = truth.sequence
     offset = int(sequence.rows is not None and sequence.rows.counted_from_zero)
     frames = rows.frames - rows.counted_from_zero + offset
-    if rows.frames.max(initial=0) <= len(truth.frames) and not np.isin(frames, truth.frames).all():
-        # The labels of an excerpt keep the numbers of the whole video, where a tracker counts the files.
+    may_count_files = not rows.counted_from_zero and rows.frames.max(initial=0) <= len(truth.frames)
+    if may_count_files and not np.isin(frames, truth.frames).all():
+        # The labels of an excerpt keep the numbers of the whole video, where a tracker counts the files from 1.
         frames = truth.frames[rows.frames - 1]
 
     def refuse(row: int | np.intp, cause: str, remedy: str) -> InputError:
