@@ -135,10 +135,10 @@ class Launcher:
 
     def _resume(self) -> None:
         config = read_config(self._folder.config)
-        self._stack.enter_context(self._folder.locked())
         state = self._folder.load_checkpoint(tensors=False)[1]
         require_same_settings(self._folder, config, state, self._options.request)
-        if not state.is_over:
+        if not state.is_over:  # A finished run is only read, and taking the lock would write to it.
+            self._stack.enter_context(self._folder.locked())
             self._require_enough_images(config)
             self._data = read_same_data(config, self._options)
             note(f"Resuming at step {state.step:,}.")
