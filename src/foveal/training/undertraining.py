@@ -19,8 +19,9 @@ def undertraining(state: TrainerState, is_timed: bool) -> str | None:
     if not (is_short if score is None else score < (_USEFUL if is_short else _POOR)):
         return None
     reached = "" if score is None else f", to an AP50 of {score:.3f}"
+    epochs = f"{round(steps / epoch_steps, 1 if steps > epoch_steps else 3):g} epoch{'s' * (steps != epoch_steps)}"
     return (
-        f"The model is undertrained: it had {counted(steps, 'step')} ({steps / epoch_steps:.2g} epochs){reached}. "
+        f"The model is undertrained: it had {counted(steps, 'step')} ({epochs}){reached}. "
         f"Train again with {needed_length(state, is_timed)} or more."
     )
 
