@@ -83,8 +83,8 @@ def test_a_limit_that_is_set_is_kept_or_refused():
     for most, count in ((1000, 500), (20, 20), (None, 500)):
         model.max_objects = most
         assert len(foveal.load(model, tile=0).predict(lit(500))) == count
-    for most in (0, 2.5, 301):
-        with pytest.raises(foveal.InputError):
+    for most, said in ((0, "cannot be 0"), (2.5, r"cannot be 2\.5"), (301, "cannot report more than 300")):
+        with pytest.raises(foveal.InputError, match=said):
             loaded(max_iou=None, max_objects=300).max_objects = most
 
 

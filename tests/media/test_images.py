@@ -103,8 +103,13 @@ def test_stray_bytes_in_a_jpeg_print_nothing(tmp_path, capfd):
 def test_arrays_become_rgb_or_are_refused():
     for array in (np.full((2, 3), 51, np.uint8), np.full((2, 3, 4), 51 * 257, np.uint16), np.full((2, 3, 1), 0.2)):
         np.testing.assert_array_equal(array_pixels(array, Decoding()), np.full((2, 3, 3), 51))
-    for array in (np.zeros((3, 20, 20), np.uint8), np.zeros(5), np.full((2, 2), 200.0), np.zeros((2, 2), np.int64)):
-        with pytest.raises(InputError):
+    for array, said in (
+        (np.zeros((3, 20, 20), np.uint8), "channels last"),
+        (np.zeros(5), r"shape \(5,\) is not an image"),
+        (np.full((2, 2), 200.0), "reaches 200"),
+        (np.zeros((2, 2), np.int64), "int64 has no known range"),
+    ):
+        with pytest.raises(InputError, match=said):
             array_pixels(array, Decoding())
 
 

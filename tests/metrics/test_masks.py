@@ -76,4 +76,5 @@ def test_class_agnostic_scores_merge_classes_and_add_corloc():
     plain, merged = (score_detections(*images, CLASSES, class_agnostic=on)["bbox"] for on in (False, True))
     assert (plain["AP50"], "CorLoc" in plain) == (0, False)
     assert merged["CorLoc"] == pytest.approx(1 / 3)
-    assert merged["AP50"] > 0
+    # By falling score: right, wrong, wrong (0.8); wrong, right, wrong (0.3). Of three objects, two are found.
+    assert merged["AP50"] == pytest.approx((34 * 1 + 33 * 2 / 5) / 101)

@@ -88,9 +88,11 @@ def test_wild_input_gives_finite_boxes_and_no_id_twice(threshold):
     assert highest > 2
 
 
-@pytest.mark.parametrize("options", [{"threshold": 50}, {"frame_rate": 0}])
-def test_impossible_options_are_refused(options):
-    with pytest.raises(InputError):
+@pytest.mark.parametrize(
+    ("options", "said"), [({"threshold": 50}, "50 is not between 0 and 1"), ({"frame_rate": 0}, "not a frame rate")]
+)
+def test_impossible_options_are_refused(options, said):
+    with pytest.raises(InputError, match=said):
         ByteTrack(**options)
 
 
