@@ -3,14 +3,14 @@
 import numpy as np
 from PIL import Image
 
-from foveal.labels.scenes import generate_clip
+from foveal.labels.scenes import generate_scene
 
 _CHANNELS = np.eye(3, dtype=np.uint8)
 
 
 def colour_coded_scene(random, size):
     """A generated scene in which each class has a colour as well as a shape."""
-    image, objects = next(generate_clip(random, size))
+    image, objects = generate_scene(random, size)
     for mask, class_index in zip(objects.masks, objects.classes, strict=True):
         inside = mask.to_bitmap()
         image[inside] = image[inside] // 4 + 190 * _CHANNELS[class_index]
