@@ -13,7 +13,7 @@ from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.labels.dataset import Split
 from foveal.labels.reading import read_dataset
-from foveal.labels.splitting import kinship
+from foveal.labels.splitting import grouping
 from foveal.labels.splitting.holdout import hold_out
 from foveal.labels.splitting.roles import train_and_val
 from tests.label_sets import IMAGE, coco, make, read
@@ -128,7 +128,7 @@ def test_copies_of_a_photo_stay_together(tmp_path):
 
 @pytest.mark.parametrize("affordable", [True, False])
 def test_copies_under_other_names_are_never_on_both_sides(tmp_path, monkeypatch, affordable):
-    monkeypatch.setattr(kinship, "_BYTES_DECODED", 10**9 if affordable else 0)
+    monkeypatch.setattr(grouping, "_BYTES_DECODED", 10**9 if affordable else 0)
     split = labelled(tmp_path, [f"{n}.jpg" for n in range(30)] + [f"x{n * 7}.jpg" for n in range(30)])
     before = sides(split.take(range(30)))
     for n in range(30):
