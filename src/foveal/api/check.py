@@ -7,7 +7,7 @@ from typing import Unpack
 import msgspec
 
 from foveal.core.errors import InputError
-from foveal.core.files import PathLike, require_unused, writing
+from foveal.core.files import PathLike, require_unused
 from foveal.labels.checks.audit import audit
 from foveal.labels.checks.preview import write_previews
 from foveal.labels.checks.summary import SplitSummary, summarise_split
@@ -26,11 +26,7 @@ class CheckReport(msgspec.Struct, frozen=True):
 
 
 def check(
-    data: PathLike,
-    *,
-    preview: PathLike | None = None,
-    size: int = 640,
-    **data_options: Unpack[DataOptions],
+    data: PathLike, *, preview: PathLike | None = None, size: int = 640, **data_options: Unpack[DataOptions]
 ) -> CheckReport:
     """Read a set as training would, decode every image, and report. Labels are checked even where images are missing.
 
@@ -41,8 +37,7 @@ def check(
         raise InputError(f"the input size {size} is too small", "Give --size 32 or more.")
     folder = None if preview is None else Path(preview).expanduser()
     if folder is not None:
-        with writing(folder):
-            require_unused(folder)
+        require_unused(folder)
     dataset = read_dataset(os.fspath(data), **data_options, require_images=False, require_sizes=False)
     return CheckReport(
         format=dataset.format,

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import msgspec
 
-from foveal.core.files import PathLike, require_unused, writing
+from foveal.core.files import PathLike, require_unused
 from foveal.labels.checks.summary import SplitSummary, summarise_split
 from foveal.labels.findings import Finding
 from foveal.labels.options import DataOptions, require_data_options
@@ -25,19 +25,12 @@ class Conversion(msgspec.Struct, frozen=True):
     """What reading repaired, and what the target could not hold."""
 
 
-def convert(
-    data: PathLike,
-    out: PathLike,
-    *,
-    to: str,
-    **data_options: Unpack[DataOptions],
-) -> Conversion:
+def convert(data: PathLike, out: PathLike, *, to: str, **data_options: Unpack[DataOptions]) -> Conversion:
     """Write the repaired labels, with copies of the images that are there, into a new or empty folder."""
     require_data_options(data_options, "convert")
     require_writable(to)
     folder = Path(out).expanduser()
-    with writing(folder):
-        require_unused(folder)
+    require_unused(folder)
     source = read_dataset(os.fspath(data), **data_options, require_images=False, require_sizes=False)
     written, losses = write_dataset(source, folder, to)
     splits = {name: summarise_split(split) for name, split in written.splits.items()}

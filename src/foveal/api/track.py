@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from foveal.core.errors import InputError
-from foveal.core.files import PathLike, require_unused, writing
+from foveal.core.files import PathLike, require_unused
 from foveal.inference.model import Model
 from foveal.inference.sources import find_videos
 from foveal.tracking.choice import Trained, maker_for
@@ -35,8 +35,7 @@ def track(
     if source is None or (model is None and detections is None):
         raise InputError("tracking needs a model and a source", "Name both, or the source and --detections FILE.")
     folder = Path(out).expanduser()
-    with writing(folder):
-        require_unused(folder)
+    require_unused(folder)
     sources = find_videos(source, may_lack_frames=detections is not None)
     feed: Feed
     if detections is not None:

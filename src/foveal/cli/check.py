@@ -23,13 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import msgspec
-
     from foveal.labels.findings import summarise
 
     report = foveal.check(**keywords(options))
     if options.json:
-        print_json(msgspec.to_builtins(report))
+        print_json(report)
         return
     paragraphs = [f"Format: {report.format}, with {counted(len(report.classes), 'class', 'classes')}", _table(report)]
     groups = summarise(report.findings, data=options.data)
@@ -59,9 +57,5 @@ def _table(report: "CheckReport") -> str:
     if rest := used[_CLASSES_SHOWN:]:
         rows.append((f"  {len(rest):,} more", [sum(split.classes[name] for name in rest) for split in splits]))
     width = max(len(title) for title, _ in rows)
-    return "\n".join(
-        (
-            title.ljust(width) + "".join(f"{cell:>11,}" if isinstance(cell, int) else f"{cell:>11}" for cell in cells)
-        ).rstrip()
-        for title, cells in rows
-    )
+    texts = ("".join(f"{n:>11,}" if isinstance(n, int) else f"{n:>11}" for n in cells) for _, cells in rows)
+    return "\n".join((title.ljust(width) + text).rstrip() for (title, _), text in zip(rows, texts, strict=True))

@@ -16,14 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import msgspec
-
     from foveal.labels.findings import announce
 
     result = foveal.convert(**keywords(options))
     announce(result.findings, examples=3, data=options.data)
     if options.json:
-        print_json(msgspec.to_builtins(result))
+        print_json(result)
         return
     print(printable(f"Converted {result.source_format} to {result.format} in {result.out}"))
     for name, split in result.splits.items():

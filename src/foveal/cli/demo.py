@@ -15,13 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-
     tune_for_training()
     result = foveal.demo(**keywords(options))
     if options.json:
-        print_json(
-            {"run": str(result.path), "model": str(result.model), "steps": result.steps, "metrics": result.metrics}
-        )
+        files = {"run": str(result.path), "model": str(result.model)}
+        print_json(files | {"steps": result.steps, "metrics": result.metrics})
         return
     print_metrics(result.metrics, confusion=False)
     print(f"\nLook at {result.path.parent / 'predictions.jpg'}, and open {result.path / 'report.html'}.")

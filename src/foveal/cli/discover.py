@@ -24,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-
     tune_for_training()
     result = foveal.discover(**keywords(options))
     summary = result.summary

@@ -20,7 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-
     tune_for_prediction()
     metrics = foveal.evaluate(**keywords(options))
     (print_json if options.json else print_metrics)(metrics)

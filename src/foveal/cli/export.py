@@ -23,7 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-
     result = foveal.export(**keywords(options))
     (print_json if options.json else _print)(result)
 

@@ -2,17 +2,17 @@
 
 import argparse
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
 
 from foveal.core.messages import printable
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
 
 _MOST_CONFUSED_CLASSES = 8
 
 
-def add_device_option(parser: "argparse.ArgumentParser | argparse._ArgumentGroup") -> None:
+def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the best one here)")
 
 
@@ -22,10 +22,10 @@ def add_tracker_option(parser: argparse.ArgumentParser) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value), flush=True)
+    print(json.dumps(value, default=msgspec.to_builtins), flush=True)
 
 
-def print_table(header: "Sequence[str]", rows: "Iterable[Sequence[object]]", left: int = 1) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
     """The first `left` columns are aligned left. Cells are plain text, never markup."""
     from rich import box
     from rich.console import Console

@@ -23,8 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import msgspec
-
     from foveal.api.predict import predict_each
 
     tune_for_prediction()
@@ -32,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
         for result in results:
             line = result.to_json()
             if options.json:
-                print_json(msgspec.to_builtins(line))
+                print_json(line)
             else:
                 place = line.file if line.frame is None else f"{line.file}, frame {line.frame}"
                 print(printable(f"{place}: {result.objects.summary()}"), flush=True)

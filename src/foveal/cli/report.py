@@ -17,7 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-
     file = foveal.report(**keywords(options))
     if options.json:
         print_json({"report": str(file)})

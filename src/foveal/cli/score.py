@@ -19,6 +19,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-
     metrics = foveal.score(**keywords(options))
     (print_json if options.json else print_metrics)(metrics)

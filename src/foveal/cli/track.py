@@ -30,12 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import msgspec
-
     tune_for_prediction()
     report = foveal.track(**keywords(options))
     if options.json:
-        print_json(msgspec.to_builtins(report))
+        print_json(report)
         return
     for sequence in report.sequences:
         files = " and ".join(filter(None, (sequence.results, sequence.video)))

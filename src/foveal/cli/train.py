@@ -3,8 +3,10 @@
 import argparse
 import os
 
-from foveal.cli.options import add_data_options
+import foveal
+from foveal.cli.options import add_data_options, keywords
 from foveal.cli.output import print_json, print_metrics
+from foveal.cli.process import tune_for_training
 from foveal.training.options import Options
 
 
@@ -23,12 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from foveal.api.train import train
-    from foveal.cli.process import tune_for_training
     from foveal.training.config import read_config
 
     tune_for_training()
-    result = train(**{name: value for name, value in vars(options).items() if name not in ("run", "json")})
+    result = foveal.train(**keywords(options))
     if os.environ.get("RANK", "0") != "0":
         return
     if options.json:

@@ -43,8 +43,7 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     """
     height, width = image.shape[:2]
     regions, objects = objects.boxes[objects.is_crowd], objects.without_crowds()
-    tracks = np.full(len(objects), -1) if objects.track_ids is None else objects.track_ids
-    colours = [colour_of(index) for index in np.where(tracks < 0, objects.classes, tracks).tolist()]
+    colours = [colour_of(index) for index in np.where(objects.tracks < 0, objects.classes, objects.tracks).tolist()]
     pixels, side = image.copy(), _lettering_side(objects, max(height, width))
     for left, top, right, bottom in regions.clip(0).round().astype(int).tolist():
         _hatch(pixels[top:bottom, left:right], max(1, round(side / 800)))
@@ -56,7 +55,7 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     scores = [""] * len(objects) if objects.scores is None else [f" {score:.2f}" for score in objects.scores]
     captions = [
         " ".join(name.split()) + (score if track < 0 else f" #{track}")
-        for name, score, track in zip(objects.names.tolist(), scores, tracks.tolist(), strict=True)
+        for name, score, track in zip(objects.names.tolist(), scores, objects.tracks.tolist(), strict=True)
     ]
     # Predictions come by falling confidence, and the first should end up on top.
     for (left, top, *_), caption, colour in reversed(list(zip(objects.boxes.tolist(), captions, colours, strict=True))):

@@ -52,5 +52,7 @@ def write_atomically(path: Path, content: bytes | str, *, durable: bool = False)
 
 def require_unused(folder: Path) -> None:
     """Refuse an output folder that already holds something."""
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+    with writing(folder):
+        is_used = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
+    if is_used:
         raise InputError("already holds files, which Foveal never overwrites", "Name a new or empty folder.", folder)

@@ -159,6 +159,16 @@ class Instances:
         """(N,) `crowd`, or all false."""
         return np.zeros(len(self), bool) if self.crowd is None else self.crowd
 
+    @property
+    def confidence(self) -> Floats:
+        """(N,) `scores`, or all 1."""
+        return np.ones(len(self)) if self.scores is None else self.scores
+
+    @property
+    def tracks(self) -> Ints:
+        """(N,) `track_ids`, or all -1, which is no track."""
+        return np.full(len(self), -1) if self.track_ids is None else self.track_ids
+
     def without_crowds(self) -> Instances:
         return self if self.crowd is None else self[~self.crowd].replace(crowd=None)
 

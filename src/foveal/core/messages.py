@@ -54,15 +54,13 @@ def duration(seconds: float) -> str:
 def progress_of(items: Sequence[T], doing: str, log: bool = False) -> Iterable[T]:
     """The items, with a progress bar on standard error if that is a terminal. In a log, `log` asks for lines."""
     if not sys.stderr.isatty():
-        return _logged(items, doing) if log else items
+        yield from _logged(items, doing) if log else items
+        return
     from rich.console import Console
     from rich.progress import Progress
 
-    def tracked() -> Iterable[T]:
-        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            yield from bar.track(items, description=doing)
-
-    return tracked()
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        yield from bar.track(items, description=doing)
 
 
 def _logged(items: Sequence[T], doing: str) -> Iterable[T]:

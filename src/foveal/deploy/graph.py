@@ -75,9 +75,8 @@ def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
 @contextmanager
 def quietly() -> Iterator[None]:
     """The exporter's warnings concern its own internals, and the parity check tests the result."""
-    loggers = {
-        logger: logger.level for logger in map(logging.getLogger, ("", "torch", "torch.onnx", "onnxscript", "onnx_ir"))
-    }
+    names = "", "torch", "torch.onnx", "onnxscript", "onnx_ir"
+    loggers = {logger: logger.level for logger in map(logging.getLogger, names)}
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     try:

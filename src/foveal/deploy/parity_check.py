@@ -16,7 +16,6 @@ from foveal.geometry.arrays import Bools, Column, Floats, Pixels
 from foveal.geometry.boxes import box_ious
 from foveal.inference.runner import USUAL_LIMIT, Runner
 from foveal.metrics.detection import Metrics
-from foveal.metrics.matching import scores_of
 
 _TOP_K = 90
 """Of each image: short of the hundred at which a segmenter stops, where rounding decides which is the last."""
@@ -84,7 +83,7 @@ def _batches(images: Sequence[Pixels], preparation: Preparation) -> list[Pixels]
 
 def _top_k(objects: Instances, least: float) -> Instances:
     """Never none of them, so that a model with no confident detection is still compared."""
-    return objects[: int(np.clip((scores_of(objects) >= least).sum(), 1, _TOP_K))]
+    return objects[: int(np.clip((objects.confidence >= least).sum(), 1, _TOP_K))]
 
 
 def _has_match(objects: Instances, others: Instances, tolerance: Tolerance, size: tuple[int, int]) -> Bools:
@@ -102,7 +101,7 @@ def _has_match(objects: Instances, others: Instances, tolerance: Tolerance, size
 
 def _logits(objects: Instances) -> Floats:
     """Clipped where fp32, or a runtime's fast sigmoid, can no longer tell scores apart."""
-    return np.asarray(logit(scores_of(objects).clip(1e-4, 1 - 1e-4)))
+    return np.asarray(logit(objects.confidence.clip(1e-4, 1 - 1e-4)))
 
 
 def _agree(geometry: Geometry, one: Column, other: Column, least: float, size: tuple[int, int]) -> bool:

@@ -18,9 +18,8 @@ def destination(out: Path, runtime: type[Runtime]) -> Path:
     """The export's main file: `out` if it has the format's suffix, or else a file in that folder."""
     if out.suffix.lower() != runtime.suffix:
         if out.suffix.lower() in _MODEL_SUFFIXES:
-            raise InputError(
-                f"is no name for an {runtime.title} export", f"End it in {runtime.suffix}, or name a folder.", out
-            )
+            remedy = f"End it in {runtime.suffix}, or name a folder."
+            raise InputError(f"is no name for an {runtime.title} export", remedy, out)
         require_unused(out)
         out = out / f"{EXPORT_STEM}{runtime.suffix}"
     for file in runtime.files(out):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
 
 import onnx
 from onnxruntime.quantization import QuantType, quantize_static
@@ -14,23 +14,16 @@ from foveal.inference.exports.description import feed
 _BETWEEN_CONVOLUTIONS = ["Relu", "Add", "MaxPool", "Concat"]
 
 
-class _Calibration:
-    def __init__(self, images: Iterable[Pixels]) -> None:
-        self._feeds = (feed(image[None], 1.0) for image in images)
-
-    def get_next(self) -> dict[str, Any] | None:
-        return next(self._feeds, None)
-
-
 def quantised(model: onnx.ModelProto, images: Iterable[Pixels], outputs_too: bool, scratch: Path) -> onnx.ModelProto:
     """Each tensor's range is the mean of its ranges over the prepared `images`, so that one odd image sets none."""
     kinds = ["Conv", *_BETWEEN_CONVOLUTIONS] if outputs_too else ["Conv"]
     options = {"CalibMovingAverage": True, "OpTypesToExcludeOutputQuantization": [] if outputs_too else kinds}
+    feeds = (feed(image[None], 1.0) for image in images)
     with quietly():
         quantize_static(
             model,
             scratch,
-            _Calibration(images),
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
             op_types_to_quantize=kinds,
             nodes_to_quantize=[node.name for node in _trunk(model.graph) if node.op_type in kinds],
             per_channel=True,

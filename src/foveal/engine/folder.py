@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,37 +21,16 @@ from foveal.models.storage import read_tensors, write_tensors
 _LOCK = ".lock"
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def incident(self) -> Path:
-        return self.path / "non-finite"
-
-    @property
-    def resume_command(self) -> str:
-        return f"foveal train --resume {self._quoted}"
-
-    @property
-    def report_command(self) -> str:
-        return f"foveal report {self._quoted}"
-
-    @property
-    def _quoted(self) -> str:
-        return str(self.path) if sys.platform == "win32" else shlex.quote(str(self.path))
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.report = path / "report.html"
+        self.incident = path / "non-finite"
+        quoted = str(path) if sys.platform == "win32" else shlex.quote(str(path))
+        self.resume_command = f"foveal train --resume {quoted}"
+        self.report_command = f"foveal report {quoted}"
 
     def model(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"

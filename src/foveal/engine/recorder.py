@@ -15,9 +15,9 @@ from foveal.engine.state import Scored, TrainerState
 def diagnose(outcome: Outcome) -> str:
     if terms := [term for term, value in outcome.losses.items() if not math.isfinite(value)]:
         return f"the loss is not finite in {', '.join(terms)}"
-    return (
-        "the gradients are not finite" if not math.isfinite(outcome.gradient_norm) else "a norm's statistics overflow"
-    )
+    if not math.isfinite(outcome.gradient_norm):
+        return "the gradients are not finite"
+    return "a norm's statistics overflow"
 
 
 @dataclass
@@ -51,24 +51,21 @@ class Recorder:
             hook.on_update(update)
 
     def evaluation(self, state: TrainerState) -> None:
-        assert state.last is not None
-        if state.last.score is not None:
+        if state.last and state.last.score is not None:
             line = {"step": state.step, "epoch": state.step / state.plan.epoch_steps}
             self.folder.append_metrics({"event": "evaluation", **line, "seconds": state.seconds, **state.last.metrics})
 
     def publish(self, state: TrainerState, save_every: int | None) -> None:
         """Write the models of the evaluation that has just been saved. Doing it twice changes nothing."""
-        last = state.last
-        assert last is not None
-        is_best = last == state.best
+        is_best = state.last == state.best
         epoch = state.step // state.plan.epoch_steps
         kept = f"epoch-{epoch:04d}"
         is_kept = bool(save_every and epoch and epoch % save_every == 0) and not self.folder.model(kept).exists()
         self._write_models(["last", *["best"] * is_best, *[kept] * is_kept], state)
         if is_best and any(stage.start_from == "best" for stage in self.learner.recipe.stages[state.stage + 1 :]):
             self.folder.save_checkpoint(self.learner.state_dict(), state, "best")
-        if last.score is not None:
-            self.announce(last, is_best)
+        if state.last and state.last.score is not None:
+            self.announce(state.last, is_best)
 
     def announce(self, scored: Scored, is_best: bool) -> None:
         for hook in self.hooks:

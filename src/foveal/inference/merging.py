@@ -31,8 +31,7 @@ def merge_views(grid: TileGrid, tiles: Sequence[Instances], whole: Instances, mi
     found = TileDetections(grid, tiles, whole)
     if not len(found.objects):
         return found.objects
-    assert found.objects.scores is not None
-    scores: list[float] = found.objects.scores.tolist()
+    scores: list[float] = found.objects.confidence.tolist()
     least = float(np.float32(min_score))
     groups = sorted((group for group in _group(found, scores) if group.score >= least), key=lambda group: -group.score)
     parts = [_shaping(found, group, scores) for group in groups]
@@ -83,13 +82,12 @@ def _is_unfinished(found: TileDetections, part: list[int]) -> bool:
 
 def _strays(grid: TileGrid, objects: Instances, unfinished: Bools) -> Bools:
     """Unfinished objects inside a finished one of their class, such as the pieces of a slanted bar without masks."""
-    assert objects.scores is not None
-    strays = np.zeros(len(objects), bool)
+    strays, scores = np.zeros(len(objects), bool), objects.confidence
     for near in grid.touching(objects.boxes) if unfinished.any() else ():
         pieces: Ints = near[unfinished[near]]
         hosts: Ints = near[~unfinished[near]]
         boxes = objects.boxes[pieces]
         inside = box_intersections(boxes, objects.boxes[hosts]) >= _INSIDE * box_areas(boxes)[:, None]
         inside &= objects.classes[pieces, None] == objects.classes[hosts]
-        strays[pieces] |= (inside & (objects.scores[hosts] >= CREDIBLE * objects.scores[pieces, None])).any(axis=1)
+        strays[pieces] |= (inside & (scores[hosts] >= CREDIBLE * scores[pieces, None])).any(axis=1)
     return strays

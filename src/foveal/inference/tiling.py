@@ -9,7 +9,6 @@ from foveal.core.tiles import TileGrid
 from foveal.geometry.arrays import Pixels
 from foveal.inference.merging import CREDIBLE, merge_views
 from foveal.inference.runner import SCORING_THRESHOLD, USUAL_LIMIT, Runner, T
-from foveal.metrics.matching import scores_of
 
 
 class Tiler:
@@ -40,7 +39,7 @@ class Tiler:
         # A low-confidence piece may complete a high-confidence one.
         least = min(min_score, max(CREDIBLE * min_score, SCORING_THRESHOLD))
         *tiles, whole = self._predictor.stream([*views, resize(image, *grid.whole_size)], least, limit)
-        full = any(tile.limit_reached and (scores_of(tile) >= min_score).all() for tile in tiles)
+        full = any(tile.limit_reached and (tile.confidence >= min_score).all() for tile in tiles)
         return merge_views(grid, tiles, whole, min_score).replace(limit_reached=full)
 
 

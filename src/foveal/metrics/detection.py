@@ -11,7 +11,7 @@ from foveal.geometry import BOXES, GEOMETRIES, Geometry
 from foveal.geometry.arrays import Ints
 from foveal.geometry.boxes import box_ious
 from foveal.metrics.coco import coco_scores
-from foveal.metrics.matching import MATCH_IOU, match, scores_of
+from foveal.metrics.matching import MATCH_IOU, match
 from foveal.metrics.operating_point import operating_point
 from foveal.metrics.resampling import ap_error
 
@@ -98,7 +98,7 @@ def correct_localisation(truth: Sequence[Instances], found: Sequence[Instances])
     hits = []
     for labelled, guessed in zip(truth, found, strict=True):
         if len(objects := labelled.without_crowds()):
-            top = guessed.boxes[np.argsort(-scores_of(guessed), kind="stable")[:1]]
+            top = guessed.boxes[np.argsort(-guessed.confidence, kind="stable")[:1]]
             hits.append((box_ious(top, objects.boxes) >= MATCH_IOU).any())
     return float(np.mean(hits)) if hits else None
 

@@ -61,7 +61,7 @@ class Matching:
 
     @cached_property
     def scores(self) -> Floats:
-        return scores_of(self.predicted)
+        return self.predicted.confidence
 
     @property
     def crowd(self) -> Bools:
@@ -153,10 +153,6 @@ def flags(rows: Ints, count: int) -> Bools:
     flagged = np.zeros(count, bool)
     flagged[rows] = True
     return flagged
-
-
-def scores_of(objects: Instances) -> Floats:
-    return np.ones(len(objects)) if objects.scores is None else objects.scores
 
 
 def match(

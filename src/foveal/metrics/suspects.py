@@ -52,10 +52,8 @@ def _novelty(matching: Matching, rows: Ints, support: Floats) -> Floats:
     """For predictions in one image, how unlikely it is that each is only a poor box for one of its labels."""
     image, boxes = matching.predicted_images[rows[0]], matching.predicted.boxes[rows]
     labels = slice(*np.searchsorted(matching.true_images, [image, image + 1]))
-    labelled, alike = (
-        matching.true.boxes[labels],
-        matching.predicted.classes[rows, None] == matching.true.classes[labels],
-    )
+    labelled = matching.true.boxes[labels]
+    alike = matching.predicted.classes[rows, None] == matching.true.classes[labels]
     # A label that a confident prediction of its own has found is a neighbour, and explains less.
     explained = (box_ious(boxes, labelled) * (1 - support[labels] / 2)).max(axis=1, initial=0)
     smaller = np.minimum(box_areas(boxes)[:, None], box_areas(labelled))

@@ -23,7 +23,7 @@ class Style:
 DEFAULT_STYLE = Style()
 
 
-class ConvNorm(nn.Module):
+class ConvNorm(nn.Sequential):
     """A convolution without bias that keeps the size (at stride 1), batch norm, and an activation."""
 
     def __init__(
@@ -33,10 +33,6 @@ class ConvNorm(nn.Module):
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups, bias=False)
         self.norm = nn.BatchNorm2d(outputs, style.eps, style.momentum)
         self.activation = style.activation()
-
-    def forward(self, x: Tensor) -> Tensor:
-        activated: Tensor = self.activation(self.norm(self.conv(x)))
-        return activated
 
 
 class Adapter(nn.Module):

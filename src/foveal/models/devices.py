@@ -37,10 +37,9 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     # Without these instructions a CPU emulates bf16, far more slowly than it runs fp32.
-    native = (
-        getattr(torch.cpu, "_is_avx512_bf16_supported", bool)() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    )
-    return torch.bfloat16 if device.type == "cpu" and native else torch.float32
+    has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    native = device.type == "cpu" and has_bf16 and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return torch.bfloat16 if native else torch.float32
 
 
 def precision_name(dtype: torch.dtype) -> str:

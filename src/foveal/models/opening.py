@@ -48,9 +48,8 @@ def open_model(source: str | os.PathLike[str], network: Detector | None = None) 
     if is_hub_model(source):
         return import_pretrained(os.fspath(source))
     if find_export(path):
-        raise InputError(
-            "is an export, which can only be run", "Name the run or the model file that it came from.", path
-        )
+        remedy = "Name the run or the model file that it came from."
+        raise InputError("is an export, which can only be run", remedy, path)
     if path.is_dir():
         path = model_file(path)
         if not path.is_file():

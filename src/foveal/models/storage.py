@@ -27,9 +27,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], key: str, descripti
         memory = plain.untyped_storage().data_ptr()
         packed[name] = plain.clone() if memory in seen else plain  # safetensors refuses tensors that share memory
         seen.add(memory)
-    write_atomically(
-        path, safetensors.torch.save(packed, {key: msgspec.json.encode(description).decode()}), durable=True
-    )
+    metadata = {key: msgspec.json.encode(description).decode()}
+    write_atomically(path, safetensors.torch.save(packed, metadata), durable=True)
 
 
 def read_tensors(

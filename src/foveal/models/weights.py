@@ -14,10 +14,7 @@ _STEP_COUNTER = "num_batches_tracked"
 
 
 def load_exactly(
-    module: nn.Module,
-    tensors: Mapping[str, Tensor],
-    file: str | PathLike[str],
-    names: Mapping[str, str] | None = None,
+    module: nn.Module, tensors: Mapping[str, Tensor], file: str | PathLike[str], names: Mapping[str, str] | None = None
 ) -> None:
     """Fill every tensor of `module`, or change nothing and say which are missing, unexpected or misshapen.
 

@@ -104,18 +104,14 @@ class ByteTrack:
         return Instances(**fields)
 
     def _usable(self, objects: Instances) -> _Detections:
-        scores = np.ones(len(objects)) if objects.scores is None else objects.scores
-        boxes = objects.boxes.astype(float)
-        usable = scores >= self.least_score
+        scores, boxes = objects.confidence, objects.boxes.astype(float)
         if not math.isfinite(np.abs(boxes).sum()):
             boxes[~np.isfinite(boxes).all(axis=1)] = 0
         heights = boxes[:, 3] - boxes[:, 1]
         areas = (boxes[:, 2] - boxes[:, 0]) * heights
-        rows = _where(usable & (np.minimum(heights, areas) > 0))
-        confidence = self._confidence.of(scores[rows])
-        return _Detections(
-            rows, boxes.take(rows, axis=0), heights[rows], areas[rows], objects.classes[rows], confidence
-        )
+        rows = _where((scores >= self.least_score) & (np.minimum(heights, areas) > 0))
+        confidence, classes = self._confidence.of(scores[rows]), objects.classes[rows]
+        return _Detections(rows, boxes.take(rows, axis=0), heights[rows], areas[rows], classes, confidence)
 
     def _associate(self, found: _Detections) -> tuple[Ints, Ints]:
         """Confirmed tracks take high-confidence detections, then low-confidence ones; unconfirmed tracks go last."""
@@ -175,11 +171,8 @@ class ByteTrack:
         """Returns the new tracks' ids."""
         first, tracks = len(self._tracks), np.zeros(len(self._tracks) + len(columns), _TRACK)
         tracks[:first], added = self._tracks, tracks[first:]
-        added["class"], added["seen"], added["confidence"] = (
-            found.classes[columns],
-            self._frame,
-            found.confidence[columns],
-        )
+        added["class"], added["confidence"] = found.classes[columns], found.confidence[columns]
+        added["seen"] = self._frame
         self._tracks = tracks
         self._motion.add(found.boxes[columns], found.areas[columns])
         if self._frame == 1:

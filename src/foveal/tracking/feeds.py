@@ -24,6 +24,7 @@ from foveal.labels.formats.mot_rows import has_frame_zero
 from foveal.media.video_sources import VideoFrame, VideoSource
 from foveal.tracking.bytetrack import USUAL_THRESHOLD
 
+Frames = Iterator[tuple[VideoFrame, Instances]]
 _MOST_FRAMES = 10**8
 
 
@@ -33,9 +34,7 @@ class Feed(Protocol):
     threshold: float
     """The detector's operating point."""
 
-    def frames(
-        self, source: VideoSource, least_score: float, with_pixels: bool
-    ) -> Iterator[tuple[VideoFrame, Instances]]:
+    def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
         """Every frame from the first, with its objects."""
 
 
@@ -49,9 +48,7 @@ class ModelFeed:
         self.classes = _subset(card.classes, chosen_classes(card.classes, classes))
         self.threshold = card.threshold if score is None else score
 
-    def frames(
-        self, source: VideoSource, least_score: float, with_pixels: bool
-    ) -> Iterator[tuple[VideoFrame, Instances]]:
+    def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
         nothing, done = _no_detections(self.model.card.classes), 0
         for frame, objects in self.model.stream_video(source, "Tracking", least_score, self.classes.names):
             yield from ((blank, nothing) for blank in _blank_frames(source, done + 1, frame.number - 1))
@@ -90,9 +87,7 @@ class FileFeed:
             trusted = f"their middle, {chosen:.3g}. --score sets another" if score is None else f"{chosen:g}"
             note(f"The scores, {lowest:.3g} to {highest:.3g}, are scaled to 0 to 1, and trusted from {trusted}.")
 
-    def frames(
-        self, source: VideoSource, least_score: float, with_pixels: bool
-    ) -> Iterator[tuple[VideoFrame, Instances]]:
+    def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
         file, offset = self._files[source.name], self._offsets[source.name]
         nothing = _no_detections(self._known)
         detections = file.frames(self._known)
@@ -101,8 +96,7 @@ class FileFeed:
             if number + offset != frame.number:
                 yield frame, nothing
                 continue
-            assert objects.scores is not None
-            yield frame, objects.replace(scores=self._scaled(objects.scores))[self._kept[objects.classes]]
+            yield frame, objects.replace(scores=self._scaled(objects.confidence))[self._kept[objects.classes]]
             number, objects = next(detections, (-1, nothing))
 
     def _scaled(self, scores: Floats) -> Floats:

@@ -22,8 +22,7 @@ def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Itera
     last_seen: dict[int, tuple[int, Instances, int]] = {}
     for now, (frame, found) in enumerate(frames):
         objects = found.replace(frame=None, embeddings=None)
-        assert objects.track_ids is not None
-        for row, track in enumerate(objects.track_ids.tolist()):
+        for row, track in enumerate(objects.tracks.tolist()):
             if track in last_seen and (gap := now - last_seen[track][0] - 1):
                 _, earlier, earlier_row = last_seen[track]
                 for back, filled in enumerate(_between(objects[row], earlier[earlier_row], gap), 1):
@@ -38,9 +37,7 @@ def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Itera
 
 
 def _between(start: Instances, end: Instances, steps: int) -> Iterator[Instances]:
-    assert start.scores is not None
-    assert end.scores is not None
-    scores = np.minimum(start.scores, end.scores)
+    scores = np.minimum(start.confidence, end.confidence)
     absent = {geometry.field: geometry.absent(1, start.column(geometry)) for geometry in start.geometries[1:]}
     for boxes in np.linspace(start.boxes, end.boxes, steps + 2)[1:-1]:
         yield start.replace(boxes=boxes, scores=scores, **absent)

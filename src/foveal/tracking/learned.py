@@ -35,17 +35,14 @@ class LearnedTracker:
     def __init__(
         self, decoder: IdentityDecoder, threshold: float, settings: Settings | None = None, warns: bool = True
     ) -> None:
-        self._decoder, self._settings, self._confidence = (
-            decoder,
-            settings or Settings(),
-            NormalisedConfidence(threshold),
-        )
+        self._decoder, self._settings = decoder, settings or Settings()
+        self._confidence = NormalisedConfidence(threshold)
         self._device, self._warns = decoder.head.weight.device, warns
         ring = decoder.shape.window - 1, decoder.shape.words
         self._features = np.zeros((*ring, decoder.width), np.float32)
         self._boxes, self._present = np.zeros((*ring, 4), np.float32), np.zeros(ring, bool)
         self._classes, self._ids, self._last_used = np.zeros((3, decoder.shape.words), np.int64)
-        self._tokenless = Instances.empty().replace(track_ids=[])
+        self._tokenless = Instances.empty()
         self._frame = self._last_id = 0
 
     @property
@@ -56,7 +53,7 @@ class LearnedTracker:
     def update(self, objects: Instances) -> Instances:
         """Those of the next frame's objects that are on a track, with `track_ids`. Pass empty frames too."""
         self._frame += 1
-        confidence = self._confidence.of(np.ones(len(objects)) if objects.scores is None else objects.scores)
+        confidence = self._confidence.of(objects.confidence)
         usable = (confidence >= self._settings.least_sureness) & np.isfinite(objects.boxes).all(axis=1)
         usable[usable] = box_areas(objects.boxes[usable]) > 0
         objects, confidence = objects[usable], confidence[usable]
@@ -88,9 +85,8 @@ class LearnedTracker:
         if len(objects) and len(known := np.flatnonzero(in_use)):
             probabilities = self._probabilities(objects, features, known, np.flatnonzero(~in_use))
             alike = objects.classes[:, None] == self._classes[known]
-            rows, columns = best_pairs(
-                (probabilities - self._settings.least_chance).clip(min=0) * alike * confidence[:, None]
-            )
+            margins = (probabilities - self._settings.least_chance).clip(min=0)
+            rows, columns = best_pairs(margins * alike * confidence[:, None])
             tokens[rows] = known[columns]
         return tokens
 
@@ -112,12 +108,11 @@ class LearnedTracker:
 
     def _new_ids(self, newborn: Instances) -> Ints:
         """An object for which no ID token was left in the frame before keeps its id, by overlap."""
-        assert self._tokenless.track_ids is not None
         alike = newborn.classes[:, None] == self._tokenless.classes
         overlaps = box_ious(newborn.boxes, self._tokenless.boxes) * alike
         rows, columns = best_pairs(overlaps * (overlaps >= _TOKENLESS_OVERLAP))
         ids, count = np.zeros(len(newborn), np.int64), len(newborn) - len(rows)
-        ids[rows] = self._tokenless.track_ids[columns]
+        ids[rows] = self._tokenless.tracks[columns]
         ids[ids == 0] = self._last_id + 1 + np.arange(count)
         self._last_id += count
         return ids

@@ -1,19 +1,17 @@
 """Tracks the objects of one video source, and writes the results as they come."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 import msgspec
 
-from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
 from foveal.labels.formats.mot_results import result_rows, write_class_names
-from foveal.media.video_sources import VideoFrame, VideoSource
+from foveal.media.video_sources import VideoSource
 from foveal.media.writers import GrowingText, GrowingVideo
 from foveal.tracking import gaps
 from foveal.tracking.choice import Maker
-from foveal.tracking.feeds import Feed, counts_from_zero
+from foveal.tracking.feeds import Feed, Frames, counts_from_zero
 from foveal.tracking.tracker import Tracker
 from foveal.tracking.trails import Trails
 
@@ -48,11 +46,10 @@ def track_source(
     with closing(GrowingVideo.of(source, folder)) as video, closing(GrowingText(folder / f"{source.name}.txt")) as text:
         try:
             for frame, objects in frames:
-                assert objects.track_ids is not None
                 if not last:
                     write_class_names(folder, feed.classes)
                 text.write(result_rows(frame.number - offset, objects, with_classes=len(feed.classes) > 1))
-                last, tracks = frame.number, int(objects.track_ids.max(initial=tracks))
+                last, tracks = frame.number, int(objects.tracks.max(initial=tracks))
                 full |= objects.limit_reached
                 if draws and frame.pixels is not None:
                     video.write(trails.draw(frame.pixels, objects), frame.seconds)
@@ -62,15 +59,11 @@ def track_source(
             raise
     if not tracks:
         warn(f"Nothing in {source.name} scored enough to track. If objects are there, try a lower --score.")
-    drawn = str(video.path) if draws else None
-    return TrackedSequence(
-        source.name, max(last, source.length or 0), tracks, str(text.path), drawn, not source.flaws, full
-    )
+    length, drawn = max(last, source.length or 0), str(video.path) if draws else None
+    return TrackedSequence(source.name, length, tracks, str(text.path), drawn, not source.flaws, full)
 
 
-def _tracked_frames(
-    feed: Feed, source: VideoSource, tracker: Tracker, with_pixels: bool
-) -> Iterator[tuple[VideoFrame, Instances]]:
+def _tracked_frames(feed: Feed, source: VideoSource, tracker: Tracker, with_pixels: bool) -> Frames:
     for frame, objects in feed.frames(source, tracker.least_score, with_pixels):
         tracked = tracker.update(objects).replace(limit_reached=objects.limit_reached)
         yield frame if with_pixels else frame._replace(pixels=None), tracked

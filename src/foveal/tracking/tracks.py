@@ -35,9 +35,8 @@ class Tracks(NamedTuple):
         merged = self._replace(classes=np.zeros_like(self.classes))
         if merged.first_repeat() is None:
             return merged
-        return merged._replace(
-            ids=np.unique(np.stack([self.ids, self.classes]), return_inverse=True, axis=1)[1].ravel()
-        )
+        _, ids = np.unique(np.stack([self.ids, self.classes]), return_inverse=True, axis=1)
+        return merged._replace(ids=ids.ravel())
 
     def first_repeat(self) -> int | None:
         """The first row with the frame, id and class of an earlier one."""

@@ -20,10 +20,9 @@ class Trails:
 
     def draw(self, image: Pixels, objects: Instances) -> Pixels:
         """The next frame, on a copy of its image."""
-        assert objects.track_ids is not None
         centres = (objects.boxes[:, :2] + objects.boxes[:, 2:]).clip(-1e6, 1e6) / 2
         points = (centres * (1 << _SUBPIXEL_BITS)).astype(np.int32)
-        self._recent.append(dict(zip(objects.track_ids.tolist(), points, strict=True)))
+        self._recent.append(dict(zip(objects.tracks.tolist(), points, strict=True)))
         canvas, width = image.copy(), max(1, round(max(image.shape[:2]) / 400))
         for track in self._recent[-1]:
             path = np.array([frame[track] for frame in self._recent if track in frame])

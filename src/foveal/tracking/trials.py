@@ -21,9 +21,8 @@ _LEAST_TRACKED, _WEAK, _MOST_WEAK = 0.01, 0.05, 100
 
 def apart_for_tracking(objects: Instances) -> tuple[Instances, Instances]:
     """All the objects, without embeddings, and those that a tracker might use. A whole video's must fit in memory."""
-    assert objects.scores is not None
     least = np.where(np.arange(len(objects)) < _MOST_WEAK, _LEAST_TRACKED, _WEAK)
-    return objects.replace(embeddings=None), objects[objects.scores >= least].boxes_only()
+    return objects.replace(embeddings=None), objects[objects.confidence >= least].boxes_only()
 
 
 def trial(
@@ -57,6 +56,5 @@ def _tracked(new_tracker: NewTracker, truth: Truth, found: Sequence[Instances]) 
     images, parts = dict(zip(truth.frames.tolist(), truth.images.tolist(), strict=True)), []
     for frame in range(min(images), max(images) + 1):
         objects = tracker.update(found[images[frame]] if frame in images else Instances.empty())
-        assert objects.track_ids is not None
-        parts.append(Tracks(np.full(len(objects), frame), objects.track_ids, objects.boxes, objects.classes))
+        parts.append(Tracks(np.full(len(objects), frame), objects.tracks, objects.boxes, objects.classes))
     return Tracks.joined(parts)

@@ -35,11 +35,8 @@ class Truth:
         """The true and the found tracks that are scored. A split may hold only some frames of a sequence."""
         shown = np.isin(found.frames, self.frames) | (found.frames > self.sequence.length)
         found = found.only(shown)
-        excused = on_distractors(found, self.labelled, self.distracting)
-        true, found = (
-            self.labelled.only(self.counted & np.isin(self.labelled.frames, self.frames)),
-            found.only(~excused),
-        )
+        found = found.only(~on_distractors(found, self.labelled, self.distracting))
+        true = self.labelled.only(self.counted & np.isin(self.labelled.frames, self.frames))
         return (true.as_one_class(), found.as_one_class()) if as_one_class else (true, found)
 
 

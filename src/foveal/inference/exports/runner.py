@@ -8,7 +8,6 @@ from foveal.geometry.arrays import Pixels
 from foveal.inference.exports.description import feed, read_description
 from foveal.inference.exports.runtimes import Runtime
 from foveal.inference.runner import Runner
-from foveal.metrics.matching import scores_of
 
 _CROWDED = 100
 """From so many objects on, a graph of format 1 may have run out of candidates or masks, short of `max_objects`."""
@@ -22,7 +21,7 @@ class Exported(Runner):
 
     def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
         if self.description.format > 1 and limit:
-            return [objects[scores_of(objects) >= min_score] for objects in self._run(pixels, -limit)]
+            return [objects[objects.confidence >= min_score] for objects in self._run(pixels, -limit)]
         found = self._run(pixels, min_score)
         if self.description.format > 1 or limit or max(map(len, found)) < _CROWDED:
             return found

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,25 +51,13 @@ class Plan(Settings, frozen=True, kw_only=True):
     """What came of it, once it has finished."""
 
 
-@dataclass(frozen=True)
 class DiscoveryFolder:
-    path: Path
-
-    @property
-    def plan(self) -> Path:
-        return self.path / "discovery.json"
-
-    @property
-    def labels(self) -> Path:
-        return self.path / "labels.json"
-
-    @property
-    def model(self) -> Path:
-        return RunFolder(self.path).model("best")
-
-    @property
-    def resume_command(self) -> str:
-        return f"foveal discover --resume {shlex.quote(str(self.path))}"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.plan = path / "discovery.json"
+        self.labels = path / "labels.json"
+        self.model = RunFolder(path).model("best")
+        self.resume_command = f"foveal discover --resume {shlex.quote(str(path))}"
 
     def run(self, round: int) -> RunFolder:
         return RunFolder(self.path / "rounds" / str(round))

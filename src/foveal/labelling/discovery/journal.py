@@ -26,10 +26,9 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
     @classmethod
     def of(cls, file: str, height: int, width: int, objects: Instances) -> "Entry":
-        assert objects.scores is not None
         assert objects.masks is not None
         embeddings = b"" if objects.embeddings is None else objects.embeddings.astype("<f2").tobytes()
-        scores = objects.scores.astype(float).round(5).tolist()
+        scores = objects.confidence.astype(float).round(5).tolist()
         return cls(file, height, width, scores, [mask.counts for mask in objects.masks], embeddings)
 
     def scoring_at_least(self, least: float) -> "Entry":

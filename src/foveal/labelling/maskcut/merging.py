@@ -12,8 +12,7 @@ _MOST_PREDICTIONS = 30
 
 def merge_labels(previous: Instances, predicted: Instances, least_score: float) -> Instances:
     """The high-confidence predictions, and each previous label that none of them matches. Masks are run lengths."""
-    assert predicted.scores is not None
-    confident = with_tight_boxes(predicted[predicted.scores >= least_score])[:_MOST_PREDICTIONS]
+    confident = with_tight_boxes(predicted[predicted.confidence >= least_score])[:_MOST_PREDICTIONS]
     if not len(confident) or not len(previous):
         return confident if len(confident) else previous
     unmatched = _mask_ious(previous, confident).max(axis=1) < _SAME_IOU

@@ -1,6 +1,7 @@
 """Copy-paste: which objects go onto a sample, and what is left of those beneath them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import note
 from foveal.geometry import MASKS
-from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels
+from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_sides
 from foveal.geometry.masks import Patch, mask_array
 from foveal.labels.dataset import Split
@@ -25,8 +26,8 @@ def require_objects_to_paste(split: Split, source: str) -> None:
 
 def pasteable(objects: Instances, min_box: float) -> Instances:
     """Those with a mask that is large enough to be trained on, and so to keep its label."""
-    objects = objects[MASKS.present(_masks(objects)) & ~objects.is_crowd]
-    objects = _with_masks(objects, _masks(objects))
+    objects = objects[MASKS.present(objects.column(MASKS)) & ~objects.is_crowd]
+    objects = _with_masks(objects, objects.column(MASKS))
     return objects[(box_sides(objects.boxes) >= min_box).all(axis=1)]
 
 
@@ -79,7 +80,7 @@ def _covered(cover: Bools, objects: Instances) -> Bools:
 
 def _extents(objects: Instances) -> list[Patch]:
     """Each object's mask, or its box where it has none."""
-    return [mask or _filled(box) for mask, box in zip(_masks(objects), objects.boxes, strict=True)]
+    return [mask or _filled(box) for mask, box in zip(objects.column(MASKS), objects.boxes, strict=True)]
 
 
 def _filled(box: Floats) -> Patch:
@@ -93,12 +94,8 @@ def _hides(cover: Bools, patches: Sequence[Patch], share: float) -> bool:
 
 
 def _cut_back(objects: Instances, cover: Bools) -> Instances:
-    masks = (mask and Patch(mask.left, mask.top, mask.bitmap & ~cover[mask.region]) for mask in _masks(objects))
-    return _with_masks(objects, masks)
-
-
-def _masks(objects: Instances) -> Column:
-    return objects.column(MASKS)
+    masks = objects.column(MASKS)
+    return _with_masks(objects, (own and replace(own, bitmap=own.bitmap & ~cover[own.region]) for own in masks))
 
 
 def _with_masks(objects: Instances, masks: Iterable[Patch | None]) -> Instances:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from foveal.models.blocks import RARE_CLASS_BIAS, ConvNorm
 from foveal.models.dense.grid import flatten_levels, grid_of
 from foveal.models.dfine.edges import BINS, EdgeBins
-from foveal.models.dfine.layers import LINEAR, DeformableAttention, Mlp, SelfAttention, constant_linear, xavier_linear
+from foveal.models.dfine.layers import LINEAR, DeformableAttention, Mlp, SelfAttention, xavier_linear, zero_linear
 from foveal.models.dfine.settings import Size
 
 _FINEST_ANCHOR = 0.05
@@ -90,7 +90,7 @@ class DecoderLayer(nn.Module):
         width = size.decoder_width
         self.attention = SelfAttention(width)
         self.sampler = DeformableAttention(width, size.points)
-        self.gate = constant_linear(2 * width, 2 * width)
+        self.gate = zero_linear(2 * width, 2 * width)
         self.gate_norm = nn.LayerNorm(width)
         self.mlp = Mlp(width, size.decoder_hidden, width, linear=xavier_linear)
         self.norm = nn.LayerNorm(width)

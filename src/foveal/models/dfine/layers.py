@@ -14,11 +14,10 @@ from foveal.models.dfine.settings import HEADS
 LINEAR = Style(activation=nn.Identity)
 
 
-def constant_linear(inputs: int, outputs: int, value: float = 0.0) -> nn.Linear:
-    """A layer that gives `value` for any input, until it is trained."""
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.zeros_(layer.weight)
-    nn.init.constant_(layer.bias, value)
+    nn.init.zeros_(layer.bias)
     return layer
 
 
@@ -43,7 +42,7 @@ class Mlp(nn.Module):
     def correction(cls, *widths: int) -> "Mlp":
         """One whose output is added to an estimate, and so starts at zero."""
         mlp = cls(*widths[:-1])
-        mlp.layers.append(constant_linear(*widths[-2:]))
+        mlp.layers.append(zero_linear(*widths[-2:]))
         return mlp
 
     def forward(self, x: Tensor) -> Tensor:
@@ -84,8 +83,8 @@ class DeformableAttention(nn.Module):
     def __init__(self, width: int, points: Sequence[int]) -> None:
         super().__init__()
         self.points = list(points)
-        self.offsets = constant_linear(width, HEADS * sum(points) * 2)
-        self.weights = constant_linear(width, HEADS * sum(points))
+        self.offsets = zero_linear(width, HEADS * sum(points) * 2)
+        self.weights = zero_linear(width, HEADS * sum(points))
         reach = torch.tensor([[1 / count] for count in points for _ in range(count)])
         self.register_buffer("reach", reach, persistent=False)
         # Each head starts with its points along a ray of its own, the last of every level on the box's edge.

@@ -27,10 +27,5 @@ class BoxesOnly(Detector):
     outputs = losses = decode = _refuse
 
 
-MOTIP = Family(
-    "motip",
-    ("boxes",),
-    Rules(BOXES_ONLY, BOXES_ONLY),
-    lambda _, class_count, __: BoxesOnly(class_count),
-    tasks=("track",),
-)
+_RULES = Rules(BOXES_ONLY, BOXES_ONLY)
+MOTIP = Family("motip", ("boxes",), _RULES, lambda _, class_count, __: BoxesOnly(class_count), tasks=("track",))

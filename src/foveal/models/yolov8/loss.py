@@ -4,14 +4,7 @@ import torch
 from torch import Tensor
 
 from foveal.models.dense import inside
-from foveal.models.dense.assignment import (
-    Assignment,
-    assign,
-    at_object_classes,
-    points_inside,
-    rows_at,
-    settle_claims,
-)
+from foveal.models.dense.assignment import Assignment, assign, at_object_classes, points_inside, rows_at, settle_claims
 from foveal.models.dense.grid import Grid, boxes_from_distances
 from foveal.models.dense.softplus import softplus
 from foveal.models.detector import Loss, Targets

@@ -85,23 +85,20 @@ def identified(found: Instances, embeddings: Tensor, truth: Instances, class_cou
     Each frame is matched by itself, so the cost grows with a clip's length and not with its square. A detection
     that lies mostly on an ignore region is not false.
     """
-    assert found.scores is not None
     regions, truth = truth.boxes[truth.is_crowd], truth.without_crowds()
     ignored = (2 * box_intersections(found.boxes, regions) >= box_areas(found.boxes)[:, None]).any(axis=1)
     ious = box_ious(found.boxes, truth.boxes)
-    fitness = ious + found.scores[:, None] + (found.classes[:, None] == truth.classes)
+    fitness = ious + found.confidence[:, None] + (found.classes[:, None] == truth.classes)
     rows, objects = best_pairs(fitness * (ious >= _LEAST_OVERLAP))
     # A box that is reported under a second class has the first one's embedding, and cannot be told from it.
     taken = (found.boxes[:, None] == found.boxes[rows]).all(axis=2).any(axis=1)
-    false = np.flatnonzero((found.scores >= _LEAST_FALSE_SCORE) & ~taken & ~ignored)[:_MOST_FALSE]
-    tracks = np.full(len(truth), -1) if truth.track_ids is None else truth.track_ids
-    rows, objects = rows[tracks[objects] >= 0], objects[tracks[objects] >= 0]
+    false = np.flatnonzero((found.confidence >= _LEAST_FALSE_SCORE) & ~taken & ~ignored)[:_MOST_FALSE]
+    tracked = truth.tracks[objects] >= 0
+    rows, objects = rows[tracked], objects[tracked]
     # Identities are wrapped to where float32 still tells them apart.
-    identities = (tracks[objects] * class_count + truth.classes[objects]) % (1 << 24)
+    identities = (truth.tracks[objects] * class_count + truth.classes[objects]) % (1 << 24)
     kept = np.concatenate([rows, false])
-    labels = [
-        np.append(identities, np.full(len(false), FALSE)),
-        np.append(truth.classes[objects], found.classes[false]),
-    ]
-    facts = torch.tensor(np.column_stack([*labels, found.boxes[kept]]), dtype=torch.float32, device=embeddings.device)
+    classes = np.append(truth.classes[objects], found.classes[false])
+    columns = np.column_stack([np.append(identities, np.full(len(false), FALSE)), classes, found.boxes[kept]])
+    facts = torch.tensor(columns, dtype=torch.float32, device=embeddings.device)
     return torch.cat([facts, embeddings[torch.from_numpy(kept).to(embeddings.device)].float()], dim=1)

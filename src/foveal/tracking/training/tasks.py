@@ -19,6 +19,7 @@ from foveal.core.seeds import Stream
 from foveal.engine.task import Evaluation, StageSetup
 from foveal.geometry.arrays import Pixels
 from foveal.labels.dataset import Split
+from foveal.loading.clips import Clip
 from foveal.loading.loader import Batch
 from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.metrics.detection import Metrics
@@ -68,10 +69,10 @@ class TrackingTask(DetectionTask):
         return StageSetup({**detecting, IDENTITY: 1.0}, stage.clip.length, slows_evaluation=True)
 
     def batches(self, steps: Iterable[int], ema: nn.Module, largest: bool = False) -> Generator[Any, None, None]:
-        if self.stage.clip is None:
+        if (clip := self.stage.clip) is None:
             return super().batches(steps, ema, largest)
-        requests = map(self._timed, self.sampler.shards(self.stage, steps, largest))
-        return self._detected_clips(requests) if "detector" in self.stage.frozen else self._loaded_clips(requests)
+        requests = (self._timed(request, clip) for request in self.sampler.shards(self.stage, steps, largest))
+        return (self._detected_clips if "detector" in self.stage.frozen else self._loaded_clips)(requests, clip)
 
     def losses(self, batch: ImageBatch | ClipBatch) -> dict[str, Loss]:
         if isinstance(batch, ImageBatch):
@@ -101,7 +102,7 @@ class TrackingTask(DetectionTask):
 
     def request(self, stage: Stage, step: int) -> BatchRequest:
         request = super().request(stage, step)
-        return self._timed(request) if stage.clip else request
+        return self._timed(request, stage.clip) if stage.clip else request
 
     def _card(self, ema: nn.Module, metrics: Metrics) -> ModelCard:
         return with_tuning(super()._card(ema, metrics), metrics)
@@ -110,29 +111,26 @@ class TrackingTask(DetectionTask):
         found, tracked = zip(*self._predict_together(model, split, apart_for_tracking), strict=True)
         return list(found), Detected(split, tracked, self._crowds_as_objects)
 
-    def _timed(self, request: BatchRequest) -> BatchRequest:
+    def _timed(self, request: BatchRequest, clip: Clip) -> BatchRequest:
         """With each key as the start of a clip."""
-        assert request.clip is not None
         keys = []
         for key in request.keys:
-            first, times = self._timeline.draw(key.image, request.clip, random_for(request.seed, key, TIMES))
+            first, times = self._timeline.draw(key.image, clip, random_for(request.seed, key, TIMES))
             keys.append(key._replace(image=first, times=times))
         return replace(request, keys=tuple(keys))
 
-    def _loaded_clips(self, requests: Iterator[BatchRequest]) -> Generator[ClipBatch, None, None]:
-        assert self.stage.clip is not None
+    def _loaded_clips(self, requests: Iterator[BatchRequest], clip: Clip) -> Generator[ClipBatch, None, None]:
         with closing(self._load(requests)) as loader:
             for batch in loader:
                 clips, start = [], 0
                 for key in batch.request.keys:
                     frames = slice(start, start := start + len(key.times))
                     clips.append(LoadedClip(key, batch.pixels[frames], batch.objects[frames]))
-                yield ClipBatch(batch.request.seed, self.stage.clip, clips)
+                yield ClipBatch(batch.request.seed, clip, clips)
 
-    def _detected_clips(self, requests: Iterator[BatchRequest]) -> Generator[ClipBatch, None, None]:
+    def _detected_clips(self, requests: Iterator[BatchRequest], clip: Clip) -> Generator[ClipBatch, None, None]:
         """The frozen detector runs folded and in fp32, as it will when it tracks."""
-        clip, views = self.stage.clip, self.stage.views or 0
-        assert clip is not None
+        views = self.stage.views or 0
         detector = folded(self.model, self.model.example_input()).to(memory_format=torch.channels_last)
         view_count = views * (clip.pool or len(self.data.train)) * (1 if self._timeline.is_video else clip.length)
         compute, chunk = partial(_identified_rows, detector, self.device), 2 if self.device.type == "cpu" else 8
