@@ -23,8 +23,11 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.fixture(scope="session")
 def stored(tmp_path_factory):
+    if not (ROOT / ".git").exists():
+        pytest.skip(f"this copy has no git history, and so no commit {RELEASE}")
     if subprocess.run(["git", "cat-file", "-e", f"{RELEASE}^{{commit}}"], cwd=ROOT, check=False).returncode:
-        pytest.skip(f"commit {RELEASE} is not in this clone; `git fetch --unshallow` brings it")
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"commit {RELEASE} is not in this clone; `git fetch --unshallow` brings it")
     folder = tmp_path_factory.mktemp("released")
     subprocess.run(["git", "archive", "--output", folder / "source.zip", RELEASE, "src"], cwd=ROOT, check=True)
     shutil.unpack_archive(folder / "source.zip", folder)
