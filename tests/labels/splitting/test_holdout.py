@@ -1,6 +1,8 @@
+import hashlib
 import io
 import re
 import shutil
+import uuid
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -52,7 +54,18 @@ def moment(index):
     return datetime(2024, 5, 1, 12, 30, 5) + timedelta(seconds=index)
 
 
+def digest(index):
+    return hashlib.md5(bytes([index])).hexdigest()
+
+
 NAMINGS = {
+    "label studio": lambda n: f"{digest(n)[:8]}-yard_{n:03}.jpg",
+    "label studio, then roboflow": lambda n: f"{digest(n)[:8]}-{n}_jpg.rf.{digest(n)}.jpg",
+    "hash last": lambda n: f"yard_{n:06}_{digest(n)[:6]}.jpg",
+    "uuid": lambda n: f"{uuid.UUID(digest(n))}_{n}.jpg",
+    "folder each": lambda n: f"{n:04}/image.jpg",
+    "folder each, twice numbered": lambda n: f"yard_{n}/images/{n}.jpg",
+    "hashed folder each": lambda n: f"{digest(n)}/yard_{n}.jpg",
     "padded": lambda n: f"frame_{n:06}.jpg",
     "bare": lambda n: f"{n}.jpg",
     "clip": lambda n: f"take3_{n + 4200}.jpg",
@@ -81,6 +94,20 @@ def test_a_gap_takes_in_all_of_a_scene_that_stands_still(tmp_path):
     frames = [next(film(1, scene)) + bytes(n) for scene in range(3) for n in range(30)]
     files = {f"{n}.jpg": frame for n, frame in enumerate(frames)}
     assert sides(labelled(tmp_path, files)) == "T" * 60 + "." * 12 + "V" * 18
+
+
+@pytest.mark.parametrize("bytes_decoded", [10**9, 12 * 10**6])
+def test_a_clip_that_is_numbered_among_photos_is_parted_by_time(tmp_path, monkeypatch, bytes_decoded):
+    monkeypatch.setattr(grouping, "_BYTES_DECODED", bytes_decoded)
+    contents = [IMAGE] * 70 + list(film(50, step=6)) + [IMAGE] * 60
+    split = labelled(tmp_path, {f"{n:04}.jpg": content for n, content in enumerate(contents)})
+    result = sides(split)
+    assert re.fullmatch(r"T{28,}\.{5,}V{2,}", result[70:120])
+    assert result[:60] == sides(split.take(range(60)))
+
+
+def test_photos_of_one_name_in_a_folder_each_give_a_fifth(tmp_path):
+    assert sides(labelled(tmp_path, [f"case{n}/image.jpg" for n in range(30)])).count("V") == 6
 
 
 def test_short_clips_stay_whole(tmp_path):

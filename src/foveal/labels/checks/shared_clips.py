@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from foveal.core.messages import counted
 from foveal.labels.dataset import Split
 from foveal.labels.findings import Code, Finding
-from foveal.labels.splitting.file_names import Name, names_of, names_video, numbered_series
+from foveal.labels.splitting.file_names import Name, as_frames, names_of, names_video, numbered_series
 from foveal.labels.splitting.similarity import edges_of
 
 _MOST_COMPARED = 500
@@ -22,7 +22,7 @@ def check_frame_numbers(train: Split, scored: Split, name: str) -> Iterator[Find
     """Frames that are numbered between training's. Where numbers repeat, the splits count different videos."""
     if not any(names_video(photo) for _, photo in names_of(scored)):
         return
-    names = [Name("", photo) for split in (train, scored) for _, photo in names_of(split)]
+    names = as_frames([Name("", photo) for split in (train, scored) for _, photo in names_of(split)])
     between = []
     for pattern in numbered_series(names):
         for _, images, numbers in pattern if names_video(names[pattern[0].images[0]].photo) else ():

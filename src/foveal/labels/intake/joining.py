@@ -1,17 +1,16 @@
 """A folder with labels in several formats: one set exported twice, or sets of different images that are joined."""
 
-import os
 from collections.abc import Callable
 
 import numpy as np
 
+from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import folded, stem_of
 from foveal.labels.intake.image_search import image_stem
-from foveal.labels.splitting.similarity import identical_files
-from foveal.media.images import open_image
+from foveal.labels.splitting.similarity import Thumbnails, identical_files
 
 _PAIRS_COMPARED = 8
 
@@ -83,7 +82,7 @@ def _twins(draft: Draft, other: Draft) -> dict[int, int]:
 
     rest = [index for index in theirs if index not in twins]
     indices, paths = [*ours, *rest], [*ours.values(), *(theirs[index] for index in rest)]
-    for group in identical_files(list(map(os.fsencode, paths))) if rest else ():
+    for group in identical_files(paths) if rest else ():
         if len(group) == 2 and min(group) < len(ours) <= max(group):
             twins[indices[max(group)]] = indices[min(group)]
     return twins
@@ -95,13 +94,7 @@ def _name(image: DraftImage) -> str:
 
 
 def _look_alike(*paths: str) -> bool:
-    thumbnails = []
-    for path in paths:
-        try:
-            with open_image(path) as image:
-                thumbnails.append(np.asarray(image.convert("L").resize((32, 32)), np.int16))
-        except InputError:
-            return False
+    thumbnails = Thumbnails(paths, Decoding())[np.arange(len(paths))]
     return bool(np.ptp(thumbnails, axis=0).max() < 16)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,6 +23,11 @@ _NUMBER = re.compile(
     rf"(?=\d)({_DATE}{_TIME}(?:[-_.]?\d+)?|\d\d(?:[-_.:hm][0-5]\d){{2}}(?:[-_.]\d+)?(?!\d)|\d+(?:\.\d+)?)"
 )
 _VIDEO_WORDS = re.compile(r"frame|(?<![a-z])(frm|vid(eo)?|clip|seq(uence)?|mp4|avi|mov|mkv|webm)(?![a-z])")
+_HASH = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|[0-9a-z]{6,}"
+_HASHED_ENDS = (
+    re.compile(rf"(?P<hash>{_HASH})[-_./ ]+(?P<rest>.*\d.*)"),
+    re.compile(rf"(?P<rest>.*?\d.*?)[-_./ ]+(?P<hash>{_HASH})"),
+)
 _MOST_CAMERAS = 4
 
 
@@ -48,8 +53,43 @@ def photo_name(stem: str) -> str:
 
 
 def names_of(split: Split) -> list[Name]:
+    """Where many folders each hold an `image.jpg` and nothing like it, the folders name the photos."""
     parts = (os.fsdecode(file).replace(os.sep, "/").rpartition("/") for file in split.files.tolist())
-    return [Name(folder, photo_name(name.rpartition(".")[0] or name)) for folder, _, name in parts]
+    names = [Name(folder, photo_name(name.rpartition(".")[0] or name)) for folder, _, name in parts]
+    paths = _paths_of_loners(names)
+    uses = Counter(name.photo for name in paths)
+    return [paths[name] if name in paths and uses[name.photo] > _MOST_CAMERAS else name for name in names]
+
+
+def as_frames(names: Sequence[Name]) -> list[Name]:
+    """Without what sets each frame of a clip apart: a folder of its own, or a hash before or after its name."""
+    paths = _paths_of_loners(names)
+    names = [paths.get(name, name) for name in names]
+    for pattern in _HASHED_ENDS:
+        by_length = defaultdict(list)
+        for match in filter(None, map(pattern.fullmatch, {name.photo for name in names})):
+            by_length[len(match["hash"])].append(match)
+        rests = {match[0]: match["rest"] for group in by_length.values() if _are_hashed(group) for match in group}
+        names = [Name(folder, rests.get(photo, photo)) for folder, photo in names] if rests else names
+    return names
+
+
+def _paths_of_loners(names: Sequence[Name]) -> dict[Name, Name]:
+    """The names that no other in their folder is numbered like, with their paths in the set as their names."""
+    if len(folders := {name.folder for name in names}) < 2:
+        return {}
+    root = "/".join(os.path.commonprefix([folder.split("/") for folder in folders]))  # noqa: RUF071 (whole names)
+    kinds = {name: (name.folder, re.sub(r"\d+", "0", name.photo)) for name in names}
+    counts = Counter(kinds.values())
+    loners = (name for name, kind in kinds.items() if counts[kind] == 1)
+    return {name: Name(root, "/".join(name)[len(root) + 1 :].casefold()) for name in loners}
+
+
+def _are_hashed(names: Sequence[re.Match[str]]) -> bool:
+    """A clip's id would come again, and counters such as `frame001` would share their letters."""
+    hashes, rests = ({name[part] for name in names} for part in ("hash", "rest"))
+    commonest = max(Counter(re.sub(r"\d", "0", text) for text in hashes).values())
+    return len(hashes) > 0.9 * len(names) and 2 * commonest < len(hashes) and len(rests) > _MOST_CAMERAS
 
 
 def names_video(name: str) -> bool:

@@ -1,8 +1,9 @@
 """The clips and the groups of copies among a split's images, found with a bounded amount of decoding."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
@@ -11,19 +12,22 @@ from numpy.typing import NDArray
 
 from foveal.geometry.arrays import Ints
 from foveal.labels.dataset import Split
-from foveal.labels.splitting.file_names import Name, Series, names_video, numbered_series
-from foveal.labels.splitting.similarity import NEAR_COPY, edges_of, identical_files, read_thumbnails
+from foveal.labels.splitting.file_names import Name, Series, as_frames, names_video, numbered_series
+from foveal.labels.splitting.similarity import NEAR_COPY, Thumbnails, edges_of, identical_files
 
 SHORT_CLIP = 16
 """The most frames of a clip that is too short to be parted."""
 _FEWEST_PAIRS, _MOST_PAIRS = 3, 24
+_MORE_ALIKE = 0.25
 # Decoding is bounded in bytes, not seconds, so that every machine gets the same result.
 _BYTES_DECODED = 300_000_000
 _BYTES_TO_OPEN = 100_000
 _UNCOMPRESSED = (b".bmp", b".tif", b".tiff")
+_STRETCH = re.compile("(1+0)?111+(01+)*")
+"""Of neighbours, with 1 for those that are alike: three or more in a row, and those beyond one cut."""
 
 
-def find_clips(split: Split, names: Sequence[Name]) -> list[Series]:
+def find_clips(split: Split, names: Sequence[Name], thumbnails: Thumbnails) -> list[Series]:
     """Sequences that the labels state, and numbered series that are video by their names or their pixels.
 
     Past the bound on decoding, a pattern of names is taken for what most of the larger ones were.
@@ -35,8 +39,10 @@ def find_clips(split: Split, names: Sequence[Name]) -> list[Series]:
             name = split.sequences[split.sequence_indices[images[0]]].name.casefold()
             clips.append(Series(name, images, split.frames[images].astype(np.float64)))
         return clips
+    names = as_frames(names)
     patterns = sorted(numbered_series(names), key=lambda pattern: -sum(len(series.images) for series in pattern))
     were_video: list[bool] = []
+    others: list[Series] = []
     budget = _BYTES_DECODED // 4
     for pattern in patterns:
         if names_video(names[pattern[0].images[0]].photo):
@@ -46,12 +52,12 @@ def find_clips(split: Split, names: Sequence[Name]) -> list[Series]:
         elif budget > 0:
             cost = 2 * int(_costs(split, pairs[0]).mean())
             count = min(len(pairs), _MOST_PAIRS, max(_FEWEST_PAIRS, _BYTES_DECODED // 4 // cost))
-            were_video.append(is_video := _is_video(split, pairs, count))
+            were_video.append(is_video := _is_video(thumbnails, pairs, count))
             budget -= count * cost
         else:
             is_video = 2 * sum(were_video) > len(were_video)
-        clips += pattern if is_video else []
-    return clips
+        (clips if is_video else others).extend(pattern)
+    return [*clips, *_clips_among_photos(split, others, thumbnails)]
 
 
 def _neighbours(pattern: Sequence[Series]) -> Ints:
@@ -60,13 +66,32 @@ def _neighbours(pattern: Sequence[Series]) -> Ints:
     return np.array([pair for images in frames for pair in pairwise(images)], np.int64)
 
 
-def _is_video(split: Split, pairs: Ints, count: int) -> bool:
+def _is_video(thumbnails: Thumbnails, pairs: Ints, count: int) -> bool:
     """Whether `count` of the neighbours are all but the same, or alike and more so than other images are."""
     places = np.linspace(0, len(pairs) - 1, count).round().astype(np.int64)
-    similarity = np.inner(*(edges_of(_thumbnails(split, images)) for images in pairs[places].T))
+    similarity = np.inner(*(edges_of(thumbnails[images]) for images in pairs[places].T))
     neighbours, apart = similarity.diagonal(), np.abs(places[:, None] - places - 0.5) > 1
     usual = np.median(neighbours)
     return bool(usual >= NEAR_COPY or (usual >= 0.2 and (similarity < neighbours[:, None])[apart].mean() >= 0.65))
+
+
+def _clips_among_photos(split: Split, numbered: Sequence[Series], thumbnails: Thumbnails) -> Iterator[Series]:
+    """The stretches in which neighbours look alike. Past the bound on decoding, every nth pair stands for n."""
+    if len(pairs := _neighbours(numbered)) < _FEWEST_PAIRS:
+        return
+    cost = len(pairs) * _costs(split, pairs[:: len(pairs) // _MOST_PAIRS + 1, 0]).mean()
+    step = 1 if cost <= _BYTES_DECODED else int(6 * cost / max(_BYTES_DECODED, 1))
+    earlier, later = (edges_of(thumbnails[images]) for images in pairs[::step].T)
+    usual = np.median(earlier @ later[:: len(later) // 100 + 1].T, axis=1)
+    alike = (earlier * later).sum(axis=1) >= usual.clip(min=0) + _MORE_ALIKE
+    is_frame = np.zeros(len(split), bool)
+    for stretch in _STRETCH.finditer("".join(np.where(alike, "1", "0"))):
+        is_frame[pairs[max(0, (stretch.start() - 1) * step + 1) : stretch.end() * step]] = True
+    for name, images, numbers in numbered:
+        # Augmented copies of a frame have its number.
+        frames = np.isin(numbers, numbers[is_frame[images]])
+        for start, stop in np.flatnonzero(np.diff(frames, prepend=False, append=False)).reshape(-1, 2):
+            yield Series(f"{name}{numbers[start]:.0f}", images[start:stop], numbers[start:stop])
 
 
 def first_identical(split: Split) -> Ints:
@@ -79,33 +104,32 @@ def first_identical(split: Split) -> Ints:
     return firsts
 
 
-def find_copies(split: Split, names: Sequence[Name], photos: Ints, identical: Ints) -> tuple[list[Ints], list[Series]]:
+def find_copies(
+    split: Split, names: Sequence[Name], photos: Ints, identical: Ints, thumbnails: Thumbnails
+) -> tuple[list[Ints], list[Series]]:
     """These photos in groups of copies and near-copies. Large groups are clips, given in their likely order."""
     firsts: dict[Name | int, int] = {}
     links = [
         (firsts.setdefault(key, photo), photo) for photo in photos.tolist() for key in (names[photo], identical[photo])
     ]
     decoded = _affordable(split, photos[identical[photos] == photos])
-    thumbnails = _thumbnails(split, decoded)
-    links += decoded[_near_pairs(thumbnails)].tolist()
-    row_of = np.full(len(split), -1)
-    row_of[decoded] = np.arange(len(decoded))
+    links += decoded[_near_pairs(thumbnails[decoded])].tolist()
     groups, clips = [], []
     for members in _members(connected_components(len(split), links)[photos]):
         images = photos[members]
-        if len(images) <= SHORT_CLIP or len(np.unique(rows := row_of[identical[images]])) <= SHORT_CLIP:
+        if len(images) <= SHORT_CLIP or len(np.intersect1d(identical[images], decoded)) <= SHORT_CLIP:
             groups.append(images)
         else:
-            times = _main_direction(thumbnails[rows])
+            times = _main_direction(thumbnails[identical[images]])
             order = np.argsort(times, kind="stable")
             clips.append(Series(min(names[image].photo for image in images), images[order], times[order]))
     return groups, clips
 
 
-def near_copies(split: Split) -> Ints:
+def near_copies(split: Split, thumbnails: Thumbnails) -> Ints:
     """(P, 2) among all the images, or as many as can be decoded."""
     decoded = _affordable(split, np.arange(len(split)))
-    return decoded[_near_pairs(_thumbnails(split, decoded))]
+    return decoded[_near_pairs(thumbnails[decoded])]
 
 
 def _affordable(split: Split, images: Ints) -> Ints:
@@ -129,10 +153,6 @@ def _costs(split: Split, images: Ints) -> Ints:
         with suppress(OSError):
             costs[index] += os.path.getsize(file)  # noqa: PTH202
     return costs
-
-
-def _thumbnails(split: Split, images: Ints) -> NDArray[np.uint8]:
-    return read_thumbnails([split.path(image) for image in images], split.decoding)
 
 
 def _near_pairs(thumbnails: NDArray[np.uint8]) -> Ints:

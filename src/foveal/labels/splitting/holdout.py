@@ -15,6 +15,7 @@ from foveal.geometry.arrays import Bools, Ints
 from foveal.labels.dataset import Split
 from foveal.labels.splitting.file_names import Name, Series, names_of
 from foveal.labels.splitting.grouping import SHORT_CLIP, find_clips, find_copies, first_identical, near_copies
+from foveal.labels.splitting.similarity import Thumbnails
 
 _TRAIN, _GAP, _VAL = range(3)
 _ONE_IN = 5
@@ -36,11 +37,12 @@ class _Group(NamedTuple):
 def hold_out(split: Split) -> tuple[Split, Split]:
     """Train and validation parts, such that neither shows what the other does. Images between them are in neither."""
     names, identical = names_of(split), first_identical(split)
-    clips = find_clips(split, names)
+    thumbnails = Thumbnails(split.files.tolist(), split.decoding)
+    clips = find_clips(split, names, thumbnails)
     is_photo = np.ones(len(split), bool)
     for clip in clips:
         is_photo[clip.images] = False
-    copies, unnamed_clips = find_copies(split, names, np.flatnonzero(is_photo), identical)
+    copies, unnamed_clips = find_copies(split, names, np.flatnonzero(is_photo), identical, thumbnails)
     roles = np.full(len(split), _TRAIN)
     groups = [*_place_clips([*clips, *unnamed_clips], names, roles), *_place_photos(copies, names, roles)]
     groups.sort(key=lambda group: (len(group.name), group.name))
@@ -52,7 +54,7 @@ def hold_out(split: Split) -> tuple[Split, Split]:
         roles = _with_least_validation(split, groups, roles)
     _drop_copies_of_training(identical, group_of, roles)
     if clips:
-        _widen_gaps(split, roles)
+        _widen_gaps(split, near_copies(split, thumbnails), roles)
     return split.take(np.flatnonzero(roles == _TRAIN)), split.take(np.flatnonzero(roles == _VAL))
 
 
@@ -144,9 +146,8 @@ def _drop_copies_of_training(identical: Ints, group_of: Ints, roles: Ints) -> No
         roles[seen] = _GAP
 
 
-def _widen_gaps(split: Split, roles: Ints) -> None:
+def _widen_gaps(split: Split, pairs: Ints, roles: Ints) -> None:
     """Leave out training's near-copies of validation frames, unless they are many, as from a fixed camera."""
-    pairs = near_copies(split)
     kept = trained = roles == _TRAIN
     for one, other in (pairs.T, pairs.T[::-1]):
         kept = kept & ~np.isin(np.arange(len(split)), one[roles[other] == _VAL])

@@ -15,7 +15,7 @@ from PIL import Image
 from foveal.core.cores import usable_cores
 from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
-from foveal.geometry.arrays import Floats, Pixels
+from foveal.geometry.arrays import Floats, Ints, Pixels
 from foveal.media.images import image_pixels, open_image
 
 THUMBNAIL_SIDE = 32
@@ -24,7 +24,7 @@ NEAR_COPY = 0.9
 _PROBE_BYTES = 1024
 _MOST_THREADS = 4
 
-File = Path | bytes
+File = Path | str | bytes
 
 
 def identical_files(files: Sequence[File], *, whole: bool = True) -> list[list[int]]:
@@ -58,18 +58,25 @@ def thumbnail(pixels: Pixels) -> NDArray[np.uint8]:
     return np.asarray(Image.fromarray(pixels).convert("L").resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
 
 
-def read_thumbnails(paths: Sequence[Path], decoding: Decoding) -> NDArray[np.uint8]:
-    """(I, 32, 32), with JPEGs decoded at as little as an eighth of their size. A broken image's is black."""
-    thumbnails = np.zeros((len(paths), THUMBNAIL_SIDE, THUMBNAIL_SIDE), np.uint8)
+class Thumbnails:
+    """Of these files, each decoded once, and a JPEG at as little as an eighth of its size. A broken one's is black."""
 
-    def read(index: int) -> None:
-        with suppress(InputError), open_image(paths[index]) as image:
+    def __init__(self, files: Sequence[File], decoding: Decoding) -> None:
+        self._files, self._decoding = files, decoding
+        self._decoded: dict[int, NDArray[np.uint8]] = {}
+
+    def __getitem__(self, images: Ints) -> NDArray[np.uint8]:
+        """(I, 32, 32)."""
+        new = list({*images.tolist()} - self._decoded.keys())
+        with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+            self._decoded.update(zip(new, pool.map(self._read, new), strict=True))
+        return np.array([self._decoded[image] for image in images.tolist()], np.uint8)
+
+    def _read(self, index: int) -> NDArray[np.uint8]:
+        with suppress(InputError), open_image(os.fsdecode(self._files[index])) as image:
             image.draft("L", (2 * THUMBNAIL_SIDE,) * 2)
-            thumbnails[index] = thumbnail(image_pixels(image, decoding))
-
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
-        list(pool.map(read, range(len(paths))))
-    return thumbnails
+            return thumbnail(image_pixels(image, self._decoding))
+        return np.zeros((THUMBNAIL_SIDE,) * 2, np.uint8)
 
 
 def edges_of(thumbnails: NDArray[np.uint8]) -> Floats:
