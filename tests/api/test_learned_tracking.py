@@ -7,7 +7,7 @@ import pytest
 
 import foveal
 from foveal.cli.main import main
-from foveal.tracking.training import batches, comparison, joint, tasks
+from foveal.tracking.training import batches, comparison, tasks
 from foveal.training.config import read_config
 from tests.clips import SIDE, corners, scene, write_clip
 from tests.engine.runs import lines
@@ -118,7 +118,7 @@ def test_a_clips_field_leaves_the_detectors_stage_alone(looks_run):
 def test_dfine_trains_jointly_in_bf16_on_one_cvat_video_of_two_classes(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(batches, "_LEAST_OVERLAP", 0.01)  # The detector has no time to learn.
-    for module in (joint, tasks):
+    for module in (batches, tasks):
         monkeypatch.setattr(module, "LEAST_SCORE", 0)
 
     def track(kind, name):

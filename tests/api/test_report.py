@@ -5,7 +5,6 @@ import pytest
 
 import foveal
 from foveal.cli.main import main
-from foveal.reporting import ending
 from tests.engine.runs import After, Killed, die
 from tests.reports import sections_of, text_of
 from tests.tiny import Tiny, resume_tiny, train_tiny
@@ -75,7 +74,7 @@ def test_it_shows_what_there_is_before_a_model_and_after_the_data_has_moved(tiny
 def test_a_run_killed_during_its_report_makes_it_on_resuming(tiny_scenes, tmp_path, monkeypatch):
     unbroken = train_tiny(tiny_scenes, tmp_path / "unbroken", epochs=2)
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(ending, "write_report", lambda *_: die())
+        patch.setattr("foveal.reporting.run.write_report", lambda *_: die())
         train_tiny(tiny_scenes, tmp_path / "run", epochs=2)
     assert pictured_part(resume_tiny(tmp_path / "run").path) == pictured_part(unbroken.path)
 

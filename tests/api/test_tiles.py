@@ -11,7 +11,7 @@ from foveal.core.instances import Instances
 from foveal.geometry import BOXES
 from foveal.geometry.boxes import box_ious
 from foveal.geometry.masks import Patch, Rle, mask_array
-from foveal.inference.limits import warn_if_crowded
+from foveal.inference.evaluation import warn_if_crowded
 from foveal.labels import dataset
 from foveal.labels.dataset import Split
 from foveal.labels.reading import read_dataset

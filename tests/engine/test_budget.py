@@ -8,7 +8,7 @@ import foveal
 from foveal.engine.loop import Interrupted
 from foveal.labels.dataset import Split
 from foveal.labels.scenes import write_scenes
-from foveal.reporting import ending
+from foveal.reporting import run as reports
 from foveal.training.detection import DetectionTask
 from tests.engine.runs import After, progress, terminate
 from tests.tiny import resume_tiny, train_tiny
@@ -19,7 +19,7 @@ EVALUATE = DetectionTask.evaluate
 @pytest.fixture
 def now(monkeypatch):
     """A step takes 0.1 s behind a frozen backbone and 0.4 s without; an evaluation takes 3 s, and the report 1.5."""
-    seconds, subject = [0.0], ending._report_data
+    seconds, subject = [0.0], reports._final_report
 
     def costing(name, cost):
         real = getattr(DetectionTask, name)
@@ -34,7 +34,7 @@ def now(monkeypatch):
     monkeypatch.setattr(DetectionTask, "evaluation_seconds", lambda *_: 3.0)
     costing("losses", lambda batch: 0.1 if isinstance(batch.inputs, list) else 0.4)
     costing("evaluate", lambda _: 3.0)
-    monkeypatch.setattr(ending, "_report_data", lambda *a: seconds.__setitem__(0, seconds[0] + 1.5) or subject(*a))
+    monkeypatch.setattr(reports, "_final_report", lambda *a: seconds.__setitem__(0, seconds[0] + 1.5) or subject(*a))
     return seconds
 
 

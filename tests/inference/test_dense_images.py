@@ -14,10 +14,10 @@ import foveal
 from foveal.core.card import Architecture, ModelCard
 from foveal.core.classes import ClassMap
 from foveal.deploy.graph import trace
+from foveal.inference.evaluation import scoring_limit
 from foveal.inference.exports.description import Description
 from foveal.inference.exports.runner import Exported
 from foveal.inference.exports.runtimes import RUNTIMES
-from foveal.inference.limits import scoring_limit
 from foveal.inference.predictor import Predictor
 from foveal.labels.predictions import ImagePrediction
 from foveal.labels.reading import read_dataset

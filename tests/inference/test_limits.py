@@ -2,7 +2,7 @@ import pytest
 
 import foveal
 from foveal.core.classes import ClassMap
-from foveal.inference.limits import warn_if_crowded
+from foveal.inference.evaluation import warn_if_crowded
 from foveal.labels.dataset import Split
 
 

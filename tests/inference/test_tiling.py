@@ -8,7 +8,7 @@ from foveal.core.instances import Instances
 from foveal.core.tiles import TileGrid
 from foveal.geometry.boxes import box_ious, box_sides, clip_boxes
 from foveal.geometry.masks import Patch, Rle, mask_array
-from foveal.inference import tile_detections
+from foveal.inference import merging
 from foveal.inference.merging import merge_views
 from foveal.inference.tiling import Tiler
 
@@ -140,7 +140,7 @@ def views_of(grid, boxes):
 
 def test_a_crowd_of_thousands_is_kept_apart_with_few_comparisons(monkeypatch):
     compared = []
-    monkeypatch.setattr(tile_detections, "box_ious", lambda a, b: compared.append(len(a) * len(b)) or box_ious(a, b))
+    monkeypatch.setattr(merging, "box_ious", lambda a, b: compared.append(len(a) * len(b)) or box_ious(a, b))
     corners = np.mgrid[0:1180:10, 0:1180:10].reshape(2, -1).T.astype(np.float32)
     grid, boxes = TileGrid(1200, 1200, 160), np.hstack([corners, corners + 16])
     found = merge_views(grid, list(views_of(grid, boxes)), seen(), 0.5)

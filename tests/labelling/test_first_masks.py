@@ -4,12 +4,9 @@ import scipy.linalg
 import torch
 import torch.nn.functional as F
 
-from foveal.labelling.maskcut.first_masks import first_masks
-from foveal.labelling.maskcut.framing import outline, pictured
-from foveal.labelling.maskcut.maskcut import Proposal, foreground_parts, propose
+from foveal.labelling.maskcut.first_masks import elect, first_masks, objectness
+from foveal.labelling.maskcut.maskcut import Proposal, cut_vectors, foreground_parts, outline, pictured, propose
 from foveal.labelling.maskcut.patches import Patches
-from foveal.labelling.maskcut.spectral import cut_vectors
-from foveal.labelling.maskcut.voting import elect, objectness
 
 
 def tokens_of(kinds):

@@ -7,7 +7,7 @@ import torch
 
 from foveal import Instances
 from foveal.geometry.masks import Patch, Rle, mask_array
-from foveal.labelling.discovery.journal import Entry
+from foveal.labelling.discovery.folder import Entry
 from foveal.labelling.discovery.rounds import confident_masks
 from foveal.labelling.maskcut.grouping import embed, group
 from foveal.labelling.maskcut.merging import merge_labels

@@ -6,8 +6,7 @@ from foveal.core.seeds import Stream
 from foveal.labels.reading import read_dataset
 from foveal.loading.augment.settings import Augment, CopyPaste
 from foveal.loading.image_source import ImageSource
-from foveal.loading.loader import Batch, BatchDataset, load_batches
-from foveal.loading.prefetch import enlarged, painted_within, prefetch_to_device
+from foveal.loading.loader import Batch, BatchDataset, enlarged, load_batches, painted_within, prefetch_to_device
 from foveal.loading.sampling import BatchRequest, SampleKey, draw_images
 from foveal.training.recipes import built_in
 

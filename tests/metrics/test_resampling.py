@@ -3,10 +3,9 @@ import pytest
 
 from foveal import Instances
 from foveal.core.classes import ClassMap
-from foveal.metrics.coco import coco_scores
+from foveal.metrics.coco import ap_error, coco_scores, resampled_ap
 from foveal.metrics.detection import deciding_error, score_detections
 from foveal.metrics.matching import match
-from foveal.metrics.resampling import ap_error, resampled_ap
 
 CLASSES = ClassMap.numbered("ab")
 

@@ -22,7 +22,7 @@ from foveal.models.dense.assignment import assign, rows_at
 from foveal.models.dense.grid import flatten_levels
 from foveal.models.dense.soft_labels import soft_label_assigner
 from foveal.models.heads.head import Head
-from foveal.models.transfer import transfer_weights
+from foveal.models.weights import transfer_weights
 from tests.models.dfine.scenes import total
 from tests.tiny import STRIDE, WIDTH, Tiny, train_tiny
 

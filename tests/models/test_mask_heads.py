@@ -16,7 +16,7 @@ from foveal.models.heads.masks import MaskHead
 from foveal.models.postprocess import Selected
 from foveal.models.quick.masks import BoxMasks
 from foveal.models.rtmdet.masks import DynamicMasks
-from foveal.models.transfer import transfer_weights
+from foveal.models.weights import transfer_weights
 from tests.models.dense.scenes import grid_for
 from tests.models.dfine.scenes import total
 from tests.models.learnt import SEGMENTERS, SIDE, losses_of, segmenter, segmenter_architecture, triangles, untrained

@@ -10,8 +10,8 @@ from foveal.labels.findings import Code
 from foveal.reporting.advice import next_steps
 from foveal.reporting.charts import line_chart
 from foveal.reporting.data import Training
+from foveal.reporting.gallery import illustrate
 from foveal.reporting.history import Curve, History, read_history
-from foveal.reporting.illustrations import illustrate
 from foveal.reporting.page import write_report
 from tests.metrics.test_errors import objects
 from tests.reports import report_of, text_of

@@ -9,9 +9,8 @@ import msgspec
 
 from foveal.core.files import PathLike
 from foveal.core.messages import counted, note
-from foveal.inference.evaluation import found_in_split, split_to_score
+from foveal.inference.evaluation import found_in_split, object_counts, split_to_score, warn_if_crowded
 from foveal.inference.exports.runner import Exported
-from foveal.inference.limits import object_counts, warn_if_crowded
 from foveal.inference.model import Model, load
 from foveal.labels.findings import announce
 from foveal.labels.options import DataOptions, require_data_options
@@ -22,8 +21,7 @@ from foveal.reporting.data import Predicted, ReportData
 from foveal.reporting.page import require_room_for_report, write_report
 from foveal.tracking.choice import Trained, maker_for
 from foveal.tracking.scoring import score_tracking
-from foveal.tracking.trials import apart_for_tracking
-from foveal.tracking.truth import has_tracks
+from foveal.tracking.truth import apart_for_tracking, has_tracks
 
 
 def evaluate(

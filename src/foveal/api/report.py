@@ -8,7 +8,7 @@ from foveal.engine.folder import RunFolder
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 from foveal.reporting.page import require_room_for_report
-from foveal.reporting.rewriting import rewrite_report
+from foveal.reporting.run import rewrite_report
 from foveal.training.config import read_config
 
 

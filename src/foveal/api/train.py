@@ -8,7 +8,7 @@ from typing import Any
 from foveal.core.files import PathLike
 from foveal.engine.hooks import Hook
 from foveal.models.detector import Detector
-from foveal.reporting.ending import write_final_report
+from foveal.reporting.run import write_final_report
 from foveal.tracking.training.initial_tracker import add_tracker
 from foveal.tracking.training.tasks import tracking_task
 from foveal.training.launching import Launcher, Run

@@ -1,22 +1,105 @@
-"""Makes one object of each group of detections in a tiled image."""
+"""Makes one object of each group of detections that the views of a tiled image have of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from foveal.core.instances import Instances
-from foveal.core.tiles import TileGrid
+from foveal.core.tiles import OVERLAP, TileGrid
 from foveal.geometry import BOXES
-from foveal.geometry.arrays import Bools, Ints
-from foveal.geometry.boxes import box_areas, box_intersections
-from foveal.inference.tile_detections import TileDetections
+from foveal.geometry.arrays import Bools, Bounds, Floats, Ints
+from foveal.geometry.boxes import box_areas, box_intersections, box_ious, box_sides, clip_boxes
+from foveal.geometry.warps import Warp, shift, zoom
 
+_SAME_IOU = 0.5
+_TILE_MARGIN, _BOX_MARGIN = 0.005, 0.04
+"""A box counts as cut if it ends within these shares of the tile's side and of its own, together, from a seam."""
+_LEAST_DISTANT = 0.8 * OVERLAP
+"""Of a tile's side. Some tile has all of a smaller object, and shows it better than the whole view."""
+_INWARDS = np.array([1, 1, -1, -1])
 CREDIBLE = 1 / 3
 """A detection with under this share of an object's score does not shape it, hide it, or join it to another."""
 _COMPLETE_IOU = 0.8
 """Pieces are finer than the whole view, and take its place if together they match it this well."""
 _INSIDE = 0.8
+
+
+class Link(NamedTuple):
+    first: int
+    second: int
+    overlap: float
+
+
+class TileDetections:
+    """N detections, view by view, with the whole view last. One that a seam cuts is a piece.
+
+    Left out at once are a piece that the next tile sees all of, and what the whole view saw of small objects.
+    """
+
+    def __init__(self, grid: TileGrid, tiles: Sequence[Instances], whole: Instances) -> None:
+        self.grid, self.whole_view = grid, len(tiles)
+        self._windows = np.vstack([grid.windows, [0, 0, grid.width, grid.height]])
+        scale = zoom(grid.width / grid.whole_size[1], grid.height / grid.whole_size[0])
+        whole = whole.warp(Warp.restoring(scale, grid.whole_size, (grid.height, grid.width)))
+        whole = whole[box_sides(whole.boxes).max(axis=1) >= _LEAST_DISTANT * grid.tile]
+        views = [self._placed(objects, view) for view, objects in enumerate(tiles)]
+        views.append((whole, np.zeros((len(whole), 4), bool)))
+        counts = [len(objects) for objects, _ in views]
+        self._offsets = np.cumsum([0, *counts])
+        self.objects = Instances.concatenate([objects for objects, _ in views])
+        self._columns = [(geometry, self.objects.column(geometry)) for geometry in reversed(self.objects.geometries)]
+        self.views: Ints = np.arange(len(views)).repeat(counts)
+        self.cut: Bools = np.concatenate([cut for _, cut in views])
+        """(N, 4) the sides on which each is."""
+        self.is_piece: Bools = np.asarray(self.cut.any(axis=1))
+
+    def overlap(self, first: list[int], second: list[int], window: Bounds) -> float:
+        """The IoU within a window of two sets of pieces, by the finest geometry that can tell."""
+        ious = (geometry.overlap(column[first], column[second], window) for geometry, column in self._columns)
+        return next(iou for iou in ious if iou is not None)
+
+    def links(self) -> Iterator[Link]:
+        """Only views that overlap are compared, so the work grows with the number of tiles, not with its square."""
+        for views in (*self.grid.overlapping(), *((view, self.whole_view) for view in range(self.whole_view))):
+            windows = self._windows[list(views)]
+            shared = (*windows[:, :2].max(axis=0).tolist(), *windows[:, 2:].min(axis=0).tolist())
+            first, second = (self._reaching(view, shared) for view in views)
+            if len(first) and len(second):
+                yield from self._links_between(first, second, shared)
+
+    def _placed(self, objects: Instances, view: int) -> tuple[Instances, Bools]:
+        window, core = self._windows[view], self.grid.cores[view]
+        left, top, right, bottom = window.tolist()
+        size = self.grid.height, self.grid.width
+        objects = objects.warp(Warp.restoring(shift(left, top), (bottom - top, right - left), size))
+        boxes = objects.boxes.astype(np.float64)
+        margins = _TILE_MARGIN * self.grid.tile + _BOX_MARGIN * np.tile(box_sides(boxes), 2)
+        cut = (window != self._windows[-1]) & ((boxes - window) * _INWARDS < margins)
+        # Twice the margin, so that two tiles which disagree a little do not each leave an object to the other.
+        seen_next_door = (core - boxes[:, [2, 3, 0, 1]]) * _INWARDS > 2 * margins
+        kept = ~(cut & seen_next_door).any(axis=1)
+        return objects[kept], cut[kept]
+
+    def _reaching(self, view: int, window: Bounds) -> Ints:
+        start, stop = self._offsets[view : view + 2]
+        inside: Ints = start + np.flatnonzero(box_intersections(self.objects.boxes[start:stop], np.array([window])))
+        return inside
+
+    def _links_between(self, first: Ints, second: Ints, shared: Bounds) -> Iterator[Link]:
+        """A piece is compared only where both views can see, and by more than its box if it has more."""
+        boxes, classes = self.objects.boxes, self.objects.classes
+        partial = self.is_piece[first, None] | self.is_piece[second]
+        overlaps: Floats = box_ious(boxes[first], boxes[second])
+        if partial.any():
+            overlaps[partial] = box_ious(clip_boxes(boxes[first], shared), clip_boxes(boxes[second], shared))[partial]
+        overlaps[classes[first, None] != classes[second]] = 0
+        if len(self._columns) > 1:
+            for row, column in np.argwhere(partial & (overlaps > 0)).tolist():
+                overlaps[row, column] = self.overlap([first[row]], [second[column]], shared)
+        rows, columns = np.nonzero(overlaps >= _SAME_IOU)
+        return map(Link, first[rows].tolist(), second[columns].tolist(), overlaps[rows, columns].tolist())
 
 
 @dataclass(slots=True)

@@ -1,16 +1,23 @@
-"""COCO's average precision and recall (Lin et al., 2014) of any geometry, equal to pycocotools'."""
+"""COCO's average precision and recall (Lin et al., 2014) of any geometry, equal to pycocotools', and AP's error."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from foveal.core.classes import ClassMap
+from foveal.core.instances import Instances
+from foveal.geometry import BOXES, Geometry
 from foveal.geometry.arrays import Bools, Floats, Ints
-from foveal.metrics.matching import COCO_DETECTIONS, Matching, flags
+from foveal.metrics.matching import COCO_DETECTIONS, Matching, flags, match
 
 IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 _AREAS = {"s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, np.inf)}
+_RESAMPLES, _MOST_RESAMPLED, _FEWEST_RESAMPLED = 64, 200, 3
+_UNKNOWN_ERROR = 0.5
+"""No figure from 0 to 1 can have a larger standard deviation."""
 
 
 def coco_scores(matching: Matching, classes: ClassMap) -> dict[str, Any]:
@@ -89,3 +96,43 @@ def _headline(precision: Floats, recall: Floats) -> dict[str, float | None]:
         "AR": defined_mean(recall[:, -1]),
         "AR100": defined_mean(recall[:, 2]),
     }
+
+
+def ap_error(
+    truth: Sequence[Instances], found: Sequence[Instances], geometry: Geometry = BOXES, sizes: Ints | None = None
+) -> float:
+    """The standard error of a geometry's AP: how much it owes to the choice of images, by the bootstrap (Efron, 1979).
+
+    That of a large set is measured on a part, and scaled by the root of that part's share.
+    """
+    random = np.random.default_rng(0)
+    part = random.permutation(len(truth))[:_MOST_RESAMPLED]
+    sizes = None if sizes is None else sizes[part]
+    matching = match([truth[index] for index in part], [found[index] for index in part], geometry, sizes)
+    if (labelled := len(np.unique(matching.true_images[~matching.crowd]))) < _FEWEST_RESAMPLED:
+        return _UNKNOWN_ERROR
+    by_class = resampled_ap(matching, random.multinomial(len(part), np.full(len(part), 1 / len(part)), _RESAMPLES))
+    means = np.nanmean(by_class[~np.isnan(by_class).all(axis=1)], axis=1)
+    return float(means.std(ddof=1)) * math.sqrt(labelled / (labelled - 1) * len(part) / len(truth))
+
+
+def resampled_ap(matching: Matching, repeats: Ints) -> Floats:
+    """(R, K) each class's AP in R sets, in which the I images occur (R, I) times; NaN where it has no objects.
+
+    It is the whole area under the curve, which COCO samples at 101 recalls. K reaches the last labelled class.
+    """
+    true, predicted = matching.true, matching.predicted
+    pairs = matching.candidates.where(~matching.crowd[matching.candidates.true])
+    right = np.stack([flags(matching.assign(pairs.where(pairs.ious >= iou)).predicted, len(predicted)) for iou in IOUS])
+    order, weights = matching.ranking[matching.counted[matching.ranking]], repeats.astype(np.float32)
+    table = np.full((len(repeats), true.classes.max(initial=-1) + 1), np.nan)
+    for index in np.unique(true.classes[~matching.crowd]):
+        ranked = order[slice(*np.searchsorted(predicted.classes[order], [index, index + 1]))]
+        places = np.flatnonzero(right[:, ranked].any(axis=0))
+        copies = weights[:, matching.predicted_images[ranked]]
+        hits = copies[:, None, places] * right[:, ranked[places]]
+        precision = hits.cumsum(axis=2) / copies.cumsum(axis=1)[:, None, places].clip(min=1)
+        area = (np.maximum.accumulate(precision[..., ::-1], axis=2)[..., ::-1] * hits).sum(axis=2).mean(axis=1)
+        objects = weights[:, matching.true_images[(true.classes == index) & ~matching.crowd]].sum(axis=1)
+        np.divide(area, objects, out=table[:, index], where=objects > 0)
+    return table

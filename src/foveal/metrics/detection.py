@@ -10,10 +10,9 @@ from foveal.core.instances import Instances
 from foveal.geometry import BOXES, GEOMETRIES, Geometry
 from foveal.geometry.arrays import Ints
 from foveal.geometry.boxes import box_ious
-from foveal.metrics.coco import coco_scores
+from foveal.metrics.coco import ap_error, coco_scores
 from foveal.metrics.matching import MATCH_IOU, match
 from foveal.metrics.operating_point import operating_point
-from foveal.metrics.resampling import ap_error
 
 Metrics: TypeAlias = dict[str, Any]
 

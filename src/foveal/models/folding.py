@@ -2,15 +2,18 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
+from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_conv_bn_weights
 from torch.utils._pytree import tree_leaves
 
-from foveal.models.merging import merge_blocks
+from foveal.models.dense.grid import by_level
+from foveal.models.dfine.encoder import RepBlock
+from foveal.models.rtmdet.network import SharedConv
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -69,3 +72,36 @@ def _agree(expected: list[Tensor], got: list[Tensor]) -> bool:
         not first.numel() or (first - second).abs().max() <= 1e-3 * first.abs().max()
         for first, second in zip(expected, got, strict=True)
     )
+
+
+class _ByLevel(nn.ModuleList):
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return by_level(self, maps)
+
+
+def merge_blocks(network: nn.Module) -> None:
+    """Gives blocks that train in one form a faster one. In place, in a network that only evaluates."""
+    for name, block in network.named_children():
+        if isinstance(block, RepBlock):
+            setattr(network, name, _one_branch(block))
+        elif isinstance(block, SharedConv):
+            setattr(network, name, _unshared(block))
+        elif type(block).__module__.startswith("timm.") and hasattr(block, "reparameterize"):
+            getattr(block, "reparameterize")()  # noqa: B009 (nn.Module's attributes are typed as tensors)
+            merge_blocks(block.eval().requires_grad_(False))
+        else:
+            merge_blocks(block)
+
+
+def _one_branch(block: RepBlock) -> nn.Module:
+    square, point = (fuse_conv_bn_eval(branch.conv, branch.norm) for branch in (block.square, block.point))
+    assert square.bias is not None
+    assert point.bias is not None
+    square.weight.add_(F.pad(point.weight, (1, 1, 1, 1)))
+    square.bias.add_(point.bias)
+    return nn.Sequential(square, nn.SiLU()).eval()
+
+
+def _unshared(block: SharedConv) -> nn.Module:
+    """Each level gets a copy of the convolution, into which its own norm can then be folded."""
+    return _ByLevel(nn.Sequential(copy.deepcopy(block.conv), norm, nn.SiLU()) for norm in block.norms).eval()

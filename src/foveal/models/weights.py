@@ -1,13 +1,16 @@
-"""Putting a file's tensors into a network."""
+"""Putting a file's tensors into a network, or those of a detector with other classes."""
 
 import re
 from collections.abc import Mapping
 from os import PathLike
 
+import torch
 from torch import Tensor, nn
 
+from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import counted
+from foveal.models.detector import Detector
 
 _STEP_COUNTER = "num_batches_tracked"
 """Batch norm's count of steps. It changes no output, and many files leave it out."""
@@ -48,3 +51,27 @@ def require_fit(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor], file:
     ]
     if found:
         raise InputError(f"does not fit the model: {'; '.join(found)}", "Use a complete file of this model.", file)
+
+
+@torch.no_grad()
+def transfer_weights(source: Detector, source_classes: ClassMap, target: Detector, classes: ClassMap) -> list[str]:
+    """Copy everything between two detectors of one architecture, and class rows by name. Returns the names kept.
+
+    A head that only one of them has is left out, or stays as it is.
+    A new class starts as the mean of the old ones, which already answers to objects more than to the background.
+    """
+    rows = torch.from_numpy(classes.indices_in(source_classes))
+    kept = rows >= 0
+    by_class = dict(zip(target.class_tensors(), source.class_tensors(), strict=True))
+    for new, old in by_class.items():
+        new[: len(classes)] = old[: len(source_classes)].mean(dim=0)
+        new[: len(classes)][kept] = old[rows[kept]]
+        new[len(classes) :] = old[len(source_classes) :]
+    old_state = source.state_dict()
+    new_layers = (head.layers for head in target.heads if head.geometry not in source.geometries)
+    untouched = {*by_class, *(tensor for layers in new_layers for tensor in layers.state_dict(keep_vars=True).values())}
+    for name, tensor in target.state_dict(keep_vars=True).items():
+        if tensor not in untouched:
+            tensor.copy_(old_state[name])
+    target.origin = source.origin
+    return [name for name, keep in zip(classes.names, kept.tolist(), strict=True) if keep]

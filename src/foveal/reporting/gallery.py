@@ -1,13 +1,16 @@
-"""The worst images, with their labels and predictions."""
+"""The report's pictures: the worst images, and close-ups of the likely label mistakes."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from foveal.core.errors import InputError
 from foveal.geometry.arrays import Bools, Ints, Pixels
 from foveal.geometry.boxes import box_sides
 from foveal.metrics.errors import Error
 from foveal.metrics.matching import NONE
+from foveal.metrics.suspects import Suspect
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.pictures import Picture, Shape, Window
 from foveal.reporting.wording import ERRORS
@@ -19,6 +22,10 @@ _LEAST_VISIBLE_SIDE = 18
 """In the frame's pixels. An image whose errors would be smaller is shown in part."""
 _FRAMES_ALIKE = 15
 _MOST_CENTRES_TRIED = 100
+MOST_LISTED, _MOST_PICTURED = 1000, 36
+CLOSE_UP = (240, 240)
+_CLOSE_UP_CONTEXT, _LEAST_CLOSE_UP = 2.0, 48
+_MOST_NEIGHBOURS = 20
 
 
 class Plate(NamedTuple):
@@ -75,7 +82,7 @@ def plate(analysis: Analysis, index: int, focus: Bools, image: Pixels) -> Plate:
     )
     remarks += [f"{left_out:,} outlines left out"] if left_out else []
     return Plate(
-        file_name(analysis, index),
+        _file_name(analysis, index),
         window.picture(image, shapes),
         sorted({cell for shape in shapes for cell in shape.fault.split()}),
         ", ".join(summary[: np.count_nonzero(counts)]),
@@ -83,14 +90,14 @@ def plate(analysis: Analysis, index: int, focus: Bools, image: Pixels) -> Plate:
     )
 
 
-def file_name(analysis: Analysis, index: int) -> str:
+def _file_name(analysis: Analysis, index: int) -> str:
     """With its sequence, as every video has a first frame."""
     split = analysis.split
     sequence = "" if split.sequence_indices is None else f"{split.sequences[split.sequence_indices[index]].name}/"
     return sequence + split.path(index).name
 
 
-def rows_of(images: Ints, index: int) -> Ints:
+def _rows_of(images: Ints, index: int) -> Ints:
     """The rows of one image's objects, given each object's image."""
     return np.arange(*np.searchsorted(images, [index, index + 1]))
 
@@ -110,7 +117,7 @@ def _window(analysis: Analysis, focus: Bools, size: tuple[int, int]) -> Window:
 def _shapes(analysis: Analysis, index: int, window: Window) -> tuple[list[Shape], int]:
     """With the errors last, so that they lie on top; and how many were too many."""
     matching = analysis.matching
-    labels, predictions = rows_of(matching.true_images, index), rows_of(matching.predicted_images, index)
+    labels, predictions = _rows_of(matching.true_images, index), _rows_of(matching.predicted_images, index)
     labels = labels[window.touches(matching.true.boxes[labels])]
     predictions = predictions[analysis.kept[predictions] & window.touches(matching.predicted.boxes[predictions])]
     missed, wrong = analysis.missed[labels], analysis.errors.kinds[predictions] != NONE
@@ -149,3 +156,63 @@ def _prediction(analysis: Analysis, row: int, window: Window) -> Shape:
 
 def _cell(class_index: int, kind: Error) -> str:
     return f"{class_index}:{kind.name.lower()}"
+
+
+class Mistake(NamedTuple):
+    file: str
+    box: list[int]
+    predicted: str
+    score: float
+    labelled: str | None
+
+
+def mistake(analysis: Analysis, suspect: Suspect) -> Mistake:
+    matching, names = analysis.box_matching, analysis.classes.names
+    return Mistake(
+        _file_name(analysis, suspect.image),
+        matching.predicted.boxes[suspect.prediction].round().astype(int).tolist(),
+        names[matching.predicted.classes[suspect.prediction]],
+        float(matching.scores[suspect.prediction]),
+        None if suspect.label == NONE else names[matching.true.classes[suspect.label]],
+    )
+
+
+def close_up(analysis: Analysis, suspect: Suspect, image: Pixels) -> Picture:
+    """The prediction, with the labels around it."""
+    matching, names, row = analysis.box_matching, analysis.classes.names, suspect.prediction
+    true, box = matching.true, matching.predicted.boxes[row]
+    side = max(_LEAST_CLOSE_UP, _CLOSE_UP_CONTEXT * float(box_sides(box[None]).max()))
+    window = Window.around(box.reshape(2, 2).mean(axis=0), side, (image.shape[0], image.shape[1]), CLOSE_UP)
+    labels = _rows_of(matching.true_images, suspect.image)
+    labels = labels[window.touches(true.boxes[labels])]
+    nearest = labels[np.abs(true.boxes[labels] - box).sum(axis=1).argsort()][:_MOST_NEIGHBOURS]
+    shapes = [window.shape(true, label, "label", names[true.classes[label]]) for label in nearest.tolist()]
+    shapes.append(
+        window.shape(matching.predicted, row, "prediction", names[matching.predicted.classes[row]], "suspect")
+    )
+    return window.picture(image, shapes)
+
+
+@dataclass
+class Illustrations:
+    plates: list[Plate] = field(default_factory=list)
+    close_ups: dict[int, Picture] = field(default_factory=dict)
+    """By the suspect's place in the list."""
+    unreadable: list[str] = field(default_factory=list)
+
+
+def illustrate(analysis: Analysis) -> Illustrations:
+    """Each image is read once, and only one is held at a time."""
+    made, worst, suspects = Illustrations(), worst_images(analysis), analysis.suspects[:_MOST_PICTURED]
+    for index in dict.fromkeys([*worst, *(suspect.image for suspect in suspects)]):
+        try:
+            image = analysis.split.image(index)
+        except InputError:
+            made.unreadable.append(_file_name(analysis, index))
+            continue
+        if index in worst:
+            made.plates.append(plate(analysis, index, worst[index], image))
+        for place, suspect in enumerate(suspects):
+            if suspect.image == index:
+                made.close_ups[place] = close_up(analysis, suspect, image)
+    return made

@@ -13,13 +13,11 @@ from foveal.core.files import write_atomically, writing
 from foveal.core.messages import counted, printable
 from foveal.labels.findings import summarise
 from foveal.metrics.detection import score_name
-from foveal.reporting import curves, tables
+from foveal.reporting import charts, tables
 from foveal.reporting.advice import next_steps
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.data import ReportData
-from foveal.reporting.gallery import frame_of
-from foveal.reporting.illustrations import illustrate
-from foveal.reporting.mistakes import CLOSE_UP, MOST_LISTED, mistake
+from foveal.reporting.gallery import CLOSE_UP, MOST_LISTED, frame_of, illustrate, mistake
 from foveal.reporting.summary import headline_figures, summary
 from foveal.reporting.wording import ERRORS
 
@@ -81,7 +79,7 @@ def _contents(report: ReportData) -> dict[str, Any]:
         "figures": list(headline_figures(report.metrics)),
         "summary": summary(report),
         "steps": next_steps(report),
-        "training_charts": curves.training_charts(report.training) if report.training else [],
+        "training_charts": charts.training_charts(report.training) if report.training else [],
         "class_table": tables.class_table(report),
         "confusion": tables.confusion(report.metrics),
         "tracking_tables": tables.tracking_tables(report.metrics),
@@ -103,7 +101,7 @@ def _error_contents(report: ReportData, analysis: Analysis) -> dict[str, Any]:
         notices.append(f"{limit}, so it counts {counted(uncounted, 'object')} that the model found as missed.")
     return {
         "notices": notices,
-        "curve_charts": list(filter(None, [curves.precision_recall_chart(analysis), curves.threshold_chart(analysis)])),
+        "curve_charts": list(filter(None, [charts.precision_recall_chart(analysis), charts.threshold_chart(analysis)])),
         "ap50_name": score_name(report.metrics, analysis.geometry, "AP50"),
         "frame": frame_of(analysis),
         "plates": pictures.plates,

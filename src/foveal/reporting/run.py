@@ -1,23 +1,35 @@
-"""What a run's report shows."""
+"""A run's report: the one that its training ends with, and the one that is written again from its folder."""
 
+import copy
+from collections.abc import Iterator
 from dataclasses import replace
 
-from foveal.core.messages import counted, duration
+from foveal.core.errors import FovealError, InputError, first_line
+from foveal.core.instances import Instances
+from foveal.core.messages import counted, duration, note, warn
 from foveal.engine.folder import RunFolder
 from foveal.engine.state import TrainerState
 from foveal.inference.evaluation import found_in_split
-from foveal.inference.model import Model
+from foveal.inference.model import Model, load
 from foveal.labels.dataset import Split
 from foveal.labels.options import DataOptions
 from foveal.loading.tiles import Tiles
 from foveal.metrics.splits import score_split
+from foveal.models.detector import Detector
 from foveal.models.opening import stored_card
+from foveal.models.storage import CUSTOM
 from foveal.reporting.data import Predicted, ReportData, Training
 from foveal.reporting.history import read_history
+from foveal.reporting.page import write_report
 from foveal.training.config import RunConfig
-from foveal.training.data import TrainingData
+from foveal.training.data import TrainingData, read_training_data
+from foveal.training.detection import DetectionTask
 from foveal.training.options import Request
+from foveal.training.resuming import relocated
 from foveal.training.undertraining import needed_length, undertraining
+
+_LACKING = "so this report lacks the pictures and the kinds of error"
+_MOVED = "If it has moved, say where: foveal report RUN --data DATA."
 
 
 def run_report(
@@ -72,3 +84,72 @@ def with_predictions(report: ReportData, model: Model, val: Split) -> ReportData
     tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}
     metrics = score_split(val, found, False) | tracks
     return replace(report, predicted=Predicted(val, found), metrics=metrics)
+
+
+def write_final_report(
+    folder: RunFolder, state: TrainerState, task: DetectionTask, best: list[Instances] | None
+) -> bool:
+    """Returns whether it is written. The models are safe by now, and no failure here may fail the run."""
+    try:
+        write_report(folder.report, _final_report(folder, state, task, best))
+    except Exception as error:
+        cause = str(error) if isinstance(error, FovealError) else f"{type(error).__name__}: {first_line(error)}."
+        warn(f"The run is whole, but has no new report. {cause} Try again with: {folder.report_command}")
+        return False
+    return True
+
+
+def _final_report(
+    folder: RunFolder, state: TrainerState, task: DetectionTask, best: list[Instances] | None
+) -> ReportData:
+    config, data = task.config, task.data
+    report = run_report(folder, config, state, config.request, data)
+    if data.val is None or not config.architecture.detects:
+        return report
+    if best is not None:
+        return replace(report, predicted=Predicted(task.scored, best))
+    # The best model is from before the run was resumed.
+    network = copy.deepcopy(task.model) if config.architecture.name == CUSTOM else None
+    model = load(folder.path, device=str(task.device), network=network)
+    return with_predictions(report, model, task.scored)
+
+
+def rewrite_report(
+    folder: RunFolder, config: RunConfig, moved: dict[str, str], device: str | None, network: Detector | None
+) -> None:
+    """`moved` says where the run's `data`, `images` or `val` are now."""
+    state = folder.load_checkpoint(tensors=False)[1] if folder.checkpoint().exists() else None
+    request, splits, notices = relocated(config, Request(**moved)), None, []  # type: ignore[arg-type]
+    try:
+        splits = read_training_data(request, **config.fingerprint)
+    except InputError as error:
+        if moved:
+            raise
+        notices.append(f"The data cannot be read, {_LACKING}. {_without_remedy(error)} {_MOVED}")
+    report = run_report(folder, config, state, request, splits)
+    if splits and splits.val is not None and folder.model("best").is_file() and config.architecture.detects:
+        if config.architecture.name == CUSTOM and network is None:
+            notices.append(f"The model is of your own class, {_LACKING}. For those: foveal.report(run, network=...).")
+        else:
+            model = load(folder.path, device=device, network=network)
+            try:
+                report = with_predictions(report, model, splits.val)
+                notices += _changes(config, splits)
+            except InputError as error:
+                notices.append(f"The validation images cannot be scored, {_LACKING}. {error}")
+    for notice in notices:
+        warn(notice)
+    write_report(folder.report, replace(report, notices=notices))
+    note(f"The report is {folder.report}.")
+
+
+def _without_remedy(error: InputError) -> InputError:
+    return InputError(error.cause, "", error.file, error.place)
+
+
+def _changes(config: RunConfig, splits: TrainingData) -> Iterator[str]:
+    then, now = config.fingerprint.get("val", {}), splits.fingerprint()["val"]
+    if then.get("image names") != now["image names"]:
+        yield "These are not the images that the run was validated on. Any that it trained on will flatter the model."
+    elif then != now:
+        yield "The validation labels have changed since training. All but the training curves and tracks go by the new."

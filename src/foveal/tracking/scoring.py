@@ -17,8 +17,7 @@ from foveal.labels.formats.mot_rows import read_mot_rows
 from foveal.labels.sequences import MotRows
 from foveal.labels.splitting.roles import scoring_split, with_class_named
 from foveal.tracking.tracks import Tracks
-from foveal.tracking.trials import NewTracker, score_sequences, trial
-from foveal.tracking.truth import Truth, has_tracks, truths_of
+from foveal.tracking.truth import NewTracker, Truth, has_tracks, score_sequences, trial, truths_of
 
 
 def score_results(

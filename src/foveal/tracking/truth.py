@@ -1,19 +1,28 @@
-"""A split's labels as what a tracker is scored against."""
+"""A split's labels as what a tracker is scored against, and a tracker's trial on them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from foveal.core.classes import ClassMap
+from foveal.core.classes import ANY_OBJECT, ClassMap
+from foveal.core.errors import InputError
+from foveal.core.instances import Instances
 from foveal.geometry.arrays import Bools, Ints
 from foveal.labels.dataset import Split
 from foveal.labels.formats.mot import PEDESTRIAN, class_ids
 from foveal.labels.sequences import MotRows, VideoSequence
+from foveal.media.video_sources import usable_frame_rate
+from foveal.tracking.metrics import score_tracks
+from foveal.tracking.tracker import Tracker
 from foveal.tracking.tracks import Tracks, on_distractors
 
 # Person on a vehicle, static person, distractor and reflection; MOT20 adds vehicles with no motor.
 _DISTRACTORS = {"MOT17": (2, 7, 8, 12), "MOT20": (2, 6, 7, 8, 12)}
+NewTracker: TypeAlias = Callable[[float], Tracker]
+"""Takes a video's frame rate."""
+_LEAST_TRACKED, _WEAK, _MOST_WEAK = 0.01, 0.05, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,3 +84,44 @@ def _by_mot_rules(
         return labelled, counted & ((rows.confidences != 0) | crowds_as_objects), rows.track_ids < 0
     counted &= (rows.classes == PEDESTRIAN) & (rows.confidences != 0)
     return labelled, counted, np.isin(rows.classes, _DISTRACTORS[sequence.benchmark])
+
+
+def apart_for_tracking(objects: Instances) -> tuple[Instances, Instances]:
+    """All the objects, without embeddings, and those that a tracker might use. A whole video's must fit in memory."""
+    least = np.where(np.arange(len(objects)) < _MOST_WEAK, _LEAST_TRACKED, _WEAK)
+    return objects.replace(embeddings=None), objects[objects.confidence >= least].boxes_only()
+
+
+def trial(
+    new_tracker: NewTracker,
+    truths: Sequence[Truth],
+    found: Sequence[Instances],
+    classes: ClassMap,
+    as_one_class: bool = False,
+) -> dict[str, Any]:
+    """`found` has the objects of each of the split's images."""
+    return score_sequences(truths, [_tracked(new_tracker, truth, found) for truth in truths], classes, as_one_class)
+
+
+def score_sequences(
+    truths: Sequence[Truth], found: Sequence[Tracks], classes: ClassMap, as_one_class: bool
+) -> dict[str, Any]:
+    pairs = {truth.sequence.name: truth.pair(tracks, as_one_class) for truth, tracks in zip(truths, found, strict=True)}
+    for name, (labelled, _) in pairs.items():
+        require_distinct_ids(labelled, name)
+    return score_tracks(pairs, (ANY_OBJECT if as_one_class and len(classes) > 1 else classes).names)
+
+
+def require_distinct_ids(labelled: Tracks, sequence: str) -> None:
+    if (row := labelled.first_repeat()) is not None:
+        cause = f"the labels of {sequence} use a track id twice in frame {labelled.frames[row]}"
+        raise InputError(cause, "Correct them.")
+
+
+def _tracked(new_tracker: NewTracker, truth: Truth, found: Sequence[Instances]) -> Tracks:
+    tracker = new_tracker(usable_frame_rate(truth.sequence.frame_rate))
+    images, parts = dict(zip(truth.frames.tolist(), truth.images.tolist(), strict=True)), []
+    for frame in range(min(images), max(images) + 1):
+        objects = tracker.update(found[images[frame]] if frame in images else Instances.empty())
+        parts.append(Tracks(np.full(len(objects), frame), objects.tracks, objects.boxes, objects.classes))
+    return Tracks.joined(parts)

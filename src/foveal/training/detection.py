@@ -19,14 +19,13 @@ from foveal.core.instances import Instances
 from foveal.engine.ranks import Ranks
 from foveal.engine.task import Evaluation, OneOffWork, StageSetup, Task
 from foveal.geometry.arrays import Pixels
-from foveal.inference.limits import scoring_limit
+from foveal.inference.evaluation import scoring_limit
 from foveal.inference.predictor import Predictor
 from foveal.inference.runner import SCORING_THRESHOLD, Runner, batched
 from foveal.inference.tiling import Tiler, tiled
 from foveal.labels.dataset import Split
 from foveal.loading.image_source import DECODED_BYTES, Decoded, ImageSource
-from foveal.loading.loader import Batch, BatchDataset, load_batches
-from foveal.loading.prefetch import painted_within, prefetch_to_device
+from foveal.loading.loader import Batch, BatchDataset, load_batches, painted_within, prefetch_to_device
 from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.loading.subsets import subset, validation_sample
 from foveal.loading.tiles import Tiles

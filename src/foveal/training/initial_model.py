@@ -20,8 +20,7 @@ from foveal.models.family import Rules
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.opening import is_hub_model, open_model, stored_card
 from foveal.models.storage import CUSTOM
-from foveal.models.transfer import transfer_weights
-from foveal.models.weights import require_fit
+from foveal.models.weights import require_fit, transfer_weights
 from foveal.training.data import TrainingData
 from foveal.training.options import NONE, Request
 from foveal.training.overrides import Overrides, names_model

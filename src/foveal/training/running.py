@@ -17,7 +17,7 @@ from foveal.engine.learner import Learner
 from foveal.engine.loop import Loop
 from foveal.engine.ranks import Ranks
 from foveal.engine.scheduler import Scheduler
-from foveal.inference.limits import warn_if_crowded
+from foveal.inference.evaluation import warn_if_crowded
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_dtype, precision_name

@@ -9,7 +9,7 @@ from foveal.core.instances import Instances
 from foveal.models.detector import Targets
 from foveal.models.dfine.checkpoints import import_checkpoint
 from foveal.models.dfine.network import DFINE
-from foveal.models.dfine.published import CHECKPOINTS
+from foveal.models.dfine.settings import CHECKPOINTS
 from tests.models.dfine.oracle import random_oracle
 
 FILE = Path("model.safetensors")

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from foveal.models.dfine.criterion import Criterion, pool
-from foveal.models.dfine.decoder import Predictions
-from foveal.models.dfine.edges import BINS, EdgeBins
+from foveal.models.dfine.decoder import BINS, EdgeBins, Predictions
 from foveal.models.queries.matching import Matcher, Objects
 
 OBJECT = [0.5, 0.5, 0.4, 0.4]

@@ -5,8 +5,7 @@ import torch
 
 from foveal.core.card import Architecture
 from foveal.models.catalogue import build_detector
-from foveal.models.yolov8.loss import distribution_focal_loss, yolov8_losses
-from foveal.models.yolov8.outputs import Yolov8Outputs, mean_distances
+from foveal.models.yolov8.loss import Yolov8Outputs, distribution_focal_loss, mean_distances, yolov8_losses
 from tests.models.dense import plain
 from tests.models.dense.scenes import build, grid_for, random_targets, targets_of
 

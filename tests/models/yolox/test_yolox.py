@@ -3,8 +3,7 @@ from math import log
 import pytest
 import torch
 
-from foveal.models.yolox.loss import yolox_losses
-from foveal.models.yolox.outputs import YoloxOutputs
+from foveal.models.yolox.loss import YoloxOutputs, yolox_losses
 from tests.models.dense.scenes import build, grid_for, targets_of
 
 

@@ -11,8 +11,7 @@ from foveal.models.catalogue import FAMILIES, build_detector, name_architecture
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.trajectories import FALSE
 from foveal.tracking.training import batches
-from foveal.tracking.training.batches import ClipBatch, LoadedClip, identified
-from foveal.tracking.training.joint import detect_jointly
+from foveal.tracking.training.batches import ClipBatch, LoadedClip, detect_jointly, identified
 from tests.tiny import Tiny
 
 
@@ -35,7 +34,7 @@ def training(detector):
 def any_detection_will_do(monkeypatch):
     """These detectors have not learnt."""
     monkeypatch.setattr(batches, "_LEAST_OVERLAP", 0.01)
-    monkeypatch.setattr("foveal.tracking.training.joint.LEAST_SCORE", 0)
+    monkeypatch.setattr("foveal.tracking.training.batches.LEAST_SCORE", 0)
 
 
 def gradients(detector, **settings):
@@ -72,7 +71,7 @@ def test_chunks_and_checkpoints_leave_gradients_unchanged():
 def test_a_checkpoint_draws_the_same_noise_again(monkeypatch):
     detector = dfine()
     recomputed = gradients(detector, checkpoint=2)
-    monkeypatch.setattr("foveal.tracking.training.joint.checkpoint", lambda run, *inputs, **_: run(*inputs))
+    monkeypatch.setattr("foveal.tracking.training.batches.checkpoint", lambda run, *inputs, **_: run(*inputs))
     assert_alike(recomputed, gradients(detector, checkpoint=2))
 
 

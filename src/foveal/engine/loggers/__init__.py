@@ -1,1 +1,1 @@
-"""Experiment trackers, a file each."""
+"""Experiment trackers."""

@@ -12,10 +12,7 @@ from foveal.core.errors import InputError, first_line, install_extra, suggest
 from foveal.core.files import write_atomically
 from foveal.core.messages import note, warn
 from foveal.engine.hooks import Hook, Update
-from foveal.engine.loggers.logger import Logger
-from foveal.engine.loggers.mlflow import MLflow
-from foveal.engine.loggers.tensorboard import TensorBoard
-from foveal.engine.loggers.wandb import WeightsAndBiases
+from foveal.engine.loggers.services import Logger, MLflow, TensorBoard, WeightsAndBiases
 
 LOGGERS: dict[str, type[Logger]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases, "mlflow": MLflow}
 """Each name is also that of the library, and of the extra that installs it."""

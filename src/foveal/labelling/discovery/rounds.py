@@ -15,8 +15,7 @@ from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.geometry.arrays import Pixels
 from foveal.inference.model import load
-from foveal.labelling.discovery.folder import DiscoveryFolder, Plan, write_labels
-from foveal.labelling.discovery.journal import Entry
+from foveal.labelling.discovery.folder import DiscoveryFolder, Entry, Plan, write_labels
 from foveal.labelling.maskcut.first_masks import first_masks
 from foveal.labelling.maskcut.grouping import embed
 from foveal.labelling.maskcut.merging import merge_labels

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
 
-from foveal.geometry.arrays import Bools, Floats
-from foveal.labelling.maskcut.framing import outline
-from foveal.labelling.maskcut.spectral import cut_vectors
+from foveal.core.preprocessing import resize
+from foveal.geometry.arrays import Bools, Floats, Pixels
 
 _SHARES = (0.5, 0.35, 0.2, 0.1)
 """The share of all pairs of patches that each graph joins. No one similarity suits every network, layer and image."""
@@ -21,6 +21,11 @@ _BACKGROUND_RIM = 0.25
 _FEWEST_PATCHES = 3
 _LATER_PASS_WEIGHT = 0.7
 _OTHER_PART_WEIGHT = 0.5
+_CELLS_PER_PATCH = 4
+_BRIGHTEST_PADDING = 12
+_LEAST_PICTURED, _LEAST_FILLED = 0.5, 0.93
+_LANCZOS_STEPS = 24
+_TINY = 1e-6
 
 
 class Proposal(NamedTuple):
@@ -72,3 +77,55 @@ def foreground_parts(vector: Floats, free: Bools, rim: Bools) -> list[Bools]:
     numbered, count = ndimage.label(front)
     parts = [numbered == number for number in range(1, count + 1)]
     return sorted(parts, key=lambda part: -vector[part].max())
+
+
+def pictured(image: Pixels, rows: int, columns: int) -> Bools:
+    """(H, W) the patches that are not black padding, such as a letterbox or the corners of a rotated image.
+
+    Black is padding only around one large, convex picture. Otherwise it is a ground that objects lie on.
+    What lies along the picture's rim is taken for background.
+    """
+    cells = resize(image, _CELLS_PER_PATCH * rows, _CELLS_PER_PATCH * columns)
+    lit = ndimage.binary_fill_holes(cells.max(axis=2) > _BRIGHTEST_PADDING)
+    if lit.mean() >= _LEAST_PICTURED:
+        hull = np.zeros(lit.shape, np.uint8)
+        cv2.fillConvexPoly(hull, cv2.convexHull(np.argwhere(lit)[:, ::-1].astype(np.int32)), 1)
+        if lit.sum() >= _LEAST_FILLED * hull.sum():
+            return np.asarray(hull.reshape(rows, _CELLS_PER_PATCH, columns, -1).mean(axis=(1, 3)) > 0.75)
+    return np.ones((rows, columns), bool)
+
+
+def outline(patches: Bools) -> Bools:
+    """Those that border a patch outside the set, or the grid's edge."""
+    return np.asarray(patches & ~ndimage.binary_erosion(patches))
+
+
+def cut_vectors(weights: Tensor) -> Tensor:
+    """The normalised cut (Shi and Malik, 2000) of G graphs at once, from their (G, N, N) symmetric weights W.
+
+    It is the (G, N) x of the second-smallest eigenvalue of (D - W) x = lambda D x, and 0 at nodes with no edges.
+    A few steps of Lanczos' method find it, as torch's own partial solver takes one graph at a time.
+    """
+    degrees = weights.sum(dim=2)
+    scale = torch.where(degrees > 0, degrees.rsqrt(), 0)
+    basis = weights.new_zeros(len(weights), _LANCZOS_STEPS + 1, weights.shape[1])
+    images = torch.zeros_like(basis[:, 1:])
+    # The first eigenvector is known, and all that follows is kept at right angles to it.
+    basis[:, 0] = _unit(degrees.sqrt())
+    start = torch.rand(weights.shape[1], generator=torch.Generator().manual_seed(0)).to(weights.device)
+    vector = start * (degrees > 0)
+    for step in range(1, _LANCZOS_STEPS + 1):
+        for _ in range(2):  # Once is not enough in float32.
+            known = basis[:, :step]
+            vector = _unit(vector - ((vector[:, None] @ known.mT) @ known)[:, 0])
+        basis[:, step] = vector
+        vector = images[:, step - 1] = scale * ((scale * vector)[:, None] @ weights)[:, 0]
+    # The matrices are tiny, and not every device can decompose them.
+    largest: Tensor = torch.linalg.eigh((basis[:, 1:] @ images.mT).cpu()).eigenvectors[..., -1].to(weights.device)
+    return scale * (largest[:, None] @ basis[:, 1:])[:, 0]
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    """Scaled to length 1, or zeroed where nothing but rounding is left."""
+    lengths = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
+    return torch.where(lengths > _TINY, vectors / lengths, 0)

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from foveal.geometry.arrays import Ints
 from foveal.models.detector import Loss
-from foveal.models.dfine.decoder import Predictions
-from foveal.models.dfine.edges import EdgeBins
+from foveal.models.dfine.decoder import EdgeBins, Predictions
 from foveal.models.dfine.masks import MASK_TERMS, MaskCriterion
 from foveal.models.dfine.settings import ClassLoss
 from foveal.models.queries.boxes import GIOU_WEIGHT, L1_WEIGHT, box_errors

@@ -21,8 +21,7 @@ from foveal.models.dfine.encoder import HybridEncoder
 from foveal.models.dfine.hgnet import HGNet
 from foveal.models.dfine.layers import DeformableAttention
 from foveal.models.dfine.masks import MaskCriterion, QueryMaskHead, QueryMasks
-from foveal.models.dfine.published import COCO_ONLY
-from foveal.models.dfine.settings import SIZES, Options, Size
+from foveal.models.dfine.settings import COCO_ONLY, SIZES, Options, Size
 from foveal.models.family import Family, Rules, read_options
 from foveal.models.queries.boxes import to_pixels
 from foveal.models.queries.matching import Objects

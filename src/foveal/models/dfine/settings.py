@@ -1,13 +1,16 @@
-"""The five published sizes, and what a user may change in them."""
+"""The five published sizes, the authors' checkpoints in transformers' layout, and what a user may change."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import msgspec
 
+from foveal.core.card import Origin
 from foveal.core.settings import Count, Positive, Settings
 
 HEADS = 8
+_HUB_NAMES = {"n": "nano", "s": "small", "m": "medium", "l": "large", "x": "xlarge"}
+_OBJECTS365_TERMS = "apache-2.0, but Objects365 is offered for academic use only"
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,20 @@ class Options(Settings, frozen=True, omit_defaults=True):
     """About how many noisy copies of its objects the fullest image of a batch gets; 0 for none."""
     spread: Positive | None = None
     """In place of the size's."""
+
+
+def _source(size: str, data: str) -> str:
+    return f"hf:ustc-community/dfine-{_HUB_NAMES[size]}-{data}"
+
+
+COCO_ONLY = {size: Origin(_source(size, "coco"), "apache-2.0", "COCO") for size in _HUB_NAMES}
+"""Where each size starts from by default."""
+
+CHECKPOINTS = (
+    *COCO_ONLY.values(),
+    *(Origin(_source(size, "obj365"), _OBJECTS365_TERMS, "Objects365") for size in "smlx"),
+    *(
+        Origin(_source(size, "obj2coco-e25" if size == "l" else "obj2coco"), _OBJECTS365_TERMS, "Objects365, COCO")
+        for size in "smlx"
+    ),
+)

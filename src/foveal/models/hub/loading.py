@@ -12,7 +12,7 @@ from foveal.core.errors import InputError, first_few
 from foveal.models.detector import Detector
 from foveal.models.dfine.checkpoints import MODEL_TYPE, import_checkpoint
 from foveal.models.dfine.network import DFINE
-from foveal.models.dfine.published import CHECKPOINTS
+from foveal.models.dfine.settings import CHECKPOINTS
 from foveal.models.hub.detector import HUB, HubDetector, HubOptions
 from foveal.models.hub.kinds import kind_of
 from foveal.models.hub.networks import class_parameters, new_network, read_network

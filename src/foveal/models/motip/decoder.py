@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from foveal.core.card import TrackerShape
-from foveal.models.motip.geometry import MotionCues
-from foveal.models.motip.layers import FeedForward, Layer
+from foveal.models.motip.layers import FeedForward, Layer, MotionCues
 from foveal.models.motip.memory import RECALLED, Memory, ObjectTokens
 
 IDENTITY = "identity"

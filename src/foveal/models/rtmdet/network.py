@@ -13,10 +13,9 @@ from foveal.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preparation
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS
 from foveal.models.dense.assignment import assign
-from foveal.models.dense.csp import Block, Convs, Csp, Spp, StagedBackbone
+from foveal.models.dense.csp import Block, Convs, Csp, PathAggregation, Spp, StagedBackbone
 from foveal.models.dense.detector import MAX_LOG_CELLS, DenseDetector, predictor, start_small
 from foveal.models.dense.grid import Grid, boxes_from_distances, by_level, grid_of, predict_levels
-from foveal.models.dense.neck import PathAggregation
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Loss, Targets
 from foveal.models.family import Family, Rules

@@ -1,4 +1,6 @@
-"""The task-aligned assigner (Feng et al., "TOOD", 2021), and YOLOv8's loss."""
+"""What YOLOv8's head gives, the task-aligned assigner (Feng et al., 2021), and the loss. B images, P points."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,11 +11,29 @@ from foveal.models.dense.grid import Grid, boxes_from_distances
 from foveal.models.dense.softplus import softplus
 from foveal.models.detector import Loss, Targets
 from foveal.models.overlap import ciou
-from foveal.models.yolov8.outputs import BINS, Yolov8Outputs, mean_distances
 
+BINS = 16
 _MOST_POINTS = 10
 """That one object takes."""
 _MOST_PAIRS_TO_LIST_FROM = 1 << 22
+
+
+class Yolov8Outputs(NamedTuple):
+    logits: Tensor
+    """(B, P, K), for K classes."""
+    bins: Tensor
+    """(B, P, 4 x BINS) logits that the left, top, right and bottom edges lie 0, 1, 2, ... cells from the point."""
+    grid: Grid
+
+    def boxes(self) -> Tensor:
+        """(B, P, 4)."""
+        cells = mean_distances(self.bins.unflatten(2, (4, BINS)).softmax(dim=3))
+        return boxes_from_distances(self.grid.points, cells * self.grid.strides[:, None])
+
+
+def mean_distances(chances: Tensor) -> Tensor:
+    """(..., BINS) probabilities to (...) cells. Not a matrix product, which autocast would coarsen."""
+    return (chances * torch.arange(BINS, dtype=chances.dtype, device=chances.device)).sum(dim=-1)
 
 
 def task_aligned_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:

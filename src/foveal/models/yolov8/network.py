@@ -11,14 +11,12 @@ from foveal.core.card import Architecture
 from foveal.core.preprocessing import Preparation
 from foveal.core.settings import Count, Settings
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
-from foveal.models.dense.csp import YOLO_STYLE, Block, Convs, Spp, StagedBackbone
+from foveal.models.dense.csp import YOLO_STYLE, Block, Convs, PathAggregation, Spp, StagedBackbone
 from foveal.models.dense.detector import DenseDetector, predictor
 from foveal.models.dense.grid import by_level, grid_of, predict_levels
-from foveal.models.dense.neck import PathAggregation
 from foveal.models.detector import Loss, Targets
 from foveal.models.family import Family, Rules, read_options
-from foveal.models.yolov8.loss import yolov8_losses
-from foveal.models.yolov8.outputs import BINS, Yolov8Outputs
+from foveal.models.yolov8.loss import BINS, Yolov8Outputs, yolov8_losses
 
 _conv = Convs(YOLO_STYLE)
 _BIN_BIASES = [-0.4 * cells for cells in range(BINS)]

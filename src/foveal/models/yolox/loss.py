@@ -1,4 +1,6 @@
-"""The SimOTA assigner, and YOLOX's loss."""
+"""What YOLOX's head gives, the SimOTA assigner, and the loss. B images, P points, K classes."""
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,17 +15,46 @@ from foveal.models.dense.assignment import (
     pair_ious,
     rows_at,
 )
+from foveal.models.dense.detector import MAX_LOG_CELLS
 from foveal.models.dense.grid import Grid
 from foveal.models.dense.softplus import softplus
 from foveal.models.detector import Loss, Targets
 from foveal.models.overlap import iou
-from foveal.models.yolox.outputs import YoloxOutputs, encode_boxes
 
 _MOST_POINTS = 10
 """That one object takes."""
 _NEAR_CELLS = 1.5
 _FAR_PENALTY = 1e6
 _MIN_LOG = -100.0
+
+
+class YoloxOutputs(NamedTuple):
+    logits: Tensor
+    """(B, P, K)."""
+    objectness: Tensor
+    """(B, P) logits."""
+    codes: Tensor
+    """(B, P, 4) a box's centre from its cell's top left corner, and the logarithms of its sides, in cells."""
+    grid: Grid
+    """The cells' centres."""
+
+    def boxes(self) -> Tensor:
+        """(B, P, 4)."""
+        strides = self.grid.strides[:, None]
+        centres = self.grid.points + (self.codes[..., :2] - 0.5) * strides
+        halves = self.codes[..., 2:].clamp(max=MAX_LOG_CELLS).exp() * (strides / 2)
+        return torch.cat([centres - halves, centres + halves], dim=2)
+
+    def scores(self) -> Tensor:
+        """(B, P, K)."""
+        return self.logits.sigmoid() * self.objectness.sigmoid()[..., None]
+
+
+def encode_boxes(boxes: Tensor, grid: Grid) -> Tensor:
+    """The codes with which the grid's points would give these (B, P, 4) boxes."""
+    strides = grid.strides[:, None]
+    centres, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+    return torch.cat([(centres - grid.points) / strides + 0.5, (sides / strides + 1e-8).log()], dim=2)
 
 
 def simota_assigner(scores: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:

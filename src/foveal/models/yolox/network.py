@@ -10,14 +10,12 @@ from foveal.core.card import Architecture
 from foveal.core.preprocessing import Preparation
 from foveal.models.backbones import PYRAMID_STRIDES, Backbone
 from foveal.models.blocks import RARE_CLASS_BIAS, ConvNorm
-from foveal.models.dense.csp import YOLO_STYLE, Block, Convs, Csp, Spp, StagedBackbone
+from foveal.models.dense.csp import YOLO_STYLE, Block, Convs, Csp, PathAggregation, Spp, StagedBackbone
 from foveal.models.dense.detector import DenseDetector, predictor
 from foveal.models.dense.grid import by_level, grid_of, predict_levels
-from foveal.models.dense.neck import PathAggregation
 from foveal.models.detector import Loss, Targets
 from foveal.models.family import Family, Rules
-from foveal.models.yolox.loss import yolox_losses
-from foveal.models.yolox.outputs import YoloxOutputs
+from foveal.models.yolox.loss import YoloxOutputs, yolox_losses
 
 
 class Size(NamedTuple):

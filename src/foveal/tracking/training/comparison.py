@@ -17,8 +17,7 @@ from foveal.loading.clips import Timeline
 from foveal.metrics.detection import Metrics
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.tracking import bytetrack, learned
-from foveal.tracking.trials import NewTracker, trial
-from foveal.tracking.truth import truths_of
+from foveal.tracking.truth import NewTracker, trial, truths_of
 
 _FITTING_FRAMES, _LONGEST_PIECE = 450, 150
 _LEAST_GAIN = 0.003

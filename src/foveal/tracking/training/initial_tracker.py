@@ -13,8 +13,7 @@ from foveal.core.settings import Count, Settings
 from foveal.models.detector import Detector
 from foveal.models.family import read_options
 from foveal.models.motip.decoder import SIZES
-from foveal.tracking.trials import require_distinct_ids
-from foveal.tracking.truth import has_tracks, truths_of
+from foveal.tracking.truth import has_tracks, require_distinct_ids, truths_of
 from foveal.training.data import TrainingData
 from foveal.training.initial_model import InitialModel
 from foveal.training.overrides import Overrides

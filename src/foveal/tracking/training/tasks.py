@@ -35,12 +35,12 @@ from foveal.tracking.training.batches import (
     ClipBatch,
     DetectedClip,
     LoadedClip,
+    detect_jointly,
     identified,
     random_for,
 )
 from foveal.tracking.training.comparison import Detected, compare, comparing_seconds, fitting_part, with_tuning
-from foveal.tracking.training.joint import detect_jointly
-from foveal.tracking.trials import apart_for_tracking
+from foveal.tracking.truth import apart_for_tracking
 from foveal.training.config import RunConfig
 from foveal.training.detection import DetectionTask, ImageBatch
 from foveal.training.frozen import ViewCache
