@@ -71,7 +71,7 @@ def test_a_file_for_the_whole_set_gives_way_to_those_for_its_splits(tmp_path):
         ('image,bbox\na.jpg,"[10, 20, 40, 60]"', "may hold corners"),
         ("image,cx,cy,w,h,angle\na.jpg,25,40,30,40,1.2", "turns the boxes"),
         (PLAIN + "a.jpg,cat,10,5,20,40,60", "line 2: has 7 fields"),
-        (PLAIN + "a.jpg,cat,10,,40,60", "line 2: ymin is missing"),
+        (PLAIN + "a.jpg,cat,10,x,40,60", "line 2: ymin is 'x'"),
         (PLAIN + 'a.jpg,cat,10,20,"1,024",60', "decimals or thousands"),
         (PLAIN + "a.jpg,,10,20,40,60", "'class' is empty"),
     ],
