@@ -161,3 +161,10 @@ def test_complex_samples_are_refused_by_name(path):
 def test_floats_up_to_one_keep_their_range_in_a_16_bit_set(path):
     tifffile.imwrite(path, np.float32(RGB / 255), photometric="rgb")
     np.testing.assert_array_equal(read_image(path, Decoding(white_level=4095)), RGB)
+
+
+def test_a_hot_pixel_does_not_set_the_white_level(path):
+    values = np.full((20, 20), 1000, np.uint16)
+    values[:3, :3], values[10, 10] = 4000, 65535
+    tifffile.imwrite(path, values)
+    assert as_a_set_reads(path)[[0, 5, 10], [0, 5, 10], 0].tolist() == [249, 62, 255]

@@ -27,6 +27,8 @@ def find_media(source: str | os.PathLike[str]) -> Media:
     """The file itself, or the images, videos and MOT sequences below a folder or matching a glob, sorted."""
     path = Path(source).expanduser()
     if path.is_file():
+        if path.suffix.lower() == ".zip":
+            raise InputError("is a zip file", "Unpack it, and name the folder of its images or videos.", path)
         return Media([], [VideoSource.of_video(path)]) if is_video_file(path) else Media([path], [])
     if path.is_dir():
         found = _walk(path)

@@ -19,6 +19,7 @@ class Code(Enum):
 
     SEVERAL_FORMATS = ("note", "Labels in more than one format", "Choose another with --format.")
     LABELS_UNUSED = ("note", "Label files left out", "Name such a file itself to read it.")
+    ARCHIVE_UNUSED = ("warning", "Archives left out", "To use one, unpack it into the folder.")
     SEVERAL_ANNOTATIONS = ("note", "Images annotated more than once", "The ground truth, or else the latest, is read.")
     FOLDER_UNREADABLE = ("warning", "Folders that cannot be listed", "Allow reading them.")
     TEXT_ENCODING = ("note", "Files read as Windows-1252", "If names look wrong, save the files as UTF-8.")
@@ -32,7 +33,7 @@ class Code(Enum):
     BANDS_LEFT_OUT = ("warning", "Images with bands or pages left out", "Save what shows the objects as RGB images.")
     IMAGE_RENAMED = ("note", "Images found under a slightly different name", "")
     IMAGE_REPEATED = ("warning", "Images listed twice, merged", "")
-    IMAGE_UNLABELLED = ("warning", "Images with no label file", "Give true background an empty label file.")
+    IMAGE_UNLABELLED = ("warning", "Images with no labels", "Put true background in a folder called `background`.")
     IMAGE_EXTRACTED = ("note", "Files whose images were unpacked into the cache", "")
     SIZE_MISMATCH = ("warning", "Images whose stated size is wrong", "If the images were resized, export again.")
     EXIF_ROTATION = ("note", "Images with an EXIF rotation", "Override the rule with --exif apply or ignore.")

@@ -10,14 +10,14 @@ from foveal.labels.checks.labels import check_labels
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding
 from foveal.labels.formats import READERS
-from foveal.labels.intake.archives import open_folder
+from foveal.labels.intake.archives import OTHER_ARCHIVES, open_folder
 from foveal.labels.intake.assembly import assemble
 from foveal.labels.intake.draft import Draft
-from foveal.labels.intake.folder import MAX_LEVELS, name_of
+from foveal.labels.intake.folder import MAX_LEVELS, Folder, name_of
 from foveal.labels.intake.joining import join
 from foveal.labels.intake.pairing import ExifRule
-
-_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
+from foveal.media.images import IMAGE_SUFFIXES
+from foveal.media.video import VIDEO_SUFFIXES
 
 
 def read_dataset(
@@ -42,13 +42,16 @@ def read_dataset(
     if not str(source):
         raise InputError("the data's path is empty", "Name the data set's folder or label file.")
     unpacked: list[Finding] = []
-    image_folder = None if images is None else open_folder(Path(images).expanduser(), unpacked)
+    image_folder = None if images is None else open_folder(Path(images).expanduser(), unpacked, bool)
     if image_folder and image_folder.chosen:
         raise InputError("is not a folder", "Give --images the folder that holds the images.", images)
-    draft = Draft(open_folder(Path(source).expanduser(), unpacked), image_folder)
+    folder = open_folder(path := Path(source).expanduser(), unpacked, _has_labels)
+    if path.is_file() and not (folder.chosen or image_folder or folder.files(*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
+        image_folder = Folder(path)  # A zip file of labels alone lies beside its images, as a label file does.
+    draft = Draft(folder, image_folder)
     draft.findings += unpacked
-    for folder in () if draft.folder.chosen else draft.folder.unreadable:
-        draft.report(Code.FOLDER_UNREADABLE, folder, "left out")
+    for inner in () if folder.chosen else folder.unreadable:
+        draft.report(Code.FOLDER_UNREADABLE, inner, "left out")
     dataset = assemble(draft, _read_labels(draft, format), exif, crowds_as_objects, require_images)
     if require_sizes and not require_images and draft.records()["fractions"].any():
         require_known_sizes(dataset.splits.values())
@@ -61,6 +64,11 @@ def require_known_sizes(splits: Iterable[Split]) -> None:
             names = first_few((split.path(index).name for index in unknown), 2)
             cause = f"the size of {counted(len(unknown), 'missing or broken image')} is not in the labels: {names}"
             raise InputError(cause, "Restore the images, or name their folder with --images.")
+
+
+def _has_labels(folder: Folder) -> bool:
+    draft = Draft(folder)
+    return any(reader.find(draft) for reader in READERS.values())
 
 
 def _read_labels(draft: Draft, wanted: str | None) -> str:
@@ -90,7 +98,7 @@ def _read_labels(draft: Draft, wanted: str | None) -> str:
 def _nothing_found(draft: Draft, wanted: str | None) -> InputError:
     folder, kind = draft.folder, f"{wanted} labels" if wanted else "labels in a known format"
     remedy = "Leave --format out to have it detected." if wanted else f"Foveal reads {', '.join(READERS)}."
-    if archives := folder.candidates(*_ARCHIVES):
+    if archives := folder.candidates(*OTHER_ARCHIVES):
         remedy = f"Unpack {name_of(archives[0])} first."
     if folder.chosen:
         return InputError(f"does not hold {kind}", remedy, folder.chosen)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.label_sets import IMAGE, codes, names, objects, one_object_in_each_format, read, refusal
+from tests.label_sets import IMAGE, coco, codes, names, objects, one_object_in_each_format, read, refusal
 
 CAT = [("cat", 10, 20, 40, 60)]
 PLAIN = "filename,class,xmin,ymin,xmax,ymax\n"
@@ -28,6 +28,8 @@ def table(tmp_path, text):
         "image,label,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,cat,10,20,40,20,40,60,10,60",
         'image_id,width,height,bbox,label\na,100,80,"[10, 20, 30, 40]",cat\na,100,80,"[40, 20, 30, 0]",cat',
         'Boxes, March\n;;\n"File";"Class";"XMin";"YMin";"XMax";"YMax";\na.jpg;cat;10,0;20,000;40;60;\n;;;;;;',
+        "a.jpg,10,20,40,60,cat",
+        '"C:/my photos/a.jpg";10.0;20.0;40.0;60.0;cat',
         "sep=\t\nfilename\tclass\txmin\tymin\txmax\tymax\r\na.jpg\tcat\t10\t20\t40\t60",
     ],
 )
@@ -95,3 +97,31 @@ def test_mot_with_a_header_stays_mot(tmp_path):
 def test_a_table_of_numbers_alone_is_not_mot(tmp_path):
     dataset = read(tmp_path, {"gt.csv": "image_id,class_id,xmin,ymin,xmax,ymax\n7,3,10,20,40,60", "7.jpg": IMAGE})
     assert (dataset.format, objects(dataset)) == ("csv", [("3", 10, 20, 40, 60)])
+
+
+@pytest.mark.parametrize("missing", ["nan", "", "inf"])
+def test_a_missing_coordinate_costs_only_its_box(tmp_path, missing):
+    dataset = table(tmp_path, f"image,label,x,y,w,h\na.jpg,cat,10,20,30,40\na.jpg,cat,10,{missing},30,40")
+    assert (objects(dataset), codes(dataset)) == (CAT, ["box-invalid"])
+
+
+@pytest.mark.parametrize("score", ["87", "87%", "0.87"])
+def test_scores_may_be_percentages(tmp_path, score):
+    dataset = table(tmp_path, f"confidence,{PLAIN}{score},a.jpg,cat,10,20,40,60")
+    assert dataset.splits["all"].scores.tolist() == pytest.approx([0.87])
+
+
+def test_track_ids_are_kept_and_other_columns_reported(tmp_path):
+    dataset = table(tmp_path, f"track_id,nose_x,nose_y,colour,{PLAIN}7,15,25,red,a.jpg,cat,10,20,40,60")
+    assert (objects(dataset), dataset.splits["all"].track_ids.tolist()) == (CAT, [7])
+    assert codes(dataset) == ["keypoints-unused", "fields-unused"] and dataset.findings[1].message == "'colour'"
+
+
+@pytest.mark.parametrize(("name", "trained"), [("batch2", ["a.jpg", "b.jpg"]), ("holdout", ["a.jpg"])])
+@pytest.mark.parametrize("format", ["csv", "json"])
+def test_a_further_batch_beside_train_is_trained_on(tmp_path, name, trained, format):
+    def labels(image):
+        return f"{PLAIN}{image},cat,10,20,40,60" if format == "csv" else coco(images=[image])
+
+    files = {f"train.{format}": labels("a.jpg"), f"{name}.{format}": labels("b.jpg"), "a.jpg": IMAGE, "b.jpg": IMAGE}
+    assert names(read(tmp_path, files)) == {"train": trained}

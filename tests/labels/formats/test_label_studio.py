@@ -1,4 +1,5 @@
 import base64
+import json
 
 import numpy as np
 import pytest
@@ -131,3 +132,10 @@ def test_video_and_several_images_are_refused(tmp_path):
 
 def test_a_task_saved_alone_is_not_coco(tmp_path):
     assert objects(read(tmp_path, {"7.json": task(annotation(cat())), "a.jpg": IMAGE})) == CAT
+
+
+def test_its_csv(tmp_path):
+    cell = json.dumps([BOX | SIZE | {"rectanglelabels": ["cat"]}]).replace('"', '""')
+    rows = f'annotation_id,id,image,label\n1,1,/data/upload/1/0f6142fb-a.jpg,"{cell}"\n,2,b.jpg,\n3,3,c.jpg,\n'
+    dataset = read(tmp_path, {"project.csv": rows} | dict.fromkeys(["a.jpg", "b.jpg", "c.jpg"], IMAGE))
+    assert (dataset.format, objects(dataset), names(dataset)) == ("label-studio", CAT, {"all": ["a.jpg", "c.jpg"]})

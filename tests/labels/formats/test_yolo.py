@@ -1,3 +1,5 @@
+from operator import attrgetter
+
 import numpy as np
 import pytest
 import yaml
@@ -273,3 +275,89 @@ def test_a_set_with_no_splits_is_written_with_a_hold_out_and_read_back_whole(tmp
 def test_a_row_with_nan_is_dropped_and_counted(tmp_path, row):
     dataset = read(tmp_path, one_image(ROW + row))
     assert objects(dataset) == [CAT] and codes(dataset).count("box-invalid") == 1
+
+
+@pytest.mark.parametrize(("first", "second"), [("one/", "two/"), ("", "more/")])
+@pytest.mark.parametrize(
+    ("listed", "labels", "images"),
+    [
+        ("classes.txt", "labels", "images"),
+        ("obj.names", "obj_train_data", "obj_train_data"),
+        ("x/classes.txt", "x", "x"),
+    ],
+)
+def test_each_export_in_a_folder_has_its_own_classes(tmp_path, first, second, listed, labels, images):
+    files = {first + listed: "dog\nbig cat", second + listed: "big cat\nbird"}
+    for home in (first, second):
+        files |= {f"{home}{labels}/a.txt": ROW, f"{home}{images}/a.jpg": IMAGE}
+    dataset = read(tmp_path, files)
+    assert sorted(objects(dataset)) == [CAT, ("bird", *CAT[1:])]
+    assert sorted(dataset.class_map.names) == ["big cat", "bird", "dog"]
+
+
+def roboflow(home, classes, train, val):
+    files = {f"{home}data.yaml": f"train: ../train/images\nval: ../valid/images\nnames: [{classes}]"}
+    for split, stem in (("train", train), ("valid", val)):
+        files |= {f"{home}{split}/labels/{stem}.txt": ROW, f"{home}{split}/images/{stem}.jpg": IMAGE}
+    return files
+
+
+@pytest.mark.parametrize("first", ["", "one/"])
+@pytest.mark.parametrize("name", ["big cat", "bird"])
+def test_each_export_has_its_own_yaml_file(tmp_path, first, name):
+    dataset = read(tmp_path, roboflow(first, "dog, big cat", "a", "b") | roboflow("z/", f"dog, {name}", "c", "d"))
+    assert names(dataset) == {"train": ["a.jpg", "c.jpg"], "val": ["b.jpg", "d.jpg"]}
+    assert objects(dataset, "train") == objects(dataset, "val") == [CAT, (name, *CAT[1:])]
+
+
+def test_an_export_with_no_splits_trains_beside_one_with_splits(tmp_path):
+    files = roboflow("", "dog, big cat", "a", "b") | {"z/classes.txt": "ant\nbird", "z/c.txt": ROW, "z/c.jpg": IMAGE}
+    assert objects(read(tmp_path, files), "train") == [CAT, ("bird", *CAT[1:])]
+    assert names(read_dataset(tmp_path / "data.yaml")) == {"train": ["a.jpg"], "val": ["b.jpg"]}
+
+
+def test_a_yaml_file_overrules_the_list_that_a_tool_left_in_its_splits(tmp_path):
+    dataset = read(tmp_path, roboflow("", "dog, big cat", "a", "b") | {"train/labels/classes.txt": "Hund\nKatze"})
+    assert (objects(dataset), codes(dataset)) == ([CAT], ["class-names-conflict", "class-unused"])
+
+
+def test_labels_with_no_list_between_two_that_disagree_are_refused(tmp_path):
+    files = {f"{home}/a.{kind}": content for home in "xyz" for kind, content in (("txt", ROW), ("jpg", IMAGE))}
+    assert "disagree" in refusal(tmp_path, files | {"x/classes.txt": "a\nb", "y/classes.txt": "b\na"})
+
+
+@pytest.mark.parametrize(
+    ("row", "score", "track"),
+    [
+        ("1 1 0.25 0.5 0.3 0.5", None, 1),
+        ("1 17 0.25 0.5 0.3 0.5", None, 17),
+        ("1 17 0.25 0.5 0.3 0.5 0.9", 0.9, 17),
+        ("1 0.9 0.25 0.5 0.3 0.5", 0.9, None),
+        ("1 0.25 0.5 0.3 0.5 0.3", 0.3, None),
+    ],
+)
+def test_a_track_id_or_a_score_may_come_before_the_box(tmp_path, row, score, track):
+    dataset = read(tmp_path, one_image(row))
+    found = [
+        None if column is None else column[0] for column in attrgetter("scores", "track_ids")(dataset.splits["all"])
+    ]
+    assert (objects(dataset), found) == ([CAT], [pytest.approx(score), track])
+
+
+@pytest.mark.parametrize(("turned", "upright"), [("1.5708", "0"), ("-90", "0"), ("90.0", "179.9999")])
+def test_a_box_may_end_in_an_angle(tmp_path, turned, upright):
+    dataset = read(tmp_path, one_image(f"1 0.25 0.5 0.4 0.375 {turned}\n0 0.1 0.1 0.1 0.1 {upright}"))
+    assert objects(dataset) == [CAT, ("dog", 5, 4, 15, 12)] and "box-rotated" in codes(dataset)
+
+
+@pytest.mark.parametrize("last", ["45", "87.5"])
+def test_a_last_column_that_may_be_an_angle_or_not_is_refused(tmp_path, last):
+    assert "may hold angles" in refusal(tmp_path, one_image(f"1 0.25 0.5 0.3 0.5 {last}"))
+
+
+def test_a_set_with_only_train_is_written_with_a_val_and_read_back_as_it_was(tmp_path):
+    files = {f"train/{n}.{kind}": content for n in range(6) for kind, content in (("txt", ROW), ("jpg", IMAGE))}
+    dataset = read(tmp_path / "in", files)
+    foveal.convert(tmp_path / "in", out := tmp_path / "out", to="yolo")
+    assert (out / yaml.safe_load((out / "data.yaml").read_text())["val"]).read_text().startswith("./images/train/")
+    assert names(read_dataset(out)) == names(dataset)

@@ -5,7 +5,7 @@ import pytest
 from foveal.core.errors import InputError
 from foveal.labels.intake import archives
 from foveal.labels.reading import read_dataset
-from tests.label_sets import coco, codes, make, names, objects, picture
+from tests.label_sets import IMAGE, coco, codes, make, names, objects, one_object_in_each_format, picture
 
 ROW, CAT = "0 0.25 0.5 0.3 0.5", ("cat", 10, 20, 40, 60)
 
@@ -77,3 +77,36 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(tmp_path, monkeypatch, cach
     with pytest.raises(InputError, match=cause):
         read_dataset(source)
     assert not list(cache.iterdir())
+
+
+def test_a_zip_file_beside_loose_images_adds_its_own(tmp_path, photo):
+    zipped(tmp_path / "set/more.zip", {"b.txt": ROW, "b.jpg": photo})
+    dataset = read_dataset(make(tmp_path / "set", {"classes.txt": "cat", "a.txt": ROW, "a.jpg": IMAGE}))
+    assert (names(dataset), objects(dataset)) == ({"all": ["a.jpg", "b.jpg"]}, [CAT, CAT])
+
+
+@pytest.mark.parametrize(("edited", "found"), [(b"", []), (b"\0", ["archive-unused"])])
+def test_the_zip_file_that_a_set_came_from_is_not_read_again(tmp_path, photo, edited, found):
+    zipped(tmp_path / "set/export.zip", {"a.txt": "0 .5 .5 1 1", "a.jpg": photo})
+    dataset = read_dataset(make(tmp_path / "set", {"classes.txt": "cat", "a.txt": ROW, "a.jpg": photo + edited}))
+    assert (objects(dataset), codes(dataset)) == ([CAT], found)
+
+
+@pytest.mark.parametrize("name", ["damaged.zip", "more.tar.gz"])
+def test_an_archive_that_cannot_be_unpacked_beside_a_set_is_reported(tmp_path, name):
+    files = {"classes.txt": "cat", "a.txt": ROW, "a.jpg": IMAGE, name: b"PK"}
+    assert codes(read_dataset(make(tmp_path / "set", files))) == ["archive-unused"]
+
+
+@pytest.mark.parametrize("given", ["", "labels.zip"])
+def test_only_the_labels_may_be_zipped(tmp_path, given):
+    zipped(tmp_path / "set/labels.zip", {"a.txt": ROW, "classes.txt": "cat"})
+    assert objects(read_dataset(make(tmp_path / "set", {"images/a.jpg": IMAGE}) / given)) == [CAT]
+
+
+@pytest.mark.parametrize("format", one_object_in_each_format())
+def test_a_stray_picture_beside_a_zipped_set_changes_nothing(tmp_path, format):
+    home = make(tmp_path / "in", one_object_in_each_format()[format])
+    zipped(tmp_path / "set/export.zip", {str(f.relative_to(home)): f.read_bytes() for f in home.rglob("*.*")})
+    dataset = read_dataset(make(tmp_path / "set", {"logo.png": IMAGE}))
+    assert (names(dataset), objects(dataset)) == (names(read_dataset(home)), [CAT])

@@ -1,8 +1,20 @@
+import copy
 import math
 
 import pytest
 
-from tests.label_sets import IMAGE, coco, codes, cvat_image, cvat_video, labelme, objects, read, voc
+from tests.label_sets import (
+    IMAGE,
+    coco,
+    codes,
+    cvat_image,
+    cvat_video,
+    labelme,
+    objects,
+    one_object_in_each_format,
+    read,
+    voc,
+)
 
 CAT = ("cat", 10, 20, 40, 60)
 
@@ -40,3 +52,19 @@ def test_a_key_frame_that_is_no_number_spares_the_one_before(tmp_path):
     track = cvat_video((0, 5, 0, 1), (1, math.nan, 0, 1), (2, 7, 0, 1), size=3)
     dataset = read(tmp_path, {"annotations.xml": track}, require_images=False)
     assert objects(dataset) == [("cat", 5, 0, 15, 10), ("cat", 7, 0, 17, 10)]
+
+
+@pytest.mark.parametrize("format", ["kitti", "dota", "via", "createml"])
+def test_one_nan_costs_only_its_object(tmp_path, format):
+    files = one_object_in_each_format()[format]
+    ((name, content),) = ((name, content) for name, content in files.items() if content is not IMAGE)
+    if format == "via":
+        (regions := content["a.jpg123"]["regions"]).append(copy.deepcopy(regions[0]))
+        regions[0]["shape_attributes"]["y"] = math.nan
+    elif format == "createml":
+        (boxes := content[0]["annotations"]).append(copy.deepcopy(boxes[0]))
+        boxes[0]["coordinates"]["y"] = None
+    else:
+        files[name] = content.replace("20", "nan") + content
+    dataset = read(tmp_path, files)
+    assert (dataset.format, objects(dataset), codes(dataset)) == (format, [("cat", 10, 20, 40, 60)], ["box-invalid"])

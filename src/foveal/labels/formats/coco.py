@@ -10,7 +10,6 @@ import msgspec
 
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError
-from foveal.core.messages import counted
 from foveal.geometry import MASKS
 from foveal.geometry.boxes import xyxy_to_xywh
 from foveal.geometry.masks import Polygons, Rle
@@ -20,7 +19,6 @@ from foveal.labels.formats.coco_objects import read_objects
 from foveal.labels.intake.documents import REPAIR, read_json, validating
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name, stem_of
-from foveal.labels.intake.image_search import image_stem
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import rounded
@@ -37,6 +35,7 @@ class CocoImage(msgspec.Struct, gc=False):
     height: float | None = None
     width: float | None = None
     video_id: Any = None
+    background: Any = None
 
 
 class CocoCategory(msgspec.Struct):
@@ -70,9 +69,11 @@ def read(draft: Draft, files: list[str]) -> None:
     spare = combined if any(splits[file] == "train" and file not in combined for file in files) else []
     # Training's ids come first, and are the ones kept.
     used = sorted((file for file in files if file not in spare), key=lambda file: splits[file] != "train")
-    _declare_categories(draft, {file: _read_file(draft, file, splits[file]) for file in used})
+    categories = {file: _read_file(draft, file, splits[file]) for file in used}
     for file in spare:
-        _report_spare(draft, file)
+        if not draft.is_spare(file, _image_names(file)):
+            categories[file] = _read_file(draft, file, splits[file])
+    _declare_categories(draft, categories)
     for file in draft.folder.candidates(".json"):
         if name_of(file).startswith("person_keypoints_") and file not in files:
             draft.report(Code.KEYPOINTS_UNUSED, file, "the objects are read from the other files")
@@ -98,7 +99,8 @@ def encode(split: Split, names: Iterable[tuple[int, str]], info: dict[str, str] 
     images, annotations, category_ids = [], [], [category["id"] for category in categories]
     for index, name in names:
         height, width = split.size(index)
-        images.append({"id": ids[index], "file_name": name, "width": width, "height": height})
+        mark = {"background": True} if split.offsets[index] == split.offsets[index + 1] else {}
+        images.append({"id": ids[index], "file_name": name, "width": width, "height": height, **mark})
         rows = _annotations(split, index, ids[index], category_ids)
         annotations += [msgspec.Raw(msgspec.json.encode(row)) for row in rows]
     lists = {"licenses": [], "images": images, "annotations": annotations, "categories": categories}
@@ -169,15 +171,10 @@ def _file_splits(draft: Draft, files: list[str]) -> dict[str, str | None]:
     return max(by_name, by_folder, key=lambda splits: len(set(splits.values())))
 
 
-def _report_spare(draft: Draft, file: str) -> None:
-    own: set[str] = set()
+def _image_names(file: str) -> list[str]:
     with suppress(InputError):
-        own = {image_stem(image.file_name) for image in read_json(file, _File, []).images if image.file_name}
-    if own := own - {image_stem(image.written) for image in draft.images}:
-        message = f"is left out, with {counted(len(own), 'image')} that no split has"
-        draft.report(Code.OUTSIDE_SPLITS, file, message, len(own))
-    else:
-        draft.report(Code.LABELS_UNUSED, file, "other files give the splits")
+        return [image.file_name for image in read_json(file, _File, []).images if image.file_name]
+    return []
 
 
 def _read_file(draft: Draft, file: str, split: str | None) -> list[CocoCategory]:
@@ -210,8 +207,9 @@ def _read_images(draft: Draft, file: str, split: str | None, listed: list[CocoIm
                 raise InputError(cause, "Give each image its own id.", file)
             draft.report(Code.IMAGE_REPEATED, file, repr(name))
             continue
-        images[entry.id] = index = draft.add_image(file, name, split, (entry.height or 0, entry.width or 0))
-        draft.images[index].id = entry.id
+        size = entry.height or 0, entry.width or 0
+        images[entry.id] = index = draft.add_image(file, name, split, size, listed=True)
+        draft.images[index].id, draft.images[index].seen = entry.id, bool(entry.background)
     for key, index in list(images.items()):
         images.setdefault(int(key) if isinstance(key, str) and re.fullmatch(r"-?[0-9]{1,18}", key) else str(key), index)
     return images

@@ -3,6 +3,7 @@
 import re
 
 import msgspec
+import numpy as np
 
 from foveal.core.errors import InputError
 from foveal.labels.intake.documents import REPAIR, read_json
@@ -17,10 +18,10 @@ _BOXES = re.compile(r'"coordinates"\s*:\s*\{|"annotations?"\s*:\s*\[\s*\]')
 
 
 class _Coordinates(msgspec.Struct, gc=False):
-    x: float
-    y: float
-    width: float
-    height: float
+    x: float | None
+    y: float | None
+    width: float | None
+    height: float | None
 
 
 class _Box(msgspec.Struct, gc=False):
@@ -52,7 +53,7 @@ def read(draft: Draft, files: list[str]) -> None:
             if not (name := entry.image or entry.imagefilename or entry.image_filename):
                 raise InputError("names no image", REPAIR, file, f"entry {place}")
             name, match = own_image(draft, file, name, split) if per_image else (name, None)
-            image = draft.add_image(file, name, split, match=match)
+            image = draft.add_image(file, name, split, match=match, listed=not per_image)
             for row, box in enumerate(entry.annotations or entry.annotation or (), 1):
-                corners = centred_box(*msgspec.structs.astuple(box.coordinates))
+                corners = centred_box(*np.array(msgspec.structs.astuple(box.coordinates), float).tolist())
                 draft.add_object(image, draft.label(str(box.label), file), row, corners)

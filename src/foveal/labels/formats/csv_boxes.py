@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -10,10 +11,11 @@ from foveal.core.errors import InputError
 from foveal.geometry.arrays import Floats
 from foveal.labels.findings import Code
 from foveal.labels.formats.csv_columns import RENAME, Box, Columns, box_columns, image_column, meanings
+from foveal.labels.intake.attributes import Attributes
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, split_named
-from foveal.labels.intake.numbers import number
+from foveal.labels.intake.numbers import coordinate
 from foveal.labels.intake.rows import split_rows
 from foveal.labels.intake.shapes import upright_box
 from foveal.labels.intake.tables import Row, table_rows
@@ -22,6 +24,8 @@ from foveal.labels.intake.text import read_head, read_lines, read_text
 _NO_VALUE = ("", "nan", "na", "n/a", "none", "null", "-")
 _NO_BOX = (*_NO_VALUE, "0", "0.0", "[]")
 _PLAINLY_DECIMAL = re.compile(r"-?(0?,\d+|\d+,(\d\d?|\d{4,}))")
+_RETINANET_ROW = re.compile(r'\s*(?:"[^"]+"|[^\r\n,;\t]+\.\w+)([,;\t])(?:(?: *"?-?[\d.]+"?\1){4} *[^\s,;]|\1{4})')
+"""Such a file has no header: each row is an image, four corners and a class."""
 _POINTS = "Give their corners as x1, y1, ... x4, y4."
 
 
@@ -32,24 +36,31 @@ def find(draft: Draft) -> list[str]:
 def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "line"
     splits = {file: draft.folder.split_of(file, by_name=True) for file in files}
-    for file, split in splits.items():
-        if split is None and "train" in splits.values():
-            draft.report(Code.LABELS_UNUSED, file, "the files for each split are read instead")
-        else:
-            _read_table(draft, file, split, dict(table_rows(read_text(file, draft.findings), file, box_columns)))
+    for file in sorted(files, key=lambda file: splits[file] is None):
+        rows = dict(_rows(read_text(file, draft.findings), file))
+        columns = meanings(list(rows.values()), file)
+        names = (row[columns.image] for row in rows.values())
+        if splits[file] or "train" not in splits.values() or not draft.is_spare(file, names):
+            _read_table(draft, file, splits[file], rows, columns)
+
+
+def _rows(text: str, file: str) -> Iterator[tuple[int, Row]]:
+    if first := _RETINANET_ROW.match(text):
+        header = first[1].join(("filename", "xmin", "ymin", "xmax", "ymax", "class"))
+        return ((line - 1, row) for line, row in table_rows(f"{header}\n{text}", file, box_columns))
+    return table_rows(text, file, box_columns)
 
 
 def _holds_boxes(file: str) -> bool:
     try:
-        first = next(table_rows(read_head(file), file, box_columns), None)
+        first = next(_rows(read_head(file), file), None)
     except InputError:
         return True
     return first is not None and image_column(first[1]) is not None
 
 
-def _read_table(draft: Draft, file: str, split: str | None, rows: dict[int, Row]) -> None:
+def _read_table(draft: Draft, file: str, split: str | None, rows: dict[int, Row], columns: Columns) -> None:
     """`rows` are by line."""
-    columns = meanings(list(rows.values()), file)
     box, images = columns.box, _add_images(draft, file, split, rows, columns)
     rows = {line: row for line, row in rows.items() if any(row[name].lower() not in _NO_BOX for name in box.columns)}
     if not rows:
@@ -57,19 +68,33 @@ def _read_table(draft: Draft, file: str, split: str | None, rows: dict[int, Row]
     if (turn := columns.angle) and _numbers(file, rows, [turn], "0").any():
         raise InputError(f"its column {turn!r} turns the boxes, in a way that it does not state", _POINTS, file)
     values = _unpacked(file, rows, box.columns[0]) if box.kind == "packed" else _numbers(file, rows, box.columns)
-    fractions = bool(np.abs(values).max() < 2 and (values % 1).any())
+    fractions = bool(np.abs(finite := values[np.isfinite(values)]).max(initial=0) < 2 and (finite % 1).any())
     sides = np.array([draft.size_so_far(images[line]) or (math.inf, math.inf) for line in rows])[:, ::-1]
     boxes = _corners(file, box, values, np.ones_like(sides) if fractions else sides, fractions)
-    scores = _numbers(file, rows, [columns.score], "1")[:, 0] if columns.score else np.ones(len(rows))
-    if predicted := (scores != 1).any():
-        draft.report(Code.LABELS_ARE_PREDICTIONS, file, f"its column {columns.score!r} is read as scores")
-    labels = _labels(draft, file, rows, columns.label)
+    scores = _scores(draft, file, rows, columns.score)
+    labels, attributes = _labels(draft, file, rows, columns.label), Attributes()
     for (line, row), label, corners, score in zip(rows.items(), labels, boxes.tolist(), scores.tolist(), strict=True):
         crowd = any(row[name].lower() in ("1", "1.0", "true", "yes") for name in columns.crowds)
         if box.kind == "points":
             corners = upright_box(draft, images[line], line, corners)
-        score = score if predicted else math.nan
-        draft.add_object(images[line], label, line, corners, crowd=crowd, score=score, fractions=fractions)
+        attributes.with_keypoints += any(row[name].lower() not in _NO_BOX for name in columns.keypoints)
+        _, track_id = attributes.take({key: row[name] for key, name in columns.others.items()})
+        draft.add_object(
+            images[line], label, line, corners, crowd=crowd, score=score, track_id=track_id, fractions=fractions
+        )
+    draft.findings += attributes.findings(file)
+
+
+def _scores(draft: Draft, file: str, rows: dict[int, Row], name: str | None) -> Floats:
+    """(N,) NaN unless a model gave them. Those from 0 to 100 are percentages."""
+    if name:
+        scores = _numbers(file, {line: {name: row[name].rstrip("% ")} for line, row in rows.items()}, [name])[:, 0]
+        if 1 < np.nanmax(scores, initial=0) <= 100:
+            scores /= 100
+        if (np.nan_to_num(scores, nan=1) != 1).any():
+            draft.report(Code.LABELS_ARE_PREDICTIONS, file, f"its column {name!r} is read as scores")
+            return scores
+    return np.full(len(rows), np.nan)
 
 
 def _add_images(draft: Draft, file: str, split: str | None, rows: dict[int, Row], columns: Columns) -> dict[int, int]:
@@ -88,23 +113,25 @@ def _add_images(draft: Draft, file: str, split: str | None, rows: dict[int, Row]
     return images
 
 
-def _numbers(file: str, rows: dict[int, Row], names: list[str], default: str = "") -> Floats:
+def _numbers(file: str, rows: dict[int, Row], names: list[str], default: str = "nan") -> Floats:
     """(N, len(names)). `default` stands in for empty cells."""
     cells = [[default if row[name].lower() in _NO_VALUE else row[name] for name in names] for row in rows.values()]
     with suppress(ValueError):
-        if (np.abs(values := np.array(cells, float)) < 1e15).all():
+        if not (np.abs(values := np.array(cells, float)) >= 1e15).any():
             return values
     if any(_PLAINLY_DECIMAL.fullmatch(cell) for row in cells for cell in row):
         cells = [[cell.replace(",", ".") for cell in row] for row in cells]
     lines = zip(rows, cells, strict=True)
-    return np.array([[number(c, n, file, f"line {at}") for n, c in zip(names, row, strict=True)] for at, row in lines])
+    return np.array(
+        [[coordinate(c, n, file, f"line {at}") for n, c in zip(names, row, strict=True)] for at, row in lines]
+    )
 
 
 def _unpacked(file: str, rows: dict[int, Row], name: str) -> Floats:
     cells = {line: re.findall(r"[^\s,;()\[\]]+", row[name]) for line, row in rows.items()}
     if line := next((line for line, parts in cells.items() if len(parts) != 4), None):
         raise InputError(f"its {name!r} is not four numbers", REPAIR, file, f"line {line}")
-    return np.array([[number(part, name, file, f"line {line}") for part in parts] for line, parts in cells.items()])
+    return np.array([[coordinate(part, name, file, f"line {line}") for part in parts] for line, parts in cells.items()])
 
 
 def _corners(file: str, box: Box, values: Floats, sides: Floats, fractions: bool) -> Floats:
@@ -115,12 +142,12 @@ def _corners(file: str, box: Box, values: Floats, sides: Floats, fractions: bool
     from_corner, from_centre = np.hstack([places, places + sizes]), np.hstack([places - sizes / 2, places + sizes / 2])
     slack = np.tile(sizes, 2) / 10
     corner_fits, centre_fits = (
-        ((boxes >= -slack) & (boxes <= np.tile(sides, 2) + slack)).all() for boxes in (from_corner, from_centre)
+        not ((boxes < -slack) | (boxes > np.tile(sides, 2) + slack)).any() for boxes in (from_corner, from_centre)
     )
     named = ", ".join(box.columns)
     if box.kind != "centres" and (sizes == sides).all() and places.any():
         raise InputError(f"{named} give the images' sizes, and no column gives the boxes'", RENAME, file)
-    if box.kind == "packed" and (fractions or (sizes > places).all()):
+    if box.kind == "packed" and (fractions or not (sizes <= places).any()):
         raise InputError(f"{named} may hold corners, or a place and a size", f"Part it in four. {RENAME}", file)
     if box.kind == "unsaid":
         # Pixels start at the corner by custom. Fractions are as often YOLO's centres.

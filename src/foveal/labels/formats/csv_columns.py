@@ -32,6 +32,8 @@ _FORMS: tuple[tuple[Kind, tuple[str, ...]], ...] = (
 )
 _OF_A_BOX = "(b?box|bb|bndbox|boundingbox|roi|rect)?"
 _IMAGE = "(image|img|photo|picture|file|frame)?(file)?(name|path|url)|(image|img|photo|picture|file)(id|file)?|fname"
+_TRACK = "track(er|ing)?(id)?|instanceid"
+_KEYPOINT = r"(keypoint|kpt?s?\d|kpts?$|landmark|joint).*|.*[xy]\d+"
 _CLASSES = (
     *(f"{word}(name)?s?" for word in ("class", "label", "category")),
     *("object(name|class|type)?", "annotationtag|tag", "(cell)?type", "species", "name", "cls"),
@@ -54,6 +56,9 @@ class Columns(NamedTuple):
     score: str | None
     angle: str | None
     crowds: list[str]
+    keypoints: list[str]
+    others: dict[str, str]
+    """The rest, by the names that `Attributes` knows them by."""
 
 
 def meanings(rows: Sequence[Row], file: str) -> Columns:
@@ -64,16 +69,15 @@ def meanings(rows: Sequence[Row], file: str) -> Columns:
     if twice := next((name for name in box.columns if _column(names, rf"{name}#\d+")), None):
         raise InputError(f"has two columns called {twice!r}", RENAME, file)
     label = _class_column(rows, image)
-    return Columns(
-        image,
-        box,
-        label,
-        _size_columns(names, box),
-        _split_column(rows, (image, label)),
-        score=_column(names, "score|conf|confidence|probability"),
-        angle=_column(names, "angle|rotation|theta"),
-        crowds=[name for name in names if name in ("isgroupof", "iscrowd", "crowd", "difficult", "ignore")],
-    )
+    size, split = _size_columns(names, box), _split_column(rows, (image, label))
+    score, angle = _column(names, "score|conf|confidence|probability"), _column(names, "angle|rotation|theta")
+    crowds = [name for name in names if name in ("isgroupof", "iscrowd", "crowd", "difficult", "ignore")]
+    taken = {image, *box.columns, *size, split, score, angle, *crowds, "", "id", "index", "unnamed0"}
+    rest = [name for name in names if name not in taken and not re.fullmatch("|".join((_IMAGE, *_CLASSES)), name)]
+    pairs = {name[:-1] + axis for name in rest if name.endswith("x") and f"{name[:-1]}y" in rest for axis in "xy"}
+    keypoints = [name for name in rest if name in pairs or re.fullmatch(_KEYPOINT, name)]
+    others = {"track_id" if re.fullmatch(_TRACK, name) else name: name for name in rest if name not in keypoints}
+    return Columns(image, box, label, size, split, score, angle, crowds, keypoints, others)
 
 
 def _column(names: Sequence[str], pattern: str) -> str | None:

@@ -74,7 +74,9 @@ def _read_image(
     if not (name := element.get("name")):
         raise InputError("an <image> has no name", REPAIR, file)
     place = f"image {name!r}"
-    image = draft.add_image(file, name, split, stated_size(element.get, file, place))
+    image = draft.add_image(file, name, split, stated_size(element.get, file, place), listed=True)
+    # A tag or a point shows too that the image was looked at.
+    draft.images[image].seen = bool(len(element) or element.get("background"))
     groups: dict[object, list[tuple[int, Element]]] = {}
     for row, child in enumerate(element, rows_before + 1):
         if child.tag not in ENCLOSING:
@@ -121,6 +123,7 @@ def _write_images(split: Split, folder: str, output: Output) -> None:
         height, width = map(str, split.sizes[index])
         image = SubElement(root, "image", id=str(index), name=name, width=width, height=height)
         objects = split.objects(index)
+        image.attrib |= {} if len(objects) else {"background": "1"}
         for row, (box, mask) in enumerate(zip(objects.boxes.tolist(), objects.column(MASKS), strict=True)):
             parts = list(written_shapes(box, mask))
             for part in parts:

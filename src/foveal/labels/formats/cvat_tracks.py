@@ -11,8 +11,7 @@ from foveal.labels.formats.cvat_shapes import ENCLOSING, Shape, add_shapes
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name
-from foveal.labels.intake.frames import MAX_FRAMES, video_frames
-from foveal.labels.intake.image_search import Match
+from foveal.labels.intake.frames import MAX_FRAMES, add_sequence, video_frames
 from foveal.labels.intake.numbers import number, stated_size
 from foveal.labels.sequences import VideoSequence
 from foveal.media.video_sources import frame_numbers
@@ -32,7 +31,7 @@ def read_tracks(draft: Draft, file: str, root: Element) -> None:
         labelled = {_whole(shape.get("frame"), "a frame", file) for track in own for shape in _shapes(track)}
         frames = _task_frames(task, file, max(labelled, default=0))
         numbers = _numbering(frames, labelled, offset, file)
-        images = _add_frames(draft, file, root, task, frames, offset)
+        images = _add_frames(draft, file, root, task, frames, offset, {numbers.index(n) + 1 for n in labelled})
         for track in own:
             _read_track(draft, file, track, numbers, images, key_frames_only)
         offset += len(frames)
@@ -75,11 +74,14 @@ def _numbering(frames: range, labelled: set[int], offset: int, file: str) -> ran
     raise InputError(cause, REPAIR, file)
 
 
-def _add_frames(draft: Draft, file: str, root: Element, task: Element, frames: range, offset: int) -> list[int]:
+def _add_frames(
+    draft: Draft, file: str, root: Element, task: Element, frames: range, offset: int, labelled: set[int]
+) -> list[int]:
+    """`labelled` counts the task's frames from 1."""
     home, subset, search = parent_of(file), task.findtext("subset") or "", draft.search
     name = task.findtext("name") or name_of(home)
-    mirror = f"{search.folder.root}/{draft.folder.relative(home)}".rstrip("/")
-    places = (f"{mirror}/images/{subset}", f"{mirror}/images", f"{mirror}/frames", mirror)
+    inner = (f"/images/{subset}", "/images", "/frames", "")
+    places = (mirror + part for part in inner for mirror in search.mirrors(home))
     files = next((search.folders[place] for place in places if place in search.folders), [])
     by_number, numbers = frame_numbers(files), range(frames.start + offset, frames.stop + offset, frames.step)
     paths = [by_number.get(frame) for frame in numbers]
@@ -97,13 +99,9 @@ def _add_frames(draft: Draft, file: str, root: Element, task: Element, frames: r
         paths = [video[1][frame] for frame in frames]
     if paths[0]:
         draft.report(Code.FRAME_MAPPING, file, f"frame {frames[0]} is {name_of(paths[0])}, in steps of {frames.step}")
-    split, images = split_in_name(subset) or draft.folder.split_of(file, by_name=True), []
-    for position, (frame, path) in enumerate(zip(numbers, paths, strict=True), 1):
-        written, match = (name_of(path), Match(path, (0,))) if path else (f"frame_{frame:06d}.png", None)
-        images.append(draft.add_image(file, written, split, size, match, search=False))
-        draft.images[-1].sequence, draft.images[-1].frame = len(draft.sequences), position
-    draft.sequences.append(VideoSequence(name, len(frames)))
-    return images
+    split = split_in_name(subset) or draft.folder.split_of(file, by_name=True)
+    listed = {at: (path, f"frame_{n:06d}.png") for at, (n, path) in enumerate(zip(numbers, paths, strict=True), 1)}
+    return [*add_sequence(draft, file, VideoSequence(name, len(frames)), split, size, listed, labelled).values()]
 
 
 def _read_track(draft: Draft, file: str, track: Element, numbers: range, images: list[int], open_ended: bool) -> None:

@@ -5,7 +5,7 @@ import re
 from foveal.core.errors import InputError
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import stem_of, suffix_of
-from foveal.labels.intake.numbers import is_number, numbers
+from foveal.labels.intake.numbers import is_number, is_value, numbers
 from foveal.labels.intake.per_image import files_per_image
 from foveal.labels.intake.rows import first_rows, read_rows
 from foveal.labels.intake.shapes import upright_box
@@ -26,8 +26,7 @@ def find(draft: Draft) -> list[str]:
 def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "line"
     for file in files:
-        split = draft.folder.split_of(file)
-        match = draft.search.find_in_split(stem_of(file), file, split)
+        split, match = draft.folder.split_of(file), draft.search.find_in_split(file)
         image = draft.add_image(file, stem_of(file), split, match=match, search=False)
         for line, fields in read_rows(file, " ", _HEADER, draft.findings):
             if re.match(r"[A-Za-z ]+:", " ".join(fields)):
@@ -44,6 +43,6 @@ def _looks_like_dota(head: str) -> bool:
         return True
     for fields in first_rows(head):
         # With commas and no flag, what follows the corners is the text of a word, as in ICDAR's labels.
-        if len(fields) > 8 and all(map(is_number, fields[:8])) and not is_number(fields[8]):
+        if len(fields) > 8 and all(map(is_value, fields[:8])) and not is_number(fields[8]):
             return fields[-1] in _FLAGS or "," not in head.strip().partition("\n")[0]
     return False

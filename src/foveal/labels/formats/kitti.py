@@ -8,7 +8,7 @@ from foveal.core.errors import InputError
 from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, stem_of
-from foveal.labels.intake.numbers import is_number, numbers
+from foveal.labels.intake.numbers import is_number, is_value, numbers
 from foveal.labels.intake.per_image import files_per_image
 from foveal.labels.intake.rows import first_rows, read_rows
 from foveal.labels.intake.text import read_lines
@@ -40,7 +40,7 @@ def read(draft: Draft, files: list[str]) -> None:
         split = draft.folder.split_of(file)
         # `label_2` is the left camera's, `image_2`; the right one's images have the same names.
         place = re.sub(r"label(_\d)\b", r"image\1", parent_of(file))
-        match = draft.search.find_in_split(f"{place}/{stem_of(file)}", file, split)
+        match = draft.search.find_in_split(file, f"{place}/{stem_of(file)}")
         if split in (None, "train"):
             split = listed.get(folded(stem_of(file)), split)
         image = draft.add_image(file, stem_of(file), split, match=match, search=False)
@@ -63,14 +63,14 @@ def _parted(fields: list[str]) -> tuple[str, list[str]]:
     if len(fields) < 15:
         return fields[0], fields[1:]
     # Without a score these two are the box's top and bottom. With one, its right edge and a height in metres.
-    scored = len(fields) > 15 and all(is_number(fields[at]) for at in (-15, -10, -8))
+    scored = len(fields) > 15 and all(is_value(fields[at]) for at in (-15, -10, -8))
     start = -15 if scored and float(fields[-8]) <= float(fields[-10]) else -14
     return " ".join(fields[:start]), fields[start:]
 
 
 def _looks_like_kitti(head: str) -> bool:
     for name, fields in map(_parted, first_rows(head)):
-        values = [float(field) for field in fields if is_number(field)]
+        values = [float(field) for field in fields if is_value(field)]
         if len(values) == len(fields) and len(values) in ((14, 15) if is_number(name) else (7, 14, 15)):
             truncated, occluded, alpha, *box = values[:7]
             if abs(truncated) <= 2 and occluded in (-1, 0, 1, 2, 3) and abs(alpha) <= 10 and min(box[2:]) > 2:

@@ -1,4 +1,4 @@
-"""Label Studio's own JSON: a task for each image, with regions in percentages of its size."""
+"""Label Studio's own JSON or CSV: a task for each image, with regions in percentages of its size."""
 
 import math
 import re
@@ -56,7 +56,11 @@ class _Region:
 
 
 def find(draft: Draft) -> list[str]:
-    return [file for file in draft.folder.candidates(".json") if _MARKS.search(read_head(file))]
+    """Its CSV counts only where there is no JSON, which would hold the same tasks."""
+    tables = (
+        file for file in draft.folder.candidates(".csv", ".tsv") if _MARKS.search(read_head(file).replace('""', '"'))
+    )
+    return [file for file in draft.folder.candidates(".json") if _MARKS.search(read_head(file))] or list(tables)
 
 
 def read(draft: Draft, files: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Label Studio's tasks, from its full JSON or JSON-MIN, and the images that they name."""
+"""Label Studio's tasks, from its full JSON, JSON-MIN or CSV, and the images that they name."""
 
 import base64
 import re
@@ -11,8 +11,10 @@ import msgspec
 
 from foveal.core.errors import InputError, first_few
 from foveal.labels.findings import Finding
-from foveal.labels.intake.documents import read_json, validating
+from foveal.labels.intake.documents import decode_json, read_json, validating
 from foveal.labels.intake.folder import name_of, suffix_of
+from foveal.labels.intake.tables import table_rows
+from foveal.labels.intake.text import read_text
 from foveal.media.images import IMAGE_SUFFIXES
 
 
@@ -54,7 +56,8 @@ class Task(msgspec.Struct):
 
 
 def read_tasks(file: str, findings: list[Finding]) -> list[Task]:
-    document: Any = read_json(file, list[dict[str, Any]] | dict[str, Any], findings)  # type: ignore[arg-type]
+    shape: Any = list[dict[str, Any]] | dict[str, Any]
+    document: Any = read_json(file, shape, findings) if suffix_of(file) == ".json" else _read_table(file, findings)
     records = document if isinstance(document, list) else [document]
     # A target storage gets a file for each annotation, which holds its task.
     records = [{**one["task"], "annotations": [one]} if isinstance(one.get("task"), dict) else one for one in records]
@@ -87,6 +90,18 @@ def _path_in(address: str) -> str:
             path = unquote(served[2])
             return path if served[1] == "d" else base64.urlsafe_b64decode(path + "==").decode()
     return unquote(re.split("[?#]", address)[0]) if re.match("https?://", address) else address
+
+
+def _read_table(file: str, findings: list[Finding]) -> list[dict[str, Any]]:
+    """As JSON-MIN, whose lists of regions are the table's cells."""
+    records = []
+    for line, row in table_rows(read_text(file, findings), file, lambda names: {"id", "annotationid"} & {*names}):
+        with validating(file, f"line {line}"):
+            lists = {name: decode_json(cell.encode(), list[Any]) for name, cell in row.items() if cell.startswith("[{")}
+        records.append(
+            row | lists | {"annotation_id": row.get("annotationid", True), "updated_at": row.get("updatedat")}
+        )
+    return records
 
 
 def _from_minimal(records: list[dict[str, Any]]) -> list[dict[str, Any]]:

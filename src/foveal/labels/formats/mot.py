@@ -19,8 +19,7 @@ from foveal.labels.formats import csv_boxes
 from foveal.labels.formats.mot_rows import read_mot_rows
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of, parent_of, stem_of, suffix_of
-from foveal.labels.intake.frames import MAX_FRAMES, video_frames
-from foveal.labels.intake.image_search import Match
+from foveal.labels.intake.frames import MAX_FRAMES, add_sequence, video_frames
 from foveal.labels.intake.numbers import is_number, number
 from foveal.labels.intake.rows import first_rows
 from foveal.labels.intake.text import read_head, read_lines
@@ -158,11 +157,11 @@ def _read_info(draft: Draft, file: str) -> dict[str, str]:
 
 def _frame_files(draft: Draft, file: str, info: dict[str, str]) -> list[str]:
     folders, name, inner = draft.search.folders, _sequence_name(file), (info.get("imdir", "img1"), *FRAME_FOLDERS)
-    root = draft.search.folder.root
-    homes = [f"{root}/{draft.folder.relative(_home(file))}".rstrip("/")] if not _is_loose(file) else []
-    if _is_loose(file) or root != draft.folder.root:
-        homes += [f"{root}/{name}", f"{root}/{draft.folder.split_of(file)}/{name}"]
-    homes += [f"{root}/sequences/{name}", f"{root}/images/{name}"]
+    homes = [] if _is_loose(file) else draft.search.mirrors(_home(file))
+    roots = draft.search.folder.roots
+    if _is_loose(file) or roots != draft.folder.roots:
+        homes += [f"{root}/{part}" for root in roots for part in (name, f"{draft.folder.split_of(file)}/{name}")]
+    homes += [f"{root}/{part}/{name}" for root in roots for part in ("sequences", "images")]
     places = (place for home in homes for place in (*(f"{home}/{part}" for part in inner), home))
     return next((folders[place] for place in places if place in folders), [])
 
@@ -200,16 +199,11 @@ def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows)
     frames = range(1, length + 1) if whole and length <= MAX_FRAMES else sorted({*by_frame, *labelled})
     # Where only every nth frame has rows, the others were not looked at.
     step = math.gcd(*(last - frame for frame in labelled)) if len(labelled) >= _FRAMES_THAT_SHOW_A_STEP else 1
-    images, split = {}, draft.folder.split_of(file)
-    for frame in frames:
-        path = by_frame.get(frame)
-        name = name_of(path) if path else f"{sequence.name}/{frame:06d}{info.get('imext', '.jpg')}"
-        images[frame] = draft.add_image(
-            file, name, split, (height, width), Match(path, (0,)) if path else None, search=False
-        )
-        image = draft.images[-1]
-        image.sequence, image.frame, image.labelled = len(draft.sequences), frame, not (last - frame) % step
-    draft.sequences.append(replace(sequence, length=length, frame_rate=frame_rate if frame_rate > 0 else None))
+    sequence = replace(sequence, length=length, frame_rate=frame_rate if frame_rate > 0 else None)
+    listed = {n: (by_frame.get(n), f"{sequence.name}/{n:06d}{info.get('imext', '.jpg')}") for n in frames}
+    images = add_sequence(draft, file, sequence, draft.folder.split_of(file), (height, width), listed, labelled)
+    for frame, image in images.items():
+        draft.images[image].labelled = not (last - frame) % step
     return rows, images
 
 

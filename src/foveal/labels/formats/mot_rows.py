@@ -34,7 +34,7 @@ def read_mot_rows(file: str, findings: list[Finding]) -> MotRows:
         if len(fields) != width or not 6 <= width <= 10:
             expected = f"line {rows[0][0]} has {width}" if index else "MOT has 6 to 10"
             raise InputError(f"the row has {len(fields)} fields, but {expected}", _LAYOUT, file, f"line {line}")
-        table[index, :width] = numbers(fields, file, line, finite=False)
+        table[index, :width] = numbers(fields, file, line)
     lines, usable = np.array([line for line, _ in rows], np.int64), np.isfinite(table[:, :7]).all(axis=1)
     findings += [Code.BOX_INVALID.at(file, f"line {line}") for line in lines[~usable]]
     return _interpret(np.where(np.isfinite(table), table, -1)[usable], width, lines[usable], file, findings)

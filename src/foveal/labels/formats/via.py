@@ -11,6 +11,7 @@ from foveal.labels.findings import Code
 from foveal.labels.formats.via_projects import Project, project_entries
 from foveal.labels.intake.documents import REPAIR, read_json, validating
 from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.numbers import nulls_as_nan
 from foveal.labels.intake.shapes import ellipse_ring
 from foveal.labels.intake.tables import table_rows
 from foveal.labels.intake.text import read_head, read_text
@@ -38,7 +39,7 @@ class _Shape(msgspec.Struct, gc=False):
 
 
 class _Region(msgspec.Struct, gc=False):
-    shape_attributes: _Shape
+    shape_attributes: dict[str, Any]
     region_attributes: dict[str, Any] = {}
 
 
@@ -69,7 +70,8 @@ def read(draft: Draft, files: list[str]) -> None:
         draft.report(Code.CLASS_NAMES_MISSING, None, f"the regions have no attributes, so all are {_UNNAMED!r}")
     for file, listed in entries.items():
         for entry in listed:
-            image = draft.add_image(file, entry.filename, draft.folder.split_of(file, by_name=True))
+            image = draft.add_image(file, entry.filename, draft.folder.split_of(file, by_name=True), listed=True)
+            draft.images[image].seen = bool(entry.listed())
             for row, region in enumerate(entry.listed(), 1):
                 _read_region(draft, image, row, region, key)
 
@@ -111,8 +113,10 @@ def _class_key(file: str, regions: list[_Region]) -> str | None:
 
 
 def _read_region(draft: Draft, image: int, row: int, region: _Region, key: str | None) -> None:
-    entry, shape = draft.images[image], region.shape_attributes
+    entry = draft.images[image]
     place = f"region {row} of {entry.written!r}"
+    with validating(entry.label_file, place):
+        shape = msgspec.convert(nulls_as_nan(region.shape_attributes), _Shape, strict=False)
     if shape.name not in ("rect", "circle", "ellipse", "polygon"):
         return draft.report(Code.SHAPE_SKIPPED, entry.label_file, f"{place}: a {shape.name or 'nameless shape'}")
     value = _UNNAMED if key is None else region.region_attributes.get(key)

@@ -38,7 +38,8 @@ def read(draft: Draft, files: list[str]) -> None:
     unseen = {(root, stem) for root, listed in lists.items() for stem in listed}
     attributes = Attributes()
     for file in files:
-        root = max((root for root in lists if file.startswith(root + "/")), key=len, default=None)
+        place = f"/{draft.folder.relative(file)}"
+        root = max((root for root in lists if place.startswith(root + "/")), key=len, default=None)
         listed = {} if root is None else lists[root]
         key = next((key for key in _keys(file) if key in listed), "")
         entries = listed.get(key, [])
@@ -76,12 +77,12 @@ def write(dataset: Dataset, output: Output) -> None:
 
 
 def _read_lists(draft: Draft) -> dict[str, dict[str, list[tuple[str, str, str]]]]:
-    """By the folder that they speak for, and by image: each listing's split, list file and spelling."""
+    """By the folder in the set that they speak for, and by image: each listing's split, list file and spelling."""
     files: dict[str, list[str]] = {}
     for file in draft.folder.files(".txt"):
-        place = re.fullmatch(r"(.*)/imagesets(/main)?", parent_of(file), re.IGNORECASE)
-        if split_named(stem_of(file)) and (place or parent_of(file) == draft.folder.root):
-            files.setdefault(place[1] if place else draft.folder.root, []).append(file)
+        place = re.fullmatch(r"(.*)/imagesets(/main)?|", parent_of(f"/{draft.folder.relative(file)}"), re.IGNORECASE)
+        if place and split_named(stem_of(file)):
+            files.setdefault(place[1] or "", []).append(file)
     lists: dict[str, dict[str, list[tuple[str, str, str]]]] = {}
     stems = {key for file in draft.folder.files(".xml") for key in _keys(file)}
     for root, group in files.items():

@@ -1,6 +1,6 @@
 """YOLO: a text file for each image, with a row for each box or polygon in fractions of the image's size."""
 
-from collections.abc import Sequence
+from collections import defaultdict
 from contextlib import suppress
 from itertools import compress
 
@@ -11,11 +11,14 @@ from foveal.core.errors import InputError
 from foveal.geometry import MASKS
 from foveal.geometry.masks import Rle
 from foveal.labels.dataset import Dataset, Split
-from foveal.labels.formats.yolo_layout import HOLD_OUT_LISTS, NAME_LISTS, Layout, find_configs, is_image_list
+from foveal.labels.findings import Code
+from foveal.labels.formats.yolo_layout import HOLD_OUT_LISTS, Layout, find_configs, is_image_list
+from foveal.labels.formats.yolo_names import NAME_LISTS
 from foveal.labels.formats.yolo_rows import RowReader, looks_like_rows
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import by_folder, folded, name_of, parent_of, stem_of, suffix_of
 from foveal.labels.intake.image_search import Match
+from foveal.labels.intake.joining import share_splits
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import decimal, one_line
@@ -52,28 +55,40 @@ def find(draft: Draft) -> list[str]:
 def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "line"
     layout = Layout(draft, files)
-    rows = RowReader(draft, layout)
-    assigned = {split for splits in layout.splits.values() for split in splits}
-    labelled = set()
-    for file in (file for file in files if file.startswith(layout.home + "/")):
-        split = draft.folder.split_of(file)
-        match = draft.search.find_in_split(stem_of(file), file, split)
-        splits: Sequence[str | None] = [split]
-        if match:
-            labelled.add(match.path)
-            split = split or draft.search.folder.split_of(match.path)
-            splits = layout.splits.get(match.path) or [None if split in assigned else split]
-        elif listing := layout.unfound.pop(folded(stem_of(file)), None):
-            splits = [listing[2]]
-        elif split is None and len(assigned) == 1:
-            splits = list(assigned)
-        for split in splits:
-            rows.read(file, draft.add_image(file, stem_of(file), split, match=match, search=False))
+    matches = {file: draft.search.find_in_split(file) for file in layout.label_files}
+    readers, parts = _row_readers(draft, layout), defaultdict(list)
+    named = layout.named_splits(matches)
+    homes = {parent_of(match.path): layout.export_of(file) for file, match in matches.items() if match}
+    for file, match in matches.items():
+        export = layout.export_of(file)
+        for split in layout.splits_of(file, match, named[export]):
+            readers[export].read(file, draft.add_image(file, stem_of(file), split, match=match, search=False))
+            parts[export].append(draft.images[-1])
     for list_file, path, split in layout.unfound.values():
         draft.add_image(list_file, path, split, search=False)
-    if suffix_of(draft.folder.chosen or "") != ".txt":
-        _add_unlabelled(draft, layout, labelled)
-    rows.finish()
+    labelled = {match.path for match in matches.values() if match}
+    for path in () if suffix_of(draft.folder.chosen or "") == ".txt" else draft.search.files:
+        if path not in labelled and (parent_of(path) in homes or path in layout.splits):
+            export = homes.get(parent_of(path), "")
+            for split in layout.splits.get(path) or ([] if named[export] else [draft.search.folder.split_of(path)]):
+                draft.add_image(path, name_of(path), split, match=Match(path, (0,)), labelled=False)
+                parts[export].append(draft.images[-1])
+    if len(readers) > 1 and not draft.folder.chosen:
+        share_splits(draft, *parts.values())
+    for reader in dict.fromkeys(readers.values()):
+        reader.finish()
+
+
+def _row_readers(draft: Draft, layout: Layout) -> dict[str, RowReader]:
+    """By export. Those with the same classes share one, so that all their rows show what they hold."""
+    readers: dict[str, RowReader] = {}
+    for export, file in sorted({layout.export_of(file): file for file in layout.label_files}.items()):
+        naming = layout.naming(file)
+        known = next((reader for reader in readers.values() if reader.naming[1:] == naming[1:]), None)
+        if readers and not known:
+            draft.report(Code.CLASS_IDS_DIFFER, naming.file, "lists other classes, for the labels around it")
+        readers[export] = known or RowReader(draft, naming)
+    return readers
 
 
 def write(dataset: Dataset, output: Output) -> None:
@@ -92,8 +107,8 @@ def write(dataset: Dataset, output: Output) -> None:
                 lines.append(f"{class_index} {' '.join(fractions)}\n")
             output.put(f"labels/{split_name}/{stem_of(name)}.txt", "".join(lines))
             paths.append(f"./images/{split_name}/{name}\n")
-        if split_name == "all":
-            config |= _write_hold_out(split, paths, output)
+        if split_name in ("all", "train") and "val" not in dataset.splits:
+            config |= {"all": config[split_name], **_write_hold_out(split, paths, output)}
     names = dataset.class_map.names
     config["names"] = dict(enumerate(names))
     output.put("data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
@@ -102,7 +117,7 @@ def write(dataset: Dataset, output: Output) -> None:
 
 
 def _write_hold_out(split: Split, paths: list[str], output: Output) -> dict[str, str]:
-    """Other trainers need a `train` and a `val`, even of a set with no splits."""
+    """Other trainers need a `train` and a `val`, even of a set that has no `val`."""
     parts = [split.files, split.files[:0]]
     with suppress(InputError):
         parts = [part.files for part in hold_out(split)]
@@ -118,12 +133,3 @@ def _is_about_the_set(draft: Draft, file: str) -> bool:
         head = read_head(file, 4096).strip()
         return not (draft.search.has_stem(stem_of(file)) and (not head or looks_like_rows(head, fractions=False)))
     return name in HOLD_OUT_LISTS.values() or is_image_list(file)
-
-
-def _add_unlabelled(draft: Draft, layout: Layout, labelled: set[str]) -> None:
-    """The images that lie among labelled ones, or in a split, and have no label file."""
-    folders = {parent_of(path) for path in labelled}
-    for path in draft.search.files:
-        if path not in labelled and (parent_of(path) in folders or path in layout.splits):
-            for split in layout.splits.get(path, []) if layout.splits else [draft.search.folder.split_of(path)]:
-                draft.add_image(path, name_of(path), split, match=Match(path, (0,)), labelled=False)

@@ -13,12 +13,19 @@ import numpy as np
 from foveal.core.errors import InputError, suggest
 from foveal.labels.dataset import offsets_of
 from foveal.labels.findings import Code
-from foveal.labels.formats.yolo_layout import Layout
-from foveal.labels.formats.yolo_shapes import Shape, pose_lengths, score_and_track_columns, shape_of
+from foveal.labels.formats.yolo_names import Naming
+from foveal.labels.formats.yolo_shapes import (
+    Shape,
+    pose_lengths,
+    score_and_track_columns,
+    shape_of,
+    sixth_column,
+    start_with_track_ids,
+)
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.numbers import is_number, numbers
 from foveal.labels.intake.rows import first_rows, read_rows
-from foveal.labels.intake.shapes import centred_box, upright_box
+from foveal.labels.intake.shapes import centred_box, turned_box, upright_box
 from foveal.labels.intake.text import read_bytes
 
 _HEADER = (
@@ -41,6 +48,7 @@ class _Row(msgspec.Struct, gc=False):
     ends_in_digits: bool
     score: float = math.nan
     track_id: int = -1
+    degrees: float = 0
 
 
 def looks_like_rows(head: str, fractions: bool) -> bool:
@@ -52,8 +60,8 @@ def looks_like_rows(head: str, fractions: bool) -> bool:
 
 
 class RowReader:
-    def __init__(self, draft: Draft, layout: Layout) -> None:
-        self._draft, self._layout = draft, layout
+    def __init__(self, draft: Draft, naming: Naming) -> None:
+        self._draft, self.naming = draft, naming
         self._labels: dict[str, int] = {}
         """By the first field of a row, as written."""
         self._pixel_row: tuple[str, str] | None = None
@@ -63,11 +71,12 @@ class RowReader:
         """By image, the files that hold only boxes in the usual form. Parsing them together is far quicker."""
         self._forms: dict[tuple[Code, int, str], None] = {}
         """What is unusual, once for each image."""
-        for index, name in layout.names.items():
-            self._labels[str(index)] = label = draft.label(name, layout.names_file or "", index)
-            if (first := draft.class_ids[label]) != index:
+        firsts: dict[str, int] = {}
+        for index, name in naming.names.items():
+            self._labels[str(index)] = draft.label(name, naming.file or "", index)
+            if (first := firsts.setdefault(name, index)) != index:
                 message = f"classes {first} and {index} are both {name!r}, and are read as one"
-                draft.report(Code.CLASS_NAMES_CONFLICT, layout.names_file, message)
+                draft.report(Code.CLASS_NAMES_CONFLICT, naming.file, message)
 
     def read(self, file: str, image: int) -> None:
         if _USUAL_ROWS.fullmatch(content := read_bytes(file).rstrip() + b"\n"):
@@ -84,21 +93,23 @@ class RowReader:
                 start = next((at for at in range(1, len(fields)) if is_number(fields[at])), len(fields))
                 name = " ".join(fields[:start])
                 self._note(image, "class names in place of indices")
-            values = array("d", numbers(fields[start:], file, line, finite=False))
+            values = array("d", numbers(fields[start:], file, line))
             self._rows.append(_Row(image, line, name, values, fields[-1].isdigit()))
 
     def finish(self) -> None:
         """Adds the objects, now that all the rows can show what they hold."""
         if self._usual:
             self._add_usual()
+        self._take_leading_track_ids()
         shape = self._settle_long_rows()
+        self._settle_sixth_column()
         for row in self._rows:
             self._add(row, shape)
         for code, image, form in self._forms:
             self._draft.report(code, self._draft.images[image].label_file, form)
         if self._pixel_row and self._may_be_corners:
             raise InputError("the boxes are in pixels, and may be centres and sizes or corners", _ROW, *self._pixel_row)
-        if not self._layout.names and self._draft.class_ids:
+        if not self.naming.names and self._draft.class_ids:
             self._draft.report(Code.CLASS_NAMES_MISSING, None, "the classes are named by their numbers")
 
     def _add_usual(self) -> None:
@@ -117,9 +128,32 @@ class RowReader:
     def _note(self, image: int, form: str, code: Code = Code.ROWS_REINTERPRETED) -> None:
         self._forms[code, image, form] = None
 
+    def _take_leading_track_ids(self) -> None:
+        rows = [row for row in self._rows if math.isfinite(sum(row.values))]
+        if start_with_track_ids([row.values for row in rows]):
+            for row in rows:
+                row.track_id = max(-1, int(row.values.pop(0)))
+                self._note(row.image, "a second column, read as a track id")
+
+    def _settle_sixth_column(self) -> None:
+        """Takes a leading score or an angle off the rows of a box and one number more."""
+        rows = [row for row in self._rows if len(row.values) == 5 and math.isfinite(sum(row.values))]
+        meaning = sixth_column([row.values for row in rows], [row.image for row in rows])
+        if meaning == "unclear":
+            cause = "the last column may hold angles, track ids or scores in percent"
+            remedy = "Write turned boxes as their four corners, and scores from 0 to 1; or remove the column."
+            raise InputError(cause, remedy, self._draft.images[rows[0].image].label_file, f"line {rows[0].line}")
+        for row in rows:
+            if meaning == "score first":
+                row.score = row.values.pop(0)
+                self._note(row.image, "a second column, read as a score")
+            elif meaning != "score or id":
+                row.degrees = row.values.pop() if meaning == "degrees" else math.degrees(row.values.pop())
+                self._note(row.image, f"a last column, read as an angle in {meaning}")
+
     def _settle_long_rows(self) -> Shape:
         """Takes keypoints off the rows, and the scores and track ids that come in pairs."""
-        declared = self._layout.has_keypoints
+        declared = self.naming.has_keypoints
         rows = [row for row in self._rows if len(row.values) > (4 if declared else 5)]
         finite = [row for row in rows if math.isfinite(sum(row.values))]
         lengths = {len(row.values) for row in rows} if declared else pose_lengths([row.values for row in finite])
@@ -159,6 +193,9 @@ class RowReader:
         box: Sequence[float] | None = None
         if len(values) == 4:
             box = centred_box(*values)
+            if row.degrees:
+                scale = np.tile((1, 1) if pixels else (draft.size_so_far(image) or (1, 1))[::-1], 2)
+                box = np.divide(turned_box(draft, image, line, (box * scale).tolist(), row.degrees), scale).tolist()
         elif shape == "oriented":
             box = upright_box(draft, image, line, values)
         rings = () if box else [values]
@@ -167,16 +204,16 @@ class RowReader:
     def _label(self, field: str, image: int, line: int) -> int:
         if field in self._labels:
             return self._labels[field]
-        names, file, place = self._layout.names, self._draft.images[image].label_file, f"line {line}"
+        names, file, place = self.naming.names, self._draft.images[image].label_file, f"line {line}"
         if not is_number(field):
             if names and clean_name(field) not in names.values():
-                cause = f"{field[:60]!r} is neither an index nor a class of {self._layout.names_file}"
+                cause = f"{field[:60]!r} is neither an index nor a class of {self.naming.file}"
                 raise InputError(cause, suggest(field, names.values()), file, place)
             label = self._draft.label(field, file)
         elif not float(field).is_integer() or not 0 <= float(field) < 2**31:
             raise InputError(f"{field[:40]!r} is not a class index", _ROW, file, place)
         elif names and int(float(field)) not in names:
-            cause = f"class {field} has no name in {self._layout.names_file}, which has {min(names)} to {max(names)}"
+            cause = f"class {field} has no name in {self.naming.file}, which has {min(names)} to {max(names)}"
             raise InputError(cause, "Add its name, or correct the row: classes count from 0.", file, place)
         else:
             index = int(float(field))

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from math import dist
+from math import dist, tau
 from typing import Literal
 
 Shape = Literal["plain", "pose", "oriented"]
+Sixth = Literal["score first", "score or id", "degrees", "radians", "unclear"]
 Row = Sequence[float]
 Size = tuple[int, int] | None
+_IDS_SKIPPED = 14
 
 
 def pose_lengths(rows: Sequence[Row]) -> set[int]:
@@ -34,6 +36,44 @@ def score_and_track_columns(rows: Sequence[Row]) -> tuple[int, int] | None:
         if fit and (boxes or any(not 0 <= row[track] <= 1 for row in even)):
             return score, track
     return None
+
+
+def start_with_track_ids(rows: Sequence[Row]) -> bool:
+    """Whether a whole number comes before fractions in every row. A polygon may start at 0 or 1, but no box does."""
+    fit = all(len(row) > 4 and row[0].is_integer() and max(row[1:5]) <= 2 for row in rows)
+    return fit and any(len(row) == 5 or not 0 <= row[0] <= 1 for row in rows)
+
+
+def sixth_column(rows: Sequence[Row], images: Sequence[int]) -> Sixth:
+    """What rows of five numbers hold beside their box."""
+    firsts, lasts = ([row[at] for row in rows] for at in (0, -1))
+    if all(0 <= value <= 1 for value in lasts):
+        before, after = (sum(_is_box(row[at:]) and row[at - 1] <= 1 for row in rows) for at in (0, 1))
+        if (after, sum(firsts)) > (before, sum(lasts)) and after:
+            return "score first"
+        # No detection is kept with a score of 0, but many a box is upright.
+        return "radians" if 0 in lasts and not set(lasts) <= {0, 1} else "score or id"
+    if all(value.is_integer() for value in lasts):
+        if min(lasts) < -1:
+            return "degrees"
+        return "score or id" if max(lasts) > 360 or _are_tracks(rows, images) else "unclear"
+    if (largest := max(map(abs, lasts))) <= tau:
+        return "radians"
+    return "unclear" if largest > 360 or (min(lasts) >= 10 and largest <= 100) else "degrees"
+
+
+def _are_tracks(rows: Sequence[Row], images: Sequence[int]) -> bool:
+    """Whether most rows end in the number of a box near by in an earlier image, or in one that counts on."""
+    latest: dict[float, tuple[int, Row]] = {}
+    fitting = 0
+    for image, row in zip(images, rows, strict=True):
+        if row[-1] in latest:
+            earlier, other = latest[row[-1]]
+            fitting += row[-1] < 0 or (earlier != image and dist(row[:2], other[:2]) < max(row[2:4]))
+        else:
+            fitting += row[-1] <= len(latest) + _IDS_SKIPPED
+        latest[row[-1]] = image, row
+    return 2 * fitting >= len(rows)
 
 
 def shape_of(rows: Sequence[Row], sizes: Sequence[Size]) -> Shape:

@@ -1,6 +1,7 @@
 """From a reader's draft to a `Dataset`."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +12,14 @@ from foveal.geometry.arrays import Ints
 from foveal.labels.dataset import Dataset, Split, offsets_of, pack_paths
 from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft, DraftImage
-from foveal.labels.intake.folder import name_of
+from foveal.labels.intake.folder import name_of, stem_of
+from foveal.labels.intake.image_search import image_stem
 from foveal.labels.intake.pairing import ExifRule, choose_decoding, report_images, settle_claims, settle_sizes
 from foveal.labels.intake.repairs import repair_objects
 from foveal.labels.intake.unlabelled import settle_unlabelled
 
 SPLIT_NAMES = ("train", "val", "test", "all")
+_NOT_FOR_TRAINING = re.compile(r"(?i)val|test|dev\b|h[eo]ld.?out|pred|submission")
 
 
 def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool, require_images: bool) -> Dataset:
@@ -27,6 +30,7 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
     settle_claims(draft)
     settle_unlabelled(draft)
     _split_by_image_folders(draft)
+    _train_on_further_batches(draft)
     decoding = choose_decoding(draft, exif)
     report_images(draft, require_images)
     sizes = settle_sizes(draft, decoding)
@@ -80,6 +84,24 @@ def _split_by_image_folders(draft: Draft) -> None:
         if len(set(splits) - {None}) > 1:
             for image, split in zip(draft.images, splits, strict=True):
                 image.split = split or "train"
+
+
+def _train_on_further_batches(draft: Draft) -> None:
+    """A file such as `batch2.csv` beside `train.csv`, unless it repeats images, or may be for scoring or a model's."""
+    if not any(image.split == "train" for image in draft.images):
+        return
+    records, batches = draft.records(), defaultdict(list)
+    scored = set(records["image"][~np.isnan(records["score"])].tolist())
+    for index, image in enumerate(draft.images):
+        if image.match and not image.split and not draft.search.has_stem(stem_of(image.label_file)):
+            batches[image.label_file].append(index)
+    known = {stem_of(image.match.path) for image in draft.images if image.match and image.split} if batches else ()
+    for file, indices in batches.items():
+        images = [draft.images[index] for index in indices]
+        repeats = any(image_stem(image.written) in known for image in images)
+        if not (repeats or scored.intersection(indices) or _NOT_FOR_TRAINING.search(draft.folder.relative(file))):
+            for image in images:
+                image.split = "train"
 
 
 def _sort_into_splits(draft: Draft, require_images: bool) -> tuple[dict[str, list[int]], Ints]:

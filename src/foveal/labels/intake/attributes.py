@@ -8,7 +8,7 @@ from foveal.core.errors import first_few
 from foveal.core.messages import counted
 from foveal.labels.findings import Code, Finding
 
-_UNSET = (None, False, "", "0", "false", "False", [], {})
+_UNSET: tuple[object, ...] = (None, False, "", "0", "false", "False", [], {})
 _TRACK_KEYS = ("track_id", "instance_id")
 _UNDERSTOOD = ("rotation", "keyframe", "is_crowd")
 

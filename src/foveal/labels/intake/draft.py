@@ -3,18 +3,19 @@
 import math
 import struct
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from foveal.core.errors import InputError
+from foveal.core.messages import counted
 from foveal.geometry.masks import Rle
 from foveal.labels.findings import Code, Finding
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.folder import Folder, name_of, stem_of
-from foveal.labels.intake.image_search import ImageSearch, Match
+from foveal.labels.intake.image_search import ImageSearch, Match, image_stem
 from foveal.labels.mask_store import MaskStoreBuilder
 from foveal.labels.sequences import VideoSequence
 from foveal.media.images import MAX_PIXELS, ImageHeader, ImageTooLargeError, read_header
@@ -52,6 +53,10 @@ class DraftImage(msgspec.Struct, gc=False):
     frame: int = 0
     labelled: bool = True
     """False where it has no label file, not even an empty one."""
+    listed: bool = False
+    """Whether its file lists every image, even those that nobody has looked at."""
+    seen: bool = False
+    """Whether such a file shows otherwise than by objects that somebody has."""
     left_out: bool = False
 
     @property
@@ -114,6 +119,7 @@ class Draft:
         *,
         search: bool = True,
         labelled: bool = True,
+        listed: bool = False,
     ) -> int:
         """The image is looked for unless `match` gives it. A declared height or width of 0 counts as none."""
         size = None
@@ -123,7 +129,7 @@ class Draft:
             size = round(declared[0]), round(declared[1])
         if match is None and search:
             match = self.search.find(written, label_file, split)
-        image = DraftImage(label_file, written, split, size, match, labelled=labelled)
+        image = DraftImage(label_file, written, split, size, match, labelled=labelled, listed=listed)
         if match:
             try:
                 image.header = read_header(match.path)
@@ -133,6 +139,16 @@ class Draft:
                 image.problem = error.cause
         self.images.append(image)
         return len(self.images) - 1
+
+    def is_spare(self, file: str, names: Iterable[str]) -> bool:
+        """Whether a file in no split repeats images of the splits so far, as one for the whole set does. Says so."""
+        own, known = set(map(image_stem, names)), {image_stem(image.written) for image in self.images if image.split}
+        if own <= known:
+            self.report(Code.LABELS_UNUSED, file, "other files give the splits")
+        elif own & known:
+            message = f"is left out, with {counted(len(own - known), 'image')} that no split has"
+            self.report(Code.OUTSIDE_SPLITS, file, message, len(own - known))
+        return own <= known or bool(own & known)
 
     def leave_out(self, image: DraftImage) -> None:
         """With its objects, and without a finding."""

@@ -43,16 +43,23 @@ class Folder:
                 raise InputError("is neither a file nor a folder", "Name the data set's folder.", source)
             root = root.parent.parent if root.parent.name.lower() in _LABEL_FOLDERS else root.parent
         self.root = root.as_posix().rstrip("/")
+        self.roots = [self.root]
+        """With the folders that its zip files are unpacked in, which count as lying over it."""
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
         self.unreadable: list[str] = []
         self._split_folders: dict[str, str] = {}
         self._has_links = False
         # Other label files list their images, so one that lies deeper is reported. A YAML file lists only folders.
         shallow = self.chosen and suffix_of(self.chosen) not in (".yaml", ".yml")
-        self._list(_LEVELS_AROUND_A_FILE if shallow else MAX_LEVELS)
+        self._list(self.root, _LEVELS_AROUND_A_FILE if shallow else MAX_LEVELS)
+
+    def overlay(self, home: Path) -> None:
+        self.roots.append(home.as_posix())
+        self._list(self.roots[-1], MAX_LEVELS)
 
     def files(self, *suffixes: str) -> list[str]:
-        return sorted(file for suffix in suffixes for file in self._by_suffix.get(suffix, ()))
+        found = (file for suffix in suffixes for file in self._by_suffix.get(suffix, ()))
+        return sorted(found, key=self.relative if len(self.roots) > 1 else None)
 
     def candidates(self, *suffixes: str) -> list[str]:
         """The files that may be the labels: only the chosen one, if the user chose."""
@@ -64,7 +71,8 @@ class Folder:
         return self.files(*IMAGE_SUFFIXES)
 
     def relative(self, path: str) -> str:
-        return path.removeprefix(self.root).lstrip("/")
+        root = next((root for root in self.roots[1:] if path.startswith(root)), self.root)
+        return path.removeprefix(root).lstrip("/")
 
     def real(self, path: str) -> str:
         """The same for all the paths that links give one file."""
@@ -73,16 +81,16 @@ class Folder:
     def split_of(self, file: str, *, by_name: bool = False) -> str | None:
         """The split that a file's innermost such folder, or else its name if that may count, puts it in."""
         folder = parent_of(file)
-        while len(folder) > len(self.root):
+        while folder and folder != self.root:
             if split := self._split_folders.get(folder):
                 return split
             folder = parent_of(folder)
         return split_in_name(stem_of(file)) if by_name else None
 
-    def _list(self, levels: int) -> None:
+    def _list(self, root: str, levels: int) -> None:
         """A second link to a folder shows its images again, but not its labels, which would be read twice."""
-        waiting = deque([(self.root, 0, False)])
-        links = {os.path.realpath(self.root + "/")}
+        waiting = deque([(root, 0, False)])
+        links = {os.path.realpath(root + "/")}
         while waiting:
             folder, level, again = waiting.popleft()
             try:

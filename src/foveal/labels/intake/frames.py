@@ -1,15 +1,41 @@
 """The images of a labelled sequence: numbered files in a folder, or a video."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from foveal.core.messages import counted
 from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, stem_of
+from foveal.labels.intake.image_search import Match
+from foveal.labels.sequences import VideoSequence
 from foveal.media.video import VIDEO_SUFFIXES, unpack_frames
 
 MAX_FRAMES = 500_000
+_FRAMES_TO_ENTER = 5
+
+
+def add_sequence(
+    draft: Draft,
+    file: str,
+    sequence: VideoSequence,
+    split: str | None,
+    size: tuple[float, float],
+    frames: Mapping[int, tuple[str | None, str]],
+    labelled: Collection[int],
+) -> dict[int, int]:
+    """Returns each frame's image. `frames` has, by number, its file if there is one, and else a name to call it by."""
+    first, last, images = min(labelled, default=1), max(labelled, default=0), {}
+    for frame, (path, name) in frames.items():
+        match = Match(path, (0,)) if path else None
+        images[frame] = draft.add_image(
+            file, name_of(path) if path else name, split, size, match, search=False, listed=True
+        )
+        image = draft.images[-1]
+        image.sequence, image.frame = len(draft.sequences), frame
+        image.seen = frame <= last and (frame >= first or first <= _FRAMES_TO_ENTER)
+    draft.sequences.append(sequence)
+    return images
 
 
 def video_frames(

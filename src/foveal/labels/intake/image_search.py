@@ -27,7 +27,7 @@ class Match(NamedTuple):
 
 class ImageSearch:
     def __init__(self, folder: Folder, images: Folder | None) -> None:
-        self.folder = images or folder
+        self.folder, self._labels = images or folder, folder
         self.files = self.folder.images()
         self._folder_names = cache(lambda path: folded(self.folder.relative(path)).split("/"))
         self._label_folder_names = cache(lambda path: folded(folder.relative(path)).split("/"))
@@ -43,6 +43,10 @@ class ImageSearch:
             stem = folded(stem_of(file))
             self._by_stem[stem].append(file)
             self._by_place[folded(parent_of(file)), stem].append(file)
+
+    def mirrors(self, place: str) -> list[str]:
+        """Where a folder among the labels would be among the images."""
+        return [f"{root}/{self._labels.relative(place)}".rstrip("/") for root in self.folder.roots]
 
     def has_stem(self, stem: str) -> bool:
         return folded(stem) in self._by_stem
@@ -71,9 +75,9 @@ class ImageSearch:
         fitting = [file for file, rank in zip(candidates, ranks, strict=True) if rank == best]
         return Match(_choose_by_name(fitting, name, label_file), best)
 
-    def find_in_split(self, written: str, label_file: str, split: str | None) -> Match | None:
-        """Never an image in the folder of another split."""
-        match = self.find(written, label_file, split)
+    def find_in_split(self, label_file: str, written: str | None = None) -> Match | None:
+        """The image that a label file is named after, but never one in the folder of another split."""
+        match = self.find(written or stem_of(label_file), label_file, self._labels.split_of(label_file))
         return match if match and match.rank[0] >= 0 else None
 
     def _find_respelt(self, written: str, name: str, label_file: str, split: str | None) -> Match | None:

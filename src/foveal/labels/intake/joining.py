@@ -40,7 +40,7 @@ def join(draft: Draft, taken: str, format: str, files: list[str], read: Callable
     draft.class_ids, draft.row_noun = class_ids, "row"
     for index, twin in twins.items():
         draft.leave_out(draft.images[twin if index in new else start + index])
-    _share_splits(draft, draft.images[:start], draft.images[start:])
+    share_splits(draft, draft.images[:start], draft.images[start:])
     return True
 
 
@@ -98,7 +98,7 @@ def _look_alike(*paths: str) -> bool:
     return bool(np.ptp(thumbnails, axis=0).max() < 16)
 
 
-def _share_splits(draft: Draft, *parts: list[DraftImage]) -> None:
+def share_splits(draft: Draft, *parts: list[DraftImage]) -> None:
     """Beside labels with splits, those with none are for training, unless their images' folders say otherwise."""
     named = [any(image.split not in (None, "all") for image in part) for part in parts]
     for part, has_splits in zip(parts, named, strict=True):

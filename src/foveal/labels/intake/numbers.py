@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
 from foveal.core.errors import InputError
 from foveal.labels.intake.documents import REPAIR
@@ -34,14 +36,18 @@ def is_number(field: str) -> bool:
         return False
 
 
-def numbers(fields: Sequence[str], file: str, line: int, *, finite: bool = True) -> list[float]:
-    try:
+def is_value(field: str) -> bool:
+    """A number, or what stands for one that is missing."""
+    return is_number(field) or field.lstrip("+-").lower() in ("nan", "inf", "infinity")
+
+
+def numbers(fields: Sequence[str], file: str, line: int) -> list[float]:
+    """NaN and infinity pass, and cost their object."""
+    with suppress(ValueError):
         values = list(map(float, fields))
-        if (total := sum(map(abs, values))) < 1e15 or not (finite or math.isfinite(total)):
+        if not 1e15 <= sum(map(abs, values)) < math.inf:
             return values
-    except ValueError:
-        pass
-    wrong = next((field for field in fields if not is_number(field)), max(fields, key=len))
+    wrong = next((field for field in fields if not is_value(field)), max(fields, key=len))
     cause = f"{wrong[:40]!r} is not a usable number" if wrong else "a field is empty"
     raise InputError(cause, REPAIR, file, f"line {line}")
 
@@ -60,3 +66,10 @@ def stated_size(text_of: Callable[[str], str | None], file: str, place: str | No
     """The `height` and the `width`, each 0 where it is left out."""
     height, width = (number((text_of(side) or "").strip() or "0", side, file, place) for side in ("height", "width"))
     return height, width
+
+
+def nulls_as_nan(value: Any) -> Any:
+    """Throughout a shape's coordinates, where JSON has no other way to say that one is not a number."""
+    if isinstance(value, dict):
+        return {key: nulls_as_nan(inner) for key, inner in value.items()}
+    return list(map(nulls_as_nan, value)) if isinstance(value, list) else math.nan if value is None else value

@@ -62,6 +62,8 @@ def report_images(draft: Draft, require_images: bool) -> None:
     for file in () if draft.folder.chosen else others:
         if real(file) not in aliased:
             draft.report(Code.IMAGE_UNLABELLED, file, "left out")
+    if not (draft.folder.chosen or draft.has_found(Code.SEVERAL_FORMATS)):
+        _report_unlabelled_folders(draft, used)
     named = {folded(stem_of(image.written.replace("\\", "/"))) for image in images if not image.match}
     for stem, file in unreadable.items():
         if parent_of(file) in folders and stem not in named and not draft.search.has_stem(stem):
@@ -73,6 +75,14 @@ def report_images(draft: Draft, require_images: bool) -> None:
         cause = f"most images are missing or broken ({len(lost):,} of {len(images):,}): {example}"
         remedy = "Name the folder that holds both labels and images, or add --images. `foveal check` lists every one."
         raise InputError(cause, remedy, draft.folder.chosen or draft.folder.root)
+
+
+def _report_unlabelled_folders(draft: Draft, used: set[str]) -> None:
+    """Folders of masks or previews, whose files are named after the set's images, are not such."""
+    stems = set(map(stem_of, used))
+    for folder, files in draft.search.folders.items():
+        if len(files) > 1 and not any(stem_of(file) in stems for file in files):
+            draft.report(Code.IMAGE_UNLABELLED, folder, f"{counted(len(files), 'image')}, left out", len(files))
 
 
 def settle_sizes(draft: Draft, decoding: Decoding) -> Ints:

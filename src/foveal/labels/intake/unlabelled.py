@@ -1,34 +1,49 @@
-"""Images that have no label file, in any format: a few are background, but many are still to be labelled."""
+"""Images that nothing shows to have been looked at: a few are background, but many are still to be labelled."""
 
+import re
 from collections import Counter
 
 from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import parent_of
 
+_BACKGROUND_FOLDER = re.compile(r"(?i)(?<![a-z])(backgrounds?|bg|negatives?|neg|empty|null)(?![a-z])")
+
 
 def settle_unlabelled(draft: Draft) -> None:
-    """They are left out where they are most of their split, of a partly labelled folder, or of the labelled splits."""
+    """They are left out where they are most of their split, of their folder or list, or of the labelled splits."""
+    filled = set(draft.records()["image"].tolist())
+    for index, image in enumerate(draft.images):
+        # Roboflow, which marks its files with `.rf.`, exports only the images that were looked at.
+        image.labelled &= not image.listed or image.seen or index in filled or ".rf." in image.written
     if all(image.labelled for image in draft.images):
         return
     _leave_out_aliases(draft)
     present = [(image, image.match.path) for image in draft.images if image.match]
     started = {image.split for image, _ in present if image.labelled}
+    present = [(image, path) for image, path in present if image.labelled or not is_background(draft, path)]
+    # A folder for each image tells nothing.
+    folders = Counter(parent_of(path) for _, path in present)
 
     def groups(image: DraftImage, path: str) -> list[object]:
-        return [image.split, ("folder", parent_of(path)), ("set", image.split in started)]
+        batch = (image.label_file, image.sequence) if image.listed else parent_of(path)
+        alone = not image.listed and 2 * len(folders) > len(present) + 2
+        return [image.split, ("set", image.split in started), *([] if alone else [("batch", batch)])]
 
     counts = Counter((group, image.labelled) for image, path in present for group in groups(image, path))
     for image, path in present:
         if image.labelled:
             continue
-        # A folder with no label file at all, in a split that is labelled, is how background is often added.
-        outnumbered = (counts[group, False] > counts[group, True] > 0 for group in groups(image, path))
-        if image.split not in started or any(outnumbered):
+        if any(counts[group, False] > counts[group, True] for group in groups(image, path)):
             draft.report(Code.IMAGE_UNLABELLED, path, "left out, as most images beside it have no labels either")
             draft.leave_out(image)
-        else:
+        elif not image.listed:
             draft.report(Code.IMAGE_UNLABELLED, path, "kept as background")
+
+
+def is_background(draft: Draft, path: str) -> bool:
+    """Whether an image lies in a folder that is named as one of images with no objects."""
+    return _BACKGROUND_FOLDER.search(parent_of(draft.search.folder.relative(path))) is not None
 
 
 def _leave_out_aliases(draft: Draft) -> None:

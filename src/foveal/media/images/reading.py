@@ -74,12 +74,14 @@ def read_reduced(path: str | Path, decoding: Decoding, size: tuple[int, int], fa
 
 
 def read_range(path: str | Path) -> tuple[float, float]:
-    """The least colour value, but for the lowest 0.1%, and the largest, before any scaling. They enclose 0."""
+    """The least colour value, but for the lowest 0.1%, and the largest, but for hot pixels. They enclose 0."""
     colours = np.atleast_3d(_read(path)[1])[..., :3]
     negative = colours[(colours < 0) & (colours > _FILL)]
     outliers = colours.size // 1000
     low = np.partition(negative, outliers)[outliers] if len(negative) > outliers else 0
-    return float(low), float(colours.max(initial=0))
+    rows = np.fmin(colours[1:], colours[:-1])
+    peak, peak_of_four = (float(np.nanmax(part, initial=0)) for part in (colours, np.fmin(rows[:, 1:], rows[:, :-1])))
+    return float(low), peak_of_four if 0 < 2 * peak_of_four < peak else peak
 
 
 def _read(path: str | Path, content: bytes | None = None) -> tuple[ImageHeader, NDArray[Any]]:
