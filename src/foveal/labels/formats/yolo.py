@@ -70,7 +70,8 @@ def read(draft: Draft, files: list[str]) -> None:
     for path in () if suffix_of(draft.folder.chosen or "") == ".txt" else draft.search.files:
         if path not in labelled and (parent_of(path) in homes or path in layout.splits):
             export = homes.get(parent_of(path), "")
-            for split in layout.splits.get(path) or ([] if named[export] else [draft.search.folder.split_of(path)]):
+            unnamed = () if named[export] else [draft.search.folder.split_of(path)]
+            for split in layout.splits.get(path, unnamed):
                 draft.add_image(path, name_of(path), split, match=Match(path, (0,)), labelled=False)
                 parts[export].append(draft.images[-1])
     if len(readers) > 1 and not draft.folder.chosen:
