@@ -35,7 +35,7 @@ def test_a_failed_attempt_leaves_no_trace_in_the_norms(tiny_scenes, run):
 
 
 def test_an_image_that_does_not_fit_is_an_error(tiny_scenes, run):
-    with pytest.raises(foveal.FovealError, match=r"one image does not fit .*--size"):
+    with pytest.raises(foveal.FovealError, match=r"one sample does not fit .*--size"):
         train_tiny(tiny_scenes, run, model=Cramped(0))
 
 

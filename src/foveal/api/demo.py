@@ -1,5 +1,3 @@
-"""`foveal.demo`."""
-
 from functools import partial
 from itertools import count
 from pathlib import Path

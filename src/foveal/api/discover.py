@@ -1,5 +1,3 @@
-"""`foveal.discover`."""
-
 from pathlib import Path
 
 from foveal.api.train import train

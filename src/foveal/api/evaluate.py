@@ -1,5 +1,3 @@
-"""`foveal.evaluate`."""
-
 import os
 from functools import partial
 from pathlib import Path

@@ -1,5 +1,3 @@
-"""`foveal.export`."""
-
 import os
 from pathlib import Path
 from typing import Any, Literal, Unpack

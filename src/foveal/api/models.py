@@ -1,5 +1,3 @@
-"""`foveal.list_models`."""
-
 from typing import Any
 
 import torch

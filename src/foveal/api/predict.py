@@ -1,5 +1,3 @@
-"""`foveal.predict`."""
-
 import os
 from collections.abc import Generator, Iterable, Sequence
 

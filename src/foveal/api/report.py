@@ -1,5 +1,3 @@
-"""`foveal.report`."""
-
 import os
 from pathlib import Path
 

@@ -1,5 +1,3 @@
-"""`foveal.score`."""
-
 import os
 from pathlib import Path
 from typing import Any, Unpack

@@ -1,5 +1,3 @@
-"""`foveal.track`."""
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,5 +1,3 @@
-"""`foveal.train`."""
-
 import inspect
 from collections.abc import Sequence
 from functools import partial

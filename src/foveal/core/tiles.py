@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
@@ -24,13 +23,12 @@ def require_tile(tile: object) -> None:
         raise InputError(f"--tile cannot be {tile!r}", remedy)
 
 
-@dataclass(frozen=True)
 class TileGrid:
     """Evenly spaced tiles of `tile` pixels a side, row by row. A narrower image trims them."""
 
-    height: int
-    width: int
-    tile: int
+    def __init__(self, height: int, width: int, tile: int) -> None:
+        self.height, self.width, self.tile = height, width, tile
+        self._rows, self._columns = _spans(height, tile), _spans(width, tile)
 
     def __len__(self) -> int:
         return len(self._rows) * len(self._columns)
@@ -69,14 +67,6 @@ class TileGrid:
         """The window that the most boxes reach into, and their number."""
         counts = [len(indices) for indices in self.touching(boxes)]
         return self.windows[np.argmax(counts)], max(counts)
-
-    @cached_property
-    def _rows(self) -> Ints:
-        return _spans(self.height, self.tile)
-
-    @cached_property
-    def _columns(self) -> Ints:
-        return _spans(self.width, self.tile)
 
 
 def _spans(length: int, tile: int) -> Ints:

@@ -219,7 +219,7 @@ class Learner(Generic[B]):
     def _split_further(self, samples: int) -> None:
         if self.parts >= samples:
             remedy = "Free the device, or train with a lower --size or a smaller model."
-            raise FovealError(f"one image does not fit in the memory of {self.device}", remedy)
+            raise FovealError(f"one sample does not fit in the memory of {self.device}", remedy)
         self.parts = min(samples, 2 * self.parts)
         warn(
             f"A batch does not fit in the memory of {self.device}: it is now split into {self.parts} accumulated parts."

@@ -33,7 +33,8 @@ class Masks(Geometry):
     def warp(self, column: Column, warp: Warp, boxes: Floats) -> Column:
         """Labels become patches. Restored predictions stay compact, as their image may be huge."""
         if warp.restores:
-            return mask_array(PlacedRle(own, warp) if isinstance(own, Rle) else own.restored(warp) for own in column)
+            placed = (PlacedRle(own, warp) if isinstance(own, Rle) else own.restored(warp) for own in column)
+            return np.fromiter(placed, object)
         masks = zip(column.tolist(), boxes.tolist(), strict=True)
         return mask_array(mask and _warped(mask, warp, outwards(box)) for mask, box in masks)
 

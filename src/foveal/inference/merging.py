@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,12 +23,8 @@ CREDIBLE = 1 / 3
 _COMPLETE_IOU = 0.8
 """Pieces are finer than the whole view, and take its place if together they match it this well."""
 _INSIDE = 0.8
-
-
-class Link(NamedTuple):
-    first: int
-    second: int
-    overlap: float
+_Link = tuple[int, int, float]
+"""Two detections that could be of one object, and their IoU."""
 
 
 class TileDetections:
@@ -60,7 +55,7 @@ class TileDetections:
         ious = (geometry.overlap(column[first], column[second], window) for geometry, column in self._columns)
         return next(iou for iou in ious if iou is not None)
 
-    def links(self) -> Iterator[Link]:
+    def links(self) -> Iterator[_Link]:
         """Only views that overlap are compared, so the work grows with the number of tiles, not with its square."""
         for views in (*self.grid.overlapping(), *((view, self.whole_view) for view in range(self.whole_view))):
             windows = self._windows[list(views)]
@@ -87,7 +82,7 @@ class TileDetections:
         inside: Ints = start + np.flatnonzero(box_intersections(self.objects.boxes[start:stop], np.array([window])))
         return inside
 
-    def _links_between(self, first: Ints, second: Ints, shared: Bounds) -> Iterator[Link]:
+    def _links_between(self, first: Ints, second: Ints, shared: Bounds) -> Iterator[_Link]:
         """A piece is compared only where both views can see, and by more than its box if it has more."""
         boxes, classes = self.objects.boxes, self.objects.classes
         partial = self.is_piece[first, None] | self.is_piece[second]
@@ -99,7 +94,7 @@ class TileDetections:
             for row, column in np.argwhere(partial & (overlaps > 0)).tolist():
                 overlaps[row, column] = self.overlap([first[row]], [second[column]], shared)
         rows, columns = np.nonzero(overlaps >= _SAME_IOU)
-        return map(Link, first[rows].tolist(), second[columns].tolist(), overlaps[rows, columns].tolist())
+        return zip(first[rows].tolist(), second[columns].tolist(), overlaps[rows, columns].tolist(), strict=True)
 
 
 @dataclass(slots=True)

@@ -170,10 +170,11 @@ def match(
     true_column, column = (geometry.or_boxes(side.column(geometry), side.boxes) for side in (true, predicted))
     true_areas = box_areas(true.boxes) if true.areas is None else true.areas
     parts = []
-    for size, labels, predictions in zip(sizes.tolist(), _rows(truth), _rows(found), strict=True):
+    for (height, width), labels, predictions in zip(sizes.tolist(), _rows(truth), _rows(found), strict=True):
+        truth_here = true_column[labels], (height, width), true.is_crowd[labels], true_areas[labels]
         for first in range(predictions.start, predictions.stop, PREDICTIONS_AT_ONCE):
             block = column[first : min(first + PREDICTIONS_AT_ONCE, predictions.stop)]
-            ious = geometry.similarity(block, true_column[labels], size, true.is_crowd[labels], true_areas[labels])
+            ious = geometry.similarity(block, *truth_here)
             rows, columns = np.nonzero(ious > BACKGROUND_IOU)
             parts.append(Pairs(rows + first, columns + labels.start, ious[rows, columns]))
     return Matching(

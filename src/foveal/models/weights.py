@@ -46,11 +46,9 @@ def require_fit(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor], file:
             if name in given and given[name].shape != tensor.shape
         ],
     }
-    found = [
-        f"{counted(len(names), 'tensor')} {fault} ({first_few(names)})" for fault, names in faults.items() if names
-    ]
-    if found:
-        raise InputError(f"does not fit the model: {'; '.join(found)}", "Use a complete file of this model.", file)
+    found = (f"{counted(len(own), 'tensor')} {fault} ({first_few(own)})" for fault, own in faults.items() if own)
+    if misfits := "; ".join(found):
+        raise InputError(f"does not fit the model: {misfits}", "Use a complete file of this model.", file)
 
 
 @torch.no_grad()

@@ -77,9 +77,8 @@ def plate(analysis: Analysis, index: int, focus: Bools, image: Pixels) -> Plate:
     shapes, left_out = _shapes(analysis, index, window)
     counts = np.bincount(analysis.faults.kinds[analysis.faults.images == index], minlength=len(Error))
     summary = [f"{counts[kind]:,} {ERRORS[kind].name}" for kind in sorted(Error, key=lambda kind: -counts[kind])]
-    remarks = (
-        [] if window.is_whole else [f"a detail: {window.width} x {window.height} px at {window.left}, {window.top}"]
-    )
+    detail = f"a detail: {window.width} x {window.height} px at {window.left}, {window.top}"
+    remarks = [] if window.is_whole else [detail]
     remarks += [f"{left_out:,} outlines left out"] if left_out else []
     return Plate(
         _file_name(analysis, index),

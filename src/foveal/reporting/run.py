@@ -29,7 +29,6 @@ from foveal.training.resuming import relocated
 from foveal.training.undertraining import needed_length, undertraining
 
 _LACKING = "so this report lacks the pictures and the kinds of error"
-_MOVED = "If it has moved, say where: foveal report RUN --data DATA."
 
 
 def run_report(
@@ -50,6 +49,7 @@ def run_report(
         undertrained=advice,
         needed_length=needed_length(state, is_timed) if state and advice else "",
     )
+    splits = data.splits if data else {}
     return ReportData(
         model=str(folder.path),
         data=str(request.data),
@@ -58,7 +58,7 @@ def run_report(
         metrics=best.metrics if best else stored.scores if (stored := stored_card(folder.path)) else {},
         settings=_settings(config),
         training=training,
-        splits={name: _uncut(split) for name, split in data.splits.items()} if data else {},
+        splits={name: split.source if isinstance(split, Tiles) else split for name, split in splits.items()},
         findings=data.findings if data else None,
     )
 
@@ -72,10 +72,6 @@ def _settings(config: RunConfig) -> dict[str, object]:
         "Optimizer": f"{recipe.optimizer.kind}, at a learning rate of {recipe.optimizer.lr:g}",
         "Seed": config.seed,
     }
-
-
-def _uncut(split: Split) -> Split:
-    return split.source if isinstance(split, Tiles) else split
 
 
 def with_predictions(report: ReportData, model: Model, val: Split) -> ReportData:
@@ -125,7 +121,8 @@ def rewrite_report(
     except InputError as error:
         if moved:
             raise
-        notices.append(f"The data cannot be read, {_LACKING}. {_without_remedy(error)} {_MOVED}")
+        error.remedy = "If it has moved, say where: foveal report RUN --data DATA."
+        notices.append(f"The data cannot be read, {_LACKING}. {error}")
     report = run_report(folder, config, state, request, splits)
     if splits and splits.val is not None and folder.model("best").is_file() and config.architecture.detects:
         if config.architecture.name == CUSTOM and network is None:
@@ -141,10 +138,6 @@ def rewrite_report(
         warn(notice)
     write_report(folder.report, replace(report, notices=notices))
     note(f"The report is {folder.report}.")
-
-
-def _without_remedy(error: InputError) -> InputError:
-    return InputError(error.cause, "", error.file, error.place)
 
 
 def _changes(config: RunConfig, splits: TrainingData) -> Iterator[str]:

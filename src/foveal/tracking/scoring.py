@@ -26,9 +26,8 @@ def score_results(
     """`results` is one sequence's MOT file, or a folder with one for each."""
     name, chosen = scoring_split(dataset, split, source)
     if split is None and not _files_by_name(results, chosen):
-        name, chosen = next(
-            (item for item in dataset.splits.items() if _files_by_name(results, item[1])), (name, chosen)
-        )
+        named = (item for item in dataset.splits.items() if _files_by_name(results, item[1]))
+        name, chosen = next(named, (name, chosen))
     if not has_tracks(chosen):
         cause = f"is read as a tracker's results, but {source} has no tracks"
         raise InputError(cause, "Name MOT or CVAT video labels, or a JSON file of predictions.", results)
@@ -100,9 +99,8 @@ def _class_indices(used: set[int], names: dict[int, str], known: ClassMap, resul
     if unknown := sorted({str(own[key]) for key in used if indices[key] < 0}):
         if max(indices.values()) < 0:
             cause = f"none of its classes ({first_few(unknown)}) is among the data's ({first_few(keys)})"
-            raise InputError(
-                cause, "Use the labels' own class names or ids, track one class, or pass --class-agnostic.", results
-            )
+            remedy = "Use the labels' own class names or ids, track one class, or pass --class-agnostic."
+            raise InputError(cause, remedy, results)
         warn(f"Tracks of classes that the data lacks are left out: {first_few(unknown)}.")
     return indices
 
@@ -121,9 +119,8 @@ def _tracks_of(rows: MotRows, truth: Truth, indices: dict[int, int] | None, file
         return InputError(cause, remedy, file, f"line {rows.lines[row]}")
 
     if (untracked := rows.track_ids < 0).any():
-        raise refuse(
-            untracked.argmax(), "the row has no track id", "To link detections, use `foveal track --detections`."
-        )
+        remedy = "To link detections, use `foveal track --detections`."
+        raise refuse(untracked.argmax(), "the row has no track id", remedy)
     if (outside := (frames < 1) | ((frames > sequence.length) & (not sequence.may_be_longer))).any():
         own = f"{1 - offset} to {sequence.length - offset:,}"
         cause = f"frame {frames[outside][0] - offset:,} is not among those of {sequence.name}, {own}"

@@ -1,4 +1,4 @@
-"""The built-in recipes. Values are the published ones; the timetable shrinks them to fit a short run."""
+"""The built-in recipes. Values are the published ones; the scheduler shrinks them to fit a short run."""
 
 from collections.abc import Callable
 

@@ -11,7 +11,7 @@ from foveal.training.recipe import Recipe, Stage
 
 _AUGMENT = Augment(affine=Affine(scale=(0.7, 1.3), translate=0.1), colour=HsvGain(saturation=0.3, value=0.2))
 _COSINE = Schedule(warmup=Warmup(steps=100))
-# Swapping half of all sightings, as published, would leave no path to follow.
+# Swapping half of all observations, as published, would leave no path to follow.
 _SMALL_CLIP = Clip(length=40, stride=2, reverse=0.5, identities=20, decodings=1, switch=0.01, dropout=0.4)
 
 

@@ -12,10 +12,10 @@ from safetensors.torch import load_file, save_file
 
 from foveal.core.card import Origin
 from foveal.core.classes import ClassMap
-from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError
 from foveal.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preparation
 from foveal.models.catalogue import build_detector
+from foveal.models.coco_classes import COCO_CLASSES
 from foveal.models.dfine.network import DFINE, DFine
 from foveal.models.download import DownloadError
 from foveal.models.hub import repository

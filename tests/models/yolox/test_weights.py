@@ -13,10 +13,10 @@ from yolox.data.datasets import COCO_CLASSES as OFFICIAL_NAMES
 from yolox.utils import postprocess
 
 from foveal.core.card import Origin
-from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError
 from foveal.core.preprocessing import IMAGENET_MEAN
 from foveal.models.catalogue import build_detector
+from foveal.models.coco_classes import COCO_CLASSES
 from foveal.models.yolox.weights import import_yolox
 from tests.models.dense.scenes import random_targets
 

@@ -113,10 +113,7 @@ class TrueMasks(NamedTuple):
             dices.append(known @ _dice((chances * truth).sum(dim=1), chances.sum(dim=1) + truth.sum(dim=1)))
             counts.append(known.sum() / len(pairing))
         count = torch.stack(counts).sum()
-        return {
-            name: Loss(torch.stack(parts).sum(), count)
-            for name, parts in zip(MASK_TERMS, (entropies, dices), strict=True)
-        }
+        return {"mask": Loss(torch.stack(entropies).sum(), count), "dice": Loss(torch.stack(dices).sum(), count)}
 
 
 class MaskCriterion:

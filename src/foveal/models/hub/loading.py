@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from foveal.core.card import Architecture, ModelCard
-from foveal.core.coco_classes import as_in_coco
 from foveal.core.errors import InputError, first_few
+from foveal.models.coco_classes import as_in_coco
 from foveal.models.detector import Detector
 from foveal.models.dfine.checkpoints import MODEL_TYPE, import_checkpoint
 from foveal.models.dfine.network import DFINE

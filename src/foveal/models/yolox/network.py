@@ -54,9 +54,8 @@ def _backbone(width: int, depth: int, conv: Convs) -> StagedBackbone:
         for wide, blocks in ((2 * width, depth), (4 * width, 3 * depth), (8 * width, 3 * depth))
     ]
     last = 16 * width
-    return StagedBackbone(
-        stem, [*stages, [conv(last // 2, last, 3, 2), Spp(last, conv), _csp(last, last, depth, conv)]]
-    )
+    stages.append([conv(last // 2, last, 3, 2), Spp(last, conv), _csp(last, last, depth, conv)])
+    return StagedBackbone(stem, stages)
 
 
 class Yolox(DenseDetector):
@@ -65,9 +64,8 @@ class Yolox(DenseDetector):
     def __init__(self, class_count: int, size: Size, backbone: Backbone | None = None) -> None:
         conv, widths = Convs(YOLO_STYLE, size.separable), [4 * size.width, 8 * size.width, 16 * size.width]
         preparation = Preparation(size=(size.input_side, size.input_side), channels="bgr", std=(1.0, 1.0, 1.0))
-        super().__init__(
-            class_count, preparation, backbone or _backbone(size.width, size.depth, conv), widths, conv.style
-        )
+        front = backbone or _backbone(size.width, size.depth, conv)
+        super().__init__(class_count, preparation, front, widths, conv.style)
         self.loss_weights = {"class": 1.0, "box": 1.0, "objectness": 1.0, "l1": 0.0}
         self.neck = PathAggregation(widths, partial(_csp, depth=size.depth, conv=conv), conv, narrowing=True)
         width = widths[0]

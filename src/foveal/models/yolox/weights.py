@@ -13,10 +13,10 @@ from torch import Tensor
 
 from foveal.core.card import Architecture, ModelCard, Origin
 from foveal.core.classes import ClassMap
-from foveal.core.coco_classes import COCO_CLASSES
 from foveal.core.errors import InputError, first_few, first_line
 from foveal.core.messages import counted, note
 from foveal.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+from foveal.models.coco_classes import COCO_CLASSES
 from foveal.models.detector import Detector
 from foveal.models.weights import load_exactly, renamed
 from foveal.models.yolox.network import SIZES, YOLOX, Yolox
@@ -70,10 +70,8 @@ def import_yolox(path: Path) -> tuple[Detector, ModelCard]:
         classes, licence = ClassMap.numbered(map(str, range(class_count))), None
         note(f"{path.name} holds no names for its {counted(class_count, 'class', 'classes')}: they go by number.")
     detector.origin = Origin(f"YOLOX checkpoint {path.name}", licence)
-    architecture = Architecture(f"{YOLOX.name}-{size}")
-    card = ModelCard(
-        architecture=architecture, classes=classes, preparation=detector.preparation, origin=detector.origin
-    )
+    architecture, preparation = Architecture(f"{YOLOX.name}-{size}"), detector.preparation
+    card = ModelCard(architecture=architecture, classes=classes, preparation=preparation, origin=detector.origin)
     return detector.eval(), card
 
 
