@@ -29,6 +29,7 @@ def table(tmp_path, text):
         'image_id,width,height,bbox,label\na,100,80,"[10, 20, 30, 40]",cat\na,100,80,"[40, 20, 30, 0]",cat',
         'Boxes, March\n;;\n"File";"Class";"XMin";"YMin";"XMax";"YMax";\na.jpg;cat;10,0;20,000;40;60;\n;;;;;;',
         "a.jpg,10,20,40,60,cat",
+        "sep=;\na.jpg;1e1;20,0;40;60;cat",
         '"C:/my photos/a.jpg";10.0;20.0;40.0;60.0;cat',
         "sep=\t\nfilename\tclass\txmin\tymin\txmax\tymax\r\na.jpg\tcat\t10\t20\t40\t60",
     ],
@@ -75,6 +76,8 @@ def test_a_file_for_the_whole_set_gives_way_to_those_for_its_splits(tmp_path):
         (PLAIN + "a.jpg,cat,10,5,20,40,60", "line 2: has 7 fields"),
         (PLAIN + "a.jpg,cat,10,x,40,60", "line 2: ymin is 'x'"),
         (PLAIN + 'a.jpg,cat,10,20,"1,024",60', "decimals or thousands"),
+        ("a.jpg,10,20,40,60,cat\na.jpg,50,50,30,20,cat", "line 2: has no header, and its boxes are not corners"),
+        ("a.jpg,1,10,20,40,60", "no labels in a known format"),
         (PLAIN + "a.jpg,,10,20,40,60", "'class' is empty"),
     ],
 )

@@ -15,7 +15,7 @@ from foveal.labels.intake.attributes import Attributes
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, split_named
-from foveal.labels.intake.numbers import coordinate
+from foveal.labels.intake.numbers import coordinate, is_number
 from foveal.labels.intake.rows import split_rows
 from foveal.labels.intake.shapes import upright_box
 from foveal.labels.intake.tables import Row, table_rows
@@ -24,8 +24,8 @@ from foveal.labels.intake.text import read_head, read_lines, read_text
 _NO_VALUE = ("", "nan", "na", "n/a", "none", "null", "-")
 _NO_BOX = (*_NO_VALUE, "0", "0.0", "[]")
 _PLAINLY_DECIMAL = re.compile(r"-?(0?,\d+|\d+,(\d\d?|\d{4,}))")
-_RETINANET_ROW = re.compile(r'\s*(?:"[^"]+"|[^\r\n,;\t]+\.\w+)([,;\t])(?:(?: *"?-?[\d.]+"?\1){4} *[^\s,;]|\1{4})')
-"""Such a file has no header: each row is an image, four corners and a class."""
+_RETINANET_ROW = re.compile(r'(?:sep=.)?\s*[^\r\n,;\t]+\.\w+"?([,;\t])(?:(?:(?:(?!\1).)*\1){4}[ "]*[^\W\d]|\1{4})')
+"""Such a file has no header: each row is an image, four corners and a class's name."""
 _POINTS = "Give their corners as x1, y1, ... x4, y4."
 
 
@@ -45,10 +45,15 @@ def read(draft: Draft, files: list[str]) -> None:
 
 
 def _rows(text: str, file: str) -> Iterator[tuple[int, Row]]:
-    if first := _RETINANET_ROW.match(text):
-        header = first[1].join(("filename", "xmin", "ymin", "xmax", "ymax", "class"))
-        return ((line - 1, row) for line, row in table_rows(f"{header}\n{text}", file, box_columns))
-    return table_rows(text, file, box_columns)
+    if not (first := _RETINANET_ROW.match(text)):
+        yield from table_rows(text, file, box_columns)
+        return
+    header = first[1].join(("filename", "xmin", "ymin", "xmax", "ymax", "class"))
+    for line, row in table_rows(f"{header}\n{re.sub('^sep=.', '', text)}", file, box_columns):
+        left, top, right, bottom = (float(row[name]) if is_number(row[name]) else np.nan for name in list(row)[1:5])
+        if left > right or top > bottom:
+            raise InputError("has no header, and its boxes are not corners", RENAME, file, f"line {line - 1}")
+        yield line - 1, row
 
 
 def _holds_boxes(file: str) -> bool:

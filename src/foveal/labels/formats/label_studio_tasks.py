@@ -94,10 +94,11 @@ def _path_in(address: str) -> str:
 
 def _read_table(file: str, findings: list[Finding]) -> list[dict[str, Any]]:
     """As JSON-MIN, whose lists of regions are the table's cells."""
-    records = []
-    for line, row in table_rows(read_text(file, findings), file, lambda names: {"id", "annotationid"} & {*names}):
+    rows = dict(table_rows(read_text(file, findings), file, lambda names: {"id", "annotationid"} & {*names}))
+    controls, records = {name for row in rows.values() for name, cell in row.items() if cell.startswith("[{")}, []
+    for line, row in rows.items():
         with validating(file, f"line {line}"):
-            lists = {name: decode_json(cell.encode(), list[Any]) for name, cell in row.items() if cell.startswith("[{")}
+            lists = {name: decode_json(row[name].encode() or b"[]", list[Any]) for name in sorted(controls)}
         records.append(
             row | lists | {"annotation_id": row.get("annotationid", True), "updated_at": row.get("updatedat")}
         )
