@@ -133,7 +133,8 @@ class Split:
         """With their boxes, and those of these geometries that the split has."""
         rows = slice(*self.offsets[index : index + 2].tolist())
         plain = self.columns(COLUMNS.keys() - {geometry.field for geometry in GEOMETRIES[1:]}, rows)
-        return Instances(**plain | self.shapes(rows, index, geometries), class_map=self.class_map)
+        plain.update(self.shapes(rows, index, geometries))
+        return Instances(**plain, class_map=self.class_map)
 
     def shapes(self, rows: slice | Ints, image: int, geometries: Iterable[Geometry]) -> dict[str, Column]:
         """Of some of an image's objects, the columns of those geometries beyond boxes, as `Instances` has them."""

@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from foveal.core.messages import note, warn
+from foveal.labels.groups import grouped
 
 Level = Literal["note", "warning"]
 
@@ -132,9 +133,7 @@ def summarise(findings: Iterable[Finding], examples: int = 3, data: str | Path =
     """
     home = Path(os.path.abspath(Path(data).expanduser()))  # noqa: PTH100 (findings keep the user's links)
     from_home = re.compile(rf"(?<!\S){re.escape((home if home.is_dir() else home.parent).as_posix())}/")
-    groups: dict[str, list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault(finding.code, []).append(finding)
+    groups = grouped(findings, lambda finding: finding.code)
     paragraphs = []
     for code in sorted(Code, key=lambda code: code.level != "warning"):
         if group := groups.get(code.slug):

@@ -1,7 +1,6 @@
 """Predictions as files: Foveal's JSON Lines, both ways, and COCO results or labels."""
 
 import re
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from operator import attrgetter
 from pathlib import Path, PureWindowsPath
@@ -18,6 +17,7 @@ from foveal.geometry.arrays import Size
 from foveal.geometry.masks import CocoRle
 from foveal.labels.dataset import Split
 from foveal.labels.formats.coco import CocoCategory, CocoImage
+from foveal.labels.groups import grouped
 from foveal.labels.intake.documents import decode_json
 from foveal.labels.intake.text import read_text
 from foveal.media.video import is_video_file
@@ -178,11 +178,9 @@ def _objects(rows: list[Detection], classes: list[int], geometries: list[Geometr
 
 
 def _coco_rows(path: Path, text: str) -> _Rows:
-    rows: _Rows = defaultdict(list)
     remedy = "Each entry needs image_id, category_id, score, and bbox or segmentation."
-    for result in _decode(path, text, list[_CocoResult], "a COCO results file", remedy):
-        rows[result.image_id].append(result.detection())
-    return rows
+    results = grouped(_decode(path, text, list[_CocoResult], "a COCO results file", remedy), attrgetter("image_id"))
+    return {image: [result.detection() for result in own] for image, own in results.items()}
 
 
 def _labels_rows(path: Path, text: str) -> _Rows:
@@ -249,9 +247,7 @@ def _namesakes(keys: Sequence[int | str], split: Split) -> list[tuple[int, int |
     if split.sequence_indices is not None and split.frames is not None:
         places = enumerate(zip(split.sequence_indices.tolist(), split.frames.tolist(), strict=True))
         paths += [(Path(_frame_path(split.sequences[own].name, frame)), index) for index, (own, frame) in places]
-    namesakes: dict[str, list[tuple[Path, int]]] = defaultdict(list)
-    for path, index in paths:
-        namesakes[path.name].append((path, index))
+    namesakes = grouped(paths, lambda entry: entry[0].name)
     candidates = []
     for key in keys:
         parts = PureWindowsPath(str(key)).parts[::-1]

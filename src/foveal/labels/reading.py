@@ -10,14 +10,12 @@ from foveal.labels.checks.labels import check_labels
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding
 from foveal.labels.formats import READERS
-from foveal.labels.intake.archives import OTHER_ARCHIVES, open_folder
+from foveal.labels.intake.archives import OTHER_ARCHIVES, PICTURE_SUFFIXES, open_folder
 from foveal.labels.intake.assembly import assemble
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import MAX_LEVELS, Folder, name_of
 from foveal.labels.intake.joining import join
 from foveal.labels.intake.pairing import ExifRule
-from foveal.media.images import IMAGE_SUFFIXES
-from foveal.media.video import VIDEO_SUFFIXES
 
 
 def read_dataset(
@@ -46,7 +44,7 @@ def read_dataset(
     if image_folder and image_folder.chosen:
         raise InputError("is not a folder", "Give --images the folder that holds the images.", images)
     folder = open_folder(path := Path(source).expanduser(), unpacked, _has_labels)
-    if path.is_file() and not (folder.chosen or image_folder or folder.files(*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
+    if path.is_file() and not (folder.chosen or image_folder or folder.files(*PICTURE_SUFFIXES)):
         image_folder = Folder(path)  # A zip file of labels alone lies beside its images, as a label file does.
     draft = Draft(folder, image_folder)
     draft.findings += unpacked

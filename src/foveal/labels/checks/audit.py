@@ -45,16 +45,15 @@ def _check_pixels(dataset: Dataset) -> Iterator[Finding]:
         finally:
             pool.shutdown(cancel_futures=True)
     yield from (result for result in results if isinstance(result, Finding))
-    if decoded := [
-        (*entry, result) for entry, result in zip(present, results, strict=True) if not isinstance(result, Finding)
-    ]:
-        paths, splits, thumbnails = zip(*decoded, strict=True)
-        pictures, homes = np.stack(thumbnails), np.array(splits)
-        yield from find_duplicates(paths, splits, pictures)
-        for name in ("val", "test") if "train" in splits else ():
-            if name in splits:
-                by_number = list(check_frame_numbers(dataset.splits["train"], dataset.splits[name], name))
-                yield from by_number or check_scenes(pictures[homes == "train"], pictures[homes == name], name)
+    decoded = [(*entry, own) for entry, own in zip(present, results, strict=True) if not isinstance(own, Finding)]
+    if not decoded:
+        return
+    paths, splits, thumbnails = zip(*decoded, strict=True)
+    pictures, homes = np.stack(thumbnails), np.array(splits)
+    yield from find_duplicates(paths, splits, pictures)
+    for name in (name for name in ("val", "test") if name in splits and "train" in splits):
+        by_number = list(check_frame_numbers(dataset.splits["train"], dataset.splits[name], name))
+        yield from by_number or check_scenes(pictures[homes == "train"], pictures[homes == name], name)
 
 
 def _try_thumbnail(path: Path, decoding: Decoding) -> NDArray[np.uint8] | Finding:

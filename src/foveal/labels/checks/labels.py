@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +11,7 @@ from foveal.core.messages import counted
 from foveal.geometry.arrays import Ints
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding
+from foveal.labels.groups import grouped
 
 
 def check_labels(dataset: Dataset) -> Iterator[Finding]:
@@ -36,10 +36,7 @@ def _check_classes(dataset: Dataset) -> Iterator[Finding]:
         if lacking := [split for split, count in counts.items() if not count[index]]:
             verb = "has" if len(lacking) == 1 else "have"
             yield Code.CLASS_ABSENT.at(None, f"{' and '.join(lacking)} {verb} no {names[index]!r}")
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[re.sub(r"[\s_-]", "", name.casefold())].append(name)
-    for alike in spellings.values():
+    for alike in grouped(names, lambda name: re.sub(r"[\s_-]", "", name.casefold())).values():
         if len(alike) > 1:
             yield Code.CLASS_NAMES_ALIKE.at(None, " and ".join(map(repr, alike)), len(alike))
 

@@ -16,6 +16,7 @@ from foveal.geometry.masks import Polygons, Rle
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code
 from foveal.labels.formats.coco_objects import read_objects
+from foveal.labels.groups import grouped
 from foveal.labels.intake.documents import REPAIR, read_json, validating
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name, stem_of
@@ -207,9 +208,8 @@ def _read_images(draft: Draft, file: str, split: str | None, listed: list[CocoIm
                 raise InputError(cause, "Give each image its own id.", file)
             draft.report(Code.IMAGE_REPEATED, file, repr(name))
             continue
-        size = entry.height or 0, entry.width or 0
-        images[entry.id] = index = draft.add_image(file, name, split, size, listed=True)
-        draft.images[index].id, draft.images[index].seen = entry.id, bool(entry.background)
+        size, marked = (entry.height or 0, entry.width or 0), bool(entry.background)
+        images[entry.id] = draft.add_image(file, name, split, size, id=entry.id, listed=True, labelled=marked)
     for key, index in list(images.items()):
         images.setdefault(int(key) if isinstance(key, str) and re.fullmatch(r"-?[0-9]{1,18}", key) else str(key), index)
     return images
@@ -233,9 +233,7 @@ def _declare_categories(draft: Draft, categories: dict[str, list[CocoCategory]])
 def _without_unused_parents(
     draft: Draft, file: str, listed: list[CocoCategory], annotated: set[str]
 ) -> list[CocoCategory]:
-    children: dict[str | int | None, list[CocoCategory]] = {}
-    for category in listed:
-        children.setdefault(category.supercategory, []).append(category)
+    children = grouped(listed, lambda category: category.supercategory)
     kept = []
     for category in listed:
         others = [child for child in children.get(category.name, ()) if child is not category]

@@ -16,7 +16,7 @@ from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
-from foveal.labels.intake.numbers import is_no_number
+from foveal.labels.intake.numbers import nulls_as_nan
 from foveal.labels.intake.shapes import box_around, turned_box
 from foveal.media.images import MAX_PIXELS
 
@@ -139,17 +139,12 @@ def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> 
         fields = msgspec.json.decode(raw, type=dict[str, Any])
         mask = fields.get("segmentation") or []
         if isinstance(mask, list):
-            mask = [_flat(ring) for ring in (mask if all(isinstance(ring, list) for ring in mask) else [mask])]
-        if isinstance(fields.get("bbox"), list):
-            fields["bbox"] = [math.nan if is_no_number(value) else value for value in fields["bbox"]]
-        return msgspec.convert(fields | {"segmentation": mask}, _Annotation, strict=False)
+            rings = mask if all(isinstance(ring, list) for ring in mask) else [mask]
+            mask = [[v for part in ring for v in (part if isinstance(part, list) else [part])] for ring in rings]
+        shapes = {"segmentation": mask, "bbox": fields.get("bbox") or []}
+        return msgspec.convert(fields | nulls_as_nan(shapes), _Annotation, strict=False)
     except (msgspec.DecodeError, UnicodeError):
         raise InputError(first_line(error).replace("`$.", "`"), REPAIR, file, f"annotation {row}") from error
-
-
-def _flat(parts: list[Any]) -> list[Any]:
-    values = (value for part in parts for value in (part if isinstance(part, list) else [part]))
-    return [math.nan if is_no_number(value) else value for value in values]
 
 
 def _read_runs(draft: Draft, image: int, row: int, runs: CocoRle) -> Rle | None:

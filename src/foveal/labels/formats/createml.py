@@ -52,8 +52,8 @@ def read(draft: Draft, files: list[str]) -> None:
         for place, entry in enumerate(entries, 1):
             if not (name := entry.image or entry.imagefilename or entry.image_filename):
                 raise InputError("names no image", REPAIR, file, f"entry {place}")
-            name, match = own_image(draft, file, name, split) if per_image else (name, None)
-            image = draft.add_image(file, name, split, match=match, listed=not per_image)
+            name, match = own_image(draft, file, name, split) if per_image else (name, ...)
+            image = draft.add_image(file, name, split, match=match, listed=not per_image, labelled=per_image)
             for row, box in enumerate(entry.annotations or entry.annotation or (), 1):
                 corners = centred_box(*np.array(msgspec.structs.astuple(box.coordinates), float).tolist())
                 draft.add_object(image, draft.label(str(box.label), file), row, corners)

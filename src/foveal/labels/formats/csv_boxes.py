@@ -16,9 +16,8 @@ from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, split_named
 from foveal.labels.intake.numbers import coordinate, is_number
-from foveal.labels.intake.rows import split_rows
+from foveal.labels.intake.rows import Row, split_rows, table_rows
 from foveal.labels.intake.shapes import upright_box
-from foveal.labels.intake.tables import Row, table_rows
 from foveal.labels.intake.text import read_head, read_lines, read_text
 
 _NO_VALUE = ("", "nan", "na", "n/a", "none", "null", "-")

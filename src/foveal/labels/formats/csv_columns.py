@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from foveal.core.errors import InputError
 from foveal.labels.intake.folder import split_named, suffix_of
 from foveal.labels.intake.numbers import is_number
-from foveal.labels.intake.tables import Row
+from foveal.labels.intake.rows import Row
 from foveal.media.images import IMAGE_SUFFIXES
 
 Kind = Literal["points", "corners", "sizes", "centres", "unsaid", "packed"]

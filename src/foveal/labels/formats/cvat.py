@@ -74,9 +74,9 @@ def _read_image(
     if not (name := element.get("name")):
         raise InputError("an <image> has no name", REPAIR, file)
     place = f"image {name!r}"
-    image = draft.add_image(file, name, split, stated_size(element.get, file, place), listed=True)
     # A tag or a point shows too that the image was looked at.
-    draft.images[image].seen = bool(len(element) or element.get("background"))
+    seen = bool(len(element) or element.get("background"))
+    image = draft.add_image(file, name, split, stated_size(element.get, file, place), listed=True, labelled=seen)
     groups: dict[object, list[tuple[int, Element]]] = {}
     for row, child in enumerate(element, rows_before + 1):
         if child.tag not in ENCLOSING:

@@ -26,8 +26,8 @@ def find(draft: Draft) -> list[str]:
 def read(draft: Draft, files: list[str]) -> None:
     draft.row_noun = "line"
     for file in files:
-        split, match = draft.folder.split_of(file), draft.search.find_in_split(file)
-        image = draft.add_image(file, stem_of(file), split, match=match, search=False)
+        match = draft.search.find_in_split(file)
+        image = draft.add_image(file, stem_of(file), draft.folder.split_of(file), match=match)
         for line, fields in read_rows(file, " ", _HEADER, draft.findings):
             if re.match(r"[A-Za-z ]+:", " ".join(fields)):
                 continue

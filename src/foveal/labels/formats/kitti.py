@@ -43,7 +43,7 @@ def read(draft: Draft, files: list[str]) -> None:
         match = draft.search.find_in_split(file, f"{place}/{stem_of(file)}")
         if split in (None, "train"):
             split = listed.get(folded(stem_of(file)), split)
-        image = draft.add_image(file, stem_of(file), split, match=match, search=False)
+        image = draft.add_image(file, stem_of(file), split, match=match)
         rows += [_read_row(file, image, *row) for row in read_rows(file, " ", _HEADER, draft.findings)]
     # Tools fill a score column that they have no use for with one of these.
     scores = {row.score for row in rows if not math.isnan(row.score)}

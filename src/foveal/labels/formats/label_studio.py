@@ -13,6 +13,7 @@ from foveal.core.errors import InputError, first_few
 from foveal.geometry.masks import Rle
 from foveal.labels.findings import Code
 from foveal.labels.formats.label_studio_tasks import Annotation, Result, Task, image_path, read_tasks
+from foveal.labels.groups import grouped
 from foveal.labels.intake.documents import REPAIR, validating
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of
@@ -69,7 +70,7 @@ def read(draft: Draft, files: list[str]) -> None:
     predicted = not any(task.submitted() for *_, task in tasks) and any(task.predicted() for *_, task in tasks)
     if predicted:
         draft.report(Code.LABELS_ARE_PREDICTIONS, None, "no task is annotated, so the predictions are read")
-    uploads, regions = _as_uploaded(draft), []
+    uploads, regions = grouped(draft.search.files, _as_uploaded), []
     for file, position, task in tasks:
         annotations = task.predicted() if predicted else task.submitted()
         place = f"task {position if task.id is None else task.id}"
@@ -81,12 +82,9 @@ def read(draft: Draft, files: list[str]) -> None:
         _add_region(draft, image, row, region.result, ["object"] if unnamed else region.names(), predicted)
 
 
-def _as_uploaded(draft: Draft) -> dict[str, list[str]]:
-    """The images by the names that an upload gives them: blanks become underscores, and most punctuation goes."""
-    images = defaultdict(list)
-    for file in draft.search.files:
-        images[re.sub(r"[^-\w.]", "", name_of(file).replace(" ", "_"))].append(file)
-    return images
+def _as_uploaded(file: str) -> str:
+    """The name that an upload gives an image: blanks become underscores, and most punctuation goes."""
+    return re.sub(r"[^-\w.]", "", name_of(file).replace(" ", "_"))
 
 
 def _read_task(
@@ -109,9 +107,7 @@ def _read_task(
         draft.report(Code.SEVERAL_ANNOTATIONS, file, f"{place} has {len(annotations)}")
     # Where the image had not loaded, its size is saved as 1 x 1.
     sizes = [(r.original_height, r.original_width) for r in results if r.original_height and r.original_width]
-    image = draft.add_image(
-        file, path, split, next((size for size in sizes if max(size) > 1), None), match, search=False
-    )
+    image = draft.add_image(file, path, split, next((size for size in sizes if max(size) > 1), None), match)
     return [(image, row, region) for row, region in enumerate(_regions(results), 1)]
 
 

@@ -13,7 +13,7 @@ from foveal.core.errors import InputError, first_few
 from foveal.labels.findings import Finding
 from foveal.labels.intake.documents import decode_json, read_json, validating
 from foveal.labels.intake.folder import name_of, suffix_of
-from foveal.labels.intake.tables import table_rows
+from foveal.labels.intake.rows import table_rows
 from foveal.labels.intake.text import read_text
 from foveal.media.images import IMAGE_SUFFIXES
 

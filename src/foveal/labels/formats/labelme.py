@@ -73,7 +73,7 @@ def read(draft: Draft, files: list[str]) -> None:
         if match is None and document.image_data:
             match = _unpack_image(draft, file, document.image_data)
         size = (document.image_height or 0, document.image_width or 0)
-        image = draft.add_image(file, name, split, size, match, search=False)
+        image = draft.add_image(file, name, split, size, match)
         _read_shapes(draft, image, document.shapes, attributes)
     draft.findings += attributes.findings(None)
 
@@ -133,8 +133,11 @@ def _add_object(draft: Draft, image: int, row: int, shapes: list[_Shape], attrib
             box = upright_box(draft, image, row, shape.values)
         elif shape.shape_type == "mask":
             patches.append(shape)
+        elif shape.shape_type == "circle":
+            radius = math.dist(centre := shape.values[:2], shape.values[-2:])
+            rings.append(ellipse_ring(centre[0], centre[1], radius, radius))
         else:
-            rings.append(_ring(shape))
+            rings.append(shape.values)
     rle = _union(draft, image, row, patches, rings) if patches else None
     label = draft.label(str(first.label), draft.images[image].label_file)
     score = math.nan if first.score is None else first.score
@@ -144,14 +147,6 @@ def _add_object(draft: Draft, image: int, row: int, shapes: list[_Shape], attrib
         fields |= more if isinstance(more, dict) else {}
     crowd, (_, track_id) = bool(first.difficult), attributes.take(fields)
     draft.add_object(image, label, row, box, [] if rle else rings, rle, crowd, score=score, track_id=track_id)
-
-
-def _ring(shape: _Shape) -> list[float]:
-    values = shape.values
-    if shape.shape_type == "circle":
-        radius = math.dist(values[:2], values[-2:])
-        return ellipse_ring(values[0], values[1], radius, radius)
-    return values
 
 
 def _union(draft: Draft, image: int, row: int, patches: list[_Shape], rings: list[list[float]]) -> Rle:

@@ -8,7 +8,7 @@ from PIL import Image, ImageSequence
 
 from foveal.core.errors import InputError
 from foveal.geometry.arrays import Ints
-from foveal.geometry.masks import Rle, checked_rle
+from foveal.geometry.masks import Rle
 from foveal.labels.findings import Code, Finding
 from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name, stem_of
@@ -112,7 +112,7 @@ def _regions(draft: Draft, file: str, values: Ints) -> Ints:
     return np.asarray(parts, np.int32)
 
 
-def _instances(values: Ints) -> Iterator[tuple[int, Rle | None]]:
+def _instances(values: Ints) -> Iterator[tuple[int, Rle]]:
     """In one pass over the pixels, however many instances there are."""
     flat = values.T.ravel()
     edges = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
@@ -120,6 +120,4 @@ def _instances(values: Ints) -> Iterator[tuple[int, Rle | None]]:
     order = np.argsort(owners, kind="stable")
     for runs in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
         if value := int(owners[runs[0]]):
-            bounds = np.stack([edges[runs], edges[runs + 1]], axis=1).ravel()
-            counts = np.trim_zeros(np.diff(bounds, prepend=0, append=flat.size), "b")
-            yield value, checked_rle(counts.tolist(), *values.shape)
+            yield value, Rle.from_edges(np.stack([edges[runs], edges[runs + 1]], axis=1).ravel(), *values.shape)

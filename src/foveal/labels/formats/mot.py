@@ -201,10 +201,8 @@ def _add_frames(draft: Draft, file: str, sequence: VideoSequence, rows: MotRows)
     step = math.gcd(*(last - frame for frame in labelled)) if len(labelled) >= _FRAMES_THAT_SHOW_A_STEP else 1
     sequence = replace(sequence, length=length, frame_rate=frame_rate if frame_rate > 0 else None)
     listed = {n: (by_frame.get(n), f"{sequence.name}/{n:06d}{info.get('imext', '.jpg')}") for n in frames}
-    images = add_sequence(draft, file, sequence, draft.folder.split_of(file), (height, width), listed, labelled)
-    for frame, image in images.items():
-        draft.images[image].labelled = not (last - frame) % step
-    return rows, images
+    split = draft.folder.split_of(file)
+    return rows, add_sequence(draft, file, sequence, split, (height, width), listed, labelled, step)
 
 
 def _map_frames(files: list[str], rows: MotRows, length: int) -> tuple[MotRows, dict[int, str]]:

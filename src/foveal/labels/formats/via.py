@@ -12,8 +12,8 @@ from foveal.labels.formats.via_projects import Project, project_entries
 from foveal.labels.intake.documents import REPAIR, read_json, validating
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.numbers import nulls_as_nan
+from foveal.labels.intake.rows import table_rows
 from foveal.labels.intake.shapes import ellipse_ring
-from foveal.labels.intake.tables import table_rows
 from foveal.labels.intake.text import read_head, read_text
 
 _CLASS_KEYS = ("class", "label", "category", "class_name", "object", "type", "name", "names")
@@ -69,9 +69,9 @@ def read(draft: Draft, files: list[str]) -> None:
     if key is None:
         draft.report(Code.CLASS_NAMES_MISSING, None, f"the regions have no attributes, so all are {_UNNAMED!r}")
     for file, listed in entries.items():
+        split = draft.folder.split_of(file, by_name=True)
         for entry in listed:
-            image = draft.add_image(file, entry.filename, draft.folder.split_of(file, by_name=True), listed=True)
-            draft.images[image].seen = bool(entry.listed())
+            image = draft.add_image(file, entry.filename, split, listed=True, labelled=bool(entry.listed()))
             for row, region in enumerate(entry.listed(), 1):
                 _read_region(draft, image, row, region, key)
 

@@ -112,7 +112,7 @@ def _listed_stem(line: str) -> str:
 def _read_annotation(draft: Draft, file: str, annotation: Element, split: str | None, attributes: Attributes) -> None:
     name, match = own_image(draft, file, annotation.findtext("filename") or "", split)
     size = stated_size(lambda side: annotation.findtext(f"size/{side}"), file)
-    image = draft.add_image(file, name, split, size, match, search=False)
+    image = draft.add_image(file, name, split, size, match)
     for row, element in enumerate((element for element in annotation.iter() if element.tag.lower() == "object"), 1):
         place = f"object {row}"
         if not (label := (element.findtext("name") or "").strip()):

@@ -15,8 +15,9 @@ from foveal.labels.findings import Code
 from foveal.labels.formats.yolo_layout import HOLD_OUT_LISTS, Layout, find_configs, is_image_list
 from foveal.labels.formats.yolo_names import NAME_LISTS
 from foveal.labels.formats.yolo_rows import RowReader, looks_like_rows
+from foveal.labels.groups import grouped
 from foveal.labels.intake.draft import Draft
-from foveal.labels.intake.folder import by_folder, folded, name_of, parent_of, stem_of, suffix_of
+from foveal.labels.intake.folder import folded, name_of, parent_of, stem_of, suffix_of
 from foveal.labels.intake.image_search import Match
 from foveal.labels.intake.joining import share_splits
 from foveal.labels.intake.text import read_head
@@ -34,7 +35,7 @@ def find(draft: Draft) -> list[str]:
     describes_set = folder.chosen and (suffix_of(folder.chosen) in (".yaml", ".yml", ".data", ".names"))
     texts = folder.files(".txt") if describes_set else folder.candidates(".txt")
     found = []
-    for place, files in by_folder(texts).items():
+    for place, files in grouped(texts, parent_of).items():
         files = [file for file in files if not _is_about_the_set(draft, file)]
         paired = [file for file in files if draft.search.has_stem(stem_of(file))]
         named = "labels" in folded(f"{name_of(folder.root)}/{folder.relative(place)}").split("/")
@@ -62,10 +63,10 @@ def read(draft: Draft, files: list[str]) -> None:
     for file, match in matches.items():
         export = layout.export_of(file)
         for split in layout.splits_of(file, match, named[export]):
-            readers[export].read(file, draft.add_image(file, stem_of(file), split, match=match, search=False))
+            readers[export].read(file, draft.add_image(file, stem_of(file), split, match=match))
             parts[export].append(draft.images[-1])
     for list_file, path, split in layout.unfound.values():
-        draft.add_image(list_file, path, split, search=False)
+        draft.add_image(list_file, path, split, match=None)
     labelled = {match.path for match in matches.values() if match}
     for path in () if suffix_of(draft.folder.chosen or "") == ".txt" else draft.search.files:
         if path not in labelled and (parent_of(path) in homes or path in layout.splits):

@@ -17,6 +17,7 @@ from foveal.labels.formats.yolo_names import (
     report_overruled,
     unquoted,
 )
+from foveal.labels.groups import grouped
 from foveal.labels.intake.documents import REPAIR, read_yaml
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, split_named, stem_of, suffix_of
@@ -79,10 +80,8 @@ class Layout:
         return [*named] if split is None and len(named) == 1 else [split]
 
     def _read_configs(self) -> dict[str, Config]:
-        by_scope, configs = defaultdict(list), {}
-        for file in find_configs(self._draft):
-            by_scope[self._scopes.of(file)].append(file)
-        for files in by_scope.values():
+        configs = {}
+        for files in grouped(find_configs(self._draft), self._scopes.of).values():
             # A cloned trainer brings the YAML files of other sets.
             own = [file for file in files if any(label.startswith(parent_of(file) + "/") for label in self.label_files)]
             for file in [file for file in files if file == self._draft.folder.chosen] or own or files:

@@ -1,9 +1,10 @@
 """What the numbers after a YOLO row's class stand for. One row may fit several forms, so the whole set decides."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from math import dist, tau
 from typing import Literal
+
+from foveal.labels.groups import grouped
 
 Shape = Literal["plain", "pose", "oriented"]
 Sixth = Literal["score first", "score or id", "degrees", "radians", "unclear"]
@@ -14,9 +15,7 @@ _IDS_SKIPPED = 14
 
 def pose_lengths(rows: Sequence[Row]) -> set[int]:
     """The lengths of the rows that are a box, then x, y and a visibility of 0, 1 or 2 for each point."""
-    by_length = defaultdict(list)
-    for row in rows:
-        by_length[len(row)].append(row)
+    by_length = grouped(rows, len)
     seen = {
         length: {value for row in group for value in row[6::3]}
         for length, group in by_length.items()

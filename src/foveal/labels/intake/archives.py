@@ -22,7 +22,7 @@ from foveal.media.video import VIDEO_SUFFIXES
 
 MAX_EXPANSION, _ALWAYS_ALLOWED_BYTES = 100, 10**9
 OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".7z", ".rar")
-_PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
+PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _STRAY_PICTURES = 6
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _BY_HAND = "Unpack it yourself, and name the folder."
@@ -34,7 +34,7 @@ def open_folder(source: Path, findings: list[Finding], has_labels: Callable[[Fol
     for _ in ("the archives", "archives inside them"):
         archives = [file for file in folder.candidates(".zip") if file not in seen]
         seen.update(archives)
-        if archives and not folder.chosen and _pictures_in(folder) and has_labels(folder):
+        if archives and not folder.chosen and folder.files(*PICTURE_SUFFIXES) and has_labels(folder):
             archives = [file for file in archives if _adds_pictures(folder, file, findings)]
         if not archives:
             break
@@ -48,10 +48,6 @@ def open_folder(source: Path, findings: list[Finding], has_labels: Callable[[Fol
     return folder
 
 
-def _pictures_in(folder: Folder) -> list[str]:
-    return folder.files(*_PICTURE_SUFFIXES)
-
-
 def _adds_pictures(folder: Folder, file: str, findings: list[Finding]) -> bool:
     """A set often lies beside the zip file that it came from, and may since have been edited or renamed."""
     try:
@@ -60,10 +56,10 @@ def _adds_pictures(folder: Folder, file: str, findings: list[Finding]) -> bool:
     except InputError as error:
         findings.append(Code.ARCHIVE_UNUSED.at(file, error.cause))
         return False
-    loose = {(name_of(path), os.path.getsize(path)) for path in _pictures_in(folder)}  # noqa: PTH202 (a Path is slow)
+    loose = {(name_of(path), os.path.getsize(path)) for path in folder.files(*PICTURE_SUFFIXES)}  # noqa: PTH202 (a Path is slow)
     stems = {stem_of(name) for name, _ in loose}
     sizes = {size for name, size in loose if suffix_of(name) not in (".bmp", ".tif", ".tiff")}
-    pictures = [(name, size) for name, size in members if suffix_of(name) in _PICTURE_SUFFIXES]
+    pictures = [(name, size) for name, size in members if suffix_of(name) in PICTURE_SUFFIXES]
     shared = sum(stem_of(name) in stems for name, _ in pictures)
     if pictures and 2 * shared <= min(len(pictures), max(len(loose), _STRAY_PICTURES)):
         if not all(size in sizes for _, size in pictures) or len(pictures) < _STRAY_PICTURES:

@@ -1,7 +1,6 @@
 """From a reader's draft to a `Dataset`."""
 
 import re
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +10,7 @@ from foveal.core.errors import InputError
 from foveal.geometry.arrays import Ints
 from foveal.labels.dataset import Dataset, Split, offsets_of, pack_paths
 from foveal.labels.findings import Code
+from foveal.labels.groups import grouped
 from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import name_of, stem_of
 from foveal.labels.intake.image_search import image_stem
@@ -88,18 +88,18 @@ def _split_by_image_folders(draft: Draft) -> None:
 
 def _train_on_further_batches(draft: Draft) -> None:
     """A file such as `batch2.csv` beside `train.csv`, unless it repeats images, or may be for scoring or a model's."""
-    if not any(image.split == "train" for image in draft.images):
+    unplaced = [index for index, image in enumerate(draft.images) if image.match and not image.split]
+    if not unplaced or not any(image.split == "train" for image in draft.images):
         return
-    records, batches = draft.records(), defaultdict(list)
+    records = draft.records()
     scored = set(records["image"][~np.isnan(records["score"])].tolist())
-    for index, image in enumerate(draft.images):
-        if image.match and not image.split and not draft.search.has_stem(stem_of(image.label_file)):
-            batches[image.label_file].append(index)
-    known = {stem_of(image.match.path) for image in draft.images if image.match and image.split} if batches else ()
+    known = {stem_of(image.match.path) for image in draft.images if image.match and image.split}
+    batches = grouped(unplaced, lambda index: draft.images[index].label_file)
     for file, indices in batches.items():
         images = [draft.images[index] for index in indices]
         repeats = any(image_stem(image.written) in known for image in images)
-        if not (repeats or scored.intersection(indices) or _NOT_FOR_TRAINING.search(draft.folder.relative(file))):
+        unfit = draft.search.has_stem(stem_of(file)) or _NOT_FOR_TRAINING.search(draft.folder.relative(file))
+        if not (repeats or unfit or scored.intersection(indices)):
             for image in images:
                 image.split = "train"
 

@@ -4,6 +4,8 @@ import math
 import struct
 import unicodedata
 from collections.abc import Iterable, Sequence
+from types import EllipsisType
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -52,11 +54,9 @@ class DraftImage(msgspec.Struct, gc=False):
     sequence: int = -1
     frame: int = 0
     labelled: bool = True
-    """False where it has no label file, not even an empty one."""
+    """False where nothing but objects would show that it was looked at, as it has not even an empty label file."""
     listed: bool = False
     """Whether its file lists every image, even those that nobody has looked at."""
-    seen: bool = False
-    """Whether such a file shows otherwise than by objects that somebody has."""
     left_out: bool = False
 
     @property
@@ -115,21 +115,18 @@ class Draft:
         written: str,
         split: str | None,
         declared: tuple[float, float] | None = None,
-        match: Match | None = None,
-        *,
-        search: bool = True,
-        labelled: bool = True,
-        listed: bool = False,
+        match: Match | EllipsisType | None = ...,
+        **fields: Any,
     ) -> int:
-        """The image is looked for unless `match` gives it. A declared height or width of 0 counts as none."""
+        """The image is looked for unless `match` is given. A declared height or width of 0 counts as none."""
         size = None
         if declared and declared[0] >= 1 and declared[1] >= 1:
             if declared[0] * declared[1] > MAX_PIXELS:
                 raise ImageTooLargeError(label_file, f"image {written!r}")
             size = round(declared[0]), round(declared[1])
-        if match is None and search:
+        if match is ...:
             match = self.search.find(written, label_file, split)
-        image = DraftImage(label_file, written, split, size, match, labelled=labelled, listed=listed)
+        image = DraftImage(label_file, written, split, size, match, **fields)
         if match:
             try:
                 image.header = read_header(match.path)
@@ -196,7 +193,7 @@ class Draft:
         for name, column in ({"track_id": -1, "area": np.nan, "score": np.nan, "has_box": True} | columns).items():
             records[name] = column
         for _ in range(count):
-            self.masks.add((), "")
+            self.masks.add()
         self._records += records.tobytes()
 
     def add_ignore_region(self, image: int, row: int, box: Sequence[float]) -> None:

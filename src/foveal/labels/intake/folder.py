@@ -4,7 +4,6 @@ import os
 import re
 import unicodedata
 from collections import defaultdict, deque
-from collections.abc import Iterable
 from pathlib import Path
 
 from foveal.core.errors import InputError
@@ -146,13 +145,6 @@ def suffix_of(path: str) -> str:
 def folded(text: str) -> str:
     """The same for names that differ only in case, or in how macOS stores accents."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
-
-
-def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for file in files:
-        groups[parent_of(file)].append(file)
-    return dict(groups)
 
 
 def split_in_name(name: str) -> str | None:

@@ -23,17 +23,15 @@ def add_sequence(
     size: tuple[float, float],
     frames: Mapping[int, tuple[str | None, str]],
     labelled: Collection[int],
+    step: int = 1,
 ) -> dict[int, int]:
     """Returns each frame's image. `frames` has, by number, its file if there is one, and else a name to call it by."""
     first, last, images = min(labelled, default=1), max(labelled, default=0), {}
     for frame, (path, name) in frames.items():
-        match = Match(path, (0,)) if path else None
-        images[frame] = draft.add_image(
-            file, name_of(path) if path else name, split, size, match, search=False, listed=True
-        )
-        image = draft.images[-1]
-        image.sequence, image.frame = len(draft.sequences), frame
-        image.seen = frame <= last and (frame >= first or first <= _FRAMES_TO_ENTER)
+        match, name = (Match(path, (0,)), name_of(path)) if path else (None, name)
+        seen = frame <= last and (frame >= first or first <= _FRAMES_TO_ENTER) and not (last - frame) % step
+        place = {"sequence": len(draft.sequences), "frame": frame}
+        images[frame] = draft.add_image(file, name, split, size, match, listed=True, labelled=seen, **place)
     draft.sequences.append(sequence)
     return images
 

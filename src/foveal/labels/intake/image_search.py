@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from foveal.core.errors import InputError, first_few
-from foveal.labels.intake.folder import Folder, by_folder, folded, name_of, parent_of, stem_of, suffix_of
+from foveal.labels.groups import grouped
+from foveal.labels.intake.folder import Folder, folded, name_of, parent_of, stem_of, suffix_of
 from foveal.media.images import IMAGE_SUFFIXES
 
 _IMAGE_FOLDERS = ("images", "jpegimages", "img", "imgs", "img1")
@@ -36,13 +36,9 @@ class ImageSearch:
         self._index()
 
     def _index(self) -> None:
-        self.folders = by_folder(self.files)
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._by_place: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for file in self.files:
-            stem = folded(stem_of(file))
-            self._by_stem[stem].append(file)
-            self._by_place[folded(parent_of(file)), stem].append(file)
+        self.folders = grouped(self.files, parent_of)
+        self._by_stem = grouped(self.files, lambda file: folded(stem_of(file)))
+        self._by_place = grouped(self.files, lambda file: (folded(parent_of(file)), folded(stem_of(file))))
 
     def mirrors(self, place: str) -> list[str]:
         """Where a folder among the labels would be among the images."""

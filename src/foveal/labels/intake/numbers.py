@@ -72,4 +72,4 @@ def nulls_as_nan(value: Any) -> Any:
     """Throughout a shape's coordinates, where JSON has no other way to say that one is not a number."""
     if isinstance(value, dict):
         return {key: nulls_as_nan(inner) for key, inner in value.items()}
-    return list(map(nulls_as_nan, value)) if isinstance(value, list) else math.nan if value is None else value
+    return list(map(nulls_as_nan, value)) if isinstance(value, list) else math.nan if is_no_number(value) else value

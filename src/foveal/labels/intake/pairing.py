@@ -10,6 +10,7 @@ from foveal.core.errors import InputError
 from foveal.core.messages import counted
 from foveal.geometry.arrays import Ints
 from foveal.labels.findings import Code
+from foveal.labels.groups import grouped
 from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import folded, parent_of, stem_of
 from foveal.media.images import DEEP_IMAGES_SAMPLED, UNREADABLE_SUFFIXES, read_range
@@ -19,12 +20,9 @@ ExifRule = Literal["auto", "apply", "ignore"]
 
 def settle_claims(draft: Draft) -> None:
     """Where labels of different images found the same file by its base name, only the best fit keeps it."""
-    claims = defaultdict(list)
-    for image in draft.images:
-        if image.match:
-            claims[image.match.path].append((image, image.match.rank))
-    for rivals in (rivals for rivals in claims.values() if len(rivals) > 1):
-        fits = [(rank, not image.renamed) for image, rank in rivals]
+    claims = ((image, image.match) for image in draft.images if image.match)
+    for rivals in (rivals for rivals in grouped(claims, lambda claim: claim[1].path).values() if len(rivals) > 1):
+        fits = [(match.rank, not image.renamed) for image, match in rivals]
         best = max(fits)
         for (image, _), fit in zip(rivals, fits, strict=True):
             if fit < best:
@@ -78,10 +76,11 @@ def report_images(draft: Draft, require_images: bool) -> None:
 
 
 def _report_unlabelled_folders(draft: Draft, used: set[str]) -> None:
-    """Folders of masks or previews, whose files are named after the set's images, are not such."""
+    """But for those in trainers' `runs`, and those of masks or previews, which are named after the set's images."""
     stems = set(map(stem_of, used))
     for folder, files in draft.search.folders.items():
-        if len(files) > 1 and not any(stem_of(file) in stems for file in files):
+        is_output = "runs" in draft.search.folder.relative(folder).split("/")
+        if len(files) > 1 and not is_output and stems.isdisjoint(map(stem_of, files)):
             draft.report(Code.IMAGE_UNLABELLED, folder, f"{counted(len(files), 'image')}, left out", len(files))
 
 

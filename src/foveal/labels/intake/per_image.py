@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from foveal.labels.groups import grouped
 from foveal.labels.intake.draft import Draft
-from foveal.labels.intake.folder import by_folder, folded, stem_of
+from foveal.labels.intake.folder import folded, parent_of, stem_of
 from foveal.labels.intake.image_search import Match
 from foveal.labels.intake.text import read_head
 
@@ -17,7 +18,7 @@ def files_per_image(draft: Draft, files: list[str], fits: Callable[[str], bool])
     A damaged label file is thereby read, and refused, rather than passed over.
     """
     found = []
-    for group in by_folder(files).values():
+    for group in grouped(files, parent_of).values():
         if any(fits(read_head(file, 4096)) for file in group[:: -(-len(group) // _FILES_SAMPLED)]):
             found += [file for file in group if draft.search.has_stem(stem_of(file)) or fits(read_head(file, 4096))]
     return found

@@ -1,8 +1,10 @@
-"""Tables of numbers, as YOLO and MOT write them and as spreadsheets save them again."""
+"""Rows of numbers and tables with a header, as programs write them and as spreadsheets save them again."""
 
 import csv
+import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from foveal.core.errors import InputError, first_line
 from foveal.labels.findings import Code, Finding
@@ -11,6 +13,8 @@ from foveal.labels.intake.numbers import MAYBE_THOUSANDS, is_number
 from foveal.labels.intake.text import read_lines
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_LINES_ABOVE_HEADER = 20
+Row = dict[str, str]
 
 
 def read_rows(file: str, separator: str, header: Sequence[str], findings: list[Finding]) -> list[tuple[int, list[str]]]:
@@ -76,3 +80,34 @@ def csv_rows(lines: Iterable[str], delimiter: str, file: str) -> Iterator[tuple[
             yield reader.line_num, list(map(str.strip, cells))
     except csv.Error as error:
         raise InputError(f"is damaged ({first_line(error)})", REPAIR, file, f"row {reader.line_num}") from error
+
+
+def table_rows(text: str, file: str, is_header: Callable[[list[str]], object]) -> Iterator[tuple[int, Row]]:
+    """Each row's line number and cells, by column names in lower case with only their letters and digits.
+
+    The header is the first line that `is_header` accepts, parted by any usual separator. With none there are no rows.
+    """
+    for above, line in enumerate(islice(io.StringIO(text, newline=""), _LINES_ABOVE_HEADER)):
+        for separator in ",;\t|":
+            if is_header([_plain(name) for name in line.split(separator)]):
+                return _rows(text, file, above, separator)
+    return iter(())
+
+
+def _rows(text: str, file: str, above: int, separator: str) -> Iterator[tuple[int, Row]]:
+    rows = csv_rows(islice(io.StringIO(text, newline=""), above, None), separator, file)
+    _, header = next(rows)
+    names = [_plain(name) for name in header]
+    # A name that comes again is numbered, so that neither column hides the other.
+    names = [f"{name}#{at}" if name in names[:at] else name for at, name in enumerate(names)]
+    for line, cells in rows:
+        if any(cells[len(names) :]):
+            cause = f"has {len(cells)} fields, but the header has {len(names)}"
+            remedy = f"Put quotes around values that hold a {separator!r}."
+            raise InputError(cause, remedy, file, f"line {above + line}")
+        if any(cells) and cells != header and not (cells[0].startswith("#") and not any(cells[1:])):
+            yield above + line, dict(zip(names, cells + [""] * len(names), strict=False))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\(.*\)|\[.*\]|[^a-z0-9]", "", name.lower())

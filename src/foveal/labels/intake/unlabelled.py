@@ -7,7 +7,7 @@ from foveal.labels.findings import Code
 from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import parent_of
 
-_BACKGROUND_FOLDER = re.compile(r"(?i)(?<![a-z])(backgrounds?|bg|negatives?|neg|empty|null)(?![a-z])")
+_BACKGROUND = re.compile(r"(?i)(?<![a-z])(backgrounds?|bg|negatives?|neg|empty|null)(?![a-z])")
 
 
 def settle_unlabelled(draft: Draft) -> None:
@@ -15,13 +15,14 @@ def settle_unlabelled(draft: Draft) -> None:
     filled = set(draft.records()["image"].tolist())
     for index, image in enumerate(draft.images):
         # Roboflow, which marks its files with `.rf.`, exports only the images that were looked at.
-        image.labelled &= not image.listed or image.seen or index in filled or ".rf." in image.written
+        image.labelled |= image.listed and (index in filled or (image.sequence < 0 and ".rf." in image.written))
     if all(image.labelled for image in draft.images):
         return
     _leave_out_aliases(draft)
     present = [(image, image.match.path) for image in draft.images if image.match]
     started = {image.split for image, _ in present if image.labelled}
-    present = [(image, path) for image, path in present if image.labelled or not is_background(draft, path)]
+    relative = draft.search.folder.relative
+    present = [(i, path) for i, path in present if i.labelled or not _BACKGROUND.search(parent_of(relative(path)))]
     # A folder for each image tells nothing.
     folders = Counter(parent_of(path) for _, path in present)
 
@@ -39,11 +40,6 @@ def settle_unlabelled(draft: Draft) -> None:
             draft.leave_out(image)
         elif not image.listed:
             draft.report(Code.IMAGE_UNLABELLED, path, "kept as background")
-
-
-def is_background(draft: Draft, path: str) -> bool:
-    """Whether an image lies in a folder that is named as one of images with no objects."""
-    return _BACKGROUND_FOLDER.search(parent_of(draft.search.folder.relative(path))) is not None
 
 
 def _leave_out_aliases(draft: Draft) -> None:

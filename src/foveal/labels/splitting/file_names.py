@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from foveal.geometry.arrays import Ints
 from foveal.labels.dataset import Split
+from foveal.labels.groups import grouped
 
 # What Roboflow, file managers and augmentation scripts append to the name of a copy.
 _COPY_MARKS = re.compile(
@@ -66,9 +67,8 @@ def as_frames(names: Sequence[Name]) -> list[Name]:
     paths = _paths_of_loners(names)
     names = [paths.get(name, name) for name in names]
     for pattern in _HASHED_ENDS:
-        by_length = defaultdict(list)
-        for match in filter(None, map(pattern.fullmatch, {name.photo for name in names})):
-            by_length[len(match["hash"])].append(match)
+        matches = filter(None, map(pattern.fullmatch, {name.photo for name in names}))
+        by_length = grouped(matches, lambda match: len(match["hash"]))
         rests = {match[0]: match["rest"] for group in by_length.values() if _are_hashed(group) for match in group}
         names = [Name(folder, rests.get(photo, photo)) for folder, photo in names] if rests else names
     return names

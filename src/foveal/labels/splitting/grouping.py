@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from foveal.geometry.arrays import Ints
 from foveal.labels.dataset import Split
+from foveal.labels.groups import grouped
 from foveal.labels.splitting.file_names import Name, Series, as_frames, names_video, numbered_series
 from foveal.labels.splitting.similarity import NEAR_COPY, Thumbnails, edges_of, identical_files
 
@@ -191,7 +191,4 @@ def connected_components(count: int, links: Iterable[Sequence[int]]) -> Ints:
 
 
 def _members(labels: Ints) -> list[Ints]:
-    groups = defaultdict(list)
-    for index, label in enumerate(labels.tolist()):
-        groups[label].append(index)
-    return [np.array(group) for group in groups.values()]
+    return [np.array(group) for group in grouped(range(len(labels)), labels.item).values()]

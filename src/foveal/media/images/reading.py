@@ -23,7 +23,6 @@ _FILL = -9999
 _HEAD_BYTES = 16_384
 _EIGHT_BIT_FRAME = re.compile(rb"\xff[\xc0\xc2]\0[\x0b\x11\x14]\x08")
 """The marker of a baseline or progressive JPEG with 1, 3 or 4 channels."""
-_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def read_header(path: str | Path) -> ImageHeader:
@@ -59,16 +58,13 @@ def read_reduced(path: str | Path, decoding: Decoding, size: tuple[int, int], fa
     with open_file(path) as file:
         if file.read(2) != b"\xff\xd8":
             return None
-        image = identify(file, path)
-        header, (width, height) = header_of(image), image.size
-        if (
-            image.mode in ("RGB", "L")
-            and size == header.size(decoding.apply_exif)
-            and not height % factor | width % factor
-        ):
+        header = header_of(image := identify(file, path))
+        fits = size == header.size(decoding.apply_exif) and not (size[0] % factor or size[1] % factor)
+        if fits and image.mode in ("RGB", "L"):
             with suppress(ValueError):
                 file.seek(0)
-                pixels = simplejpeg.decode_jpeg(file.read(), min_height=height // factor, min_width=width // factor)
+                least = {"min_height": image.height // factor, "min_width": image.width // factor}
+                pixels = simplejpeg.decode_jpeg(file.read(), **least)
                 return upright(pixels, header.orientation if decoding.apply_exif else 1)
     return None
 
@@ -97,19 +93,10 @@ def _read(path: str | Path, content: bytes | None = None) -> tuple[ImageHeader, 
 
 def _plain_jpeg_header(path: str | Path) -> ImageHeader | None:
     """Of a whole 8-bit JPEG with no EXIF, as large sets mostly hold, in a fraction of Pillow's time. Otherwise None."""
-    try:
-        descriptor = os.open(path, _READ_BYTES)
-        try:
-            head = tail = os.read(descriptor, _HEAD_BYTES)
-            if len(head) == _HEAD_BYTES:
-                os.lseek(descriptor, -2, os.SEEK_END)
-                tail = os.read(descriptor, 2)
-        finally:
-            os.close(descriptor)
-    except (OSError, ValueError):
-        return None
-    if tail.endswith(JPEG_END) and b"Exif" not in head and _EIGHT_BIT_FRAME.search(head):
-        with suppress(ValueError):
+    with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path is slow)
+        head = file.read(_HEAD_BYTES)
+        file.seek(-2, os.SEEK_END)
+        if file.read() == JPEG_END and b"Exif" not in head and _EIGHT_BIT_FRAME.search(head):
             height, width, *_ = simplejpeg.decode_jpeg_header(head)
             return ImageHeader(height, width) if 0 < height * width <= MAX_PIXELS else None
     return None
