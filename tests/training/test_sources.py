@@ -52,7 +52,7 @@ def test_a_recipe_file_makes_half_of_each_batch_mosaics(tiny_scenes, tmp_path):
 
 def test_a_second_source_gives_its_own_images(tiny_scenes, tmp_path, monkeypatch):
     splits = read_dataset(tiny_scenes).splits
-    monkeypatch.setattr(TrainingData, "splits", property(lambda data: {"train": data.train, "more": splits["val"]}))
+    monkeypatch.setattr(TrainingData, "sources", property(lambda data: {"train": data.train, "more": splits["val"]}))
     model, stage = Watched(), STAGES[1] | {"sources": [{"share": 3}, {"name": "more"}]}
     train_tiny(tiny_scenes, tmp_path, model=model, epochs=1, val="none", set={"stages": [stage]})
     assert [are_among(pixels, splits["train"]) for pixels in model.batches] == [[True, True, True, False]] * 4

@@ -78,7 +78,7 @@ class DetectionTask(Task[Stage, Any]):
         """The images that give the scores or, with no validation, only the threshold."""
         self.predictions: list[Instances] | None = None
         """The last evaluation's, on rank 0."""
-        self.sources = {name: split for name, split in self.data.splits.items() if name != "val"}
+        self.sources = self.data.sources
         room, geometries = DECODED_BYTES // len(self.sources), self.model.geometries
         images = {name: ImageSource(split, geometries, Decoded(room)) for name, split in self.sources.items()}
         self.dataset = BatchDataset(images, self.model.preparation)
