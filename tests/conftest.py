@@ -28,6 +28,11 @@ def tiny_scenes(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

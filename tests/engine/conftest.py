@@ -14,11 +14,6 @@ def unbroken(tiny_scenes, tmp_path_factory):
 
 
 @pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
-@pytest.fixture
 def own_scenes(tiny_scenes, tmp_path):
     return shutil.copytree(tiny_scenes, tmp_path / "scenes")
 
