@@ -86,7 +86,7 @@ def test_a_failed_report_does_not_fail_the_run(tiny_scenes, tmp_path, capsys):
     assert "warning: The run is whole, but has no new report." in capsys.readouterr().err
     assert (run / "report.html").read_text() == "my notes"
     (run / "report.html").unlink()
-    assert "Next step Score the model" in text_of(foveal.report(run))
+    assert "Then Score the model" in text_of(foveal.report(run))
 
 
 def test_bccd_makes_a_small_page(sample_data, trained, tmp_path):
