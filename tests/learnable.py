@@ -4,13 +4,21 @@ import numpy as np
 from PIL import Image
 
 from foveal.labels.scenes import generate_scene
+from tests.scenes import generate_large_scene
 
 _CHANNELS = np.eye(3, dtype=np.uint8)
 
 
 def colour_coded_scene(random, size):
     """A generated scene in which each class has a colour as well as a shape."""
-    image, objects = generate_scene(random, size)
+    return _colour_coded(*generate_scene(random, size))
+
+
+def colour_coded_large_scene(random, size, count):
+    return _colour_coded(*generate_large_scene(random, size, count))
+
+
+def _colour_coded(image, objects):
     for mask, class_index in zip(objects.masks, objects.classes, strict=True):
         inside = mask.to_bitmap()
         image[inside] = image[inside] // 4 + 190 * _CHANNELS[class_index]

@@ -2,12 +2,13 @@ import pytest
 
 import foveal
 from foveal.labels.scenes import write_scenes
+from tests.learnable import colour_coded_scene
 
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learnable")
-    write_scenes(folder, {"train": 64, "val": 16}, 96)
+    write_scenes(folder, {"train": 64, "val": 16}, 96, generate=colour_coded_scene)
     return folder
 
 

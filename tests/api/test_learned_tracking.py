@@ -4,15 +4,17 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import foveal
 from foveal.cli.main import main
+from foveal.models.motip.decoder import IdentityDecoder
 from foveal.tracking.training import batches, comparison, tasks
 from foveal.training.config import read_config
 from tests.clips import SIDE, corners, scene, write_clip
 from tests.engine.runs import lines
+from tests.learnable import write_swapping_squares
 from tests.reports import sections_of, text_of
-from tests.scenes import write_clips
 
 SHORT = {"clip.length": 8}
 
@@ -43,7 +45,8 @@ def boxes_run(hops, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def clips(tmp_path_factory):
-    write_clips(folder := tmp_path_factory.mktemp("clips"), {"train": 4, "val": 1}, size=64, frames=16)
+    names = [*(f"train/{name}" for name in "abcd"), "val/val-001"]
+    write_swapping_squares(folder := tmp_path_factory.mktemp("clips"), names)
     return folder
 
 
@@ -52,7 +55,7 @@ def looks_run(clips, tmp_path_factory):
     options = {"backbone": "test_resnet", "weights": "none", "size": 64, "epochs": 12, "device": "cpu"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(comparison, "_FITTING_FRAMES", 16)
-        changes = {"clip.length": 6, "stages.detector.share": 0.85, "precision": "fp32"}
+        changes = {"clip.length": 6, "stages.detector.share": 0.6, "precision": "fp32"}
         return foveal.train(clips, out=tmp_path_factory.mktemp("run"), task="track", set=changes, **options)
 
 
@@ -110,6 +113,17 @@ def test_a_config_repeats_a_run_that_had_no_frames(boxes_run, hops, tmp_path):
     )
 
 
+def test_frames_teach_an_appearance_that_bytetrack_cannot_follow(looks_run, clips, monkeypatch):
+    learned, bytetrack = (looks_run.metrics["trackers"][name] for name in ("learned", "bytetrack"))
+    model = foveal.load(looks_run)
+    torch.manual_seed(0)
+    model.runner.tracker.load_state_dict(IdentityDecoder(model.card.architecture.tracker).state_dict())
+    monkeypatch.setattr(IdentityDecoder, "has_learnt", True)
+    untrained = foveal.evaluate(model, clips, tracker="learned")["tracking"]
+    assert learned["DetA"] > 0.6
+    assert learned["HOTA"] > max(0.6, untrained["HOTA"] + 0.2, bytetrack["HOTA"] + 0.2)
+
+
 def test_a_clips_field_leaves_the_detectors_stage_alone(looks_run):
     stages = read_config(looks_run.path / "config.yaml").recipe.stages
     assert [stage.clip and stage.clip.length for stage in stages] == [None, 6]
@@ -152,7 +166,7 @@ def test_dfine_trains_jointly_in_bf16_on_one_cvat_video_of_two_classes(tmp_path,
 @pytest.mark.parametrize("tracker", ["learned", "bytetrack"])
 def test_train_eval_and_track_agree_on_each_tracker(looks_run, clips, tracker, tmp_path):
     expected = looks_run.metrics["trackers"][tracker]["HOTA"]
-    assert expected > 0.05
+    assert expected > {"learned": 0.6, "bytetrack": 0.3}[tracker]
     assert foveal.evaluate(looks_run, clips, tracker=tracker)["tracking"]["HOTA"] == pytest.approx(expected, abs=1e-3)
     foveal.track(looks_run, clips / "val", tracker=tracker, out=tmp_path / "out", fill_gaps=False)
     assert foveal.score(tmp_path / "out", clips)["tracking"]["HOTA"] == pytest.approx(expected, abs=0.01)
@@ -184,7 +198,7 @@ def test_a_tracking_model_still_predicts_and_starts_other_runs(looks_run, boxes_
     assert foveal.load(looks_run).card.task == "track"
     assert main(["predict", str(looks_run.path), str(clips / "val" / "val-001" / "img1" / "000001.jpg"), "--json"]) == 0
     assert "objects" in json.loads(capsys.readouterr().out)
-    assert foveal.evaluate(looks_run, clips, tracker=boxes_run)["tracking"]["HOTA"] > 0.05
+    assert foveal.evaluate(looks_run, clips, tracker=boxes_run)["tracking"]["DetA"] > 0.6
     detector = foveal.train(clips, out=tmp_path / "detector", weights=looks_run, epochs=1, size=64)
     assert foveal.load(detector).card.task == "detect"
     foveal.train(

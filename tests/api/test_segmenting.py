@@ -11,6 +11,7 @@ from PIL import Image
 import foveal
 from foveal.cli.main import main
 from foveal.labels.reading import read_dataset
+from tests.engine.runs import lines
 from tests.metrics.oracle import pycocotools_scores
 
 BRIEFLY = {"backbone": "test_resnet", "weights": "none", "epochs": 1, "device": "cpu"}
@@ -27,10 +28,9 @@ def without_masks(scenes, folder, which):
 
 
 def test_labels_with_masks_give_a_segmenter_chosen_by_mask_ap(trained):
-    lines = map(json.loads, (trained.path / "metrics.jsonl").read_text().splitlines())
     assert foveal.load(trained).card.task == "segment"
-    assert trained.metrics["segm"]["AP"] == max(line["segm"]["AP"] for line in lines if line["event"] == "evaluation")
-    assert trained.metrics["segm"]["AP50"] > 0.3
+    assert trained.metrics["segm"]["AP"] == max(line["segm"]["AP"] for line in lines(trained.path, "evaluation"))
+    assert trained.metrics["segm"]["AP50"] > 0.8
 
 
 def test_train_eval_score_and_pycocotools_agree_on_masks(trained, scenes, tmp_path, capsys):
@@ -112,7 +112,7 @@ def test_objects_with_no_mask_are_counted_and_pastes_are_pictured(tiny_scenes, t
             data, out=tmp_path / name, set=changes | {"augment.colour": None, "augment.plain_views": False}, **BRIEFLY
         )
         assert "10 objects with no mask will train boxes alone" in capsys.readouterr().err
-        assert run.metrics["segm"]["AP"] is not None
+        assert min(line["losses"]["mask"] for line in lines(run.path, "update")) > 0
         pictures.append(min((run.path / "samples").glob("unfrozen*")).read_bytes())
     assert pictures[0] != pictures[1]
 
@@ -120,8 +120,8 @@ def test_objects_with_no_mask_are_counted_and_pastes_are_pictured(tiny_scenes, t
 @pytest.mark.parametrize(
     ("masks", "options", "said"),
     [
-        (False, {"task": "segment"}, "boxes, with no masks. Label polygons"),
-        (False, {"model": "rtmdet-ins-tiny"}, "boxes, with no masks. Label polygons"),
+        (False, {"task": "segment"}, "boxes, with no masks. Label masks"),
+        (False, {"model": "rtmdet-ins-tiny"}, "boxes, with no masks. Label masks"),
         (False, {"set": {"augment.copy_paste.probability": 1}}, "copy-paste cuts objects out by their masks"),
         (True, {"model": "yolov8-n", "task": "segment"}, "yolov8-n has no mask head"),
         (True, {"model": "rtmdet-ins-tiny", "task": "detect"}, "always segments"),

@@ -19,6 +19,7 @@ from foveal.labels.scenes import CLASSES, write_scenes
 from foveal.loading.tiles import cut_into_tiles
 from foveal.metrics.detection import score_detections
 from tests.engine.runs import After, Killed, die
+from tests.learnable import colour_coded_large_scene
 from tests.scenes import generate_large_scene
 from tests.tiny import Tiny, resume_tiny, train_tiny
 
@@ -82,13 +83,13 @@ def test_tiles_keep_a_models_accuracy_on_an_image_too_large_for_it(trained, patc
     assert (whole.tile, model.tile) == (None, 96)
     scores = foveal.evaluate(model, patchwork)
     for kind in ("bbox", "segm"):
-        assert scores[kind]["AP50"] > 0.5 * trained.metrics[kind]["AP50"]
+        assert scores[kind]["AP50"] > 0.8 * trained.metrics[kind]["AP50"]
     assert foveal.evaluate(whole, patchwork)["bbox"]["AP50"] < 0.1
 
 
 def test_eval_takes_the_flag(trained, patchwork, capsys):
     assert main(["eval", str(trained.path), str(patchwork), "--json", "--tile=96"]) == 0
-    assert json.loads(capsys.readouterr().out)["bbox"]["AP50"] > 0.5 * trained.metrics["bbox"]["AP50"]
+    assert json.loads(capsys.readouterr().out)["bbox"]["AP50"] > 0.8 * trained.metrics["bbox"]["AP50"]
 
 
 def test_ap_counts_as_many_detections_as_the_fullest_image_needs():
@@ -111,8 +112,15 @@ def test_predict_takes_the_flag(trained, patchwork, capsys, tmp_path):
     val = read_dataset(patchwork).splits["val"]
     assert main(["predict", str(trained.path), str(val.path(0)), "--json", "--tile=96", f"--out={tmp_path}"]) == 0
     boxes = np.array([found["box"] for found in json.loads(capsys.readouterr().out)["objects"]])
-    assert (box_ious(val.boxes, boxes) > 0.5).any(axis=1).mean() > 0.5
+    assert (box_ious(val.boxes, boxes) > 0.5).any(axis=1).mean() > 0.7
     assert (tmp_path / "val-0001.jpg").exists()
+
+
+def test_a_model_learns_from_tiles_what_is_too_small_in_the_whole_image(tmp_path):
+    write_scenes(tmp_path / "data", {"train": 3, "val": 1}, 256, generate=partial(colour_coded_large_scene, count=60))
+    run = train_tiny(tmp_path / "data", tmp_path / "run", tile=64, epochs=12, set={"stages": [{"name": "only"}]})
+    assert run.metrics["bbox"]["AP50"] > 0.7
+    assert foveal.evaluate(foveal.load(run, network=Tiny(), tile=0), tmp_path / "data")["bbox"]["AP50"] < 0.1
 
 
 def test_a_tiled_run_resumes_exactly_and_its_model_keeps_to_tiles(tmp_path):

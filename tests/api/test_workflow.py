@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 import yaml
 from PIL import Image
@@ -13,6 +14,9 @@ from safetensors.torch import load_file
 
 import foveal
 from foveal.cli.main import main
+from foveal.labels.scenes import write_scenes
+from foveal.training.config import read_config
+from tests.learnable import colour_coded_scene
 from tests.metrics.oracle import pycocotools_scores
 
 
@@ -22,7 +26,34 @@ def command(capsys, *arguments):
 
 
 def test_the_quick_family_learns(trained):
-    assert trained.metrics["bbox"]["AP50"] > 0.3
+    assert trained.metrics["bbox"]["AP50"] > 0.8
+
+
+@pytest.fixture
+def pretrained_backbone(trained, monkeypatch):
+    """In place of a download, timm gives the backbone that `trained` has learnt. Returns its tensors."""
+    tensors = {name: tensor for name, tensor in load_file(trained.model).items() if name.startswith("backbone.")}
+    create_model = timm.create_model
+
+    def create(name, pretrained=False, **options):
+        network = create_model(name, **options)
+        if pretrained:
+            network.load_state_dict({key.removeprefix("backbone.network."): own for key, own in tensors.items()})
+        return network
+
+    monkeypatch.setattr(timm, "create_model", create)
+    return tensors
+
+
+def test_the_quick_family_learns_on_a_frozen_and_cached_backbone(pretrained_backbone, tmp_path):
+    write_scenes(tmp_path / "data", {"train": 48, "val": 16}, 96, seed=1, generate=colour_coded_scene)
+    options = {"backbone": "test_resnet", "task": "detect", "size": 96, "epochs": 15, "device": "cpu"}
+    run = foveal.train(tmp_path / "data", out=tmp_path / "run", set={"precision": "fp32"}, **options)
+    (stage,) = (stage for stage in read_config(run.path / "config.yaml").recipe.stages if stage.share != 0)
+    assert (stage.name, stage.frozen, stage.views) == ("cached", ("backbone",), 3)
+    weights = load_file(run.model)
+    torch.testing.assert_close({name: weights[name] for name in pretrained_backbone}, pretrained_backbone)
+    assert run.metrics["bbox"]["AP50"] > 0.7
 
 
 def test_the_model_file_explains_itself(trained):
@@ -135,8 +166,8 @@ def test_a_set_with_no_splits_is_scored_on_what_training_held_out(scenes, tmp_pa
     assert yaml.safe_load((run.path / "config.yaml").read_text())["format"] == 1
 
 
-def test_score_tells_splits_apart_whose_images_share_names(trained, scenes, tmp_path, capsys):
-    data = shutil.copytree(scenes, tmp_path / "data")
+def test_score_tells_splits_apart_whose_images_share_names(trained, tmp_path, capsys):
+    write_scenes(data := tmp_path / "data", {"train": 4, "val": 4}, 96, generate=colour_coded_scene)
     for file in data.glob("images/*/*.jpg"):
         file.rename(file.with_name(file.name.partition("-")[2]))
     for file in data.glob("annotations/*.json"):

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 import foveal
+from foveal.labels.scenes import write_scenes
 from tests.engine.runs import After, lines, progress
+from tests.learnable import colour_coded_scene
 from tests.tiny import resume_tiny, train_tiny
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -57,9 +59,10 @@ def test_the_hook_example(tiny_scenes, run):
     assert rows == [(line["step"], line["bbox"]["AP"]) for line in lines(run, "evaluation")] != []
 
 
-def test_the_model_example_learns(tiny_scenes, run, capsys):
+def test_the_model_example_learns(run, tmp_path, capsys):
+    write_scenes(tmp_path / "data", {"train": 32, "val": 8}, 64, generate=colour_coded_scene)
     torch.manual_seed(0)
-    runpy.run_path(EXAMPLES / "custom_model.py")["main"](tiny_scenes, run, "100", size=64)
+    runpy.run_path(EXAMPLES / "custom_model.py")["main"](tmp_path / "data", run, "40", size=64)
     printed = float(capsys.readouterr().out.split()[-1])
     assert printed == pytest.approx(progress(run).best.metrics["bbox"]["AP50"], abs=1e-3)
-    assert printed > 0.1
+    assert printed > 0.6

@@ -118,8 +118,8 @@ def test_it_learns(tmp_path):
     save_tiny("rt_detr", tmp_path, randomise=False)
     detector, unseen = import_pretrained(str(tmp_path))[0], scenes(32, seed=1000)
     assert ap50(detector, *unseen) < 0.1
-    fit(detector, [scenes(8, seed) for seed in range(150)], rate=3e-3)
-    assert ap50(detector, *unseen) > 0.6  # About 0.8, by the CPU and its threads.
+    fit(detector, [scenes(8, seed) for seed in range(250)], rate=3e-3)
+    assert ap50(detector, *unseen) > 0.8
 
 
 def test_an_input_too_small_for_the_queries_is_refused(tmp_path):

@@ -139,4 +139,4 @@ def test_stills_become_clips_but_cannot_score_a_tracker(tiny_scenes, run):
     with pytest.raises(foveal.InputError, match="no tracks to score a tracker on"):
         train(tiny_scenes, run, model=Tiny())
     train(tiny_scenes, run, model=Tiny(), val="none")
-    assert all(line["losses"]["identity"] > 0 for line in lines(run, "update")[4:])
+    assert min(line["losses"]["identity"] for line in lines(run, "update")[4:]) > 0
