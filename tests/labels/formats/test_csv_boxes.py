@@ -128,3 +128,7 @@ def test_a_further_batch_beside_train_is_trained_on(tmp_path, name, trained, for
 
     files = {f"train.{format}": labels("a.jpg"), f"{name}.{format}": labels("b.jpg"), "a.jpg": IMAGE, "b.jpg": IMAGE}
     assert names(read(tmp_path, files)) == {"train": trained}
+
+
+def test_a_class_in_a_table_with_no_header_may_start_with_a_number(tmp_path):
+    assert objects(table(tmp_path, "a.jpg,10,20,40,60,50 km/h")) == [("50 km/h", 10, 20, 40, 60)]

@@ -23,7 +23,7 @@ from foveal.labels.intake.text import read_head, read_lines, read_text
 _NO_VALUE = ("", "nan", "na", "n/a", "none", "null", "-")
 _NO_BOX = (*_NO_VALUE, "0", "0.0", "[]")
 _PLAINLY_DECIMAL = re.compile(r"-?(0?,\d+|\d+,(\d\d?|\d{4,}))")
-_RETINANET_ROW = re.compile(r'(?:sep=.)?\s*[^\r\n,;\t]+\.\w+"?([,;\t])(?:(?:(?:(?!\1).)*\1){4}[ "]*[^\W\d]|\1{4})')
+_RETINANET_ROW = re.compile(r'(?:sep=.)?\s*[^\r\n,;\t]+\.\w+"?([,;\t])(?:(?:(?:(?!\1).)*\1){4}[^\n,;\t]*[^\W\d]|\1{4})')
 """Such a file has no header: each row is an image, four corners and a class's name."""
 _POINTS = "Give their corners as x1, y1, ... x4, y4."
 
