@@ -118,7 +118,7 @@ def test_predict_takes_the_flag(trained, patchwork, capsys, tmp_path):
 
 def test_a_model_learns_from_tiles_what_is_too_small_in_the_whole_image(tmp_path):
     write_scenes(tmp_path / "data", {"train": 3, "val": 1}, 256, generate=partial(colour_coded_large_scene, count=60))
-    run = train_tiny(tmp_path / "data", tmp_path / "run", tile=64, epochs=12, set={"stages": [{"name": "only"}]})
+    run = train_tiny(tmp_path / "data", tmp_path / "run", tile=64, epochs=18, set={"stages": [{"name": "only"}]})
     assert run.metrics["bbox"]["AP50"] > 0.7
     assert foveal.evaluate(foveal.load(run, network=Tiny(), tile=0), tmp_path / "data")["bbox"]["AP50"] < 0.1
 
