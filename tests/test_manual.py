@@ -53,7 +53,7 @@ def flags():
             main([command, "--help"])
         return set(re.findall(rf"^  (?:-h, )?({FLAG})", printed.getvalue(), re.MULTILINE))
 
-    return {name: of(name) for name in (module.__name__.rpartition(".")[2] for module in _COMMANDS)}
+    return {name: of(name) for name in _COMMANDS}
 
 
 def provide(stand_ins, code):
@@ -82,7 +82,7 @@ def only_parse(words):
         words = [launch.training_script, *launch.training_script_args]
     if words[0] == "foveal":
         with pytest.MonkeyPatch.context() as patch:
-            for module in _COMMANDS:
+            for module in _COMMANDS.values():
                 patch.setattr(module, "run", lambda options: None)
             assert main(words[1:]) == 0, shlex.join(words)
 

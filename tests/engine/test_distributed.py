@@ -312,7 +312,7 @@ def test_devices_starts_its_own_ranks_and_names_one_that_is_killed(tiny_scenes, 
     [
         ({"devices": 3, "batch": 2, "model": "yolox-nano", "weights": "none"}, "a batch of 2 cannot be shared among 3"),
         ({"devices": 2, "model": Tiny()}, "torchrun"),
-        ({"devices": 0}, "below 1"),
+        ({"devices": 0}, "--devices cannot be 0"),
     ],
 )
 def test_impossible_launches_write_nothing(options, said, tiny_scenes, run):

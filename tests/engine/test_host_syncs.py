@@ -89,7 +89,8 @@ def test_the_counter_sees_each_kind_of_wait():
 def test_an_update_seldom_waits_for_the_device(architecture, most, tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
-    recipe, split = built_in(family_of(architecture.name).recipe, "n"), Split.from_instances(ANY_OBJECT, [], [], [])
+    recipe = built_in(family_of(architecture.name).rules.recipe, "n")
+    split = Split.from_instances(ANY_OBJECT, [], [], [])
     detector = build_detector(architecture, 2).to("meta")
     masks = mask_array([Patch(8, 8, np.ones((30, 20), bool))] * 2)
     objects = Instances([[8, 8, 28, 38]] * 2, [0, 1], masks=masks)
