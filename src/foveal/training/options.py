@@ -15,6 +15,7 @@ from foveal.core.settings import Count, Positive, Settings, Side, flatten
 S = TypeVar("S", bound=Settings)
 NONE = "none"
 MODEL, LENGTH, SAVING, MACHINE = "model", "length and recipe", "saving and resuming", "machine"
+_FRESH_PARTS = ("optimizer", "schedule", "counters")
 
 
 class Flag(NamedTuple):
@@ -134,7 +135,7 @@ class Options(Request, frozen=True, kw_only=True):
     out: Annotated[str | None, Flag("RUN", "a new folder for the models, scores and pictures", clean=os.fspath)] = None
     resume: Annotated[str | None, Flag("RUN", "go on with a run that was stopped", SAVING, os.fspath)] = None
     fresh: Annotated[
-        tuple[Literal["optimizer", "schedule", "counters"], ...],
+        tuple[str, ...],
         Flag(
             "PART", "with --resume and a new --out: restart the optimizer, schedule or counters", SAVING, _listed, True
         ),
@@ -165,6 +166,8 @@ class Options(Request, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.epochs and self.time:
             raise InputError("--epochs and --time both set the run's length", "Give one of them.")
+        if unknown := [part for part in self.fresh if part not in _FRESH_PARTS]:
+            raise InputError(f"--fresh cannot be {unknown[0]!r}", suggest(unknown[0], _FRESH_PARTS))
         if self.fresh and not (self.resume and self.out):
             raise InputError("--fresh makes a new run from an old one", "Give both --resume OLD and --out NEW.")
         if not self.out and not self.resume:
