@@ -75,9 +75,10 @@ if __name__ == "__main__":
     canvas = np.full((1, *size, 3), 114, np.uint8)
     canvas[0, :height, :width] = resize(image, height, width)
 
-    counts, boxes, classes, scores = run({"images": canvas, "min_score": np.float32([card["threshold"]])})[:4]
+    thresholds = np.float32(card.get("class_thresholds") or [card["threshold"]] * len(card["classes"]["names"]))
+    counts, boxes, classes, scores = run({"images": canvas, "min_score": thresholds.min(keepdims=True)})[:4]
     for index in range(counts[0]):
         corners = (boxes[0, index].reshape(2, 2) * sides[::-1] / (width, height)).clip(0, sides[::-1])
-        if (corners[1] > corners[0]).all():
+        if scores[0, index] >= thresholds[classes[0, index]] and (corners[1] > corners[0]).all():
             name = card["classes"]["names"][classes[0, index]]
             print(name, f"{scores[0, index]:.2f}", *(f"{edge:.1f}" for edge in corners.flat))

@@ -1,4 +1,5 @@
 from .api.check import check as check
+from .api.compare import compare as compare
 from .api.convert import convert as convert
 from .api.demo import demo as demo
 from .api.discover import discover as discover

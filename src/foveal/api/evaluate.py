@@ -14,7 +14,7 @@ from foveal.labels.findings import announce
 from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
 from foveal.labels.splitting.roles import with_class_named
-from foveal.metrics.splits import score_split
+from foveal.metrics.splits import score_split, thresholds_for
 from foveal.reporting.data import Predicted, ReportData
 from foveal.reporting.page import require_room_for_report, write_report
 from foveal.tracking.choice import Trained, maker_for
@@ -53,14 +53,13 @@ def evaluate(
     for plain, for_tracker in map(apart_for_tracking, each_image):
         found.append(plain)
         tracked += [for_tracker] if new_tracker else []
-    metrics = score_split(chosen, found, class_agnostic)
+    metrics = score_split(chosen, found, class_agnostic, card)
     if (most := loaded.max_objects) and object_counts(chosen, loaded.tile, most).max() > most:
         metrics["limit_reached"] = True
     if new_tracker is not None:
         crowds_as_objects = data_options.get("crowds_as_objects", False)
-        metrics |= score_tracking(
-            chosen, tracked, partial(new_tracker, card.threshold), class_agnostic, crowds_as_objects
-        )
+        at_thresholds = partial(new_tracker, thresholds_for(card, chosen, class_agnostic))
+        metrics |= score_tracking(chosen, tracked, at_thresholds, class_agnostic, crowds_as_objects)
     if page is not None:
         shown = ReportData(
             model=card.architecture.name if isinstance(model, Model) else os.fspath(model),
@@ -69,8 +68,7 @@ def evaluate(
             card=msgspec.structs.replace(card, tile=loaded.tile),
             is_export=isinstance(loaded.runner, Exported),
             metrics=metrics,
-            settings={"Split": name, "Its own threshold": card.threshold}
-            | ({"Classes": "all taken as one"} if class_agnostic else {}),
+            settings={"Split": name} | ({"Classes": "all taken as one"} if class_agnostic else {}),
             predicted=Predicted(chosen, found, class_agnostic),
             splits={name: chosen},
             findings=dataset.findings,

@@ -8,13 +8,27 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import foveal
-from foveal.cli import check, convert, demo, discover, eval, export, models, predict, report, score, track, train
+from foveal.cli import (
+    check,
+    compare,
+    convert,
+    demo,
+    discover,
+    eval,
+    export,
+    models,
+    predict,
+    report,
+    score,
+    track,
+    train,
+)
 from foveal.core.errors import FovealError, InputError, suggest
 from foveal.core.messages import printable
 
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (demo, check, convert, train, report, eval, score, predict, track, discover, export, models)
+    for module in (demo, check, convert, train, report, eval, compare, score, predict, track, discover, export, models)
 }
 
 

@@ -73,6 +73,7 @@ def _print_tracking(scores: dict[str, Any], trackers: dict[str, Any]) -> None:
 def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
     from foveal.metrics.detection import object_count, scored_geometries
     from foveal.metrics.matching import COCO_DETECTIONS
+    from foveal.metrics.operating_point import describe_thresholds, missed_targets
 
     geometries, point = scored_geometries(metrics), metrics["operating_point"]
     for geometry in geometries:
@@ -80,8 +81,14 @@ def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
         most = scores.get("max_detections", COCO_DETECTIONS)
         keys = ["objects", "AP", "AP50", "AP75", "AR" if most > COCO_DETECTIONS else "AR100"]
         keys += ["precision", "recall", "F1", "IoU"] if has_point else []
+        thresholds = point.get("thresholds", {})
+        keys += ["from"] if has_point and len(set(thresholds.values())) > 1 else []
         rows = [("all", point | scores | {"objects": object_count(scores)})]
-        rows += [(name, point["per_class"][name] | row) for name, row in scores["per_class"].items() if row["objects"]]
+        rows += [
+            (name, point["per_class"][name] | row | {"from": thresholds.get(name)})
+            for name, row in scores["per_class"].items()
+            if row["objects"]
+        ]
         print()
         print_table(
             [geometry.field if len(geometries) > 1 else "class", *keys],
@@ -89,7 +96,11 @@ def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
         )
         print()
         if has_point:
-            print(f"Precision, recall, F1 and IoU are at a confidence of {point['score']:.2f}, where F1 is best.")
+            print(f"Precision, recall, F1 and IoU are at {describe_thresholds(point)}.")
+            if (best := point.get("best_score", point["score"])) != point["score"]:
+                print(f"On these images, the best threshold for all classes together is {best:g}.")
+            for sentence in missed_targets(point):
+                print(printable(sentence))
         if has_point and most > COCO_DETECTIONS:
             print(f"AP and AR count {most:,} predictions of a class in an image, not COCO's {COCO_DETECTIONS}.")
         _print_sizes(scores)

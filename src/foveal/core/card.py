@@ -7,6 +7,7 @@ import msgspec
 from foveal.core.classes import ClassMap
 from foveal.core.decoding import Decoding
 from foveal.core.preprocessing import Preparation
+from foveal.core.thresholds import Thresholds
 from foveal.geometry import GEOMETRIES
 from foveal.geometry.protocol import Geometry
 
@@ -82,9 +83,20 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     tile: int | None = None
     """The side of the tiles that it was trained on, in which it predicts too."""
     threshold: float = 0.25
-    """The score from which `predict` reports an object: the one with the best F1, once the model was validated."""
+    """The best single threshold for all classes, once the model was validated."""
+    class_thresholds: tuple[float, ...] = ()
+    """The score from which each class is reported, in the order of `classes`. If empty, all have `threshold`."""
+    recall_targets: dict[str, float] = {}
     scores: dict[str, Any] = {}
     validated_on: dict[str, str] = {}
     """The fingerprint of the images and labels that it was validated on in training."""
     origin: Origin = Origin()
     tracking: Tuning | None = None
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.threshold, self.class_thresholds, self.recall_targets)
+
+    def with_thresholds(self, thresholds: Thresholds) -> "ModelCard":
+        common, by_class, targets = thresholds
+        return msgspec.structs.replace(self, threshold=common, class_thresholds=by_class, recall_targets=targets)

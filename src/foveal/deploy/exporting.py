@@ -67,7 +67,7 @@ def export_detector(
         graph = _graph(detector, card, runtime, splits.calibration if splits else None, draft)
         _write(graph, description, runtime, draft)
         exported = Exported(runtime, draft, device)
-        result["agreement"] = require_agreement(source, exported, probes, QUANTISED if int8 else EXACT, card.threshold)
+        result["agreement"] = require_agreement(source, exported, probes, QUANTISED if int8 else EXACT, card.thresholds)
         if splits:
             result["exported"] = _score("the export", Model(exported, card), splits)
             require_same_ap(result["source"], result["exported"], allowed_drop)
@@ -78,7 +78,9 @@ def export_detector(
             "exported": sum(file.stat().st_size for file in runtime.files(draft)),
         }
         runners = {"source": source, "exported": exported}
-        result["latency_ms"] = {side: _latency(runner, probes[0], card.threshold) for side, runner in runners.items()}
+        result["latency_ms"] = {
+            side: _latency(runner, probes[0], card.thresholds.lowest) for side, runner in runners.items()
+        }
     return result
 
 
@@ -121,7 +123,7 @@ def read_splits(source: str, options: DataOptions, card: ModelCard, calibrates: 
 
 def _score(name: str, model: Model, splits: ExportSplits) -> Metrics:
     note(f"Scoring {name} on {counted(len(splits.val), 'validation image')}.")
-    return score_split(splits.val, list(found_in_split(model, splits.val, splits.source)), False)
+    return score_split(splits.val, list(found_in_split(model, splits.val, splits.source)), False, model.card)
 
 
 def _graph(

@@ -11,6 +11,7 @@ from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted
 from foveal.core.preprocessing import Preparation
+from foveal.core.thresholds import Thresholds
 from foveal.geometry import GEOMETRIES, Geometry
 from foveal.geometry.arrays import Bools, Column, Floats, Pixels
 from foveal.geometry.boxes import box_ious
@@ -35,7 +36,7 @@ class Tolerance(NamedTuple):
     share: float
     """Of objects that must agree."""
     only_reported: bool
-    """Whether objects below the model's threshold are left out."""
+    """Whether objects below the model's thresholds are left out."""
     remedy: str
 
 
@@ -44,10 +45,10 @@ QUANTISED = Tolerance(0.5, 1.0, 0.5, 0.9, only_reported=True, remedy="Export wit
 
 
 def require_agreement(
-    source: Runner, export: Runner, images: Sequence[Pixels], tolerance: Tolerance, threshold: float
+    source: Runner, export: Runner, images: Sequence[Pixels], tolerance: Tolerance, thresholds: Thresholds
 ) -> dict[str, Any]:
     """How many objects were compared, the share of them that agree, and the limits."""
-    least, size = threshold if tolerance.only_reported else 0, source.preparation.size
+    least, size = thresholds if tolerance.only_reported else Thresholds(0), source.preparation.size
     verdicts = [
         np.concatenate([_has_match(_top_k(one, least), other, tolerance, size) for one, other in (pair, pair[::-1])])
         for batch in _batches(images, source.preparation)
@@ -81,9 +82,10 @@ def _batches(images: Sequence[Pixels], preparation: Preparation) -> list[Pixels]
     return np.split(noisy.clip(0, 255).astype(np.uint8), np.cumsum(_BATCHES)[:-1])
 
 
-def _top_k(objects: Instances, least: float) -> Instances:
+def _top_k(objects: Instances, least: Thresholds) -> Instances:
     """Never none of them, so that a model with no confident detection is still compared."""
-    return objects[: int(np.clip((objects.confidence >= least).sum(), 1, _TOP_K))]
+    reported = objects[least.reached_by(objects)]
+    return reported[:_TOP_K] if len(reported) else objects[:1]
 
 
 def _has_match(objects: Instances, others: Instances, tolerance: Tolerance, size: tuple[int, int]) -> Bools:

@@ -9,6 +9,7 @@ from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, first_few
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, progress_of, warn
+from foveal.core.thresholds import Thresholds
 from foveal.core.tiles import TileGrid
 from foveal.geometry import BOXES
 from foveal.geometry.arrays import Ints
@@ -35,7 +36,7 @@ def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool
     images = ((index, split.image(index)) for index in progress_of(range(len(split)), "Predicting"))
     return (
         objects.replace(classes=indices[objects.classes])[indices[objects.classes] >= 0]
-        for _, objects in model.detect(images, SCORING_THRESHOLD, scoring_limit(split, model.tile))
+        for _, objects in model.detect(images, Thresholds(SCORING_THRESHOLD), scoring_limit(split, model.tile))
     )
 
 

@@ -14,13 +14,14 @@ from foveal.core.files import PathLike, as_path
 from foveal.core.instances import Instances
 from foveal.core.messages import warn
 from foveal.core.model_files import find_export
+from foveal.core.thresholds import Thresholds
 from foveal.core.tiles import require_tile
 from foveal.geometry.arrays import Pixels
 from foveal.inference.exports.runner import Exported
 from foveal.inference.exports.runtimes import RUNTIMES
 from foveal.inference.inputs import ImageLike, is_one_image, open_images
 from foveal.inference.runner import Runner
-from foveal.inference.selection import chosen_classes, require_score
+from foveal.inference.selection import chosen_classes, chosen_thresholds
 from foveal.inference.tiling import tiled
 from foveal.media.images import is_image_file
 from foveal.media.video_sources import VideoFrame, VideoSource
@@ -32,7 +33,7 @@ T = TypeVar("T")
 
 
 class Model:
-    """A trained model, ready to predict. `card` holds its classes, threshold, scores and the origin of its weights."""
+    """A trained model, ready to predict. `card` holds its classes, thresholds, scores and the origin of its weights."""
 
     def __init__(self, runner: Runner, card: ModelCard, tile: int | None = None) -> None:
         self.runner = runner
@@ -74,7 +75,7 @@ class Model:
     ) -> Instances | list[Instances]:
         """The objects in a path, a file's bytes, a Pillow image or an RGB array, or in each of a list of them.
 
-        `score` is the least score to report: by default, the model's own threshold. `classes` keeps only those named.
+        `score` is the least score to report: by default, each class's own threshold. `classes` keeps only those named.
         """
         if is_one_image(images):
             return next(self.stream([cast("ImageLike", images)], score=score, classes=classes))
@@ -106,10 +107,11 @@ class Model:
         return self._report(((frame, frame.pixels) for frame in frames if frame.pixels is not None), score, classes)
 
     def detect(
-        self, images: Iterable[tuple[T, Pixels]], min_score: float, limit: int | None = None
+        self, images: Iterable[tuple[T, Pixels]], thresholds: Thresholds, limit: int | None = None
     ) -> Iterator[tuple[T, Instances]]:
         """The objects of all classes in each RGB image, with the tag that the image came with."""
-        for tag, objects in tiled(self.runner, self.tile).stream_tagged(images, min_score, limit):
+        for tag, objects in tiled(self.runner, self.tile).stream_tagged(images, thresholds.lowest, limit):
+            objects = objects[thresholds.reached_by(objects)]
             if self._most and len(objects) > self._most:
                 objects = objects[: self._most].replace(limit_reached=True)
             yield tag, objects.replace(class_map=self.card.classes)
@@ -119,8 +121,7 @@ class Model:
     ) -> Iterator[tuple[T, Instances]]:
         """The options are checked at once, before any result is asked for."""
         kept = chosen_classes(self.card.classes, classes)
-        require_score(score)
-        found = self._warning_of_limit(self.detect(images, self.card.threshold if score is None else score))
+        found = self._warning_of_limit(self.detect(images, chosen_thresholds(self.card, score)))
         return ((tag, objects[kept[objects.classes]]) for tag, objects in found)
 
     def _warning_of_limit(self, found: Iterable[tuple[T, Instances]]) -> Iterator[tuple[T, Instances]]:

@@ -5,8 +5,10 @@ from numbers import Real
 
 import numpy as np
 
+from foveal.core.card import ModelCard
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, suggest
+from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Bools
 
 
@@ -15,6 +17,12 @@ def require_score(score: float | None) -> None:
         raise InputError(f"a score of {score!r} is not a number", "Give one from 0 to 1 for all classes, such as 0.3.")
     if score is not None and not 0 <= score <= 1:
         raise InputError(f"a score of {score} is not between 0 and 1", "Give one that is, such as 0.3.")
+
+
+def chosen_thresholds(card: ModelCard, score: float | None) -> Thresholds:
+    """The model's own, unless the user gives one for all classes."""
+    require_score(score)
+    return card.thresholds if score is None else Thresholds(score)
 
 
 def chosen_classes(known: ClassMap, names: Sequence[str] | None, owner: str = "the model") -> Bools:

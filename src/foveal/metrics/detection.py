@@ -1,18 +1,20 @@
 """All the scores of a detector or segmenter, in the form that the commands print."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.instances import Instances
+from foveal.core.thresholds import Thresholds
 from foveal.geometry import BOXES, GEOMETRIES, Geometry
 from foveal.geometry.arrays import Ints
 from foveal.geometry.boxes import box_ious
 from foveal.metrics.coco import ap_error, coco_scores
-from foveal.metrics.matching import MATCH_IOU, match
+from foveal.metrics.matching import MATCH_IOU, Matching, match
 from foveal.metrics.operating_point import operating_point
+from foveal.metrics.thresholds import best_common
 
 Metrics: TypeAlias = dict[str, Any]
 
@@ -24,10 +26,12 @@ def score_detections(
     sizes: Ints | None = None,
     *,
     class_agnostic: bool = False,
+    thresholds: Callable[[Matching], Thresholds] = best_common,
 ) -> Metrics:
     """`truth` and `found` hold the objects of the same images, in one order, with indices into `classes`.
 
     Each geometry that both sides have is scored. All but boxes need the images' (I, 2) heights and widths.
+    `thresholds` gives those of the operating point, from the matching of the boxes.
     """
     if class_agnostic:
         truth, found, classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
@@ -39,7 +43,7 @@ def score_detections(
         if geometry in geometries_in(truth):
             metrics[geometry.metric_key] = coco_scores(match(truth, found, geometry, sizes), classes)
     deciding_scores(metrics)["AP_error"] = ap_error(truth, found, deciding_geometry(metrics), sizes)
-    return metrics | {"operating_point": operating_point(by_boxes, classes)}
+    return metrics | {"operating_point": operating_point(by_boxes, classes, thresholds(by_boxes))}
 
 
 def geometries_in(images: Sequence[Instances]) -> list[Geometry]:

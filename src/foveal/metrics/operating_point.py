@@ -1,32 +1,29 @@
-"""How a detector does at one confidence threshold, and which threshold is best."""
+"""How a detector does at its confidence thresholds."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from foveal.core.classes import ClassMap
+from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Bools, Ints
 from foveal.metrics.matching import MATCH_IOU, Matching, Pairs, flags
-
-THRESHOLDS = tuple(round(0.05 * step, 2) for step in range(1, 20))
+from foveal.metrics.thresholds import CANDIDATES, best_common, tally
 
 
 def rates_by_threshold(matching: Matching) -> dict[float, dict[str, float]]:
-    """Precision, recall and F1 at each of the thresholds that the operating point is chosen from."""
-    counted, right = matching.scores[~matching.in_crowd], matching.scores[matching.right]
-    objects = int((~matching.crowd).sum())
-    return {score: _rates(int((right >= score).sum()), objects, int((counted >= score).sum())) for score in THRESHOLDS}
+    """Precision, recall and F1 where all classes have one threshold."""
+    hits, objects, reported = (count.sum(axis=0).tolist() for count in tally(matching))
+    return {score: _rates(hits[place], objects[0], reported[place]) for place, score in enumerate(CANDIDATES)}
 
 
-def operating_point(matching: Matching, classes: ClassMap) -> dict[str, Any]:
-    """Precision, recall, F1, IoU and confusion at the threshold with the best F1 (the highest, in a tie).
+def operating_point(matching: Matching, classes: ClassMap, thresholds: Thresholds) -> dict[str, Any]:
+    """Precision, recall, F1, IoU and confusion of the predictions that reach their thresholds.
 
     IoU is the mean over hits, misses and false alarms, the last two counting as 0.
     """
-    f1 = {score: rates["f1"] for score, rates in rates_by_threshold(matching).items()}
-    # A model that finds nothing has no best threshold; the lowest at least shows what it does.
-    best = max(reversed(THRESHOLDS), key=f1.__getitem__) if any(f1.values()) else THRESHOLDS[0]
-    kept, count = (matching.scores >= best) & ~matching.in_crowd, len(classes)
+    kept, count = thresholds.reached_by(matching.predicted) & ~matching.in_crowd, len(classes)
     matches = matching.matches.where(kept[matching.matches.predicted])
     matches = matches.take(np.argsort(-matches.ious))  # The sums do not depend on the order of the images.
     confusion = _confusion(matching, kept, matches, count)
@@ -40,15 +37,42 @@ def operating_point(matching: Matching, classes: ClassMap) -> dict[str, Any]:
 
     seen = np.flatnonzero(confusion[:count].any(axis=1) | confusion[:, :count].any(axis=0))
     shown = [*seen, count]
+    per_class = {classes.names[index]: rates(slice(index, index + 1)) for index in seen}
     return {
-        "score": best,
+        "score": thresholds.common,
+        "best_score": best_common(matching).common,
+        "thresholds": dict(zip(classes.names, thresholds.of(np.arange(count)).tolist(), strict=True)),
+        "recall_targets": {
+            name: {"target": target, "met": per_class.get(name, {}).get("recall", 0) >= target}
+            for name, target in thresholds.recall_targets.items()
+            if name in classes.names
+        },
         **rates(slice(count)),
-        "per_class": {classes.names[index]: rates(slice(index, index + 1)) for index in seen},
+        "per_class": per_class,
         "confusion": {
             "classes": [classes.names[index] for index in seen],
             "matrix": confusion[np.ix_(shown, shown)].tolist(),
         },
     }
+
+
+def thresholds_at(point: dict[str, Any]) -> Thresholds:
+    """Those that an operating point was measured at. One that Foveal 0.1 stored has only the common one."""
+    targets = {name: goal["target"] for name, goal in point.get("recall_targets", {}).items()}
+    return Thresholds(point["score"], tuple(point.get("thresholds", {}).values()), targets)
+
+
+def describe_thresholds(point: dict[str, Any]) -> str:
+    """Such as "a confidence of 0.35", to follow "at"."""
+    least, most = (pick(thresholds_at(point).by_class, default=point["score"]) for pick in (min, max))
+    return f"a confidence of {least:g}" if least == most else f"each class's own threshold, from {least:g} to {most:g}"
+
+
+def missed_targets(point: dict[str, Any]) -> Iterator[str]:
+    for name, goal in point.get("recall_targets", {}).items():
+        if not goal["met"]:
+            recall = point["per_class"].get(name, {}).get("recall", 0)
+            yield f"The recall of {name} is {recall:.3f}, short of its target of {goal['target']:g}."
 
 
 def _rates(hits: int, true: int, predicted: int) -> dict[str, float]:

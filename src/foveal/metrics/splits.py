@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
+from foveal.core.thresholds import Thresholds
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.predictions import match_predictions, read_predictions
 from foveal.labels.reading import require_known_sizes
 from foveal.labels.splitting.roles import scoring_split
 from foveal.metrics.detection import Metrics, geometries_in, score_detections
+from foveal.metrics.thresholds import best_common
 
 
 def score_predictions(path: Path, dataset: Dataset, split: str | None, source: str, class_agnostic: bool) -> Metrics:
@@ -27,8 +30,13 @@ def score_predictions(path: Path, dataset: Dataset, split: str | None, source: s
     return score_split(chosen, found, class_agnostic)
 
 
-def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) -> Metrics:
-    """Each geometry is scored where the labels and the predictions both have it."""
+def score_split(
+    split: Split, found: Sequence[Instances], class_agnostic: bool, card: ModelCard | None = None
+) -> Metrics:
+    """Each geometry is scored where the labels and the predictions both have it.
+
+    The operating point is at the thresholds of the model's `card` or, if there is no model, at the best common one.
+    """
     predicted = geometries_in(found)
     for geometry in predicted[1:]:
         if geometry not in split.geometries:
@@ -38,4 +46,12 @@ def score_split(split: Split, found: Sequence[Instances], class_agnostic: bool) 
         if bare := split.lacking(geometry):
             note(f"{geometry.noun.capitalize()} AP leaves out {counted(bare, 'object')} with no {geometry.noun}.")
     truth = split.labels([geometry for geometry in predicted if geometry in split.geometries])
-    return score_detections(truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic)
+    choose = best_common if card is None else lambda _: thresholds_for(card, split, class_agnostic)
+    return score_detections(
+        truth, found, split.class_map, split.sizes, class_agnostic=class_agnostic, thresholds=choose
+    )
+
+
+def thresholds_for(card: ModelCard, split: Split, class_agnostic: bool) -> Thresholds:
+    """A model's, by the split's class indices."""
+    return Thresholds(card.threshold) if class_agnostic else card.thresholds.reindexed(card.classes, split.class_map)

@@ -37,8 +37,8 @@ class Step(NamedTuple):
 
 def next_steps(report: ReportData) -> list[Step]:
     rules = (
-        *(_undertrained, _unfinished, _unscored, _leak, _tiles, _barely_learnt, _label_mistakes, _training_length),
-        *(_learned_tracker, _tracks, _small_objects, _rare_classes, _little_data, _few_to_score, _costliest_error),
+        *(_undertrained, _unfinished, _unscored, _leak, _tiles, _barely_learnt, _small_objects, _label_mistakes),
+        *(_training_length, _learned_tracker, _tracks, _rare_classes, _little_data, _few_to_score, _costliest_error),
     )
     steps: dict[str, Step] = {}
     for step in (step for rule in rules for step in rule(report)):
@@ -174,19 +174,12 @@ def _tracks(report: ReportData) -> Iterator[Step]:
 
 
 def _small_objects(report: ReportData) -> Iterator[Step]:
-    if (analysis := report.analysis) is None or analysis.errors.ap50 < _BARELY_LEARNT:
-        return
-    scores, areas = report.scores, analysis.split.areas[~analysis.split.crowd]
-    small, larger = int((areas < 32**2).sum()), max(scores["APm"] or 0, scores["APl"] or 0)
-    input_side, image_side = max(report.card.preparation.size), np.median(analysis.split.sizes.max(axis=1))
-    if small < max(_FEWEST_TO_SCORE, 0.15 * len(areas)) or (scores["APs"] or 0) >= larger / 2:
-        return
-    if input_side < image_side and not report.card.tile:
-        reason = (
-            f"{small / len(areas):.0%} of the objects are small, and their AP is {scores['APs'] or 0:.3f} against "
-            f"{larger:.3f} for larger ones. The input is {input_side} px, and the images are about {image_side:.0f}."
-        )
-        yield Step("Train at a larger --size", reason)
+    if (small := report.small_classes) and report.scores["AP50"]:
+        title = f"Enlarge the small objects of {first_few((one.name for one in small), 3)}"
+        tile = ("--tile", str(report.card.tile)) if report.card.tile and "--tile" not in small[0].options else ()
+        recipe = ("--recipe", f"{report.model}/config.yaml") if report.training else ()
+        command = _on_data(report, "train", "--out", "NEW_RUN", *recipe, *small[0].options, *tile)
+        yield Step(title, f"Of {small[0].name}, {small[0].evidence} {small[0].remedy}", command, "classes")
 
 
 def _rare_classes(report: ReportData) -> Iterator[Step]:

@@ -14,7 +14,7 @@ from foveal.labels.dataset import Split
 from foveal.metrics.detection import Metrics, as_one_class, deciding_geometry, scored_geometries
 from foveal.metrics.errors import Error, Errors
 from foveal.metrics.matching import NONE, match
-from foveal.metrics.operating_point import rates_by_threshold
+from foveal.metrics.operating_point import rates_by_threshold, thresholds_at
 from foveal.metrics.suspects import find_suspects
 
 _SUSPECT_SHARE_OF_THRESHOLD, _LEAST_SUSPECT_SCORE = 0.8, 0.2
@@ -35,7 +35,7 @@ class Analysis:
     def __init__(self, split: Split, found: Sequence[Instances], class_agnostic: bool, metrics: Metrics) -> None:
         self.split, self.classes = split, split.class_map
         self.geometry = deciding_geometry(metrics)
-        self.threshold: float = metrics["operating_point"]["score"]
+        self.thresholds = thresholds_at(metrics["operating_point"])
         truth = split.labels(scored_geometries(metrics))
         if class_agnostic:
             truth, found, self.classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
@@ -45,9 +45,9 @@ class Analysis:
         self.errors = Errors.of(self.matching, len(self.classes))
         self.lost_ap = self.errors.lost_ap()
         self.rates = rates_by_threshold(self.box_matching)
-        self.kept = self.matching.scores >= self.threshold
+        self.kept = self.thresholds.reached_by(self.matching.predicted)
         self.missed = self.errors.missed(self.kept)
-        confident = max(_LEAST_SUSPECT_SCORE, _SUSPECT_SHARE_OF_THRESHOLD * self.threshold)
+        confident = max(_LEAST_SUSPECT_SCORE, _SUSPECT_SHARE_OF_THRESHOLD * self.thresholds.common)
         self.suspects = find_suspects(self.box_matching, confident)
 
     @property

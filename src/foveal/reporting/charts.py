@@ -146,6 +146,6 @@ def threshold_chart(analysis: Analysis) -> Chart:
     # Where nothing right is left, precision is mostly not 0 but undefined.
     precision = Curve(recall.x, np.where(recall.y > 0, curve("precision").y, np.nan))
     curves = {"F1": curve("f1"), "precision": precision, "recall": recall}
-    caption = "Of boxes. A higher --score gives fewer false alarms, and more misses."
-    best = Mark(analysis.threshold, f"best, {analysis.threshold:.2f}")
-    return line_chart("F1 by threshold", caption, curves, "confidence threshold", 1, 1, rule=best)
+    caption = "Of boxes, with one --score for all classes. A higher one gives fewer false alarms, and more misses."
+    common = Mark(analysis.thresholds.common, f"common, {analysis.thresholds.common:g}")
+    return line_chart("F1 by threshold", caption, curves, "confidence threshold", 1, 1, rule=common)

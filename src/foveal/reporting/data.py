@@ -12,6 +12,7 @@ from foveal.labels.findings import Finding
 from foveal.metrics.detection import Metrics, deciding_scores
 from foveal.reporting.analysis import Analysis
 from foveal.reporting.history import History
+from foveal.reporting.sizes import TooSmall, too_small
 
 
 @dataclass(frozen=True)
@@ -66,3 +67,7 @@ class ReportData:
     @cached_property
     def analysis(self) -> Analysis | None:
         return Analysis(*self.predicted, self.metrics) if self.predicted else None
+
+    @cached_property
+    def small_classes(self) -> list[TooSmall]:
+        return too_small(self.analysis, self.card) if self.analysis else []

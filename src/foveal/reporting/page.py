@@ -13,6 +13,7 @@ from foveal.core.files import write_atomically, writing
 from foveal.core.messages import counted, printable
 from foveal.labels.findings import summarise
 from foveal.metrics.detection import score_name
+from foveal.metrics.operating_point import describe_thresholds
 from foveal.reporting import charts, tables
 from foveal.reporting.advice import next_steps
 from foveal.reporting.analysis import Analysis
@@ -57,7 +58,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": _figure, "counted": counted}
+    templates.filters |= {"figure": _figure, "counted": counted, "thresholds": describe_thresholds}
     templates.globals |= {"version": version("foveal"), "ERRORS": ERRORS}
     return templates
 

@@ -78,7 +78,7 @@ def with_predictions(report: ReportData, model: Model, val: Split) -> ReportData
     """Scored anew, as the labels may have been corrected, and a trainer may have replaced the model."""
     found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, report.data)]
     tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}
-    metrics = score_split(val, found, False) | tracks
+    metrics = score_split(val, found, False, model.card) | tracks
     return replace(report, predicted=Predicted(val, found), metrics=metrics)
 
 

@@ -7,6 +7,7 @@ from foveal.core.messages import counted, duration
 from foveal.geometry import BOXES
 from foveal.metrics.detection import Metrics, deciding_geometry, deciding_scores, object_count, score_name
 from foveal.metrics.matching import COCO_DETECTIONS
+from foveal.metrics.operating_point import describe_thresholds, missed_targets
 from foveal.reporting.data import ReportData
 
 FEW_OBJECTS = 100
@@ -55,8 +56,9 @@ def _detection(report: ReportData) -> Iterator[str]:
         return
     yield (
         f"The model finds {point['recall']:.0%} of the {counted(objects, 'labelled object')}{images}, and "
-        f"{point['precision']:.0%} of what it reports is right, at a confidence of {point['score']:.2f} or more."
+        f"{point['precision']:.0%} of what it reports is right, at {describe_thresholds(point)}."
     )
+    yield from missed_targets(point)
     ranked = sorted((row["AP"], name) for name, row in classes.items() if row["AP"] is not None)
     if len(ranked) > 1:
         (low, weakest), (high, strongest) = ranked[0], ranked[-1]

@@ -49,7 +49,8 @@ def class_table(report: ReportData) -> Table | None:
     if not report.scores:
         return None
     metrics, deciding, trained = report.metrics, deciding_geometry(report.metrics), training_counts(report)
-    points, analysis = metrics["operating_point"]["per_class"], report.analysis
+    point, analysis = metrics["operating_point"], report.analysis
+    points = point["per_class"]
     commonest = {} if analysis is None else dict(zip(analysis.classes.names, analysis.fault_counts, strict=True))
     rows = []
     for name, scores in metrics[BOXES.metric_key]["per_class"].items():
@@ -59,6 +60,7 @@ def class_table(report: ReportData) -> Table | None:
         for geometry in (deciding, *scored_geometries(metrics)):
             own = metrics[geometry.metric_key]["per_class"][name]
             row |= {score_name(metrics, geometry, key): own[key] for key in ("AP", "AP50")}
+        row["threshold"] = point.get("thresholds", {}).get(name, point["score"])
         row |= {key: points.get(name, {}).get(key.lower()) for key in ("precision", "recall", "F1")}
         row |= {"objects": scores["objects"]} | ({"trained on": trained.get(name, 0)} if trained else {})
         if (counts := commonest.get(name)) is not None:

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
+from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Bools, Floats, Ints
 from foveal.tracking.confidence import NormalisedConfidence
 from foveal.tracking.motion import MEAN_OF_OPPOSITE_EDGES, Motion
@@ -59,13 +60,13 @@ class _Detections(NamedTuple):
 class ByteTrack:
     """Gives identities to the objects of one video or camera, a frame at a time, from any detector.
 
-    `threshold` is the score from which a detection can be trusted, such as `model.card.threshold`. Those that
+    `threshold` is the score from which a detection can be trusted, or `model.card.thresholds`. Those that
     score less, down to `least_score`, carry a track on but start none. A track keeps to one class.
     """
 
     _settings = Settings()
 
-    def __init__(self, threshold: float = USUAL_THRESHOLD, frame_rate: float = 30) -> None:
+    def __init__(self, threshold: float | Thresholds = USUAL_THRESHOLD, frame_rate: float = 30) -> None:
         self._confidence = NormalisedConfidence(threshold)
         if not 0 < frame_rate < np.inf:
             raise InputError(f"{frame_rate} is not a frame rate", "Give the frames in a second, such as 30.")
@@ -104,14 +105,14 @@ class ByteTrack:
         return Instances(**fields)
 
     def _usable(self, objects: Instances) -> _Detections:
-        scores, boxes = objects.confidence, objects.boxes.astype(float)
+        confidence, boxes = self._confidence.of(objects), objects.boxes.astype(float)
         if not math.isfinite(np.abs(boxes).sum()):
             boxes[~np.isfinite(boxes).all(axis=1)] = 0
         heights = boxes[:, 3] - boxes[:, 1]
         areas = (boxes[:, 2] - boxes[:, 0]) * heights
-        rows = _where((scores >= self.least_score) & (np.minimum(heights, areas) > 0))
-        confidence, classes = self._confidence.of(scores[rows]), objects.classes[rows]
-        return _Detections(rows, boxes.take(rows, axis=0), heights[rows], areas[rows], classes, confidence)
+        rows = _where((confidence >= self._settings.least_sureness) & (np.minimum(heights, areas) > 0))
+        classes = objects.classes[rows]
+        return _Detections(rows, boxes.take(rows, axis=0), heights[rows], areas[rows], classes, confidence[rows])
 
     def _associate(self, found: _Detections) -> tuple[Ints, Ints]:
         """Confirmed tracks take high-confidence detections, then low-confidence ones; unconfirmed tracks go last."""
@@ -185,9 +186,9 @@ class ByteTrack:
         self._last_id += len(rows)
 
 
-def tuned(threshold: float, frame_rate: float, settings: Mapping[str, float]) -> ByteTrack:
+def tuned(thresholds: float | Thresholds, frame_rate: float, settings: Mapping[str, float]) -> ByteTrack:
     """With some `Settings` changed."""
-    tracker = ByteTrack(threshold, frame_rate)
+    tracker = ByteTrack(thresholds, frame_rate)
     tracker._settings = Settings(**settings)
     return tracker
 

@@ -10,6 +10,7 @@ from foveal.core.errors import InputError, suggest
 from foveal.core.files import PathLike
 from foveal.core.messages import note
 from foveal.core.model_files import find_export
+from foveal.core.thresholds import Thresholds
 from foveal.inference.model import Model, load
 from foveal.tracking import bytetrack
 from foveal.tracking.tracker import Tracker
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
     from foveal.models.motip.decoder import IdentityDecoder
 
 KINDS = ("auto", "bytetrack", "learned")
-Maker: TypeAlias = Callable[[float, float], Tracker]
-"""Takes the detector's threshold and the frame rate."""
+Maker: TypeAlias = Callable[[float | Thresholds, float], Tracker]
+"""Takes the detector's thresholds and the frame rate."""
 
 
 class Trained(NamedTuple):
@@ -62,19 +63,21 @@ def maker_for(tracker: PathLike, own: Trained | None, device: str | None) -> Mak
         tracker = tuning.winner if tuning else "learned"
         note(f"Tracker: {tracker}{', which scored best in validation' if tuning else ''}.")
     if tracker != "learned":
-        return lambda threshold, frame_rate: bytetrack.tuned(threshold, frame_rate, tuning.bytetrack if tuning else {})
+        return lambda thresholds, frame_rate: bytetrack.tuned(
+            thresholds, frame_rate, tuning.bytetrack if tuning else {}
+        )
     if decoder is None:
         raise InputError("there is no learned tracker to take", "Train one with `foveal train DATA --task track`.")
     from foveal.tracking.learned import LearnedTracker, Settings
 
-    return lambda threshold, _: LearnedTracker(decoder, threshold, Settings(**tuning.learned if tuning else {}))
+    return lambda thresholds, _: LearnedTracker(decoder, thresholds, Settings(**tuning.learned if tuning else {}))
 
 
 def load_tracker(
     model: PathLike | Model,
     *,
     tracker: str = "auto",
-    threshold: float | None = None,
+    threshold: float | Thresholds | None = None,
     frame_rate: float = 30,
     device: str | None = None,
 ) -> Tracker:
@@ -83,4 +86,4 @@ def load_tracker(
     `threshold` is the detector's, if that is not the model itself.
     """
     trained = Trained.of(model, device)
-    return maker_for(tracker, trained, device)(trained.card.threshold if threshold is None else threshold, frame_rate)
+    return maker_for(tracker, trained, device)(trained.card.thresholds if threshold is None else threshold, frame_rate)

@@ -13,9 +13,10 @@ from foveal.core.errors import InputError
 from foveal.core.files import PathLike
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, warn
+from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Bools, Floats
 from foveal.inference.model import Model, load
-from foveal.inference.selection import chosen_classes, require_score
+from foveal.inference.selection import chosen_classes, chosen_thresholds, require_score
 from foveal.inference.sources import truth_file
 from foveal.labels.detections import DetectionFile
 from foveal.labels.findings import Finding, announce
@@ -31,7 +32,7 @@ _MOST_FRAMES = 10**8
 class Feed(Protocol):
     classes: ClassMap
     """Those that are tracked."""
-    threshold: float
+    thresholds: Thresholds
     """The detector's operating point."""
 
     def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
@@ -42,11 +43,10 @@ class ModelFeed:
     def __init__(
         self, model: PathLike | Model, device: str | None, classes: Sequence[str], score: float | None
     ) -> None:
-        require_score(score)
         self.model = load(model, device=device)
         card = self.model.card
         self.classes = _subset(card.classes, chosen_classes(card.classes, classes))
-        self.threshold = card.threshold if score is None else score
+        self.thresholds = chosen_thresholds(card, score)
 
     def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
         nothing, done = _no_detections(self.model.card.classes), 0
@@ -72,20 +72,21 @@ class FileFeed:
         lowest = self._lowest = min((survey.lowest_score for survey in surveys), default=1)
         highest = self._highest = max((survey.highest_score for survey in surveys), default=1)
         if lowest == highest:
-            self.threshold = USUAL_THRESHOLD
+            threshold = USUAL_THRESHOLD
         elif lowest >= 0 and highest <= 1:
             require_score(score)
-            self._lowest, self._highest, self.threshold = 0, 1, USUAL_THRESHOLD if score is None else score
+            self._lowest, self._highest, threshold = 0, 1, USUAL_THRESHOLD if score is None else score
             if score is None:
-                note(f"Detections are trusted from a score of {self.threshold:g}. --score sets your detector's own.")
+                note(f"Detections are trusted from a score of {threshold:g}. --score sets your detector's own.")
         else:
             chosen = float(np.median([survey.middle_score for survey in surveys])) if score is None else score
             if not lowest <= chosen <= highest:
                 cause = f"its scores run from {lowest:g} to {highest:g}, and --score {chosen:g} is not among them"
                 raise InputError(cause, "Give it on the file's scale.", path)
-            self.threshold = (chosen - lowest) / (highest - lowest)
+            threshold = (chosen - lowest) / (highest - lowest)
             trusted = f"their middle, {chosen:.3g}. --score sets another" if score is None else f"{chosen:g}"
             note(f"The scores, {lowest:.3g} to {highest:.3g}, are scaled to 0 to 1, and trusted from {trusted}.")
+        self.thresholds = Thresholds(threshold)
 
     def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
         file, offset = self._files[source.name], self._offsets[source.name]

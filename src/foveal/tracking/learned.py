@@ -8,6 +8,7 @@ import torch
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import warn
+from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_areas, box_ious
 from foveal.models.motip.decoder import IdentityDecoder
@@ -33,7 +34,11 @@ class LearnedTracker:
     """Gives identities to the objects of one video, a frame at a time. A track keeps to one class."""
 
     def __init__(
-        self, decoder: IdentityDecoder, threshold: float, settings: Settings | None = None, warns: bool = True
+        self,
+        decoder: IdentityDecoder,
+        threshold: float | Thresholds,
+        settings: Settings | None = None,
+        warns: bool = True,
     ) -> None:
         self._decoder, self._settings = decoder, settings or Settings()
         self._confidence = NormalisedConfidence(threshold)
@@ -53,7 +58,7 @@ class LearnedTracker:
     def update(self, objects: Instances) -> Instances:
         """Those of the next frame's objects that are on a track, with `track_ids`. Pass empty frames too."""
         self._frame += 1
-        confidence = self._confidence.of(objects.confidence)
+        confidence = self._confidence.of(objects)
         usable = (confidence >= self._settings.least_sureness) & np.isfinite(objects.boxes).all(axis=1)
         usable[usable] = box_areas(objects.boxes[usable]) > 0
         objects, confidence = objects[usable], confidence[usable]

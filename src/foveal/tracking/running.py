@@ -38,7 +38,7 @@ def track_source(
     feed: Feed, maker: Maker, source: VideoSource, folder: Path, fill_gaps: bool, draws: bool
 ) -> TrackedSequence:
     source.announce()
-    frames = _tracked_frames(feed, source, maker(feed.threshold, source.frame_rate), draws)
+    frames = _tracked_frames(feed, source, maker(feed.thresholds, source.frame_rate), draws)
     if fill_gaps:
         frames = gaps.fill_gaps(frames, source.frame_rate)
     offset, trails = counts_from_zero(source), Trails(max(2, round(_TRAIL_SECONDS * source.frame_rate)))

@@ -19,6 +19,7 @@ from foveal.training.initial_model import InitialModel, ModelChooser
 from foveal.training.options import Request
 from foveal.training.overrides import Overrides
 from foveal.training.planner import plan
+from foveal.training.recall import require_recall_classes
 from foveal.training.recipe import Stage
 from foveal.training.sampling import require_sources
 from foveal.training.statistics import DataStatistics, Hardware
@@ -47,10 +48,13 @@ def configure_run(
         raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
     card = stored_card(request.weights)
     data = read_training_data(request, val=card.validated_on if card else {})
+    require_recall_classes(request.recall or {}, data.val)
     train, seed, started = data.train, request.seed or 0, time.monotonic()
     torch.manual_seed(seed)
     model = ModelChooser(request, overrides, data, device).choose(custom)
     fetching_seconds = time.monotonic() - started
+    if request.recall and not model.architecture.detects:
+        raise InputError("--recall fits a detector's threshold, and this run trains no detector", "Leave it out.")
     if request.task == "track" or not model.architecture.detects:
         model = add_tracker(model, overrides, data)
     elif any(key.startswith("tracker.") for key in request.set or ()):

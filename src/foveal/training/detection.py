@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +30,8 @@ from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.loading.subsets import subset, validation_sample
 from foveal.loading.tiles import Tiles
 from foveal.metrics.detection import Metrics, deciding_error, deciding_score, score_detections
+from foveal.metrics.operating_point import thresholds_at
+from foveal.metrics.thresholds import fit_thresholds
 from foveal.models.detector import Detector, Loss, Role, Targets
 from foveal.models.storage import write_model
 from foveal.training.cache import DISK_BYTES, MEMORY_BYTES, TensorCache
@@ -230,13 +232,17 @@ class DetectionTask(Task[Stage, Any]):
         return metrics | ({"sample": {"images": len(self.scored), "of": len(self._whole)}} if is_sample else {})
 
     def _card(self, ema: nn.Module, metrics: Metrics) -> ModelCard:
-        """With these scores, or with none. Either way its threshold is fitted."""
-        threshold = (metrics or self._score_alone(self.predictor(ema), self.scored))["operating_point"]["score"]
+        """With these scores, or with none. Either way its thresholds are fitted."""
+        point = (metrics or self._score_alone(self.predictor(ema), self.scored))["operating_point"]
         seen = self._whole.fingerprint() if metrics else {}
-        return msgspec.structs.replace(self.config.card(), scores=metrics, threshold=threshold, validated_on=seen)
+        card = self.config.card().with_thresholds(thresholds_at(point))
+        return msgspec.structs.replace(card, scores=metrics, validated_on=seen)
 
     def _score_alone(self, predictor: Runner | Tiler, split: Split) -> Metrics:
         return self._score(split, list(self.predict(predictor, split, range(len(split)))))
 
     def _score(self, split: Split, found: list[Instances]) -> Metrics:
-        return score_detections(split.labels(self.model.geometries), found, split.class_map, split.sizes)
+        fit = partial(fit_thresholds, classes=split.class_map, recall_targets=self.config.request.recall or {})
+        return score_detections(
+            split.labels(self.model.geometries), found, split.class_map, split.sizes, thresholds=fit
+        )

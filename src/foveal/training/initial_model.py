@@ -79,6 +79,7 @@ def inheriting(request: Request, overrides: Overrides) -> Request:
     if earlier := overrides.earlier:
         asked, built = earlier.request, earlier.architecture
         inherited = {"seed": earlier.seed, "tile": asked.tile, "task": _TRACK if built.tracker else None}
+        inherited["recall"] = asked.recall
         if not names_model(request):
             is_loaded = (request.weights or asked.weights) not in (None, NONE) or is_hub_model(asked.model)
             inherited |= {"model": asked.model} if is_loaded else {"model": built.name, "backbone": built.backbone}

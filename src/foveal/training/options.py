@@ -11,6 +11,7 @@ import pytimeparse2
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PathLike
 from foveal.core.settings import Count, Positive, Settings, Side, flatten
+from foveal.training.recall import parse_recalls
 
 S = TypeVar("S", bound=Settings)
 NONE = "none"
@@ -109,6 +110,10 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     ] = None
     size: Annotated[Side | None, Flag("PX", "the input's long side, a multiple of 32", MODEL)] = None
     tile: Annotated[int | None, Flag("PX", "cut larger images into tiles, to see small objects", MODEL)] = None
+    recall: Annotated[
+        dict[str, float] | None,
+        Flag("CLASS=0.9", "fit a class's threshold to find that share of its objects", MODEL, parse_recalls, True),
+    ] = None
     epochs: Annotated[Count | None, Flag("N", "passes over the data", LENGTH)] = None
     time: Annotated[Positive | None, Flag("90s|5m|2h", "a time budget, in place of --epochs", LENGTH, parse_time)] = (
         None

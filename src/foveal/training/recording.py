@@ -10,6 +10,7 @@ from foveal.core.drawing import contact_sheet
 from foveal.core.files import write_atomically
 from foveal.core.instances import Instances
 from foveal.core.messages import warn
+from foveal.core.thresholds import Thresholds
 from foveal.core.tiles import SMALLEST_TILE, TileGrid
 from foveal.engine.folder import RunFolder
 from foveal.engine.learner import Outcome
@@ -18,6 +19,7 @@ from foveal.engine.state import Scored, TrainerState
 from foveal.geometry.arrays import Pixels
 from foveal.geometry.warps import Warp
 from foveal.media.images import encode_image
+from foveal.metrics.operating_point import thresholds_at
 from foveal.models.storage import write_model, write_tensors
 from foveal.training.detection import DetectionTask
 from foveal.training.recipe import Stage
@@ -58,7 +60,7 @@ class RunRecorder(Recorder):
     def announce(self, scored: Scored, is_best: bool) -> None:
         if is_best and self.task.config.architecture.detects:
             self._best_predictions = self.task.predictions
-            self._picture_validation(scored.metrics["operating_point"]["score"], scored.step)
+            self._picture_validation(thresholds_at(scored.metrics["operating_point"]), scored.step)
         self.task.predictions = None
         super().announce(scored, is_best)
 
@@ -76,15 +78,14 @@ class RunRecorder(Recorder):
         write_model(place / "weights.safetensors", task.model.state_dict(), task.config.card())
         warn(f"Step {steps.start} is skipped: {diagnose(outcome)}. Its batch, files and weights are in {place}.")
 
-    def _picture_validation(self, threshold: float, step: int) -> None:
+    def _picture_validation(self, thresholds: Thresholds, step: int) -> None:
         """With tiles, each image is shown by its fullest."""
         task, val, preparation = self.task, self.task.scored, self.task.model.preparation
         shown = range(min(len(val), _PICTURED_VALIDATION_IMAGES))
         found = task.predictions or task.predict(task.predictor(self.learner.ema.model), val, shown)
         sheets: dict[str, list[Pixels]] = {"val-labels": [], "val-predictions": []}
         for index, objects in zip(shown, found, strict=False):
-            assert objects.scores is not None
-            confident = objects[objects.scores >= threshold].replace(class_map=val.class_map)
+            confident = objects[thresholds.reached_by(objects)].replace(class_map=val.class_map)
             labels, (height, width) = val.objects(index, task.model.geometries), val.sizes[index].tolist()
             grid = TileGrid(height, width, task.config.card().tile or max(SMALLEST_TILE, height, width))
             left, top, right, bottom = grid.fullest(labels.boxes)[0].tolist()

@@ -28,6 +28,7 @@ from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
 from foveal.training.detection import DetectionTask
 from foveal.training.display import Display
+from foveal.training.recall import announce_recalls
 from foveal.training.recording import Report, RunRecorder
 from foveal.training.sampling import require_sources
 from foveal.training.undertraining import undertraining
@@ -114,6 +115,8 @@ def run_loop(
     if state.skipped:
         warn(f"{counted(state.skipped, 'update')} had values that were not finite, and changed nothing.")
     note(f"Training {state.ending}, after {duration(clock.seconds)}.")
+    if request.recall and state.best:
+        announce_recalls(state.best.metrics)
     if advice := undertraining(state, is_timed=bool(recipe.seconds)):
         warn(advice)
     if recorder and recorder.has_reported:

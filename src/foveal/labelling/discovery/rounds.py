@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 
 from foveal.core.errors import FovealError, InputError
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, progress_of, warn
+from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Pixels
 from foveal.inference.model import load
 from foveal.labelling.discovery.folder import DiscoveryFolder, Entry, Plan, write_labels
@@ -74,7 +74,7 @@ class Rounds:
 
     def publish_model(self) -> None:
         tensors, card = read_model(self.folder.run(self.plan.rounds).model("best"))
-        write_model(self.folder.model, tensors, replace(card, threshold=LEAST_SCORE))
+        write_model(self.folder.model, tensors, card.with_thresholds(Thresholds(LEAST_SCORE)))
 
     def _train(self, round: int, labels: Sequence[Entry]) -> None:
         plan, run, file = self.plan, self.folder.run(round), self.folder.training_labels(round)

@@ -11,6 +11,7 @@ import numpy as np
 
 from foveal.core.card import ModelCard, Tuning
 from foveal.core.instances import Instances
+from foveal.core.thresholds import Thresholds
 from foveal.engine.task import Evaluation
 from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
@@ -56,14 +57,14 @@ def fitting_part(train: Split) -> Split | None:
     return train.take([image for piece in timeline.pieces(_FITTING_FRAMES, _LONGEST_PIECE) for image in piece])
 
 
-def compare(decoder: IdentityDecoder, threshold: float, fitting: Detected | None, val: Detected) -> Evaluation:
+def compare(decoder: IdentityDecoder, thresholds: Thresholds, fitting: Detected | None, val: Detected) -> Evaluation:
     """The winner's scores as `tracking`, and both trackers' as `trackers`. One that has not learnt yet is left out.
 
     The best model is the one whose learned tracker is best. Until that has learnt, ByteTrack ranks the detectors.
     """
     makers: dict[str, Callable[[Mapping[str, float]], NewTracker]] = {
-        "bytetrack": lambda own: lambda fps: bytetrack.tuned(threshold, fps, own),
-        "learned": lambda own: lambda _: learned.LearnedTracker(decoder, threshold, learned.Settings(**own), False),
+        "bytetrack": lambda own: lambda fps: bytetrack.tuned(thresholds, fps, own),
+        "learned": lambda own: lambda _: learned.LearnedTracker(decoder, thresholds, learned.Settings(**own), False),
     }
     defaults = {"bytetrack": asdict(bytetrack.Settings()), "learned": asdict(learned.Settings())}
     table: dict[str, dict[str, Any]] = {}

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from foveal.core.instances import Instances
+from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_areas, box_intersections, box_sides
 from foveal.labels.dataset import Split, offsets_of
@@ -12,7 +13,7 @@ from foveal.loading.sampling import SampleKey
 from foveal.models.motip.trajectories import FALSE, Observations
 from foveal.tracking.training.batches import FAULTS, TIMES, random_for
 
-THRESHOLD = 0.5
+THRESHOLDS = Thresholds(0.5)
 """The operating point of the scores that are simulated."""
 _JITTER, _MISSES, _FALSE = 0.05, 0.15, 0.1
 """At their worst: an edge's standard error as a share of the box's side, and the shares missed and added."""

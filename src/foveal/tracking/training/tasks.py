@@ -23,6 +23,7 @@ from foveal.loading.clips import Clip
 from foveal.loading.loader import Batch
 from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.metrics.detection import Metrics
+from foveal.metrics.operating_point import thresholds_at
 from foveal.models.detector import Detector, Loss
 from foveal.models.folding import folded
 from foveal.models.motip.decoder import IDENTITY, IdentityDecoder
@@ -89,8 +90,8 @@ class TrackingTask(DetectionTask):
         found, val = self._detect(ema, self.scored)
         fitting = self._detect(ema, self._fitting)[1] if self._fitting and _decoder_of(ema).has_learnt else None
         metrics = self._validate(found)
-        threshold = metrics["operating_point"]["score"]
-        tracking = self.ranks.from_leader(lambda: compare(_decoder_of(ema), threshold, fitting, val))
+        thresholds = thresholds_at(metrics["operating_point"])
+        tracking = self.ranks.from_leader(lambda: compare(_decoder_of(ema), thresholds, fitting, val))
         return tracking._replace(metrics=metrics | tracking.metrics)
 
     def evaluation_seconds(self, ema: nn.Module) -> float:
@@ -174,7 +175,7 @@ class BoxTrackingTask(TrackingTask):
         if self.data.val is None:
             return None
         return self.ranks.from_leader(
-            lambda: compare(_decoder_of(ema), simulation.THRESHOLD, detected(self._fitting), detected(self.scored))
+            lambda: compare(_decoder_of(ema), simulation.THRESHOLDS, detected(self._fitting), detected(self.scored))
         )
 
     def evaluation_seconds(self, ema: nn.Module) -> float:
@@ -202,7 +203,7 @@ class BoxTrackingTask(TrackingTask):
         return {f"{number}/{name}": torch.from_numpy(column) for number, clip in clips for name, column in clip.items()}
 
     def _card(self, ema: nn.Module, metrics: Metrics) -> ModelCard:
-        return with_tuning(msgspec.structs.replace(self.config.card(), threshold=simulation.THRESHOLD), metrics)
+        return with_tuning(self.config.card().with_thresholds(simulation.THRESHOLDS), metrics)
 
     def _simulate(self, request: BatchRequest, key: SampleKey) -> Observations:
         assert request.clip is not None
