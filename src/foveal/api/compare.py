@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from foveal.core.errors import InputError
 from foveal.core.files import PathLike, as_path
@@ -32,7 +32,7 @@ def compare(
     paths = [run if isinstance(run, str) else str(as_path(run, "a run")) for run in given]
     models = [(path, load(path, device=device)) for path in paths]
     source, options = (os.fspath(data), data_options) if data else validation_data(Path(paths[0]).expanduser(), split)
-    options = options | {name: value for name, value in data_options.items() if value and value != "auto"}
+    options |= cast("DataOptions", {name: value for name, value in data_options.items() if value and value != "auto"})
     dataset, card = read_dataset(source, **options), models[0][1].card
     announce(dataset.findings)
     chosen = with_class_named(split_to_score(dataset, split, source, card)[1], card.classes.names)

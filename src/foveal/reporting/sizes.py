@@ -26,10 +26,9 @@ class TooSmall(NamedTuple):
 
 def input_sides(analysis: Analysis, card: ModelCard) -> Floats:
     """(T,) each labelled object's shorter side, as the network sees it."""
-    views = analysis.split.sizes[analysis.matching.true_images].clip(1, card.tile)
-    scales = np.array(card.preparation.size) / views
-    scales = scales if card.preparation.fit == "stretch" else scales.min(axis=1, keepdims=True)
-    return np.asarray((box_sides(analysis.matching.true.boxes) * scales[:, ::-1]).min(axis=1))
+    views, matching = analysis.split.sizes.clip(1, card.tile), analysis.matching
+    scales = np.array([card.preparation.fitted_size(*view) for view in views.tolist()]) / views
+    return np.asarray((box_sides(matching.true.boxes) * scales[matching.true_images, ::-1]).min(axis=1))
 
 
 def too_small(analysis: Analysis, card: ModelCard) -> list[TooSmall]:
