@@ -103,7 +103,7 @@ def test_every_model_file_has_a_fitted_threshold(tiny_scenes, tmp_path, val):
     assert len(files) == 7
     for file in files:
         model = foveal.load(file, network=Tiny(), device="cpu")
-        fitted = foveal.evaluate(model, tiny_scenes, split="train" if val else "val")["operating_point"]["score"]
+        fitted = foveal.evaluate(model, tiny_scenes, split="train" if val else "val")["operating_point"]["best_score"]
         assert model.card.threshold == pytest.approx(fitted)
 
 

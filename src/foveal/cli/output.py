@@ -82,10 +82,10 @@ def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
         keys = ["objects", "AP", "AP50", "AP75", "AR" if most > COCO_DETECTIONS else "AR100"]
         keys += ["precision", "recall", "F1", "IoU"] if has_point else []
         thresholds = point.get("thresholds", {})
-        keys += ["from"] if has_point and len(set(thresholds.values())) > 1 else []
+        keys += ["threshold"] if has_point and len(set(thresholds.values())) > 1 else []
         rows = [("all", point | scores | {"objects": object_count(scores)})]
         rows += [
-            (name, point["per_class"][name] | row | {"from": thresholds.get(name)})
+            (name, point["per_class"][name] | row | {"threshold": thresholds.get(name)})
             for name, row in scores["per_class"].items()
             if row["objects"]
         ]

@@ -15,7 +15,7 @@ from foveal.labels.dataset import Split
 from foveal.labels.splitting.file_names import names_of
 from foveal.labels.splitting.grouping import find_clips, find_copies, first_identical
 from foveal.labels.splitting.roles import IMAGES
-from foveal.labels.splitting.similarity import identical_files
+from foveal.labels.splitting.similarity import Thumbnails, identical_files
 from foveal.metrics.comparison import CONFIDENCE, FEWEST_GROUPS, compare_ap, effective_count
 from foveal.metrics.matching import match
 from foveal.reporting.provenance import training_images
@@ -27,18 +27,19 @@ def compare_models(
     models: Sequence[tuple[str, Model]], split: Split, source: str, moved: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Returns what `foveal compare --json` prints. `moved` is as in `training_images`."""
-    seen, is_sure = np.zeros(len(split), bool), []
+    seen, is_sure, fingerprint = np.zeros(len(split), bool), [], split.fingerprint()
     for name, model in models:
         files, is_all = training_images(Path(name).expanduser(), moved)
-        is_validation = model.card.validated_on.get(IMAGES) == split.fingerprint()[IMAGES]
+        validated = model.card.validated_on
         if copies := _copies_among(split, files):
             seen[copies] = True
             warn(f"{name} was trained on {len(copies):,} of the {counted(len(split), 'image')}. All leave those out.")
-        elif model.card.validated_on and not is_validation:
+        elif validated and validated.get(IMAGES) != fingerprint[IMAGES]:
             note(f"{name} was validated on other images than these.")
-        is_sure.append(is_all or is_validation)
+        is_sure.append(is_all or validated == fingerprint)
         if not is_sure[-1]:
-            warn(f"What {name} was trained on is not known. If these images were part of it, they flatter it.")
+            cause = "it is not a run, or its data has moved or changed"
+            warn(f"{name} may have been trained on these images, which would flatter it. Foveal cannot tell: {cause}.")
     unseen = split.take(np.flatnonzero(~seen))
     if unseen.crowd.all():
         cause = f"has no labelled image {'that no run was trained on' if seen.any() else 'to score'}"
@@ -66,9 +67,10 @@ def compare_models(
 def independent_groups(split: Split) -> Ints:
     """(I,) numbers from 0, which the frames of a clip share, and the copies of a photo."""
     names, groups = names_of(split), np.full(len(split), -1)
-    clips = [clip.images for clip in find_clips(split, names)]
+    thumbnails = Thumbnails(split.files.tolist(), split.decoding)
+    clips = [clip.images for clip in find_clips(split, names, thumbnails)]
     photos = np.setdiff1d(np.arange(len(split)), [image for clip in clips for image in clip])
-    copies, unnamed = find_copies(split, names, photos, first_identical(split))
+    copies, unnamed = find_copies(split, names, photos, first_identical(split), thumbnails)
     clips += [clip.images for clip in unnamed]
     if clips and effective_count(np.array([len(images) for images in (*clips, *copies)])) < FEWEST_GROUPS:
         warn(
