@@ -38,8 +38,8 @@ def too_small(analysis: Analysis, card: ModelCard) -> list[TooSmall]:
     classes, names = true.classes[real], analysis.classes.names
     images = analysis.split.sizes[analysis.matching.true_images[real]].max(axis=1)
 
-    def diagnosed(name: str, own: Bools) -> list[TooSmall]:
-        for limit in (_TINY, _SMALL, _LARGER):
+    def diagnosed(name: str, own: Bools, *limits: int) -> list[TooSmall]:
+        for limit in limits:
             if evidence := _evidence(own, sides < limit, found, limit):
                 small = own & (sides < limit)
                 usual = float(np.median(sides[small]))
@@ -48,8 +48,10 @@ def too_small(analysis: Analysis, card: ModelCard) -> list[TooSmall]:
         return []
 
     weakest_first = np.argsort(-np.bincount(classes[~found]), kind="stable")
-    by_class = [one for index in weakest_first for one in diagnosed(names[index], classes == index)]
-    return by_class or diagnosed("all classes", np.ones_like(found))
+    by_class = [
+        one for index in weakest_first for one in diagnosed(names[index], classes == index, _TINY, _SMALL, _LARGER)
+    ]
+    return by_class or diagnosed("all classes", np.ones_like(found), _TINY, _SMALL)
 
 
 def _evidence(own: Bools, small: Bools, found: Bools, limit: int) -> str | None:

@@ -31,7 +31,7 @@ from foveal.loading.subsets import subset, validation_sample
 from foveal.loading.tiles import Tiles
 from foveal.metrics.detection import Metrics, deciding_error, deciding_score, score_detections
 from foveal.metrics.operating_point import thresholds_at
-from foveal.metrics.thresholds import fit_thresholds
+from foveal.metrics.thresholds import best_common, fit_thresholds
 from foveal.models.detector import Detector, Loss, Role, Targets
 from foveal.models.storage import write_model
 from foveal.training.cache import DISK_BYTES, MEMORY_BYTES, TensorCache
@@ -242,7 +242,8 @@ class DetectionTask(Task[Stage, Any]):
         return self._score(split, list(self.predict(predictor, split, range(len(split)))))
 
     def _score(self, split: Split, found: list[Instances]) -> Metrics:
-        fit = partial(fit_thresholds, classes=split.class_map, recall_targets=self.config.request.recall or {})
+        truth, classes = split.labels(self.model.geometries), split.class_map
+        by_class = partial(fit_thresholds, classes=classes, recall_targets=self.config.request.recall or {})
         return score_detections(
-            split.labels(self.model.geometries), found, split.class_map, split.sizes, thresholds=fit
+            truth, found, classes, split.sizes, thresholds=by_class if self.data.val else best_common
         )
