@@ -82,11 +82,11 @@ def test_recalls_are_read_as_people_type_them():
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        *(([f"--recall=disc={share}"], "has no share") for share in ("90", "0", "-1", "nan", "0,9", "", "101%")),
+        *(([f"--recall=ball={share}"], "has no share") for share in ("90", "0", "-1", "nan", "0,9", "", "101%")),
         (["--recall=0.9"], "has no class"),
-        (["--recall=disc=0.9", "--recall=disc=0.8"], "both 0.9 and 0.8"),
+        (["--recall=ball=0.9", "--recall=ball=0.8"], "both 0.9 and 0.8"),
         (["--recall=unicorn=0.9"], "no class of the data"),
-        (["--recall=disc=0.9", "--val=none"], "needs validation images"),
+        (["--recall=ball=0.9", "--val=none"], "needs validation images"),
     ],
 )
 def test_a_bad_recall_is_refused_before_training(tiny_scenes, tmp_path, capsys, words, said):
