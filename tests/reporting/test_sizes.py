@@ -22,9 +22,7 @@ def report_with(folder, birds, size=(1280, 1280)):
 def test_small_objects_that_are_missed_while_large_ones_are_found_are_named_with_a_remedy(tmp_path):
     report = report_with(tmp_path, [(24, False)] * 16 + [(24, True)] * 4 + [(80, True)] * 10)
     write_report(tmp_path / "r.html", report)
-    said = (
-        "20 of 30 are under 16 px across at the input, mostly 12. The model finds 20% of those, and 100% of the larger"
-    )
+    said = "20 of 30 are under 16 px across at the input, typically 12 px. The model finds 20% of those, and 100%"
     assert f"bird: the objects are too small. {said}" in text_of(tmp_path / "r.html")
     step = next(step for step in next_steps(report) if step.title == "Enlarge the small objects of bird")
     assert step.command.endswith("--size 1280")
@@ -33,7 +31,7 @@ def test_small_objects_that_are_missed_while_large_ones_are_found_are_named_with
 def test_a_class_that_is_small_throughout_gets_tiles_in_large_images(tmp_path):
     report = report_with(tmp_path, [(30, False)] * 20, size=(3200, 3200))
     (small,) = report.small_classes
-    assert "mostly 6" in small.evidence and small.options == ["--size", "640", "--tile", "800"]
+    assert "typically 6 px" in small.evidence and small.options == ["--size", "640", "--tile", "800"]
     assert not dataclasses.replace(report, card=replace(report.card, tile=640)).small_classes
 
 

@@ -42,6 +42,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: i
         table.add_row(*map(cell, row))
     console = Console()
     console.width = console.width if console.is_terminal else 200
+    if console.measure(table, options=console.options.update_width(1000)).maximum > console.width:
+        table.padding = 0  # Rather than break figures over lines.
     console.print(table)
 
 

@@ -43,8 +43,9 @@ def too_small(analysis: Analysis, card: ModelCard) -> list[TooSmall]:
             if evidence := _evidence(own, sides < limit, found, limit):
                 small = own & (sides < limit)
                 usual = float(np.median(sides[small]))
-                size = f"{small.sum():,} of {own.sum():,} are under {limit} px across at the input, mostly {usual:.0f}"
-                return [TooSmall(name, f"{size}. {evidence}", *_remedy(card, usual, int(np.median(images[small]))))]
+                size = f"{small.sum():,} of {own.sum():,} are under {limit} px across at the input"
+                remedy = _remedy(card, usual, int(np.median(images[small])))
+                return [TooSmall(name, f"{size}, typically {usual:.0f} px. {evidence}", *remedy)]
         return []
 
     weakest_first = np.argsort(-np.bincount(classes[~found]), kind="stable")

@@ -55,4 +55,4 @@ def announce_recalls(metrics: Mapping[str, Any]) -> None:
             note(f"{asked} is met: a threshold of {threshold:g} {found}.")
         else:
             instead = f"It gets the threshold that comes closest, {threshold:g}, which {found}"
-            warn(f"{asked} cannot be met. {instead}. Train for longer, or label more of this class.")
+            warn(f"{asked} cannot be met. {instead}. The report shows what is missed, and what may help.")
