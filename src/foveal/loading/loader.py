@@ -56,7 +56,8 @@ class BatchDataset(Dataset[Batch | FovealError]):
         random = generator(request.seed, key.stream, *key.counters)
         if request.clip:
             clips = Moving(clips, self.timeline, key.times, random.uniform(-1, 1, 2))
-        return make_sample(clips, key.image, augment, self.preparation, request.size, random, request.canvas)
+        shape = request.canvas, request.is_window
+        return make_sample(clips, key.image, augment, self.preparation, request.size, random, *shape)
 
     def __getitem__(self, request: BatchRequest) -> Batch | FovealError:
         try:

@@ -42,6 +42,8 @@ class BatchRequest:
     clip: Clip | None = None
     canvas: tuple[int, int] | None = None
     """The size to paint at, for the device to enlarge. Objects are at `size` all the same."""
+    is_window: bool = False
+    """Whether the input is cut down to `size`, not scaled to it."""
 
 
 @lru_cache(maxsize=8)

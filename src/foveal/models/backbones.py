@@ -17,7 +17,7 @@ from foveal.models.download import downloading
 from foveal.models.weights import renamed
 
 PYRAMID_STRIDES = (8, 16, 32)
-_WITHOUT_WEIGHTS = "Check the network, or pass --weights none to start from random weights."
+WITHOUT_WEIGHTS = "Check the network, or pass --weights none to start from random weights."
 _DINOV2 = {f"dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
 _DINOV2_RENAMES = {
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
@@ -101,7 +101,7 @@ def published_origin(name: str) -> Origin:
     )
 
 
-def build_backbone(name: str, pretrained: bool, remedy: str = _WITHOUT_WEIGHTS) -> Backbone:
+def build_backbone(name: str, pretrained: bool, remedy: str = WITHOUT_WEIGHTS) -> Backbone:
     """`name` is a timm model such as `resnet18.a1_in1k`, or `dinov2-small`, `-base` or `-large`."""
     name = short_name(name)
     model = _DINOV2.get(name, name)

@@ -9,13 +9,14 @@ from foveal.models.family import Family, read_options
 from foveal.models.hub.detector import HUB
 from foveal.models.motip.boxes_only import MOTIP
 from foveal.models.motip.decoder import IdentityDecoder
+from foveal.models.owlvit.network import OWLVIT
 from foveal.models.quick.network import BACKBONES, QUICK
 from foveal.models.rtmdet.instances import RTMDET_INS
 from foveal.models.rtmdet.network import RTMDET
 from foveal.models.yolov8.network import YOLOV8
 from foveal.models.yolox.network import YOLOX
 
-FAMILIES = (QUICK, YOLOX, YOLOV8, RTMDET, RTMDET_INS, DFINE)
+FAMILIES = (QUICK, OWLVIT, YOLOX, YOLOV8, RTMDET, RTMDET_INS, DFINE)
 
 
 def model_names() -> list[str]:
@@ -24,7 +25,8 @@ def model_names() -> list[str]:
 
 def families_for(task: str) -> str:
     """A sentence that names those which can learn it."""
-    return f"These families can {task}: {', '.join(family.name for family in FAMILIES if task in family.tasks)}."
+    names = dict.fromkeys(family.name for family in FAMILIES if task in family.tasks)
+    return f"These families can {task}: {', '.join(names)}."
 
 
 def family_of(name: str) -> Family:

@@ -23,7 +23,7 @@ from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.overlap import on_regions
 from foveal.models.postprocess import USUAL_LIMIT, Selected, nms, top_k
 
-Part = Literal["backbone", "head", "offsets", "tracker", "dictionary"]
+Part = Literal["backbone", "head", "pretrained", "offsets", "tracker", "dictionary"]
 Kind = Literal["weight", "bias", "norm"]
 _NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 

@@ -4,9 +4,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from huggingface_hub import constants, get_session
+from huggingface_hub import constants, get_session, try_to_load_from_cache
 
 from foveal.core.errors import InputError, first_line
+from foveal.core.messages import note
 
 _CONNECT_SECONDS = 10
 _FLAGS_LOCK = threading.RLock()
@@ -17,10 +18,15 @@ class DownloadError(InputError):
 
 
 @contextmanager
-def downloading(source: str, remedy: str) -> Iterator[None]:
-    """Sends no telemetry. With no network, only files fetched before are used: the client would retry for a minute."""
+def downloading(source: str, remedy: str, large_file: tuple[str, int] | None = None) -> Iterator[None]:
+    """Sends no telemetry. With no network, only files fetched before are used: the client would retry for a minute.
+
+    The user is told first if the `large_file`, a name and its megabytes, has yet to be fetched.
+    """
     with without_telemetry():
         obstacle = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else _obstacle()
+        if large_file and not obstacle and not try_to_load_from_cache(source, large_file[0]):
+            note(f"Downloading {source}: {large_file[1]:,} MB, once, into {constants.HF_HUB_CACHE}.")
         try:
             with _hub_flags(HF_HUB_OFFLINE=obstacle is not None):
                 yield

@@ -1,6 +1,6 @@
 """A family's entry in the catalogue."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -50,6 +50,8 @@ class Family:
     """The settings that it takes, with their types and defaults."""
     published: Mapping[str, Origin] = field(default_factory=dict)
     """For each size that has one, the checkpoint to fine-tune by default. `import_pretrained` reads its source."""
+    start: Callable[[Detector, Sequence[str]], None] | None = None
+    """Gives a new detector the published weights for these class names, where `import_pretrained` cannot."""
     tasks: tuple[str, ...] = ("detect",)
     """What it can learn; the first unless more is asked of it."""
 

@@ -56,6 +56,8 @@ class Stage(BaseStage, frozen=True, kw_only=True):
     views: Count | None = None
     """Draw each image from this many fixed augmentations. A frozen backbone then sees each only once."""
     sizes: Sizes | None = None
+    window: Side | None = None
+    """Train on squares of this side, cut from the input around its objects, to spend less on the background."""
     drop_loss: Share | None = None
     """For labels that miss objects: a prediction whose IoU with every label is at most this is not called wrong."""
 
@@ -65,6 +67,8 @@ class Stage(BaseStage, frozen=True, kw_only=True):
             raise ValueError("a stage that freezes the detector needs a `clip`, or nothing would train")
         if self.views and self.sizes:
             raise ValueError("a stage cannot have both `views`, which are fixed, and changing `sizes`")
+        if self.window and (self.sizes or self.clip):
+            raise ValueError("a stage with a `window` can have neither changing `sizes` nor a `clip`")
         if not self.sources:
             raise ValueError("a stage needs at least one of `sources`")
         if self.clip and self.sources != (Source(),):

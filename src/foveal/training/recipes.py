@@ -40,6 +40,13 @@ def quick(size: str) -> Recipe:
     )
 
 
+def owlvit(size: str) -> Recipe:
+    """`quick`, with far smaller steps for all that was trained for detection already."""
+    recipe = quick(size)
+    optimizer = replace(recipe.optimizer, pretrained_lr=0.04, backbone_lr=0.005, max_grad_norm=5)
+    return replace(recipe, name="owlvit", optimizer=optimizer)
+
+
 def cutler(size: str) -> Recipe:
     """For labels that miss objects, such as MaskCut's. It is `quick` with CutLER's copy-paste and DropLoss."""
     return _pasting("cutler", quick(size), CopyPaste(), drop_loss=0.01)
@@ -178,7 +185,7 @@ def dfine(size: str) -> Recipe:
 
 RECIPES: dict[str, Callable[[str], Recipe]] = {
     recipe("").name: recipe
-    for recipe in (quick, yolov8, yolox, rtmdet, detr, dfine, cutler, self_training, motip, motip_quick, motip_boxes)
+    for recipe in (quick, owlvit, yolov8, yolox, rtmdet, detr, dfine, cutler, self_training, motip, motip_quick, motip_boxes)
 }
 
 

@@ -27,7 +27,9 @@ class BatchSampler:
         if stage.sizes:
             options = stage.sizes.options(size)
             size = options[generator(self.seed, Stream.SIZE, step // stage.sizes.hold).integers(len(options))]
-        return BatchRequest(self.seed, self._keys(stage, step), size, stage.clip)
+        if stage.window:
+            size = min(size[0], stage.window), min(size[1], stage.window)
+        return BatchRequest(self.seed, self._keys(stage, step), size, stage.clip, is_window=bool(stage.window))
 
     def shards(self, stage: Stage, steps: Iterable[int], largest: bool = False) -> Iterator[BatchRequest]:
         """This rank's part of each step's batch; with `largest`, at the stage's largest size."""

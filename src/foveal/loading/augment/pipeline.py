@@ -10,7 +10,8 @@ import numpy as np
 
 from foveal.core.instances import Instances
 from foveal.core.preprocessing import Preparation, halvings, paint
-from foveal.geometry.arrays import Bounds, Pixels, Window
+from foveal.geometry import BOXES
+from foveal.geometry.arrays import Bounds, Floats, Pixels, Window
 from foveal.geometry.boxes import box_sides
 from foveal.geometry.warps import Warp, mirror, shift, zoom
 from foveal.loading.augment.colour import Recolour
@@ -18,6 +19,8 @@ from foveal.loading.augment.pasting import paste, pasteable
 from foveal.loading.augment.settings import Augment, CopyPaste
 
 _MOST_SOURCES = 9  # two mosaics, and an image to paste from
+_BACKGROUND_WINDOWS = 0.25
+"""The share that fall anywhere, so that a model also meets the parts of an image that hold no object."""
 
 
 class Clips(Protocol):
@@ -87,6 +90,18 @@ class _Layout:
         flip = mirror(placement.size, self.random.random() < self.augment.flip)
         return placement.then(shift(x, y) @ zoom(scale, scale) @ flip)
 
+    def window(self, picture: list[Placement], size: tuple[int, int]) -> Floats:
+        """The shift that brings a window to the origin. Most hold an object, with each class in the picture as likely."""
+        room, sides = np.subtract(self.preparation.size, size)[::-1], np.array(size[::-1])
+        shown = [self.clips.objects(placement.image)[0].without_crowds() for placement in picture]
+        boxes = np.concatenate([BOXES.warp(own.boxes, placed) for own, placed in zip(shown, picture, strict=True)])
+        classes = np.concatenate([own.classes for own in shown])[visible := box_sides(boxes).min(axis=1) > 0]
+        corner = self.random.random(2) * room
+        if len(classes) and self.random.random() >= _BACKGROUND_WINDOWS:
+            box = self.random.choice(boxes[visible][classes == self.random.choice(np.unique(classes))])
+            corner = (box[:2] + box[2:]) / 2 - self.random.uniform(0.15, 0.85, 2) * sides
+        return shift(*-corner.clip(0, room).round())
+
     def _fitted(self, image: int, view: Window | None = None) -> Placement:
         """A view of the image (it may reach past the edges) at the input's top left, as large as fits."""
         height, width = self.clips.size(image)
@@ -134,8 +149,9 @@ def make_sample(
     size: tuple[int, int],
     random: np.random.Generator,
     canvas: tuple[int, int] | None = None,
+    is_window: bool = False,
 ) -> Sample:
-    """A sample of this height and width. It is laid out at the preparation's size, then scaled in the same warp.
+    """A sample of this height and width. It is laid out at the preparation's size, then scaled or cut in the same warp.
 
     Without copy-paste, the frames alone may be asked for at the size of another `canvas`.
     """
@@ -149,7 +165,8 @@ def make_sample(
         else:
             layers.append(layout.jittered(layout.partner()))
     flips = mirror(size, random.random() < augment.flip, random.random() < augment.flip_vertical)
-    finish = flips @ zoom(size[1] / preparation.size[1], size[0] / preparation.size[0])
+    scaled = zoom(size[1] / preparation.size[1], size[0] / preparation.size[0])
+    finish = flips @ (layout.window(layers[0], size) if is_window else scaled)
     layers = [_showing([placement.then(finish, size) for placement in layer]) for layer in layers]
 
     painted = layers

@@ -85,9 +85,10 @@ def pair_ious(boxes: Tensor, targets: Targets) -> Tensor:
     return iou(targets.boxes[:, :, None], boxes[:, None])
 
 
-def points_inside(grid: Grid, targets: Targets) -> Tensor:
-    """(B, M, P) 1 where a point lies strictly inside an object. Padding contains none."""
-    left, top, right, bottom = targets.boxes[..., None].unbind(2)
+def points_inside(grid: Grid, targets: Targets, least_side: float = 0) -> Tensor:
+    """(B, M, P) 1 where a point lies strictly inside an object, grown to the least side. Padding contains none."""
+    margins = (least_side - (targets.boxes[..., 2:] - targets.boxes[..., :2])).relu() * targets.present[..., None] / 2
+    left, top, right, bottom = (targets.boxes + torch.cat([-margins, margins], dim=2))[..., None].unbind(2)
     levels = []
     for x, y in grid.axes:
         in_columns, in_rows = ((x > left) & (x < right)).float(), ((y > top) & (y < bottom)).float()

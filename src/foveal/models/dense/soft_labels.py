@@ -19,6 +19,7 @@ from foveal.models.overlap import EPSILON, giou
 
 MOST_POINTS = 13
 """That one object takes."""
+_MOST_CLASS_WEIGHT = 4.0
 _MAX_CENTRE_EXPONENT = 30.0  # 10 to a power above 38 overflows fp32
 
 
@@ -32,9 +33,9 @@ def _as_background(logits: Tensor) -> Tensor:
     return softplus(logits) * logits.sigmoid().square()
 
 
-def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets) -> Assignment:
+def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets, least_side: float = 0) -> Assignment:
     """(B, P, K) class logits and (B, P, 4) boxes. Costs are (B, M, P): no tensor has both objects and classes."""
-    allowed = points_inside(grid, targets).amax(dim=1, keepdim=True) * targets.present[..., None].float()
+    allowed = points_inside(grid, targets, least_side).amax(dim=1, keepdim=True) * targets.present[..., None].float()
     ious = pair_ious(boxes, targets)
     as_background = _as_background(logits)
     cost = at_object_classes(as_background.sum(dim=2, keepdim=True) - as_background, targets)
@@ -44,6 +45,11 @@ def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targ
     cells_away = x.square_().addcmul_(y, y).sqrt_()
     cost += cells_away.sub_(3).clamp_(max=_MAX_CENTRE_EXPONENT).mul_(math.log(10)).exp_()
     return dynamic_k(cost, ious, allowed, MOST_POINTS)
+
+
+def class_weights_for(counts: Tensor) -> Tensor:
+    """A short run ends before a rare class has had its turn, so it counts for more: the root of its rarity."""
+    return (counts.max() / counts.clamp(min=1)).sqrt().clamp(max=_MOST_CLASS_WEIGHT)
 
 
 def soft_label_losses(

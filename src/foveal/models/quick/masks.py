@@ -55,6 +55,11 @@ class BoxMasks(nn.Module):
         # A pixel shuffle, spelt out because torch's has no gradient for a batch of none.
         return torch.unflatten(quarters, 1, (2, 2)).permute(0, 3, 1, 4, 2).flatten(3).flatten(1, 2)
 
+    def of_images(self, features: Tensor, boxes: Tensor) -> Tensor:
+        """(B, N, S, S) logits for each image's (B, N, 4) boxes."""
+        images = torch.arange(boxes.shape[0], device=boxes.device)[:, None].expand(boxes.shape[:2])
+        return torch.unflatten(self(features, images.flatten(), boxes.flatten(0, 1)), 0, boxes.shape[:2])
+
     def trained_on(self, features: Tensor, masks: MaskTargets) -> TrainedMasks:
         masks = masks.at_most(_MOST_PER_IMAGE)
         coverage, rectangles = masks.stretched(4 * _CELLS)

@@ -15,14 +15,13 @@ from foveal.models.blocks import RARE_CLASS_BIAS, Adapter, ConvNorm
 from foveal.models.dense.assignment import assign
 from foveal.models.dense.detector import MAX_LOG_CELLS, predictor, start_small
 from foveal.models.dense.grid import Grid, boxes_from_distances, by_level, grid_of, predict_levels
-from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
+from foveal.models.dense.soft_labels import class_weights_for, soft_label_assigner, soft_label_losses
 from foveal.models.detector import Detector, Loss, Targets
 from foveal.models.family import Family, Rules, read_options
 from foveal.models.quick.masks import BoxMasks, TrainedMasks
 
 _STARTING_REACH = (1.5, 3.0, 3.0)
 """Cells from a point to its box's edges, by level, before training. It decides which level an object first goes to."""
-_MOST_CLASS_WEIGHT = 4.0
 BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
 
 
@@ -92,16 +91,13 @@ class Quick(Detector):
 
     def mask_logits(self, outputs: QuickOutputs, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
         assert self.mask_head is not None
-        owners = torch.arange(boxes.shape[0], device=boxes.device)[:, None].expand_as(sources)
-        logits: Tensor = self.mask_head(outputs.fine[images], owners.flatten(), boxes.flatten(0, 1))
-        return torch.unflatten(logits, 0, sources.shape)
+        return self.mask_head.of_images(outputs.fine[images], boxes)
 
     def class_tensors(self) -> Iterator[Tensor]:
         return iter([*self.class_layers.parameters(), self.emphasis])
 
     def set_class_counts(self, counts: Tensor) -> None:
-        """A short run ends before a rare class has had its turn, so it counts for more: the root of its rarity."""
-        self.emphasis.copy_((counts.max() / counts.clamp(min=1)).sqrt().clamp(max=_MOST_CLASS_WEIGHT))
+        self.emphasis.copy_(class_weights_for(counts))
 
 
 def _build(architecture: Architecture, class_count: int, backbone: Backbone | None) -> Quick:
