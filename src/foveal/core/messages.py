@@ -51,6 +51,10 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02d}s" if minutes else f"{rest}s"
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:,.{1 if seconds < 0.01 else 0}f} ms"
+
+
 def progress_of(items: Sequence[T], doing: str, log: bool = False) -> Iterable[T]:
     """The items, with a progress bar on standard error if that is a terminal. In a log, `log` asks for lines."""
     if not sys.stderr.isatty():

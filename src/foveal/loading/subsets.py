@@ -3,11 +3,14 @@
 import numpy as np
 
 from foveal.core.messages import counted, note
+from foveal.geometry.arrays import Ints
 from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
 
-_FEWEST_VALIDATION_IMAGES = 16
+FEWEST_VALIDATION_IMAGES = 16
 _LONGEST_PIECE = 150
+_TURNS_TO_BACKGROUND = 4
+"""Images of each class, for each one that has no objects."""
 
 
 def subset(split: Split, images: int) -> Split:
@@ -22,8 +25,19 @@ def subset(split: Split, images: int) -> Split:
     return split.take(np.sort(np.roll(order, -first)[:images]))
 
 
+def balanced_order(split: Split) -> Ints:
+    """(I,) the images, such that the first few, however many, hold about as many of each class as they can."""
+    shuffled = np.random.default_rng(0).permutation(len(split))
+    holds = np.zeros((len(split), len(split.class_map) + 1), bool)
+    holds[split.owners[~split.crowd], split.classes[~split.crowd]] = True
+    holds[:, -1] = ~holds.any(axis=1)
+    turns = holds[shuffled].cumsum(axis=0, dtype=np.float32)
+    turns[:, -1] *= _TURNS_TO_BACKGROUND
+    return shuffled[np.where(holds[shuffled], turns, np.inf).min(axis=1).argsort(kind="stable")]
+
+
 def validation_sample(val: Split, share: float) -> Split:
-    sample = subset(val, max(_FEWEST_VALIDATION_IMAGES, round(share * len(val))))
+    sample = subset(val, max(FEWEST_VALIDATION_IMAGES, round(share * len(val))))
     if len(sample) < len(val):
         note(
             f"To keep to the time, validation takes a fixed sample: {len(sample):,} of {counted(len(val), 'image')}. "

@@ -16,7 +16,7 @@ from foveal.core.preprocessing import Preparation
 from foveal.models.download import downloading
 from foveal.models.weights import renamed
 
-PYRAMID_STRIDES = (8, 16, 32)
+PYRAMID_STRIDES, _FINE_STRIDES = (8, 16, 32), (4, 8, 16)
 WITHOUT_WEIGHTS = "Check the network, or pass --weights none to start from random weights."
 _DINOV2 = {f"dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
 _DINOV2_RENAMES = {
@@ -64,6 +64,20 @@ class Pyramid(Backbone):
         return [maps[level].permute(0, 3, 1, 2) if self.channels_last else maps[level] for level in self.levels]
 
 
+class FinePyramid(Pyramid):
+    """From the maps at strides 4, 8 and 16. Each 2 x 2 cells of the first join the second's, and so keep their place."""
+
+    def __init__(self, network: nn.Module, origin: Origin, levels: list[int]) -> None:
+        super().__init__(network, origin, levels)
+        finest, fine, middle = self.channels
+        self.channels = (4 * finest + fine, middle, middle)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        finest, fine, middle = super().forward(images)
+        corners = (finest[:, :, row::2, column::2] for row in (0, 1) for column in (0, 1))
+        return [torch.cat([*corners, fine], dim=1), middle, F.avg_pool2d(middle, 2)]
+
+
 class Transformer(Backbone):
     """The normalised tokens after each third of the blocks. Images are resized so that a patch spans 16 pixels."""
 
@@ -101,7 +115,7 @@ def published_origin(name: str) -> Origin:
     )
 
 
-def build_backbone(name: str, pretrained: bool, remedy: str = WITHOUT_WEIGHTS) -> Backbone:
+def build_backbone(name: str, pretrained: bool, remedy: str = WITHOUT_WEIGHTS, is_fine: bool = False) -> Backbone:
     """`name` is a timm model such as `resnet18.a1_in1k`, or `dinov2-small`, `-base` or `-large`."""
     name = short_name(name)
     model = _DINOV2.get(name, name)
@@ -114,7 +128,9 @@ def build_backbone(name: str, pretrained: bool, remedy: str = WITHOUT_WEIGHTS) -
     origin = published_origin(name) if pretrained else Origin()
     source = origin.source
     is_transformer = architecture.startswith(("vit_", "deit_", "deit3_"))
-    options = {"num_classes": 0, "dynamic_img_size": True} if is_transformer else {"features_only": True}
+    options: dict[str, Any] = (
+        {"num_classes": 0, "dynamic_img_size": True} if is_transformer else {"features_only": True}
+    )
     if architecture.startswith("swin_"):
         options["strict_img_size"] = False
     try:
@@ -125,6 +141,15 @@ def build_backbone(name: str, pretrained: bool, remedy: str = WITHOUT_WEIGHTS) -
         raise InputError(
             f"{name} cannot give feature maps for inputs of any size ({first_line(error)})", "Choose another backbone."
         ) from error
+    wanted, strides = (
+        _FINE_STRIDES if is_fine else PYRAMID_STRIDES,
+        [16] if is_transformer else network.feature_info.reduction(),
+    )
+    if (is_fine or not is_transformer) and not set(wanted) <= set(strides):
+        raise InputError(f"{name} has maps at strides {strides}, not {list(wanted)}", "Choose another backbone.")
+    if is_fine:
+        options["out_indices"] = [level for level, stride in enumerate(strides) if stride <= wanted[-1]]
+        network = timm.create_model(model, **options)
     if pretrained:
         with downloading(source, remedy):
             if name in _DINOV2:
@@ -133,10 +158,8 @@ def build_backbone(name: str, pretrained: bool, remedy: str = WITHOUT_WEIGHTS) -
                 network = timm.create_model(model, pretrained=True, **options)
     if is_transformer:
         return Transformer(network, origin)
-    strides = network.feature_info.reduction()
-    if not set(PYRAMID_STRIDES) <= set(strides):
-        raise InputError(f"{name} has maps at strides {strides}, not 8, 16 and 32", "Choose another backbone.")
-    return Pyramid(network, origin, [len(strides) - 1 - strides[::-1].index(stride) for stride in PYRAMID_STRIDES])
+    levels = [len(strides) - 1 - strides[::-1].index(stride) for stride in wanted]
+    return (FinePyramid if is_fine else Pyramid)(network, origin, levels)
 
 
 @torch.no_grad()

@@ -57,8 +57,8 @@ def name_architecture(name: str, backbone: str | None = None) -> Architecture:
 def build_detector(architecture: Architecture, class_count: int, pretrained: bool = False) -> Detector:
     """A new detector. With `pretrained`, a backbone that the architecture names gets its published weights."""
     family = family_of(architecture.name)
-    read_options(architecture, family.options)
-    backbone = build_backbone(architecture.backbone, pretrained) if architecture.backbone else None
+    is_fine = getattr(read_options(architecture, family.options), "fine", False)
+    backbone = build_backbone(architecture.backbone, pretrained, is_fine=is_fine) if architecture.backbone else None
     detector = family.build(architecture, class_count, backbone)
     if backbone is not None:
         detector.origin = backbone.origin

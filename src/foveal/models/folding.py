@@ -21,9 +21,9 @@ M = TypeVar("M", bound=nn.Module)
 @torch.no_grad()
 def folded(network: M, example: Tensor) -> M:
     """A faster copy in evaluation mode. The pairs are found by running `example`, so any network will do."""
-    # Kept in case a convolution also feeds something other than its norm, which only the outputs would show.
-    plain = copy.deepcopy(network).eval().requires_grad_(False)
-    twin = copy.deepcopy(plain)
+    twin = _frozen_copy(network)
+    # A convolution may also feed something other than its norm, which only the outputs would show.
+    expected = _probe(twin, example)
     merge_blocks(twin)
     pairs = _find_pairs(twin, lambda: twin(example))
     norms: dict[nn.Module, nn.Module] = {}
@@ -38,7 +38,11 @@ def folded(network: M, example: Tensor) -> M:
         for name, child in parent.named_children():
             if child in norms:
                 setattr(parent, name, norms[child])
-    return twin if _agree(_probe(plain, example), _probe(twin, example)) else plain
+    return twin if _agree(expected, _probe(twin, example)) else _frozen_copy(network)
+
+
+def _frozen_copy(network: M) -> M:
+    return copy.deepcopy(network).eval().requires_grad_(False)
 
 
 def _find_pairs(network: nn.Module, run: Callable[[], Any]) -> list[tuple[nn.Conv2d, nn.BatchNorm2d]]:

@@ -1,6 +1,5 @@
 """Turns a request into the settings and the first weights of a new run."""
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,23 +8,25 @@ from msgspec.structs import replace
 
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import note, warn
+from foveal.labels.checks.sizes import advised_tile
 from foveal.loading.augment.pasting import require_objects_to_paste
 from foveal.models.detector import Detector
 from foveal.models.motip.decoder import IDENTITY, IdentityDecoder
 from foveal.models.opening import stored_card
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData, read_training_data
-from foveal.training.initial_model import InitialModel, ModelChooser
+from foveal.training.initial_model import ModelChooser
 from foveal.training.options import Request
-from foveal.training.overrides import Overrides
-from foveal.training.planner import plan
+from foveal.training.overrides import Overrides, names_model
 from foveal.training.recall import require_recall_classes
 from foveal.training.recipe import Stage
 from foveal.training.sampling import require_sources
-from foveal.training.statistics import DataStatistics, Hardware
+from foveal.training.starting_point import Setting, StartingPoint
+from foveal.training.statistics import DataStatistics
 from foveal.training.summary import summarise_run
 
-AddTracker = Callable[[InitialModel, Overrides, TrainingData], InitialModel]
+_LARGEST_INPUT, _TILE_INPUT = 960, 640
+AddTracker = Callable[[StartingPoint, Overrides, TrainingData], StartingPoint]
 
 
 class NewRun(NamedTuple):
@@ -49,10 +50,12 @@ def configure_run(
     card = stored_card(request.weights)
     data = read_training_data(request, val=card.validated_on if card else {})
     require_recall_classes(request.recall or {}, data.val)
-    train, seed, started = data.train, request.seed or 0, time.monotonic()
-    torch.manual_seed(seed)
-    model = ModelChooser(request, overrides, data, device).choose(custom)
-    fetching_seconds = time.monotonic() - started
+    if tile := _automatic_tile(request, data):
+        note(f"The objects are too small to see in whole images, so they are cut up as by --tile {tile}.")
+        request, data = replace(request, tile=tile), data.in_tiles(tile)
+    train, statistics = data.train, DataStatistics.of(data.train, request.tile)
+    chooser = ModelChooser(request, overrides, data, Setting(statistics, device, ranks))
+    model = chooser.choose(custom)
     if request.recall and not model.architecture.detects:
         raise InputError("--recall fits a detector's threshold, and this run trains no detector", "Leave it out.")
     if request.task == "track" or not model.architecture.detects:
@@ -62,9 +65,8 @@ def configure_run(
     elif model.tracker:
         note("The starting model's tracker is left out. --task track would keep it.")
 
-    detector, architecture, statistics = model.detector, model.architecture, DataStatistics.of(train)
-    hardware = Hardware(device.type == "cpu", ranks, model.speed(overrides, statistics, device))
-    recipe = plan(overrides, model.facts, statistics, hardware)
+    detector, architecture = model.detector, model.architecture
+    recipe = model.plan(overrides, request.latency)
     recipe = replace(recipe, stages=tuple(_with_known_losses(stage, detector) for stage in recipe.stages))
 
     require_sources(recipe, {name: len(split) for name, split in data.sources.items()}, ranks)
@@ -83,7 +85,7 @@ def configure_run(
             detector.tracker.inherit(model.tracker)
     config = RunConfig(
         request=request,
-        seed=seed,
+        seed=request.seed or 0,
         architecture=architecture,
         origin=detector.origin,
         classes=train.class_map,
@@ -93,7 +95,15 @@ def configure_run(
         fingerprint=data.fingerprint(),
     )
     summarise_run(config, overrides, model, data)
-    return NewRun(config, data, detector, fetching_seconds)
+    return NewRun(config, data, detector, chooser.fetching_seconds)
+
+
+def _automatic_tile(request: Request, data: TrainingData) -> int | None:
+    """For a default detector, where the largest input would not show the objects."""
+    is_open = request.tile is None and not (names_model(request) or request.size or request.latency)
+    if is_open and request.task != "track" and advised_tile([data.train], _LARGEST_INPUT):
+        return advised_tile([data.train], _TILE_INPUT)
+    return None
 
 
 def _with_known_losses(stage: Stage, detector: Detector) -> Stage:

@@ -41,6 +41,9 @@ class TrainingData(NamedTuple):
         """The first split, if any, that lacks most of its own."""
         return next((split for split in self.splits.values() if not _has_images(split)), None)
 
+    def in_tiles(self, tile: int | None) -> "TrainingData":
+        return self._replace(train=_in_tiles(self.train, tile)) if tile else self
+
     def keeping_tiles_in(self, folder: Path) -> "TrainingData":
         return self._replace(train=replace(self.train, store=folder)) if isinstance(self.train, Tiles) else self
 
@@ -87,7 +90,7 @@ def read_training_data(request: Request, **known: Mapping[str, str]) -> Training
         f"Data: {dataset.format}, {counted(len(train.class_map), 'class', 'classes')}; "
         f"{counted(len(train), 'image')} with {counted(len(train.boxes), 'object')} to train on, {validation}."
     )
-    return TrainingData(_in_tiles(train, request.tile) if request.tile else train, val, findings)
+    return TrainingData(train, val, findings).in_tiles(request.tile)
 
 
 def _in_tiles(split: Split, tile: int) -> Tiles:

@@ -27,7 +27,7 @@ from foveal.labels.dataset import Split
 from foveal.loading.image_source import DECODED_BYTES, Decoded, ImageSource
 from foveal.loading.loader import Batch, BatchDataset, load_batches, painted_within, prefetch_to_device
 from foveal.loading.sampling import BatchRequest, SampleKey
-from foveal.loading.subsets import subset, validation_sample
+from foveal.loading.subsets import balanced_order, subset, validation_sample
 from foveal.loading.tiles import Tiles
 from foveal.metrics.detection import Metrics, deciding_error, deciding_score, score_detections
 from foveal.metrics.operating_point import thresholds_at
@@ -92,7 +92,9 @@ class DetectionTask(Task[Stage, Any]):
     @cached_property
     def sampler(self) -> BatchSampler:
         counts = {name: len(split) for name, split in self.sources.items()}
-        return BatchSampler(self.config.recipe, self.config.seed, counts, self.model.preparation.size, self.ranks)
+        recipe, size = self.config.recipe, self.model.preparation.size
+        priority = balanced_order(self.data.train).tolist() if any(stage.pool for stage in recipe.stages) else ()
+        return BatchSampler(recipe, self.config.seed, counts, size, self.ranks, priority)
 
     def roles(self) -> dict[str, Role]:
         return self.model.roles()

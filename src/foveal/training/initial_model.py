@@ -1,7 +1,7 @@
 """Which model a run starts from, and with which weights."""
 
-import dataclasses
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,61 +14,19 @@ from foveal.core.messages import note, warn
 from foveal.geometry import GEOMETRIES
 from foveal.models.catalogue import build_detector, families_for, family_of, name_architecture
 from foveal.models.detector import Detector
-from foveal.models.devices import choose_dtype
 from foveal.models.download import DownloadError
-from foveal.models.family import Rules
-from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.opening import is_hub_model, open_model, stored_card
 from foveal.models.storage import CUSTOM
 from foveal.models.weights import require_fit, transfer_weights
 from foveal.training.data import TrainingData
+from foveal.training.default_model import LIGHT, DefaultModel
 from foveal.training.options import NONE, Request
 from foveal.training.overrides import Overrides, names_model
-from foveal.training.planner import CACHING_SHARE, ModelFacts, affordable_views, base_recipe, least_size
-from foveal.training.statistics import DataStatistics, Speed
+from foveal.training.planner import size_to_see
+from foveal.training.starting_point import Setting, StartingPoint
 
-_GPU_DEFAULT, _CPU_DEFAULT, _STRONGER_DEFAULT = "dfine-s", "quick-resnet18", "quick-dinov2-small"
-_STRONGER_COST = 3.3
-"""DINOv2's time for a view, in ResNet-18's."""
-_STRONGER_OBJECT_PIXELS = 24
-"""A patch and a half of DINOv2's."""
+_GPU_DEFAULT = "dfine-s"
 _TRACK = "track"
-
-
-@dataclass(frozen=True)
-class InitialModel:
-    detector: Detector
-    architecture: Architecture
-    is_trained: bool = False
-    """Whether the whole detector has been trained, not only its backbone."""
-    knows_classes: bool = False
-    tracker: IdentityDecoder | None = None
-    """The one that came with the starting weights."""
-
-    @property
-    def facts(self) -> ModelFacts:
-        architecture, tracker = self.architecture, self.architecture.tracker
-        family = None if architecture.name == CUSTOM else family_of(architecture.name)
-        return ModelFacts(
-            rules=family.rules if family else Rules("quick"),
-            size=tracker.size if tracker else family.size_of(architecture) if family else "",
-            preparation=self.detector.preparation if architecture.detects else None,
-            tracks=tracker is not None,
-            has_heads=len(architecture.geometries) > 1,
-            is_pretrained=self.detector.origin != Origin(),
-            is_trained=self.is_trained,
-            knows_classes=self.knows_classes,
-        )
-
-    def speed(self, overrides: Overrides, data: DataStatistics, device: torch.device) -> Speed | None:
-        """Measured only where there is a time budget to plan for."""
-        facts = self.facts
-        recipe = overrides.applied_to(base_recipe(overrides, facts))
-        if not recipe.seconds or facts.preparation is None:
-            return None
-        size = data.fit_input(facts.preparation, recipe.size or least_size(facts, data, device.type == "cpu")).size
-        caches = any(stage.views and not stage.clip for stage in recipe.stages)
-        return Speed.measure(self.detector, size, device, choose_dtype(recipe.precision, device) if caches else None)
 
 
 def inheriting(request: Request, overrides: Overrides) -> Request:
@@ -91,23 +49,25 @@ def inheriting(request: Request, overrides: Overrides) -> Request:
     return replace(request, tile=card.tile) if card else request
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelChooser:
     request: Request
     overrides: Overrides
     data: TrainingData
-    device: torch.device
+    setting: Setting
+    fetching_seconds: float = 0.0
+    """Time spent getting starting weights, which a time budget leaves out."""
 
-    def choose(self, custom: Detector | None) -> InitialModel:
+    def choose(self, custom: Detector | None) -> StartingPoint:
         request, missing = self.request, self.data.without_images()
         if custom is not None:
-            model = self._custom(custom)
+            model = self._fetched(self._custom, custom)
         elif missing is self.data.train and not names_model(request):
             first = missing.path(0)
             note(f"The frames are missing, such as {first}, so only a tracker is trained. --images DIR names them.")
-            model = self._new(name_architecture(BOXES_ONLY))
+            model = self._fetched(self._new, name_architecture(BOXES_ONLY))
         else:
-            model = self._named() if names_model(request) or request.backbone else self._default()
+            model = self._fetched(self._named) if names_model(request) or request.backbone else self._default()
         if missing is not None and model.architecture.detects:
             cause = f"most of its frames are missing, and {model.architecture.name} needs them"
             remedy = (
@@ -118,7 +78,7 @@ class ModelChooser:
             raise InputError(f"{BOXES_ONLY} sees no images, and so no tiles", "Leave --tile out.")
         return model
 
-    def _named(self) -> InitialModel:
+    def _named(self) -> StartingPoint:
         name, backbone, weights = self.request.model, self.request.backbone, self.request.weights
         if name and is_hub_model(name):
             if weights or backbone:
@@ -129,29 +89,28 @@ class ModelChooser:
             return self._trained(weights, architecture if name or backbone else None)
         return self._new(architecture)
 
-    def _default(self) -> InitialModel:
-        """DINOv2 knows more but is slower and coarser: it suits large objects when there is time for several views."""
-        if self.device.type == "cuda" and self.request.weights != NONE:
+    def _default(self) -> StartingPoint:
+        if self.setting.device.type == "cuda" and self.request.weights != NONE:
             try:
-                return self._new(name_architecture(_GPU_DEFAULT))
+                return self._fetched(self._new, name_architecture(_GPU_DEFAULT))
             except DownloadError as error:
                 warn(f"{_GPU_DEFAULT} cannot be had, so a quick model is trained instead: {error.cause}.")
-        data, light = DataStatistics.of(self.data.train), name_architecture(_CPU_DEFAULT)
-        with torch.random.fork_rng(devices=[]):
-            probe = InitialModel(build_detector(light, 1), light)
-        base = self.overrides.base or (probe.facts.rules.tracking_recipe if self.request.task == _TRACK else None)
-        overrides = dataclasses.replace(self.overrides, base=base)
-        recipe = overrides.applied_to(base_recipe(overrides, probe.facts))
-        size = recipe.size or least_size(probe.facts, data, self.device.type == "cpu")
-        speed = data.finest_class * size >= _STRONGER_OBJECT_PIXELS and probe.speed(overrides, data, self.device)
-        if (
-            speed
-            and affordable_views(CACHING_SHARE * (recipe.seconds or 0), _STRONGER_COST * speed.backbone, data) >= 2
-        ):
-            return self._new(name_architecture(_STRONGER_DEFAULT))
-        return self._new(light)
 
-    def _custom(self, detector: Detector) -> InitialModel:
+        def build(name: str) -> StartingPoint:
+            return self._fetched(self._new, name_architecture(name))
+
+        return DefaultModel(self.request, self.overrides, self.data.train, self.setting.data, build).choose()
+
+    def _fetched(self, build: Callable[..., StartingPoint], *arguments: Any) -> StartingPoint:
+        """Its random weights are the same whichever models were tried before it."""
+        started = time.monotonic()
+        torch.manual_seed(self.request.seed or 0)
+        try:
+            return build(*arguments)
+        finally:
+            self.fetching_seconds += time.monotonic() - started
+
+    def _custom(self, detector: Detector) -> StartingPoint:
         classes, name = self.data.train.class_map, type(detector).__name__
         if self.request.backbone or self.request.weights:
             raise InputError("a detector of your own is trained as it is", "Leave out backbone and weights.")
@@ -162,25 +121,38 @@ class ModelChooser:
             raise InputError(cause, f"Build it with class_count={len(classes)}.")
         tracker, detector.tracker = detector.tracker, None
         architecture = self._with_heads(Architecture(CUSTOM, options={"class": name}), (detector.geometries[-1].task,))
-        return InitialModel(detector, architecture, tracker=tracker)
+        return StartingPoint(detector, architecture, self.setting, tracker=tracker)
 
-    def _new(self, architecture: Architecture) -> InitialModel:
+    def _new(self, architecture: Architecture) -> StartingPoint:
         family, pretrained = family_of(architecture.name), self.request.weights != NONE
         architecture = self._with_heads(architecture, family.tasks)
         published = family.published.get(family.size_of(architecture))
-        if published and pretrained and not architecture.backbone:
+        if published and pretrained and not architecture.backbone and not family.start:
             try:
                 return self._trained(published.source, architecture)
             except DownloadError as error:
                 remedy = (
                     "Pass --weights FOLDER with a copy of them, --backbone resnet18.a1_in1k for a pretrained backbone, "
-                    f"--weights none for random weights, or --model {_CPU_DEFAULT}."
+                    f"--weights none for random weights, or --model {LIGHT}."
                 )
                 raise DownloadError(error.cause, remedy) from error
+        if pretrained and self._needs_fine_levels(architecture):
+            architecture = _with_options(architecture, {"fine": True})
         architecture = _with_options(architecture, self.overrides.model)
-        return InitialModel(build_detector(architecture, len(self.data.train.class_map), pretrained), architecture)
+        classes = self.data.train.class_map
+        detector = build_detector(architecture, len(classes), pretrained)
+        if pretrained and family.start:
+            family.start(detector, classes.names)
+        return StartingPoint(detector, architecture, self.setting)
 
-    def _trained(self, source: str, named: Architecture | None) -> InitialModel:
+    def _needs_fine_levels(self, architecture: Architecture) -> bool:
+        rules, data = family_of(architecture.name).rules, self.setting.data
+        if architecture.name not in rules.fine_models or self.request.task == _TRACK:
+            return False
+        size = self.request.size or size_to_see(rules.input_sizes, data, self.setting.device.type == "cpu")
+        return data.has_only_small_objects(size)
+
+    def _trained(self, source: str, named: Architecture | None) -> StartingPoint:
         (trained, card), classes = open_model(source), self.data.train.class_map
         tracker, trained.tracker = trained.tracker, None
         architecture = stored = replace(card.architecture, tracker=None)
@@ -200,7 +172,7 @@ class ModelChooser:
             known = f"keeps what it knows of {first_few(kept)}" if kept else "starts afresh, as no class name matches"
             new = (geometry for geometry in architecture.geometries if geometry not in stored.geometries)
             note(f"The class head {known}." + "".join(f" The {geometry.noun} head is new." for geometry in new))
-        return InitialModel(detector, architecture, True, len(kept) == len(classes), tracker)
+        return StartingPoint(detector, architecture, self.setting, True, len(kept) == len(classes), tracker)
 
     def _with_heads(self, architecture: Architecture, tasks: tuple[str, ...]) -> Architecture:
         """For the task that is asked for, or else for the last of the model's `tasks` that the labels can teach."""

@@ -42,6 +42,15 @@ def parse_time(time: str | float | None) -> float | None:
     return float(seconds)
 
 
+def parse_latency(latency: str | float) -> float:
+    """Seconds, from a number of them or from text such as `50ms`."""
+    if not isinstance(latency, str):
+        return latency
+    if not latency.rstrip().lower().endswith("s") or (seconds := pytimeparse2.parse(latency)) is None:
+        raise InputError(f"--latency {latency!r} is not a length of time", "Give a number and a unit: 50ms or 0.2s.")
+    return float(seconds)
+
+
 def parse_changes(changes: Mapping[str, Any] | Sequence[str]) -> dict[str, Any] | None:
     """`--set` as dotted keys and plain values, from a mapping or from KEY=VALUE texts."""
     tree = changes if isinstance(changes, Mapping) else dict(map(_parse_change, _listed(changes)))
@@ -113,6 +122,9 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     recall: Annotated[
         dict[str, float] | None,
         Flag("CLASS=0.9", "fit a class's threshold to find that share of its objects", MODEL, parse_recalls, True),
+    ] = None
+    latency: Annotated[
+        Positive | None, Flag("50ms", "the most that predicting an image may take here", MODEL, parse_latency)
     ] = None
     epochs: Annotated[Count | None, Flag("N", "passes over the data", LENGTH)] = None
     time: Annotated[Positive | None, Flag("90s|5m|2h", "a time budget, in place of --epochs", LENGTH, parse_time)] = (

@@ -63,17 +63,18 @@ class Overrides:
             recipe = edit(recipe, changes, source)
         return recipe
 
+    def gives(self, recipe: Recipe, key: str) -> bool:
+        """Whether the user has set this field of the recipe, under any spelling. Stages go by their index."""
+        spellings = [path := key.split(".")]
+        if path[0] == "stages":
+            spellings += [["stages", recipe.stages[int(path[1])].name, *path[2:]], path[2:]]
+        return any(part in self.values for spelling in spellings for part in accumulate(spelling, "{}.{}".format))
+
     def filled(self, recipe: Recipe, choices: Mapping[str, Any]) -> Recipe:
-        """The recipe with those of the planner's choices that the user has left to it. Stages go by their index."""
-        given = self.values.keys()
-
-        def is_given(key: str) -> bool:
-            spellings = [path := key.split(".")]
-            if path[0] == "stages":
-                spellings += [["stages", recipe.stages[int(path[1])].name, *path[2:]], path[2:]]
-            return any(part in given for spelling in spellings for part in accumulate(spelling, "{}.{}".format))
-
-        return edit(recipe, {key: value for key, value in choices.items() if not is_given(key)}, "the planner")
+        """The recipe with those of the planner's choices that the user has left to it."""
+        return edit(
+            recipe, {key: value for key, value in choices.items() if not self.gives(recipe, key)}, "the planner"
+        )
 
 
 def names_model(request: Request) -> bool:

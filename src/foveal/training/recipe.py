@@ -55,6 +55,8 @@ class Stage(BaseStage, frozen=True, kw_only=True):
     sources: tuple[Source, ...] = (Source(),)
     views: Count | None = None
     """Draw each image from this many fixed augmentations. A frozen backbone then sees each only once."""
+    pool: Count | None = None
+    """Keep to this many of those views in all. Images with rare classes get theirs first."""
     sizes: Sizes | None = None
     window: Side | None = None
     """Train on squares of this side, cut from the input around its objects, to spend less on the background."""
@@ -69,6 +71,8 @@ class Stage(BaseStage, frozen=True, kw_only=True):
             raise ValueError("a stage cannot have both `views`, which are fixed, and changing `sizes`")
         if self.window and (self.sizes or self.clip):
             raise ValueError("a stage with a `window` can have neither changing `sizes` nor a `clip`")
+        if self.pool and (self.clip or not self.views or self.sources != (Source(),)):
+            raise ValueError("a `pool` is of the training set's `views`, in a stage with no `clip` or `sources`")
         if not self.sources:
             raise ValueError("a stage needs at least one of `sources`")
         if self.clip and self.sources != (Source(),):

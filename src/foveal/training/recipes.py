@@ -185,7 +185,20 @@ def dfine(size: str) -> Recipe:
 
 RECIPES: dict[str, Callable[[str], Recipe]] = {
     recipe("").name: recipe
-    for recipe in (quick, owlvit, yolov8, yolox, rtmdet, detr, dfine, cutler, self_training, motip, motip_quick, motip_boxes)
+    for recipe in (
+        quick,
+        owlvit,
+        yolov8,
+        yolox,
+        rtmdet,
+        detr,
+        dfine,
+        cutler,
+        self_training,
+        motip,
+        motip_quick,
+        motip_boxes,
+    )
 }
 
 

@@ -1,6 +1,6 @@
 """What each step's batch holds, as a function of the seed, the stage and the step."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from foveal.core.errors import InputError, suggest
@@ -20,6 +20,8 @@ class BatchSampler:
     size: tuple[int, int]
     """The model's own."""
     ranks: Ranks
+    priority: Sequence[int] = ()
+    """The training images, in the order in which they enter a stage's pool."""
 
     def request(self, stage: Stage, step: int) -> BatchRequest:
         """The batch of a step, over all ranks."""
@@ -29,7 +31,8 @@ class BatchSampler:
             size = options[generator(self.seed, Stream.SIZE, step // stage.sizes.hold).integers(len(options))]
         if stage.window:
             size = min(size[0], stage.window), min(size[1], stage.window)
-        return BatchRequest(self.seed, self._keys(stage, step), size, stage.clip, is_window=bool(stage.window))
+        keys = self._pooled_keys(stage, step) if stage.pool else self._keys(stage, step)
+        return BatchRequest(self.seed, keys, size, stage.clip, is_window=bool(stage.window))
 
     def shards(self, stage: Stage, steps: Iterable[int], largest: bool = False) -> Iterator[BatchRequest]:
         """This rank's part of each step's batch; with `largest`, at the stage's largest size."""
@@ -42,7 +45,14 @@ class BatchSampler:
     def view_count(self, stage: Stage) -> int:
         """About how many fixed views this rank meets in the stage."""
         distinct = {(source.name, augment) for source, augment in zip(stage.sources, stage.augments, strict=True)}
-        return (stage.views or 0) * sum(self.image_counts[name] for name, _ in distinct) // self.ranks.count
+        views = stage.pool or (stage.views or 0) * sum(self.image_counts[name] for name, _ in distinct)
+        return views // self.ranks.count
+
+    def _pooled_keys(self, stage: Stage, step: int) -> tuple[SampleKey, ...]:
+        batch = self.recipe.batch_in(stage, self.ranks.count)
+        drawn = draw_images(self.seed, step, max(batch, stage.pool or 0), batch, batch, cached=True)
+        views = ((self.priority[place], view) for view, place in (divmod(n, len(self.priority)) for n in drawn))
+        return tuple(SampleKey(image, Stream.VIEW, (image, view), stage.augment) for image, view in views)
 
     def _keys(self, stage: Stage, step: int) -> tuple[SampleKey, ...]:
         keys: list[SampleKey] = []

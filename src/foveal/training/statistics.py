@@ -1,23 +1,21 @@
 """What the planner knows of the data and of the machine. Both are measured before it plans."""
 
-import copy
 import math
-import timeit
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from msgspec.structs import replace
 
 from foveal.core.preprocessing import Preparation
+from foveal.core.tiles import TileGrid
 from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_areas
 from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
-from foveal.models.detector import Detector
-from foveal.training.frozen import FrozenBackbone
+from foveal.loading.tiles import Tiles
+
+_SMALL_CLASS_PIXELS, _LARGE_OBJECT_PIXELS = 16, 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +30,19 @@ class DataStatistics:
     """(N,)."""
     longest_video: int | None = None
     """In frames; None for still images."""
+    views_to_predict: int = 1
+    """The inputs that one of the user's images usually makes: its tiles, and itself."""
 
     @classmethod
-    def of(cls, split: Split) -> "DataStatistics":
+    def of(cls, split: Split, tile: int | None = None) -> "DataStatistics":
         sides, timeline = (
             np.sqrt(box_areas(split.boxes)) / split.sizes.max(axis=1).clip(1)[split.owners],
             Timeline(split),
         )
         longest = max(map(len, timeline.spans())) if timeline.is_video else None
-        return cls(split.sizes, sides[~split.crowd], split.classes[~split.crowd], longest)
+        height, width = np.median((split.source if isinstance(split, Tiles) else split).sizes, axis=0).astype(int)
+        tiles = len(TileGrid(height, width, tile)) if tile else 1
+        return cls(split.sizes, sides[~split.crowd], split.classes[~split.crowd], longest, tiles + (tiles > 1))
 
     @property
     def images(self) -> int:
@@ -54,6 +56,25 @@ class DataStatistics:
     def finest_class(self) -> float:
         """The least of the classes' median sides."""
         return min(float(np.median(self.object_sides[self.classes == index])) for index in np.unique(self.classes))
+
+    @property
+    def class_count(self) -> int:
+        return len(np.unique(self.classes))
+
+    @property
+    def small_side(self) -> float:
+        """The side that nine objects in ten reach."""
+        return float(np.quantile(self.object_sides, 0.1))
+
+    @property
+    def large_side(self) -> float:
+        """The side that nineteen objects in twenty stay under."""
+        return float(np.quantile(self.object_sides, 0.95))
+
+    def has_only_small_objects(self, long_side: int) -> bool:
+        """Whether, at that size, a class needs finer maps than usual and next to no object needs the coarsest."""
+        size = min(long_side, 640)
+        return self.finest_class * size < _SMALL_CLASS_PIXELS and self.large_side * size <= _LARGE_OBJECT_PIXELS
 
     def fit_input(self, preparation: Preparation, long_side: int) -> Preparation:
         """An input with this long side, and no more padding than nineteen images in twenty need."""
@@ -72,21 +93,6 @@ class Speed(NamedTuple):
     """Frozen, and in the run's precision."""
     detector: float
 
-    @classmethod
-    def measure(
-        cls, detector: Detector, size: tuple[int, int], device: torch.device, dtype: torch.dtype | None
-    ) -> "Speed":
-        """The backbone is timed by itself only if it will be cached, in that `dtype`."""
-        network, pixels = copy.deepcopy(detector).eval().to(device), torch.zeros((2, *size, 3), dtype=torch.uint8)
-        frozen = dtype and FrozenBackbone(network, dtype)
-
-        @torch.no_grad()
-        def seconds(work: Callable[[], object]) -> float:
-            return min(timeit.repeat(work, number=1, repeat=3)) / len(pixels)
-
-        whole = seconds(lambda: network.decode(network(network.normalise(pixels.to(device))), 1.0))
-        return cls(max(size), seconds(lambda: frozen.run(pixels)[-1].cpu()) if frozen else whole, whole)
-
     def at(self, long_side: int) -> "Speed":
         area = (long_side / self.long_side) ** 2
         return Speed(long_side, area * self.backbone, area * self.detector)
@@ -97,6 +103,8 @@ class Hardware(NamedTuple):
     ranks: int = 1
     speed: Speed | None = None
     """Measured only under a time budget, so that a run of so many epochs is the same on every machine."""
+    largest_size: int | None = None
+    """The input's long side beyond which prediction would be too slow."""
 
 
 def round_up(side: float) -> int:

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from foveal.core.messages import counted, duration, note, warn
+from foveal.core.messages import counted, duration, milliseconds, note, warn
 from foveal.geometry.boxes import box_sides
 from foveal.labels.checks.sizes import advised_tile
 from foveal.models.catalogue import families_for
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
-from foveal.training.initial_model import InitialModel
 from foveal.training.overrides import Overrides
 from foveal.training.recipe import Stage
+from foveal.training.starting_point import StartingPoint
 
 
-def summarise_run(config: RunConfig, overrides: Overrides, model: InitialModel, data: TrainingData) -> None:
+def summarise_run(config: RunConfig, overrides: Overrides, model: StartingPoint, data: TrainingData) -> None:
     recipe, origin, name, (height, width) = (
         config.recipe,
         config.origin,
@@ -31,6 +31,9 @@ def summarise_run(config: RunConfig, overrides: Overrides, model: InitialModel, 
             else "random weights"
         )
         note(f"Model: {name}, {parameters / 1e6:.1f} M parameters, input {width} x {height}, from {weights}.")
+        if recipe.size:
+            device = model.setting.device.type
+            note(f"Prediction takes {milliseconds(model.latency(recipe.size))} an image on this {device}.")
     else:
         note(f"Model: {name}, which needs no frames: detections are simulated from the labels.")
     if tracker := config.architecture.tracker:
@@ -93,5 +96,12 @@ def _describe(stage: Stage, batch: int, images: int) -> str:
         return f"{stage.name} ({counted(batch, 'clip')} of {stage.clip.length} frames a step{frozen}{pool})"
     if "backbone" not in stage.frozen:
         return stage.name
-    views = f"{counted(stage.views, 'view')} of each image" if stage.views else "too few passes to cache"
+    kind = f"window of {stage.window} px" if stage.window else "view"
+    kinds = f"windows of {stage.window} px" if stage.window else "views"
+    if not stage.views:
+        views = "too few passes to cache"
+    elif stage.pool:
+        views = f"{counted(stage.pool, kind, kinds)} from {counted(min(images, stage.pool), 'image')}"
+    else:
+        views = f"{counted(stage.views, kind, kinds)} of each image"
     return f"{stage.name} (backbone frozen, {views})"

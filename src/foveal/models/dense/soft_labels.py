@@ -33,7 +33,9 @@ def _as_background(logits: Tensor) -> Tensor:
     return softplus(logits) * logits.sigmoid().square()
 
 
-def soft_label_assigner(logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets, least_side: float = 0) -> Assignment:
+def soft_label_assigner(
+    logits: Tensor, boxes: Tensor, grid: Grid, targets: Targets, least_side: float = 0
+) -> Assignment:
     """(B, P, K) class logits and (B, P, 4) boxes. Costs are (B, M, P): no tensor has both objects and classes."""
     allowed = points_inside(grid, targets, least_side).amax(dim=1, keepdim=True) * targets.present[..., None].float()
     ious = pair_ious(boxes, targets)

@@ -176,7 +176,9 @@ def _start(detector: Detector, class_names: Sequence[str]) -> None:
     with downloading(f"timm/{DETAIL}", WITHOUT_WEIGHTS):
         detector.backbone.detail = _detail(pretrained=True)
     checkpoint = Checkpoint(WITHOUT_WEIGHTS)
-    checkpoint.fill({"image": detector.backbone.image, "box_head": detector.box_head, "class_head": detector.class_head})
+    checkpoint.fill(
+        {"image": detector.backbone.image, "box_head": detector.box_head, "class_head": detector.class_head}
+    )
     detector.queries.copy_(checkpoint.queries(class_names, DIMENSIONS))
     detector.origin = ORIGIN
 
@@ -184,7 +186,7 @@ def _start(detector: Detector, class_names: Sequence[str]) -> None:
 OWLVIT = Family(
     "quick",
     ("owlvit",),
-    Rules("owlvit", "motip-quick", input_sizes=(320, 416, 512, 640, 768)),
+    Rules("owlvit", "motip-quick", input_sizes=(320, 416, 512, 640, 768), detects_already=True),
     _build,
     published={"owlvit": ORIGIN},
     tasks=("detect", "segment"),

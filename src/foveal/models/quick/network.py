@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,8 @@ from foveal.models.quick.masks import BoxMasks, TrainedMasks
 
 _STARTING_REACH = (1.5, 3.0, 3.0)
 """Cells from a point to its box's edges, by level, before training. It decides which level an object first goes to."""
+_OVERHANG = 0.5
+"""Cells by which a point may lie outside its box."""
 BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
 
 
@@ -29,6 +32,8 @@ class QuickOptions(Settings, frozen=True):
     width: Count = 64
     dropout: Share = 0.1
     """The share of the backbone's channels that are hidden from each training sample."""
+    fine: bool = False
+    """For small objects: read the backbone's map at stride 4 instead of 32, and find boxes that hold no point."""
 
 
 class QuickOutputs(NamedTuple):
@@ -52,7 +57,7 @@ class Quick(Detector):
         super().__init__(class_count, backbone.preparation())
         width = options.width
         self.loss_weights = {"class": 1.0, "box": 1.0}
-        self.backbone = backbone
+        self.backbone, self.overhang = backbone, _OVERHANG if options.fine else 0.0
         self.dropout = nn.Dropout2d(options.dropout)
         self.adapter = Adapter(backbone.channels, backbone.strides, [width] * 3, PYRAMID_STRIDES)
         self.towers = nn.ModuleList(
@@ -75,14 +80,15 @@ class Quick(Detector):
         maps = by_level(self.towers, (fine, middle, coarse))
         grid = grid_of(maps, PYRAMID_STRIDES)
         logits, reach = predict_levels(self.class_layers, maps), predict_levels(self.box_layers, maps)
-        distances = reach.clamp(max=MAX_LOG_CELLS).exp() * grid.strides[:, None]
+        distances = (reach.clamp(max=MAX_LOG_CELLS).exp() - self.overhang) * grid.strides[:, None]
         masks = None
         if self.mask_head is not None and targets is not None and targets.masks is not None:
             masks = self.mask_head.trained_on(fine, targets.masks)
         return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid, size, fine, masks)
 
     def losses(self, outputs: QuickOutputs, targets: Targets) -> dict[str, Loss]:
-        assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
+        assigner = partial(soft_label_assigner, least_side=2 * self.overhang * PYRAMID_STRIDES[0])
+        assignment = assign(assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
         losses = soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets, self.emphasis)
         return losses if outputs.masks is None else losses | {"mask": outputs.masks.loss()}
 
@@ -108,7 +114,7 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
 QUICK = Family(
     "quick",
     tuple(BACKBONES),
-    Rules("quick", "motip-quick", input_sizes=(320, 416, 512, 640)),
+    Rules("quick", "motip-quick", input_sizes=(320, 416, 512, 640), fine_models=("quick-resnet18", "quick-resnet50")),
     _build,
     QuickOptions,
     tasks=("detect", "segment"),

@@ -15,8 +15,8 @@ from foveal.models.family import read_options
 from foveal.models.motip.decoder import SIZES
 from foveal.tracking.truth import has_tracks, require_distinct_ids, truths_of
 from foveal.training.data import TrainingData
-from foveal.training.initial_model import InitialModel
 from foveal.training.overrides import Overrides
+from foveal.training.starting_point import StartingPoint
 
 _TRACKED_FORMATS = "MOT, DanceTrack or CVAT video labels"
 
@@ -26,7 +26,7 @@ class _Options(Settings, frozen=True):
     words: Count | None = None
 
 
-def add_tracker(model: InitialModel, overrides: Overrides, data: TrainingData) -> InitialModel:
+def add_tracker(model: StartingPoint, overrides: Overrides, data: TrainingData) -> StartingPoint:
     """With a tracker in its architecture, whose window is left for the recipe's clips to set."""
     options = read_options(Architecture("the tracker", options=dict(overrides.tracker)), _Options, "tracker")
     earlier, detects = model.tracker, model.architecture.detects

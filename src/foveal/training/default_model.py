@@ -1,0 +1,95 @@
+"""Which `quick` model a run starts from when none is named: the strongest that the data and the limits allow."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from foveal.core.messages import counted, note, warn
+from foveal.labels.dataset import Split
+from foveal.loading.subsets import balanced_order
+from foveal.models.download import DownloadError
+from foveal.training.options import NONE, Request
+from foveal.training.overrides import Overrides
+from foveal.training.planner import CACHING_SHARE, affordable_views
+from foveal.training.recipe import Recipe
+from foveal.training.starting_point import StartingPoint, TooSlow
+from foveal.training.statistics import DataStatistics
+
+LIGHT, _DINOV2, _OWLVIT = "quick-resnet18", "quick-dinov2-small", "quick-owlvit"
+_COSTS = {_DINOV2: 3.3, _OWLVIT: 3.0}
+"""Their arithmetic for a pixel, in ResNet-18's. It spares the download of a model that cannot be afforded."""
+_DINOV2_OBJECT_PIXELS = 24
+"""A patch and a half."""
+_LEAST_SIZE, _FEWEST_VIEWS, _FEWEST_EPOCHS = 224, 32, 10
+"""With less of any, OWL-ViT has too little to go on."""
+_TRIAL_IMAGES, _TRIAL_SHARE = (3, 8), 0.03
+_LEAST_RECALL = 0.35
+"""Tuning lifts OWL-ViT's AP to about the recall that its boxes start with. Below this, a light model gets further."""
+
+
+@dataclass(frozen=True)
+class DefaultModel:
+    request: Request
+    overrides: Overrides
+    train: Split
+    data: DataStatistics
+    build: Callable[[str], StartingPoint]
+
+    def choose(self) -> StartingPoint:
+        light = self.build(LIGHT)
+        if self.request.weights == NONE or self.request.task == "track":
+            return light
+        recipe = light.plan(self.overrides, self.request.latency)
+        if not (verdict := self._against_owlvit(light, recipe)):
+            try:
+                strong = self.build(_OWLVIT)
+                is_fit, verdict = self._trial(strong)
+                if is_fit:
+                    note(f"Start: {_OWLVIT}, as {verdict}.")
+                    return strong
+            except DownloadError as error:
+                warn(f"{_OWLVIT} cannot be had, so a light model is trained instead: {error.cause}.")
+                return light
+            except TooSlow:
+                verdict = "OWL-ViT cannot keep to --latency"
+        if self._affords_dinov2(light, recipe):
+            note(f"Start: {_DINOV2}, as {verdict}, and there is time for a stronger backbone than ResNet-18.")
+            return self.build(_DINOV2)
+        note(f"Start: {LIGHT}, as {verdict}.")
+        return light
+
+    def _against_owlvit(self, light: StartingPoint, recipe: Recipe) -> str | None:
+        """What rules it out before it is fetched."""
+        assert recipe.size is not None
+        if self.overrides.base or self.overrides.model:
+            return "the recipe or the settings given are for a light model"
+        if self.data.has_only_small_objects(recipe.size):
+            return "the objects are too small for OWL-ViT's patches"
+        if (self.request.size or self.data.usual_long_side) < _LEAST_SIZE:
+            return "the input is too small for OWL-ViT"
+        if recipe.epochs and recipe.epochs < _FEWEST_EPOCHS:
+            return f"OWL-ViT would gain little from {counted(recipe.epochs, 'epoch')}"
+        if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
+            return "OWL-ViT cannot keep to --latency"
+        if speed := light.speed(self.overrides):
+            view_seconds = _COSTS[_OWLVIT] * speed.at(self.request.size or 320).backbone
+            if affordable_views(CACHING_SHARE * (recipe.seconds or 0), view_seconds) < _FEWEST_VIEWS:
+                return "the time is too short for OWL-ViT"
+        return None
+
+    def _trial(self, model: StartingPoint) -> tuple[bool, str]:
+        """Whether its own boxes fit the objects of a few training images, and that finding in words."""
+        recipe, (fewest, most) = model.plan(self.overrides, self.request.latency), _TRIAL_IMAGES
+        assert recipe.size is not None
+        count = _TRIAL_SHARE * recipe.seconds / model.probe.latency(recipe.size) if recipe.seconds else most
+        images = self.train.take(balanced_order(self.train)[: int(min(most, max(fewest, count)))])
+        recall = model.probe.box_recall(images, recipe.size)
+        trial = f"in a trial on {counted(len(images), 'training image')}, OWL-ViT's own boxes had an average recall"
+        return recall >= _LEAST_RECALL, f"{trial} of {recall:.2f}, where {_LEAST_RECALL} is enough"
+
+    def _affords_dinov2(self, light: StartingPoint, recipe: Recipe) -> bool:
+        """It knows more than ResNet-18 but is slower and coarser: it suits large objects, with two views or more."""
+        speed = light.speed(self.overrides)
+        if not speed or self.request.latency or self.data.finest_class * speed.long_side < _DINOV2_OBJECT_PIXELS:
+            return False
+        views = affordable_views(CACHING_SHARE * (recipe.seconds or 0), _COSTS[_DINOV2] * speed.backbone)
+        return views >= 2 * self.data.images
