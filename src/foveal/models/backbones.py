@@ -65,7 +65,7 @@ class Pyramid(Backbone):
 
 
 class FinePyramid(Pyramid):
-    """From the maps at strides 4, 8 and 16. Each 2 x 2 cells of the first join the second's, and so keep their place."""
+    """From the maps at strides 4, 8 and 16. The first joins the second, with each 2 x 2 cells side by side."""
 
     def __init__(self, network: nn.Module, origin: Origin, levels: list[int]) -> None:
         super().__init__(network, origin, levels)

@@ -91,7 +91,7 @@ class _Layout:
         return placement.then(shift(x, y) @ zoom(scale, scale) @ flip)
 
     def window(self, picture: list[Placement], size: tuple[int, int]) -> Floats:
-        """The shift that brings a window to the origin. Most hold an object, with each class in the picture as likely."""
+        """The shift that brings a window to the origin. Most hold an object, of any class shown with equal chance."""
         room, sides = np.subtract(self.preparation.size, size)[::-1], np.array(size[::-1])
         shown = [self.clips.objects(placement.image)[0].without_crowds() for placement in picture]
         boxes = np.concatenate([BOXES.warp(own.boxes, placed) for own, placed in zip(shown, picture, strict=True)])
