@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
 from filelock import FileLock, Timeout
+from safetensors import safe_open
 from torch import Tensor
 
 from foveal.core.errors import InputError
@@ -18,7 +20,10 @@ from foveal.core.messages import warn
 from foveal.engine.state import STATE_FORMAT, TrainerState
 from foveal.models.storage import read_tensors, write_tensors
 
-_LOCK = ".lock"
+_LOCK, _INITIAL = ".lock", "initial"
+_LARGE_BYTES = 100_000_000
+_UNCHANGED = torch.empty((0,) * 6)
+"""Of a shape that no weight has."""
 
 
 class RunFolder:
@@ -79,13 +84,27 @@ class RunFolder:
         with writing(self.metrics), self.metrics.open("ab") as file:
             os.fsync(file.fileno())
             state.metrics_bytes = file.tell()
+        if (initial := self.checkpoint(_INITIAL)).exists():
+            tensors = {**tensors, **dict.fromkeys(_unchanged(tensors, initial), _UNCHANGED)}
         write_tensors(self.checkpoint(name), tensors, "foveal-state", state)
+
+    def save_first_checkpoint(self, tensors: Mapping[str, Tensor], state: TrainerState) -> None:
+        """Large weights are kept apart. Later checkpoints have a placeholder for each that is still as it was."""
+        if sum(tensor.nbytes for tensor in tensors.values()) > _LARGE_BYTES:
+            write_tensors(self.checkpoint(_INITIAL), tensors, "foveal-state", state)
+        else:
+            self.checkpoint(_INITIAL).unlink(missing_ok=True)
+        self.save_checkpoint(tensors, state)
 
     def load_checkpoint(self, name: str = "last", *, tensors: bool = True) -> tuple[dict[str, Tensor], TrainerState]:
         remedy = "Restore it from a copy, or start a new run with --weights and this run's last.safetensors."
-        if not self.checkpoint(name).exists():
-            raise InputError("is missing, so the run cannot go on", remedy, self.checkpoint(name))
-        return read_tensors(self.checkpoint(name), "foveal-state", TrainerState, STATE_FORMAT, remedy, tensors=tensors)
+        if not (file := self.checkpoint(name)).exists():
+            raise InputError("is missing, so the run cannot go on", remedy, file)
+        saved, state = read_tensors(file, "foveal-state", TrainerState, STATE_FORMAT, remedy, tensors=tensors)
+        if unchanged := [key for key, tensor in saved.items() if tensor.shape == _UNCHANGED.shape]:
+            initial = self.load_checkpoint(_INITIAL)[0]
+            saved |= {key: initial[_as_initial(key)] for key in unchanged}
+        return saved, state
 
     def rewind_metrics(self, length: int) -> None:
         with suppress(FileNotFoundError):
@@ -96,3 +115,14 @@ class RunFolder:
         """Numbers that are not finite are written as null."""
         with writing(self.metrics), self.metrics.open("ab") as file:
             file.write(msgspec.json.encode(line) + b"\n")
+
+
+def _as_initial(key: str) -> str:
+    return key.replace("average/", "model/", 1)
+
+
+def _unchanged(tensors: Mapping[str, Tensor], initial: Path) -> list[str]:
+    with safe_open(initial, "pt") as file:
+        stored = set(file.keys())
+        comparable = (key for key in tensors if _as_initial(key) in stored)
+        return [key for key in comparable if torch.equal(tensors[key].cpu(), file.get_tensor(_as_initial(key)))]

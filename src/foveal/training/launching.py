@@ -130,7 +130,7 @@ class Launcher:
         self._claim(config)
         tensors = {f"model/{name}": tensor for name, tensor in self._detector.state_dict().items()}
         plan = plan_run(config.recipe, len(self._data.train))
-        self._folder.save_checkpoint(tensors, TrainerState(settings=config.plain(), plan=plan))
+        self._folder.save_first_checkpoint(tensors, TrainerState(settings=config.plain(), plan=plan))
         write_config(self._folder.config, config)
 
     def _resume(self) -> None:

@@ -24,11 +24,11 @@ _AMPLE_OBJECT_PIXELS, _AMPLE_VIEWS = 32, 4
 """Spare time goes into a larger input, until every class's median object is this wide or views would be fewer."""
 _DETECTED_OBJECT_PIXELS, _FEWEST_IMAGES, _IMAGES_PER_CLASS = 96, 60, 20
 """The same for a model that detects already, which needs only so many images."""
-_WINDOWED_OBJECT_PIXELS, _MOST_ENLARGEMENT, _LARGEST_WINDOWED_SIZE = 16, 1.5, 960
+_WINDOWED_OBJECT_PIXELS, _MOST_ENLARGEMENT, _LARGEST_WINDOWED_SIZE = 18, 1.5, 960
 """Training on windows costs the same at any input size, so the input grows further, even beyond the images'."""
 _LEAST_WINDOW, _WINDOW_IN_OBJECTS, _MOST_WINDOW_SHARE, _WINDOW_BATCH = 192, 1.8, 0.4, 8
 CACHING_SHARE, _BOX_HEAD_CACHING_SHARE, _TUNING_CACHING_SHARE = 0.25, 0.45, 0.6
-"""Of a stage's time. A head that gives only boxes is so cheap that it would overfit fewer views; a trained one more so."""
+"""Of a stage's time. A head of boxes alone is so cheap that it would overfit fewer views, a trained one sooner."""
 _VIEW_OVERHEAD, _MOST_VIEW_OVERHEAD_SECONDS = 0.4, 0.05
 """Decoding, augmenting and storing a view, on top of the network's best time."""
 _MOST_VIEWS, _MOST_CLIP_VIEWS, _FEWEST_POOLED = 16, 8, 16
@@ -161,7 +161,7 @@ class _Planner:
             return recipe.size
         size = least = least_size(model, data, self.hardware.is_cpu)
         if self._may_use_windows(recipe):
-            wanted = min(_WINDOWED_OBJECT_PIXELS / data.small_side, _MOST_ENLARGEMENT * data.usual_long_side)
+            wanted = min(_WINDOWED_OBJECT_PIXELS / data.finest_class, _MOST_ENLARGEMENT * data.usual_long_side)
             size = max(least, min(round_up(wanted), _LARGEST_WINDOWED_SIZE))
         elif not (model.is_trained or model.tracks) and recipe.stages[0].frozen:
             steps = pairwise(model.rules.input_sizes)

@@ -68,9 +68,9 @@ class Probe:
 
 
 def _least_seconds(work: Callable[[], object]) -> float:
-    """Of two runs or more, as the first also chooses kernels. One that is slow enough to hide that stands alone."""
+    """Of two runs or more, as the first also chooses kernels."""
     timings: list[float] = []
-    while len(timings) < _MOST_TIMINGS and sum(timings[1:]) < _TIMING_SECONDS and sum(timings) < 2 * _TIMING_SECONDS:
+    while len(timings) < _MOST_TIMINGS and sum(timings[1:]) < _TIMING_SECONDS:
         started = time.perf_counter()
         work()
         timings.append(time.perf_counter() - started)
