@@ -21,11 +21,14 @@ class Measured(NamedTuple):
         return json.loads(self.output)
 
 
-def foveal(*arguments, quiet=False):
-    """Wall time is from the start of the process to its end, imports included."""
+def foveal(*arguments, quiet=False, checkout=None):
+    """Wall time is from the start of the process to its end, imports included. It runs a `checkout` if one is given."""
     started = time.monotonic()
     errors = subprocess.DEVNULL if quiet else None
-    with subprocess.Popen([FOVEAL, *map(str, arguments)], stdout=subprocess.PIPE, stderr=errors, text=True) as process:
+    command = [sys.executable, "-m", "foveal"] if checkout else [FOVEAL]
+    environment = os.environ | ({"PYTHONPATH": str(checkout / "src")} if checkout else {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": errors, "text": True}
+    with subprocess.Popen([*command, *map(str, arguments)], env=environment, **pipes) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -37,6 +37,8 @@ class Rules:
     tracking_recipe: str = "motip"
     input_sizes: tuple[int, ...] = ()
     """The long sides from which a new model's is chosen, by the objects' sizes. With none it keeps its own."""
+    largest_size: int | None = None
+    """Of the inputs that it can take at all."""
     detects_already: bool = False
     """Whether it starts from a detector of any object, and so needs fewer images and passes than a new head."""
     fine_models: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from foveal.core.messages import counted, note, warn
 from foveal.labels.dataset import Split
 from foveal.loading.subsets import balanced_order
 from foveal.models.download import DownloadError
+from foveal.models.owlvit.encoders import CANVAS
 from foveal.training.options import NONE, Request
 from foveal.training.overrides import Overrides
 from foveal.training.planner import CACHING_SHARE, affordable_views
@@ -60,12 +61,12 @@ class DefaultModel:
     def _against_owlvit(self, light: StartingPoint, recipe: Recipe) -> str | None:
         """What rules it out before it is fetched."""
         assert recipe.size is not None
-        if self.overrides.base or self.overrides.model:
+        if self.overrides.base or self.overrides.model or "stages" in self.overrides.values:
             return "the recipe or the settings given are for a light model"
         if self.data.has_only_small_objects(recipe.size):
             return "the objects are too small for OWL-ViT's patches"
-        if (self.request.size or self.data.usual_long_side) < _LEAST_SIZE:
-            return "the input is too small for OWL-ViT"
+        if (self.request.size or self.data.usual_long_side) < _LEAST_SIZE or (self.request.size or 0) > CANVAS:
+            return f"OWL-ViT is for inputs of {_LEAST_SIZE} to {CANVAS} px"
         if recipe.epochs and recipe.epochs < _FEWEST_EPOCHS:
             return f"OWL-ViT would gain little from {counted(recipe.epochs, 'epoch')}"
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:

@@ -135,7 +135,13 @@ def _require_fitting_stages(recipe: Recipe, model: ModelFacts) -> None:
     if model.tracks and not any(stage.clip and stage.share != 0 for stage in recipe.stages):
         remedy = "Take motip, motip-quick or motip-boxes, or give a stage a `clip`."
         raise InputError(f"the recipe {recipe.name} has no stage that trains a tracker", remedy)
+    if (largest := model.rules.largest_size) and (recipe.size or 0) > largest:
+        raise InputError(f"this model takes no input over {largest} px", "Lower --size, or cut images up with --tile.")
     for stage in recipe.stages:
+        if largest and stage.sizes:
+            raise InputError(
+                f"stage {stage.name} changes the input's size, and this model's is bounded", "Leave `sizes` out."
+            )
         if stage.clip and not model.tracks:
             raise InputError(f"stage {stage.name} trains a tracker", "Pass --task track, or take another recipe.")
         if not stage.clip and model.preparation is None:

@@ -186,7 +186,7 @@ def _start(detector: Detector, class_names: Sequence[str]) -> None:
 OWLVIT = Family(
     "quick",
     ("owlvit",),
-    Rules("owlvit", "motip-quick", input_sizes=(320, 416, 512, 640, 768), detects_already=True),
+    Rules("owlvit", "motip-quick", input_sizes=(320, 416, 512, 640, 768), largest_size=CANVAS, detects_already=True),
     _build,
     published={"owlvit": ORIGIN},
     tasks=("detect", "segment"),
