@@ -39,3 +39,11 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def tiny_owlvit(monkeypatch):
+    """`quick-owlvit` is then built with a few thousand parameters."""
+    from tests.models.owlvit.tiny import shrink
+
+    shrink(monkeypatch)

@@ -20,6 +20,8 @@ FAMILIES = {
     "rtmdet": (learnt.dense, "rtmdet-tiny"),
     "dfine": (learnt.dfine,),
     "quick with masks": (learnt.segmenter, "quick"),
+    "quick for small objects": (learnt.fine,),
+    "owlvit with masks": (learnt.owlvit,),
     "rtmdet-ins": (learnt.segmenter, "rtmdet-ins-tiny"),
     "dfine with masks": (learnt.segmenter, "dfine-n"),
 }
@@ -48,6 +50,7 @@ def write_set(folder, pixels, labels):
     return folder
 
 
+@pytest.mark.usefixtures("tiny_owlvit")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_model_that_has_learnt_passes_the_parity_check(family, tmp_path, monkeypatch):
     trace_once(monkeypatch, family)

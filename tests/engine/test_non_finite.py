@@ -127,7 +127,8 @@ def test_losses_are_outside_mixed_precision(precision, dtype, tiny_scenes, run):
     assert seen == {("network", dtype), ("losses", torch.float32)}
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+@pytest.mark.usefixtures("tiny_owlvit")
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: f"{family.name}-{family.sizes[0]}")
 def test_every_family_lets_nan_reach_the_loop(family, tiny_scenes, run, monkeypatch):
     """An assigner or a matcher must not raise on it."""
     normalise = foveal.Detector.normalise

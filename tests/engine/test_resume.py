@@ -55,10 +55,11 @@ def falling_scores(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+@pytest.mark.usefixtures("tiny_owlvit")
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: f"{family.name}-{family.sizes[0]}")
 def test_every_family_resumes_to_the_bit(family, tiny_scenes, run, tmp_path):
     options = {"model": f"{family.name}-{family.sizes[0]}", "weights": "none", "size": 64, "batch": 8, "epochs": 4}
-    if family.rules.recipe == "quick":
+    if family.name == "quick":
         options["set"] = {"stages": STAGES, "evaluate_every": 4, "augment.copy_paste.probability": 0.5}
     machine = {"device": "cpu", "workers": 0}
     whole = foveal.train(tiny_scenes, out=tmp_path / "whole", **options, **machine)

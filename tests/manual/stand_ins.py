@@ -165,6 +165,6 @@ def _short(request):
     """The request has been checked as the page gave it."""
     if request.model in model_names():
         family = family_of(request.model)
-        backbone = request.backbone or ("test_resnet" if family.published else None)
+        backbone = request.backbone or ("test_resnet" if family.published and not family.start else None)
         request = replace(request, model=f"{family.name}-{family.sizes[0]}", backbone=backbone)
     return replace(request, epochs=1, time=None, size=SIDE, set={"precision": "fp32"} | (request.set or {}))

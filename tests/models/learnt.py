@@ -49,6 +49,18 @@ def triangles(count):
     return torch.from_numpy(pixels), images
 
 
+def specks(count):
+    """Two squares of 6 px to an image, neither of which holds the centre of a cell at stride 8."""
+    random = np.random.default_rng(0)
+    pixels, images = random.integers(0, 60, (count, SIDE, SIDE, 3), np.uint8), []
+    for image in pixels:
+        corners = 8 * np.array([random.integers(0, 3, 2), random.integers(4, 7, 2)]) + 5
+        for kind, (x, y) in enumerate(corners):
+            image[y : y + 6, x : x + 6, kind] = 230
+        images.append(Instances(np.concatenate([corners, corners + 6], axis=1), [0, 1]))
+    return torch.from_numpy(pixels), images
+
+
 def losses_of(detector, pixels, images):
     targets = Targets.pad(images, pixels.device, detector.heads, tuple(pixels.shape[1:3]))
     return detector.losses(detector(detector.normalise(pixels), targets), targets)
@@ -65,6 +77,18 @@ def dense(name):
 def segmenter(name):
     rate = 1e-3 if name == "dfine-n" else 3e-3
     return _one_cycle(segmenter_architecture(name), *triangles(3), steps=100, rate=rate, clip=1)
+
+
+@cache
+def owlvit():
+    """It needs the `tiny_owlvit` fixture."""
+    return _one_cycle(Architecture("quick-owlvit", masks=True), *triangles(3), steps=150, rate=3e-3, clip=1)
+
+
+@cache
+def fine():
+    architecture = Architecture("quick-test_resnet", "test_resnet", {"fine": True})
+    return _one_cycle(architecture, *specks(4), steps=120, rate=5e-3, clip=1)
 
 
 @cache

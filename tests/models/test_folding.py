@@ -21,6 +21,7 @@ def unsettle(network):
     return network.eval()
 
 
+@pytest.mark.usefixtures("tiny_owlvit")
 @pytest.mark.parametrize(
     "name", [f"{family.name}-{family.sizes[0]}" for family in FAMILIES] + ["quick-mobilenetv2_050"]
 )

@@ -17,6 +17,7 @@ from foveal.models.hub.loading import import_pretrained
 from foveal.models.queries.boxes import to_pixels
 from tests.engine.test_host_syncs import Reads, Writes
 from tests.models.hub.tiny import save_tiny
+from tests.models.owlvit.tiny import shrink
 
 SIZE = (64, 64)
 OBJECT, REGION = [8, 12, 28, 42], [0, 0, 38, 64]
@@ -31,11 +32,15 @@ BUILT = {
 }
 
 
-@pytest.fixture(scope="module", params=[*BUILT, "detr", "conditional", "rt_detr", "example"])
+@pytest.fixture(scope="module", params=[*BUILT, "detr", "conditional", "rt_detr", "owlvit", "example"])
 def detector(request, tmp_path_factory):
     torch.manual_seed(0)
     if request.param in BUILT:
         return build_detector(BUILT[request.param], 2)
+    if request.param == "owlvit":
+        with pytest.MonkeyPatch.context() as patch:
+            shrink(patch)
+            return build_detector(Architecture("quick-owlvit", masks=True), 2)
     if request.param == "example":
         return GridDetector(2, 64)
     save_tiny(request.param, folder := tmp_path_factory.mktemp("hub"), randomise=False)
@@ -64,6 +69,8 @@ def heads(outputs):
         return [(own.logits, to_pixels(own.boxes, SIZE), None) for own in (outputs.predictions, outputs.denoised[0])]
     if hasattr(outputs, "objectness"):
         return [(outputs.objectness, outputs.boxes(), outputs.grid.points)]
+    if hasattr(outputs, "tokens"):
+        return [(outputs.logits, outputs.boxes, None)]
     if hasattr(outputs, "grid"):
         return [(outputs.logits, outputs.boxes() if callable(outputs.boxes) else outputs.boxes, outputs.grid.points)]
     return [(outputs.logits, to_pixels(outputs.boxes, SIZE), None)] if hasattr(outputs, "size") else [outputs[::-1]]

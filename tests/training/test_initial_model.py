@@ -10,10 +10,11 @@ from foveal.training import initial_model
 from foveal.training.config import write_config
 from foveal.training.configuring import configure_run
 from foveal.training.data import read_training_data
-from foveal.training.initial_model import InitialModel, ModelChooser, inheriting
+from foveal.training.initial_model import ModelChooser, inheriting
 from foveal.training.options import Request
 from foveal.training.overrides import Overrides
-from foveal.training.statistics import Speed
+from foveal.training.starting_point import Setting
+from foveal.training.statistics import DataStatistics
 from tests.tiny import Tiny
 
 
@@ -29,7 +30,10 @@ def completed(**options):
 
 def chosen(data, device, **options):
     request, overrides = completed(data=str(data), **options)
-    return ModelChooser(request, overrides, read_training_data(request), torch.device(device)).choose(None)
+    data = read_training_data(request)
+    return ModelChooser(request, overrides, data, Setting(DataStatistics.of(data.train), torch.device(device))).choose(
+        None
+    )
 
 
 def configured(data, **options):
@@ -53,16 +57,6 @@ def test_on_a_gpu_a_wrong_setting_is_not_taken_for_a_failed_download(tiny_scenes
     monkeypatch.setattr(initial_model, "open_model", lambda _: (Tiny(), card("dfine-s")))
     with pytest.raises(foveal.InputError, match="dfine-s has no setting named 'querys'"):
         chosen(tiny_scenes, "cuda", set={"model.querys": 9})
-
-
-@pytest.mark.parametrize(
-    ("size", "seconds", "name"),
-    [(320, 60, "quick-dinov2-small"), (320, 10, "quick-resnet18"), (32, 60, "quick-resnet18")],
-)
-def test_the_stronger_backbone_needs_large_objects_and_time(tiny_scenes, monkeypatch, size, seconds, name):
-    monkeypatch.setattr(initial_model, "build_detector", lambda *_: Tiny())
-    monkeypatch.setattr(InitialModel, "speed", lambda *_: Speed(size, 0.025, 0.03))
-    assert chosen(tiny_scenes, "cpu", size=size, time=seconds).architecture.name == name
 
 
 def test_a_config_supplies_its_model_seed_and_tile_whatever_the_weights(tiny_scenes, tmp_path):

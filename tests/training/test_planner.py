@@ -22,9 +22,11 @@ def model(name, size="", **facts):
     return ModelFacts(family_of(name).rules, size, **{"preparation": foveal.Preparation()} | facts)
 
 
-def data(images=100, side=100, image=640, video=None):
+def data(images=100, side=100, image=640, video=None, classes=1):
     """Square images with one object each, of that side in pixels."""
-    return DataStatistics(np.full((images, 2), image), np.full(images, side / image), np.zeros(images, int), video)
+    return DataStatistics(
+        np.full((images, 2), image), np.full(images, side / image), np.arange(images) % classes, video
+    )
 
 
 def planned(facts=None, statistics=None, hardware=CPU, **options):
@@ -39,6 +41,8 @@ def fields(recipe):
 
 
 QUICK, RTMDET = model("quick"), model("rtmdet-s", "s")
+OWLVIT, FINE = model("quick-owlvit"), model("quick", is_fine=True)
+SLOW = Hardware(is_cpu=True, speed=Speed(long_side=320, backbone=0.125, detector=0.125))
 TRACKER, BOXES = model("quick", "small", tracks=True), model("motip-boxes", "small", tracks=True, preparation=None)
 
 # The model, the data, the hardware, the options, and what the plan must hold.
@@ -63,6 +67,39 @@ TABLE = {
     "views by epochs": (QUICK, data(), CPU, {"epochs": 20}, {"cached.views": 4, "unfrozen.share": 0}),
     "a GPU unfreezes sooner": (QUICK, data(), GPU, {"epochs": 30}, {"unfrozen.share": 0.7}),
     "default length": (QUICK, data(400), CPU, {}, {"epochs": 40}),
+    "a latency bounds the input": (QUICK, data(side=4), CPU._replace(largest_size=384), {}, {"size": 384}),
+    "a detector of large objects keeps the least input": (OWLVIT, data(side=200), SLOW, {"time": 180}, {"size": 320}),
+    "it takes fewer, larger images for smaller objects": (
+        OWLVIT,
+        data(500, side=40),
+        SLOW,
+        {"time": 180},
+        {"size": 768, "cached.views": 1, "cached.pool": 131},
+    ),
+    "with less time it takes a smaller input": (OWLVIT, data(500, side=40), SLOW, {"time": 60}, {"size": 512}),
+    "many classes need many images": (OWLVIT, data(500, side=40, classes=12), SLOW, {"time": 180}, {"size": 512}),
+    "few passes leave trained heads their rate": (
+        OWLVIT,
+        data(500),
+        CPU,
+        {},
+        {"epochs": 12, "cached.views": 1, "optimizer.pretrained_rate": 0.04},
+    ),
+    "many passes slow them": (
+        OWLVIT,
+        data(),
+        CPU,
+        {"epochs": 52},
+        {"cached.views": 4, "optimizer.pretrained_rate": 0.02},
+    ),
+    "small objects are learnt from windows of a larger input": (
+        FINE,
+        data(side=12),
+        CPU,
+        {"time": 60},
+        {"size": 960, "batch": 8, "cached.window": 192, "cached.views": 21},
+    ),
+    "epochs are of whole images": (FINE, data(side=12), CPU, {"epochs": 9}, {"size": 640, "cached.window": None}),
     "a random backbone is never frozen": (
         QUICK._replace(is_pretrained=False),
         data(),

@@ -119,6 +119,19 @@ def test_an_unaugmented_sample_is_what_prediction_sees():
         assert np.abs(sample.frames[0].astype(int) - preparation.prepare(CLIPS.frames(index)[0])).max() <= 6
 
 
+def test_a_window_is_a_part_of_the_input_and_most_hold_an_object():
+    preparation, holding = Preparation(size=(320, 320)), 0
+    for seed in range(60):
+        index, random = seed % len(CLIPS), np.random.default_rng(seed)
+        (window, _), (objects, _) = make_sample(CLIPS, index, PLAIN, preparation, (96, 96), random, is_window=True)
+        whole = make_sample(CLIPS, index, PLAIN, preparation, preparation.size, random).frames[0]
+        assert cv2.matchTemplate(whole, window, cv2.TM_SQDIFF).min() < window.size
+        for box, channel in zip(objects.boxes, objects.classes, strict=True):
+            assert window[covered([box], window.shape, -2), channel].all()
+        holding += bool(len(objects))
+    assert 45 <= holding < 60
+
+
 def test_small_boxes_are_dropped_after_resizing():
     def sides(least):
         augment = replace(UPRIGHT["mosaic, scaled"], min_box=least)

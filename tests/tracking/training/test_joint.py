@@ -115,10 +115,12 @@ def test_a_detection_on_an_ignore_region_is_neither_false_nor_an_identity(monkey
     assert identified(found, torch.arange(3.0)[:, None], truth, 1)[:, [0, 6]].tolist() == [[7, 0], [FALSE, 2]]
 
 
+@pytest.mark.usefixtures("tiny_owlvit")
 @pytest.mark.parametrize("family", [f for f in FAMILIES if "detect" in f.tasks], ids=lambda family: family.name)
 @torch.no_grad()
 def test_every_detector_describes_each_object_it_decodes(family):
-    detector = build_detector(name_architecture(f"{family.name}-{family.sizes[0]}", "test_resnet"), 2).eval()
+    backbone = None if family.start else "test_resnet"
+    detector = build_detector(name_architecture(f"{family.name}-{family.sizes[0]}", backbone), 2).eval()
     images = detector.example_input()
     outputs = detector.outputs(features := detector.backbone(images), (64, 64))
     ((objects, embeddings),) = detector.embed(images, features, outputs, 0)
