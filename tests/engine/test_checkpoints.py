@@ -1,21 +1,19 @@
 import pytest
 from safetensors.torch import load_file
 
-import foveal
 from foveal.engine import folder
 from foveal.engine.loop import Interrupted
 from tests.engine.runs import After, differing, state, terminate
-from tests.tiny import STAGES, Tiny, train_tiny
+from tests.tiny import resume_tiny, train_tiny
 
 
 def test_large_weights_are_stored_once_while_they_stay_frozen(tiny_scenes, run, tmp_path, monkeypatch):
-    options = {"epochs": 4, "set": {"stages": STAGES}}
-    whole = train_tiny(tiny_scenes, tmp_path / "whole", **options)
+    whole = train_tiny(tiny_scenes, tmp_path / "whole")
     monkeypatch.setattr(folder, "_LARGE_BYTES", 0)
     with pytest.raises(Interrupted):
-        train_tiny(tiny_scenes, run, hooks=[After(2, terminate)], **options)
+        train_tiny(tiny_scenes, run, hooks=[After(2, terminate)])
     left_out = {name for name, tensor in load_file(run / "state" / "last.safetensors").items() if not tensor.numel()}
     assert {"model/backbone.0.0.weight", "average/backbone.0.0.weight"} <= left_out
     assert "model/classes.weight" not in left_out
-    foveal.train(resume=run, model=Tiny(), device="cpu", workers=0)
+    resume_tiny(run)
     assert differing(state(run), state(whole.path)) == []
