@@ -101,12 +101,12 @@ def test_a_latency_that_cannot_be_kept_or_read_is_refused(scenes, options, messa
         configured(scenes, epochs=1, **options)
 
 
-def test_small_objects_get_fine_levels_and_windows_and_tiles_where_no_input_shows_them(tmp_path, monkeypatch):
-    monkeypatch.setattr("foveal.labels.scenes.generate_scene", partial(generate_large_scene, count=20))
-    write_scenes(tmp_path / "small", {"train": 4, "val": 1}, 960)
+def test_small_objects_get_fine_levels_and_windows_and_tiles_where_no_input_shows_them(tmp_path):
+    generate = partial(generate_large_scene, count=20)
+    write_scenes(tmp_path / "small", {"train": 4, "val": 1}, 960, generate=generate)
     config = configured(tmp_path / "small", time=60)
     assert (config.architecture.options, config.request.tile) == ({"fine": True}, None)
     assert config.recipe.stages[0].window == 192
-    write_scenes(tmp_path / "tiny", {"train": 1, "val": 1}, 3200)
+    write_scenes(tmp_path / "tiny", {"train": 1, "val": 1}, 3200, generate=generate)
     assert configured(tmp_path / "tiny", time=60).request.tile >= 640
     assert not configured(tmp_path / "tiny", time=60, tile=0).request.tile

@@ -97,7 +97,7 @@ TABLE = {
         data(side=12),
         CPU,
         {"time": 60},
-        {"size": 960, "batch": 8, "cached.window": 192, "cached.views": 21},
+        {"size": 960, "batch": 8, "cached.window": 192, "cached.pool": 1942},
     ),
     "epochs are of whole images": (FINE, data(side=12), CPU, {"epochs": 9}, {"size": 640, "cached.window": None}),
     "a random backbone is never frozen": (

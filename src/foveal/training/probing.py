@@ -43,7 +43,7 @@ class Probe:
         frozen, pixels = FrozenBackbone(self.detector.to(self.device), cached_as), self._blank(long_side, 2)
         return Speed(long_side, _least_seconds(lambda: frozen.run(pixels)[-1].cpu()) / len(pixels), whole)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def box_recall(self, split: Split, long_side: int) -> float:
         """The average recall of all its candidate boxes, over classes and IoUs from 0.5 (Hosang et al., 2016)."""
         detector, preparation = self._predictor.detector, self.data.fit_input(self.detector.preparation, long_side)
