@@ -60,7 +60,7 @@ class Probe:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self.detector, self.device)
+        return Predictor(self.detector.eval(), self.device)
 
     def _blank(self, long_side: int, count: int) -> torch.Tensor:
         size = self.data.fit_input(self.detector.preparation, long_side).size
