@@ -226,6 +226,10 @@ class Detector(nn.Module, ABC):
         """The tensors whose first `class_count` rows belong to one class each. Fine-tuning remaps those rows."""
         return iter(())
 
+    def new_class_rows(self) -> Iterator[Tensor]:
+        """Where a new class starts in each class tensor: at the mean, which answers to objects more than background."""
+        return (tensor[: self.class_count].mean(dim=0) for tensor in self.class_tensors())
+
     def offset_modules(self) -> Iterator[nn.Module]:
         """Layers that predict where attention samples, which some recipes train more slowly."""
         return iter(())

@@ -46,6 +46,16 @@ class Rules:
 
 
 @dataclass(frozen=True)
+class FineTuning:
+    """What changes when a trained model is fine-tuned as a detector."""
+
+    options: Mapping[str, object] = field(default_factory=dict)
+    """Settings that apply unless the model or the user gives them."""
+    rules: Rules | None = None
+    """In place of the family's."""
+
+
+@dataclass(frozen=True)
 class Family:
     name: str
     sizes: tuple[str, ...]
@@ -60,6 +70,7 @@ class Family:
     """Gives a new detector the published weights for these class names, where `import_pretrained` cannot."""
     tasks: tuple[str, ...] = ("detect",)
     """What it can learn; the first unless more is asked of it."""
+    fine_tuning: Callable[[Architecture, bool], FineTuning] = lambda architecture, is_cpu: FineTuning()
 
     def size_of(self, architecture: Architecture) -> str:
         return architecture.name.removeprefix(f"{self.name}-")

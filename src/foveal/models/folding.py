@@ -90,6 +90,8 @@ def merge_blocks(network: nn.Module) -> None:
             setattr(network, name, _one_branch(block))
         elif isinstance(block, SharedConv):
             setattr(network, name, _unshared(block))
+        elif type(block).__name__.endswith("FrozenBatchNorm2d"):
+            setattr(network, name, _plain_norm(block))
         elif type(block).__module__.startswith("timm.") and hasattr(block, "reparameterize"):
             getattr(block, "reparameterize")()  # noqa: B009 (nn.Module's attributes are typed as tensors)
             merge_blocks(block.eval().requires_grad_(False))
@@ -109,3 +111,11 @@ def _one_branch(block: RepBlock) -> nn.Module:
 def _unshared(block: SharedConv) -> nn.Module:
     """Each level gets a copy of the convolution, into which its own norm can then be folded."""
     return _ByLevel(nn.Sequential(copy.deepcopy(block.conv), norm, nn.SiLU()) for norm in block.norms).eval()
+
+
+def _plain_norm(block: nn.Module) -> nn.Module:
+    """Each kind of DETR has its own class of frozen batch norm. PyTorch's can be folded."""
+    state = block.state_dict()
+    norm = nn.BatchNorm2d(len(state["weight"]), device=state["weight"].device)
+    norm.load_state_dict(state)
+    return norm.eval().requires_grad_(False)

@@ -56,13 +56,12 @@ def transfer_weights(source: Detector, source_classes: ClassMap, target: Detecto
     """Copy everything between two detectors of one architecture, and class rows by name. Returns the names kept.
 
     A head that only one of them has is left out, or stays as it is.
-    A new class starts as the mean of the old ones, which already answers to objects more than to the background.
     """
     rows = torch.from_numpy(classes.indices_in(source_classes))
     kept = rows >= 0
     by_class = dict(zip(target.class_tensors(), source.class_tensors(), strict=True))
-    for new, old in by_class.items():
-        new[: len(classes)] = old[: len(source_classes)].mean(dim=0)
+    for (new, old), start in zip(by_class.items(), source.new_class_rows(), strict=True):
+        new[: len(classes)] = start
         new[: len(classes)][kept] = old[rows[kept]]
         new[len(classes) :] = old[len(source_classes) :]
     old_state = source.state_dict()

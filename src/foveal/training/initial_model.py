@@ -15,6 +15,7 @@ from foveal.geometry import GEOMETRIES
 from foveal.models.catalogue import build_detector, families_for, family_of, name_architecture
 from foveal.models.detector import Detector
 from foveal.models.download import DownloadError
+from foveal.models.family import FineTuning
 from foveal.models.opening import is_hub_model, open_model, stored_card
 from foveal.models.storage import CUSTOM
 from foveal.models.weights import require_fit, transfer_weights
@@ -163,6 +164,10 @@ class ModelChooser:
             require_fit(build_detector(architecture, len(card.classes)).state_dict(), trained.state_dict(), source)
         architecture = _with_options(architecture, trained.fixed_options())
         architecture = self._with_heads(architecture, family_of(architecture.name).tasks)
+        tuning = FineTuning()
+        if self.request.task != _TRACK:
+            tuning = family_of(architecture.name).fine_tuning(architecture, self.setting.device.type == "cpu")
+        architecture = replace(architecture, options={**tuning.options, **architecture.options})
         detector = build_detector(architecture, len(classes))
         kept = transfer_weights(trained, card.classes, detector, classes)
         detector.preparation = card.preparation
@@ -172,7 +177,9 @@ class ModelChooser:
             known = f"keeps what it knows of {first_few(kept)}" if kept else "starts afresh, as no class name matches"
             new = (geometry for geometry in architecture.geometries if geometry not in stored.geometries)
             note(f"The class head {known}." + "".join(f" The {geometry.noun} head is new." for geometry in new))
-        return StartingPoint(detector, architecture, self.setting, True, len(kept) == len(classes), tracker)
+        return StartingPoint(
+            detector, architecture, self.setting, True, len(kept) == len(classes), tracker, tuning.rules
+        )
 
     def _with_heads(self, architecture: Architecture, tasks: tuple[str, ...]) -> Architecture:
         """For the task that is asked for, or else for the last of the model's `tasks` that the labels can teach."""

@@ -94,9 +94,10 @@ def base_recipe(overrides: Overrides, model: ModelFacts) -> Recipe:
 def least_size(model: ModelFacts, data: DataStatistics, is_cpu: bool) -> int:
     """The input's long side: the model's own, or the least of its family's at which small objects can be seen."""
     assert model.preparation is not None
-    if model.is_trained or not (sizes := model.rules.input_sizes):
+    has_shape = model.preparation.fit != "within"
+    if (model.is_trained and has_shape) or not (sizes := model.rules.input_sizes):
         # An input that has no fixed shape gets its short side.
-        return round_up((min if model.preparation.fit == "within" else max)(model.preparation.size))
+        return round_up((max if has_shape else min)(model.preparation.size))
     if model.rules.detects_already:
         return sizes[0]
     return size_to_see(sizes, data, is_cpu)

@@ -144,6 +144,12 @@ def detr(size: str) -> Recipe:
     )
 
 
+def detr_cached(size: str) -> Recipe:
+    """For a trained DETR on a CPU: the stages of `quick`, in which the encoder, the decoder and the heads train."""
+    optimizer = Optimizer(lr=2e-4, weight_decay=1e-4, backbone_lr=0.1, max_grad_norm=0.1)
+    return replace(quick(size), name="detr-cached", optimizer=optimizer)
+
+
 # By size: the learning rate, the backbone's multiple of it, the batch that it is for, and the weight of the base size.
 _DFINE = {
     "n": (8e-4, 0.5, 128, None),
@@ -186,18 +192,8 @@ def dfine(size: str) -> Recipe:
 RECIPES: dict[str, Callable[[str], Recipe]] = {
     recipe("").name: recipe
     for recipe in (
-        quick,
-        owlvit,
-        yolov8,
-        yolox,
-        rtmdet,
-        detr,
-        dfine,
-        cutler,
-        self_training,
-        motip,
-        motip_quick,
-        motip_boxes,
+        *(quick, owlvit, yolov8, yolox, rtmdet, detr, detr_cached, dfine),
+        *(cutler, self_training, motip, motip_quick, motip_boxes),
     )
 }
 

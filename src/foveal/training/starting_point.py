@@ -48,6 +48,8 @@ class StartingPoint:
     knows_classes: bool = False
     tracker: IdentityDecoder | None = None
     """The one that came with the starting weights."""
+    rules: Rules | None = None
+    """In place of the family's."""
     _speeds: dict[int, Speed] = field(default_factory=dict, init=False)
 
     @property
@@ -55,7 +57,7 @@ class StartingPoint:
         architecture, tracker = self.architecture, self.architecture.tracker
         family = None if architecture.name == CUSTOM else family_of(architecture.name)
         return ModelFacts(
-            rules=family.rules if family else Rules("quick"),
+            rules=self.rules or (family.rules if family else Rules("quick")),
             size=tracker.size if tracker else family.size_of(architecture) if family else "",
             preparation=self.detector.preparation if architecture.detects else None,
             tracks=tracker is not None,

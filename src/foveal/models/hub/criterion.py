@@ -1,7 +1,6 @@
-"""The losses that DETR and its descendants were published with, for all of a batch's S predictions at once."""
+"""The losses of DETR and its descendants, for all of a batch's S predictions at once."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import sigmoid_focal_loss
 
@@ -14,7 +13,8 @@ from foveal.models.queries.matching import Matcher, Objects, Pairs
 TERMS = ("class", "l1", "giou")
 AUXILIARY_TERMS = tuple(f"{name}_aux" for name in TERMS)
 _NO_OBJECT, _FOCAL = 0.1, 2.0
-_SOFTMAX_MATCHER = Matcher(class_cost=torch.neg, class_weight=1.0)
+_GRADED_WEIGHT = 4.0
+"""Of a cross-entropy whose targets are IoUs."""
 
 
 def class_scores(logits: Tensor, scoring: Scoring) -> Tensor:
@@ -22,16 +22,23 @@ def class_scores(logits: Tensor, scoring: Scoring) -> Tensor:
     return logits.softmax(dim=-1)[..., :-1] if scoring == "softmax" else logits.sigmoid()
 
 
-def set_losses(logits: Tensor, boxes: Tensor, objects: Objects, scoring: Scoring) -> dict[str, Loss]:
-    """From (S, B, Q, K) logits and (S, B, Q, 4) centred boxes. `_aux` terms sum all but the last of the S."""
-    matcher = _SOFTMAX_MATCHER if scoring == "softmax" else Matcher()
+def set_losses(logits: Tensor, boxes: Tensor, objects: Objects, scoring: Scoring, matches: int = 1) -> dict[str, Loss]:
+    """From (S, B, Q, K) logits and (S, B, Q, 4) centred boxes. `_aux` terms sum all but the last of the S.
+
+    Each object trains `matches` queries (Jia et al., 2023). Where that is several, a softmax learns the IoU of each
+    one's box, so that NMS keeps the best.
+    """
+    matcher = Matcher(torch.neg, 1.0, matches) if scoring == "softmax" else Matcher(rounds=matches)
     pairs = Pairs.of(matcher.match(class_scores(logits.detach(), scoring), boxes, objects), objects)
     paired_boxes = boxes[pairs.queries]
     l1, giou = (errors.view(len(boxes), -1).sum(dim=1) for errors in box_errors(paired_boxes, pairs.boxes))
-    count, counted = l1.new_full((), len(objects.classes)), objects.counted(boxes, pairs)
+    count, counted = l1.new_full((), matches * len(objects.classes)), objects.counted(boxes, pairs)
     match scoring:
+        case "softmax" if matches == 1:
+            classes = _cross_entropy(logits, pairs, torch.ones_like(paired_boxes[:, 0]), counted)
         case "softmax":
-            classes = _cross_entropy(logits, pairs, counted)
+            graded = _cross_entropy(logits, pairs, box_quality(paired_boxes, pairs.boxes), counted)
+            classes = Loss(_GRADED_WEIGHT * graded.total, graded.count)
         case "focal":
             truth = torch.zeros_like(logits).index_put_((*pairs.queries, pairs.classes), logits.new_ones(()))
             classes = Loss(_FOCAL * sum_over_queries(sigmoid_focal_loss(logits, truth), counted), count)
@@ -42,10 +49,13 @@ def set_losses(logits: Tensor, boxes: Tensor, objects: Objects, scoring: Scoring
     return last | {f"{name}_aux": Loss(term.total[:-1].sum(), term.count) for name, term in terms.items()}
 
 
-def _cross_entropy(logits: Tensor, pairs: Pairs, counted: Tensor | None) -> Loss:
-    """(S,) totals of a weighted mean over queries, in which one with no object counts for a tenth."""
-    no_object = logits.shape[3] - 1
-    truth = pairs.classes.new_full(logits.shape[:3], no_object).index_put_(pairs.queries, pairs.classes)
-    weights = torch.where(truth == no_object, _NO_OBJECT, 1.0)
-    entropy = F.cross_entropy(logits.flatten(0, 2), truth.flatten(), reduction="none").view_as(truth)
-    return Loss(sum_over_queries((weights * entropy)[..., None], counted), weights[-1].sum())
+def _cross_entropy(logits: Tensor, pairs: Pairs, chances: Tensor, counted: Tensor | None) -> Loss:
+    """(S,) totals of a weighted mean over queries, in which an unpaired one counts for a tenth.
+
+    Paired queries should give their classes these (P,) chances, and the rest to no object.
+    """
+    truth = torch.zeros_like(logits).index_put_((*pairs.queries, pairs.classes), chances)
+    truth[..., -1] = 1 - truth.sum(dim=-1)
+    weights = logits.new_full(logits.shape[:3], _NO_OBJECT).index_put_(pairs.queries, logits.new_ones(()))
+    entropies = -truth * logits.log_softmax(dim=-1)
+    return Loss(sum_over_queries(weights[..., None] * entropies, counted), weights[-1].sum())

@@ -9,6 +9,7 @@ import msgspec
 
 from foveal.core.errors import InputError
 from foveal.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preparation
+from foveal.models.family import Rules
 
 Scoring = Literal["softmax", "focal", "varifocal"]
 _DETR_INPUT = Preparation(size=(800, 1333), fit="within", mean=IMAGENET_MEAN, std=IMAGENET_STD)
@@ -27,6 +28,10 @@ class Kind:
     preparation: Preparation = _DETR_INPUT
     settings: Mapping[str, object] = field(default_factory=dict)
     """These replace the model's own, and change none of its predictions."""
+    tuning_matches: int = 1
+    """The queries that learn each object in fine-tuning."""
+    cpu_rules: Rules | None = None
+    """How it is fine-tuned on a CPU, if not as on a GPU."""
 
 
 _WITH_POSITIONS = "model.backbone.conv_encoder.model"
@@ -40,7 +45,12 @@ _RT_DETR = Kind(
     settings={**_EVERY_LAYER, "num_denoising": 0, "anchor_image_size": None},
 )
 KINDS = {
-    "detr": Kind("softmax"),
+    "detr": Kind(
+        "softmax",
+        settings={"dropout": 0.0},
+        tuning_matches=4,
+        cpu_rules=Rules("detr-cached", input_sizes=(384, 512, 640, 800)),
+    ),
     "table-transformer": Kind("softmax", _WITH_POSITIONS),
     "conditional_detr": Kind("focal"),
     "dab-detr": Kind("focal", _WITH_POSITIONS, settings=_EVERY_LAYER),

@@ -13,7 +13,7 @@ from foveal.models.detector import Detector
 from foveal.models.dfine.checkpoints import MODEL_TYPE, import_checkpoint
 from foveal.models.dfine.network import DFINE
 from foveal.models.dfine.settings import CHECKPOINTS
-from foveal.models.hub.detector import HUB, HubDetector, HubOptions
+from foveal.models.hub.detector import HUB, HubDetector
 from foveal.models.hub.kinds import kind_of
 from foveal.models.hub.networks import class_parameters, new_network, read_network
 from foveal.models.hub.processor import read_preparation
@@ -65,7 +65,7 @@ def _wrapped(repository: Repository) -> tuple[Detector, Architecture]:
     if lost := [name for name, tensor in network.state_dict().items() if not torch.equal(tensor, state[name])]:
         cause = f"holds tensors that are not numbers, or that its layers should share but do not ({first_few(lost)})"
         raise InputError(cause, "Use another checkpoint.", repository.weights)
-    options = msgspec.json.decode(msgspec.json.encode(HubOptions(config=config, preparation=preparation)))
+    options = msgspec.json.decode(msgspec.json.encode({"config": config, "preparation": preparation}))
     return HubDetector(network, kind, len(classes), preparation), Architecture(HUB.name, options=options)
 
 

@@ -81,6 +81,8 @@ class Matcher:
     class_cost: Callable[[Tensor], Tensor] = focal_cost
     """From the score that a query gives to an object's class."""
     class_weight: float = 2.0
+    rounds: int = 1
+    """Each gives every object one more query, of those that are left."""
 
     @torch.no_grad()
     def costs(self, scores: Tensor, boxes: Tensor, objects: Objects) -> Tensor:
@@ -103,7 +105,9 @@ class Matcher:
         first = 0
         for image, count in enumerate(objects.counts):
             for output, cost in enumerate(costs[:, first : first + count]):
-                chosen, queries = linear_sum_assignment(cost)
-                pairing[output, image, queries] = first + chosen
+                for _ in range(self.rounds):
+                    (free,) = np.nonzero(pairing[output, image] == UNPAIRED)
+                    chosen, queries = linear_sum_assignment(cost[:, free])
+                    pairing[output, image, free[queries]] = first + chosen
             first += count
         return pairing
