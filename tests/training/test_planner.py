@@ -8,6 +8,7 @@ from msgspec.structs import replace
 import foveal
 from foveal.core.settings import flatten
 from foveal.models.catalogue import family_of
+from foveal.models.hub.kinds import KINDS
 from foveal.training.options import Request
 from foveal.training.overrides import Overrides
 from foveal.training.planner import ModelFacts, plan
@@ -44,6 +45,7 @@ QUICK, RTMDET = model("quick"), model("rtmdet-s", "s")
 OWLVIT, FINE = model("quick-owlvit"), model("quick", is_fine=True)
 SLOW = Hardware(is_cpu=True, speed=Speed(long_side=320, backbone=0.125, detector=0.125))
 TRACKER, BOXES = model("quick", "small", tracks=True), model("motip-boxes", "small", tracks=True, preparation=None)
+DETR = ModelFacts(KINDS["detr"].cpu_rules, "", KINDS["detr"].preparation, is_trained=True)
 
 # The model, the data, the hardware, the options, and what the plan must hold.
 TABLE = {
@@ -119,6 +121,15 @@ TABLE = {
         CPU,
         {},
         {"epochs": 50, "optimizer.rate": pytest.approx(1e-4), "optimizer.finetune_rate": 1},
+    ),
+    "DETR on a CPU": (DETR, data(), CPU, {"time": 60}, {"size": 384, "cached.views": 5, "unfrozen.share": 0}),
+    "DETR on small objects": (DETR, data(side=16), CPU, {}, {"size": 512}),
+    "a fine-tuned DETR keeps its size": (
+        DETR._replace(preparation=foveal.Preparation()),
+        data(),
+        CPU,
+        {},
+        {"size": 640},
     ),
     "the user's choices win": (
         QUICK,

@@ -101,6 +101,9 @@ def exportable(model: PathLike, network: Detector | None) -> tuple[Detector, Mod
     if type(detector).candidates is Detector.candidates:
         remedy = "Export one of Foveal's own families, or define `candidates` in a class of your own."
         raise InputError(f"is a {card.architecture.name} model, whose decoding cannot be put in a graph", remedy, model)
+    if card.preparation.fit == "within":
+        cause = "takes each image in its own shape, and an export's input has one shape"
+        raise InputError(cause, "Fine-tune it with `foveal train`, which fixes the shape, and export that run.", model)
     if detector.tracker is None:
         return detector, card
     warn("The learned tracker is not exported: the export holds the detector, and tracks with ByteTrack.")
