@@ -62,6 +62,14 @@ def test_the_start_is_chosen_for_a_reason_that_is_told(scenes, monkeypatch, caps
     assert reason in next(line for line in capsys.readouterr().err.splitlines() if line.startswith("Start:"))
 
 
+def test_crowded_images_need_a_better_trial(scenes, monkeypatch, capsys):
+    monkeypatch.setattr(Probe, "box_recall", lambda *_: 0.5)
+    assert configured(scenes, time=20).architecture.name == "quick-owlvit"
+    monkeypatch.setattr("foveal.training.default_model._CROWDED_OBJECTS", 2)
+    assert configured(scenes, time=20).architecture.name == "quick-resnet18"
+    assert "it needs 0.55 in crowded images" in capsys.readouterr().err
+
+
 def test_dinov2_is_next_where_there_is_time(scenes, monkeypatch):
     monkeypatch.setattr(Probe, "box_recall", lambda *_: 0.2)
     monkeypatch.setattr(

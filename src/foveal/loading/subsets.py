@@ -33,7 +33,8 @@ def balanced_order(split: Split) -> Ints:
     holds[:, -1] = ~holds.any(axis=1)
     turns = holds[shuffled].cumsum(axis=0, dtype=np.float32)
     turns[:, -1] *= _TURNS_TO_BACKGROUND
-    return shuffled[np.where(holds[shuffled], turns, np.inf).min(axis=1).argsort(kind="stable")]
+    earliest = np.where(holds[shuffled], turns, np.inf).min(axis=1)
+    return shuffled[np.argsort(earliest, kind="stable")]
 
 
 def validation_sample(val: Split, share: float) -> Split:

@@ -45,7 +45,7 @@ def configure_run(
     ranks: int,
     add_tracker: AddTracker,
 ) -> NewRun:
-    if request.data is None:
+    if (source := request.data) is None:
         raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
     card = stored_card(request.weights)
     data = read_training_data(request, val=card.validated_on if card else {})
@@ -73,7 +73,7 @@ def configure_run(
     if any(
         augment.copy_paste and augment.copy_paste.probability for stage in recipe.stages for augment in stage.augments
     ):
-        require_objects_to_paste(train, request.data)
+        require_objects_to_paste(train, source)
     if recipe.size and architecture.detects:
         detector.preparation = statistics.fit_input(detector.preparation, recipe.size)
     detector.set_class_counts(torch.from_numpy(statistics.classes).bincount(minlength=len(train.class_map)))

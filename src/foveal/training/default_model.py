@@ -22,9 +22,11 @@ _DINOV2_OBJECT_PIXELS = 24
 """A patch and a half."""
 _LEAST_SIZE, _FEWEST_VIEWS, _FEWEST_EPOCHS = 224, 32, 10
 """With less of any, OWL-ViT has too little to go on."""
-_TRIAL_IMAGES, _TRIAL_SHARE = (3, 8), 0.03
-_LEAST_RECALL = 0.35
+_TRIAL_IMAGES, _TRIAL_SHARE = (4, 8), 0.03
+_LEAST_RECALL = 0.3
 """Tuning lifts OWL-ViT's AP to about the recall that its boxes start with. Below this, a light model gets further."""
+_CROWDED_OBJECTS, _LEAST_CROWDED_RECALL = 10, 0.55
+"""With so many objects to an image, a light model has more to learn from, and OWL-ViT's patches less room."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,9 @@ class DefaultModel:
 
     def _against_owlvit(self, light: StartingPoint, recipe: Recipe) -> str | None:
         """What rules it out before it is fetched."""
-        assert recipe.size is not None
         if self.overrides.base or self.overrides.model or "stages" in self.overrides.values:
             return "the recipe or the settings given are for a light model"
-        if self.data.has_only_small_objects(recipe.size):
+        if light.facts.is_fine:
             return "the objects are too small for OWL-ViT's patches"
         if (self.request.size or self.data.usual_long_side) < _LEAST_SIZE or (self.request.size or 0) > CANVAS:
             return f"OWL-ViT is for inputs of {_LEAST_SIZE} to {CANVAS} px"
@@ -84,8 +85,10 @@ class DefaultModel:
         count = _TRIAL_SHARE * recipe.seconds / model.probe.latency(recipe.size) if recipe.seconds else most
         images = self.train.take(balanced_order(self.train)[: int(min(most, max(fewest, count)))])
         recall = model.probe.box_recall(images, recipe.size)
-        trial = f"in a trial on {counted(len(images), 'training image')}, OWL-ViT's own boxes had an average recall"
-        return recall >= _LEAST_RECALL, f"{trial} of {recall:.2f}, where {_LEAST_RECALL} is enough"
+        trial = f"a trial on {counted(len(images), 'training image')} gave OWL-ViT's own boxes an average recall"
+        is_crowded = len(self.data.classes) >= _CROWDED_OBJECTS * self.data.images
+        least, scenes = (_LEAST_CROWDED_RECALL, " in crowded images") if is_crowded else (_LEAST_RECALL, "")
+        return recall >= least, f"{trial} of {recall:.2f} (it needs {least:.2f}{scenes})"
 
     def _affords_dinov2(self, light: StartingPoint, recipe: Recipe) -> bool:
         """It knows more than ResNet-18 but is slower and coarser: it suits large objects, with two views or more."""

@@ -136,7 +136,10 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     recipe: Annotated[
         str | None,
         Flag(
-            "NAME|FILE", "quick, yolov8, yolox, rtmdet, dfine, detr, motip or a YAML file", LENGTH, _recipe_name_or_path
+            "NAME|FILE",
+            "quick, owlvit, yolov8, yolox, rtmdet, dfine, detr, motip or a YAML file",
+            LENGTH,
+            _recipe_name_or_path,
         ),
     ] = None
     set: Annotated[

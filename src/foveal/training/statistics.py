@@ -71,9 +71,8 @@ class DataStatistics:
         """The side that nineteen objects in twenty stay under."""
         return float(np.quantile(self.object_sides, 0.95))
 
-    def has_only_small_objects(self, long_side: int) -> bool:
+    def has_only_small_objects(self, size: int) -> bool:
         """Whether, at that size, a class needs finer maps than usual and next to no object needs the coarsest."""
-        size = min(long_side, 640)
         return self.finest_class * size < _SMALL_CLASS_PIXELS and self.large_side * size <= _LARGE_OBJECT_PIXELS
 
     def fit_input(self, preparation: Preparation, long_side: int) -> Preparation:
