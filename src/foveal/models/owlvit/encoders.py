@@ -37,8 +37,7 @@ class Block(nn.Module):
         tokens = tokens + self.out_proj(attended.transpose(1, 2).flatten(2))
         hidden = self.fc1(self.norm2(tokens))
 
-        tokens = tokens + self.fc2(hidden * (1.702 * hidden).sigmoid())  # QuickGELU
-        return tokens
+        return torch.add(tokens, self.fc2(hidden * (1.702 * hidden).sigmoid()))  # QuickGELU
 
 
 def _blocks(width: int, dimensions: Dimensions, is_causal: bool) -> nn.Sequential:
