@@ -15,6 +15,7 @@ LABELS = {
     },
     "labelme": {"a.json": labelme(("rectangle", [[1, 2], [3, 4]])), "b.json": labelme(imagePath="b.jpg")},
 }
+JOBS = ["cvat's coco", "label studio's coco", "cvat", "via", "createml"]
 
 
 @pytest.mark.parametrize("format", LABELS)
@@ -48,7 +49,8 @@ def listing(format, stems):
     return (
         dict.fromkeys(files, IMAGE)
         | {
-            "coco": {"l.json": coco(images=files)},
+            "cvat's coco": {"l.json": coco(images=files) | {"licenses": [{"name": "", "id": 0, "url": ""}]}},
+            "label studio's coco": {"l.json": coco(images=files) | {"info": {"contributor": "Label Studio"}}},
             "cvat": {"l.xml": f"<annotations>{images}</annotations>"},
             "via": {
                 "l.json": {name: {"filename": name, "regions": [] if at else regions} for at, name in enumerate(files)}
@@ -60,7 +62,7 @@ def listing(format, stems):
     )
 
 
-@pytest.mark.parametrize("format", ["coco", "cvat", "via", "createml"])
+@pytest.mark.parametrize("format", JOBS)
 @pytest.mark.parametrize(
     ("stems", "kept"), [("a b c d", 1), ("a b", 2), ("a background/b background/c d", 4), ("a.rf.1 b.rf.2 c.rf.3", 3)]
 )
