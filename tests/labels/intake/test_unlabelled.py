@@ -71,6 +71,30 @@ def test_the_empty_images_of_a_half_finished_job_are_left_out(tmp_path, format, 
     assert (len(dataset.splits["all"]), codes(dataset).count("image-unlabelled")) == (kept, len(stems.split()) - kept)
 
 
+@pytest.mark.parametrize("format", JOBS)
+def test_those_of_a_set_that_was_split_are_background(tmp_path, format):
+    parts = {"train": listing(format, "abcd"), "val": listing(format, "efg")}
+    dataset = read(tmp_path, {f"{split}/{name}": file for split in parts for name, file in parts[split].items()})
+    assert {name: len(split) for name, split in dataset.splits.items()} == {"train": 4, "val": 3}
+    assert "image-unlabelled" not in codes(dataset)
+
+
+def test_a_split_with_no_labels_is_not_background(tmp_path):
+    files = {"train.json": coco(images=["a.jpg", "b.jpg", "c.jpg"])} | {f"{stem}.jpg": IMAGE for stem in "abcd"}
+    dataset = read(tmp_path, files | {"test.json": coco(images=["d.jpg"]) | {"annotations": []}})
+    assert names(dataset) == {"train": ["a.jpg", "b.jpg", "c.jpg"]}
+
+
+@pytest.mark.parametrize(("name", "info"), [("l.json", None), ("val.json", {"contributor": "Label Studio"})])
+def test_false_positives_count_in_a_coco_file_that_is_mostly_background(tmp_path, name, info):
+    images, found = ["a.jpg", "b.jpg", "c.jpg"], {"category_id": 1, "bbox": [10, 20, 30, 40]}
+    results = [found | {"image_id": 1, "score": 0.5}, found | {"image_id": 2, "score": 0.9}]
+    make(tmp_path / "set", dict.fromkeys(images, IMAGE) | {name: coco(images=images) | {"info": info}})
+    make(tmp_path / "found", {"results.json": results})
+    scores = foveal.score(tmp_path / "found/results.json", tmp_path / "set" / name)
+    assert scores["bbox"]["AP"] == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize(("last", "kept"), [(3, 4), (7, 12)])
 @pytest.mark.parametrize("format", ["cvat", "mot"])
 def test_so_are_the_frames_after_a_half_finished_videos_last_label(tmp_path, format, last, kept):

@@ -50,6 +50,7 @@ class _File(msgspec.Struct):
     images: list[CocoImage]
     categories: list[CocoCategory] = []
     licenses: Any = None
+    info: Any = None
     # Decoded one at a time: as Python floats, all the polygons would take several times the file's size.
     annotations: list[msgspec.Raw] = []
 
@@ -180,7 +181,7 @@ def _image_names(file: str) -> list[str]:
 
 def _read_file(draft: Draft, file: str, split: str | None) -> list[CocoCategory]:
     document = read_json(file, _File, draft.findings)
-    images = _read_images(draft, file, split, document.images)
+    images = _read_images(draft, file, split, document.images, _is_finished(document, split))
     names: dict[int, str] = {}
     for category in document.categories:
         if (first := names.setdefault(category.id, str(category.name))) != str(category.name):
@@ -196,7 +197,16 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[CocoCategory]
     return document.categories
 
 
-def _read_images(draft: Draft, file: str, split: str | None, listed: list[CocoImage]) -> dict[int | str, int]:
+def _is_finished(document: _File, split: str | None) -> bool:
+    """Whether its empty images are background, as COCO has it: not in a labelling job, nor with labels withheld."""
+    is_label_studios = isinstance(document.info, dict) and document.info.get("contributor") == "Label Studio"
+    is_job = (is_label_studios or document.licenses == _DATUMARO_LICENSES) and split in (None, "train")
+    return bool(document.annotations) and not is_job
+
+
+def _read_images(
+    draft: Draft, file: str, split: str | None, listed: list[CocoImage], is_finished: bool
+) -> dict[int | str, int]:
     """By id, in both its spellings: 7 and "7"."""
     images: dict[int | str, int] = {}
     for entry in listed:
@@ -208,8 +218,8 @@ def _read_images(draft: Draft, file: str, split: str | None, listed: list[CocoIm
                 raise InputError(cause, "Give each image its own id.", file)
             draft.report(Code.IMAGE_REPEATED, file, repr(name))
             continue
-        size, marked = (entry.height or 0, entry.width or 0), bool(entry.background)
-        images[entry.id] = draft.add_image(file, name, split, size, id=entry.id, listed=True, labelled=marked)
+        size, seen = (entry.height or 0, entry.width or 0), is_finished or bool(entry.background)
+        images[entry.id] = draft.add_image(file, name, split, size, id=entry.id, listed=True, labelled=seen)
     for key, index in list(images.items()):
         images.setdefault(int(key) if isinstance(key, str) and re.fullmatch(r"-?[0-9]{1,18}", key) else str(key), index)
     return images

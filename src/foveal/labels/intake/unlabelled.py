@@ -13,9 +13,13 @@ _BACKGROUND = re.compile(r"(?i)(?<![a-z])(backgrounds?|bg|negatives?|neg|empty|n
 def settle_unlabelled(draft: Draft) -> None:
     """They are left out where they are most of their split, of their folder or list, or of the labelled splits."""
     filled = set(draft.records()["image"].tolist())
+    # Whoever split a set had finished labelling it.
+    named = {image.split for image in draft.images if image.listed and image.split}
+    finished = named & {draft.images[index].split for index in filled} if len(named) > 1 else set()
     for index, image in enumerate(draft.images):
         # Roboflow, which marks its files with `.rf.`, exports only the images that were looked at.
-        image.labelled |= image.listed and (index in filled or (image.sequence < 0 and ".rf." in image.written))
+        seen = image.sequence < 0 and (image.split in finished or ".rf." in image.written)
+        image.labelled |= image.listed and (index in filled or seen)
     if all(image.labelled for image in draft.images):
         return
     _leave_out_aliases(draft)
