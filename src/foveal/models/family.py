@@ -29,6 +29,25 @@ def read_options(architecture: Architecture, schema: type[OptionsT], prefix: str
 
 
 @dataclass(frozen=True)
+class Caching:
+    """How a model trains behind a frozen backbone. The defaults suit new heads."""
+
+    share: float = 0.45
+    """Of a time budget, for computing views. A head of boxes alone is so cheap that it would overfit fewer."""
+    share_with_heads: float = 0.25
+    passes: int = 5
+    """Over each view, beyond which the heads overfit."""
+    samples: int = 16_000
+    """In a run that is given no length."""
+    ample_pixels: int = 32
+    """The input grows until every class's median object is this wide."""
+    enlargement: float = 1
+    """The most that it may be of the images' size. If that is above 1, it also grows with no time budget."""
+    ample_views: Callable[[int, int], int] = lambda images, classes: 4 * images
+    """Those that a time budget must still pay for, if it is to grow."""
+
+
+@dataclass(frozen=True)
 class Rules:
     """What a family tells the planner."""
 
@@ -39,8 +58,9 @@ class Rules:
     """The long sides from which a new model's is chosen, by the objects' sizes. With none it keeps its own."""
     largest_size: int | None = None
     """Of the inputs that it can take at all."""
-    detects_already: bool = False
-    """Whether it starts from a detector of any object, and so needs fewer images and passes than a new head."""
+    least_pixels: int = 12
+    """The width that nine objects in ten must have at the size that is chosen."""
+    caching: Caching = Caching()
     fine_models: tuple[str, ...] = ()
     """Those that take the setting `fine`, for small objects."""
 

@@ -13,6 +13,7 @@ from foveal.loading.augment.pasting import require_objects_to_paste
 from foveal.models.detector import Detector
 from foveal.models.motip.decoder import IDENTITY, IdentityDecoder
 from foveal.models.opening import stored_card
+from foveal.training.cache_planner import LARGEST_WINDOWED_SIZE
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData, read_training_data
 from foveal.training.initial_model import ModelChooser
@@ -25,7 +26,7 @@ from foveal.training.starting_point import Setting, StartingPoint
 from foveal.training.statistics import DataStatistics
 from foveal.training.summary import summarise_run
 
-_LARGEST_INPUT, _TILE_INPUT = 960, 640
+_TILE_INPUT = 640
 AddTracker = Callable[[StartingPoint, Overrides, TrainingData], StartingPoint]
 
 
@@ -101,7 +102,7 @@ def configure_run(
 def _automatic_tile(request: Request, data: TrainingData) -> int | None:
     """For a default detector, where the largest input would not show the objects."""
     is_open = request.tile is None and not (names_model(request) or request.size or request.latency)
-    if is_open and request.task != "track" and advised_tile([data.train], _LARGEST_INPUT):
+    if is_open and request.task != "track" and advised_tile([data.train], LARGEST_WINDOWED_SIZE):
         return advised_tile([data.train], _TILE_INPUT)
     return None
 

@@ -8,9 +8,9 @@ from foveal.labels.dataset import Split
 from foveal.loading.subsets import balanced_order
 from foveal.models.download import DownloadError
 from foveal.models.owlvit.encoders import CANVAS
+from foveal.training.cache_planner import CACHING_SHARE, affordable_views
 from foveal.training.options import NONE, Request
 from foveal.training.overrides import Overrides
-from foveal.training.planner import CACHING_SHARE, affordable_views
 from foveal.training.recipe import Recipe
 from foveal.training.starting_point import StartingPoint, TooSlow
 from foveal.training.statistics import DataStatistics

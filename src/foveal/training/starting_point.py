@@ -17,10 +17,10 @@ from foveal.models.family import Rules
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM
 from foveal.training.overrides import Overrides
-from foveal.training.planner import ModelFacts, base_recipe, least_size, plan
+from foveal.training.planner import base_recipe, least_size, plan
 from foveal.training.probing import Probe
 from foveal.training.recipe import Recipe
-from foveal.training.statistics import DataStatistics, Hardware, Speed
+from foveal.training.statistics import DataStatistics, Hardware, ModelFacts, Speed
 
 _SMALLEST_SIZE = 128
 

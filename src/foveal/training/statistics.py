@@ -1,4 +1,4 @@
-"""What the planner knows of the data and of the machine. Both are measured before it plans."""
+"""What the planner knows of the model, the data and the machine. All is measured before it plans."""
 
 import math
 from dataclasses import dataclass
@@ -14,8 +14,28 @@ from foveal.geometry.boxes import box_areas
 from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
 from foveal.loading.tiles import Tiles
+from foveal.models.family import Rules
 
 _SMALL_CLASS_PIXELS, _LARGE_OBJECT_PIXELS = 16, 96
+
+
+class ModelFacts(NamedTuple):
+    """Of the model that a run starts from."""
+
+    rules: Rules
+    size: str
+    """As built-in recipes take it: the family's, such as `n`, or the tracker's."""
+    preparation: Preparation | None
+    """None for a tracker that has no detector."""
+    tracks: bool = False
+    has_heads: bool = False
+    """Whether it learns more than boxes."""
+    is_pretrained: bool = True
+    is_trained: bool = False
+    """Whether the whole detector has been trained, not only its backbone."""
+    knows_classes: bool = False
+    is_fine: bool = False
+    """Whether its levels are those for small objects."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +124,10 @@ class Hardware(NamedTuple):
     """Measured only under a time budget, so that a run of so many epochs is the same on every machine."""
     largest_size: int | None = None
     """The input's long side beyond which prediction would be too slow."""
+
+    def speed_at(self, long_side: int | None) -> Speed:
+        assert self.speed is not None and long_side is not None
+        return self.speed.at(long_side)
 
 
 def round_up(side: float) -> int:

@@ -16,7 +16,7 @@ from foveal.models.dense.assignment import Assignment, rows_at, settle_claims
 from foveal.models.dense.soft_labels import class_weights_for, quality_focal_loss
 from foveal.models.detector import Detector, Loss, Role, Targets
 from foveal.models.download import downloading
-from foveal.models.family import Family, Rules
+from foveal.models.family import Caching, Family, Rules
 from foveal.models.overlap import giou, iou
 from foveal.models.owlvit.encoders import CANVAS, GRID, PATCH, Dimensions, ImageEncoder
 from foveal.models.owlvit.published import ORIGIN, Checkpoint
@@ -183,10 +183,20 @@ def _start(detector: Detector, class_names: Sequence[str]) -> None:
     detector.origin = ORIGIN
 
 
+# It detects already, so it gains more from a sharp view of a few images than from many.
+_CACHING = Caching(
+    share=0.6,
+    share_with_heads=0.45,
+    passes=13,
+    samples=5000,
+    ample_pixels=96,
+    enlargement=2,
+    ample_views=lambda images, classes: min(2 * images, max(60, 20 * classes)),
+)
 OWLVIT = Family(
     "quick",
     ("owlvit",),
-    Rules("owlvit", "motip-quick", input_sizes=(320, 416, 512, 640, 768), largest_size=CANVAS, detects_already=True),
+    Rules("owlvit", "motip-quick", (320, 416, 512, 640, 768), CANVAS, least_pixels=0, caching=_CACHING),
     _build,
     published={"owlvit": ORIGIN},
     tasks=("detect", "segment"),
