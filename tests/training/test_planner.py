@@ -11,9 +11,9 @@ from foveal.models.catalogue import family_of
 from foveal.models.hub.kinds import KINDS
 from foveal.training.options import Request
 from foveal.training.overrides import Overrides
-from foveal.training.planner import ModelFacts, plan
+from foveal.training.planner import plan
 from foveal.training.recipes import RECIPES, built_in
-from foveal.training.statistics import DataStatistics, Hardware, Speed
+from foveal.training.statistics import DataStatistics, Hardware, ModelFacts, Speed
 
 SPEED = Speed(long_side=320, backbone=0.025, detector=0.03)
 CPU, GPU = Hardware(is_cpu=True, speed=SPEED), Hardware(is_cpu=False, speed=SPEED)
@@ -100,7 +100,7 @@ TABLE = {
         data(side=12),
         CPU,
         {"time": 60},
-        {"size": 960, "batch": 8, "cached.window": 192, "cached.pool": 1942},
+        {"size": 960, "batch": 8, "cached.window": 192, "cached.pool": 1989},
     ),
     "epochs are of whole images": (FINE, data(side=12), CPU, {"epochs": 9}, {"size": 640, "cached.window": None}),
     "a random backbone is never frozen": (
@@ -122,7 +122,7 @@ TABLE = {
         {},
         {"epochs": 50, "optimizer.rate": pytest.approx(1e-4), "optimizer.finetune_rate": 1},
     ),
-    "DETR on a CPU": (DETR, data(), CPU, {"time": 60}, {"size": 384, "cached.views": 5, "unfrozen.share": 0}),
+    "DETR on a CPU": (DETR, data(), CPU, {"time": 60}, {"size": 384, "cached.views": 6, "unfrozen.share": 0}),
     "DETR on small objects": (DETR, data(side=16), CPU, {}, {"size": 512}),
     "a fine-tuned DETR keeps its size": (
         DETR._replace(preparation=foveal.Preparation()),
