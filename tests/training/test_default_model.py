@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,11 +12,13 @@ from foveal.models import backbones
 from foveal.models.download import DownloadError
 from foveal.models.owlvit import published
 from foveal.models.owlvit.network import OwlVit
+from foveal.training.config import write_config
 from foveal.training.configuring import configure_run
 from foveal.training.options import Options
 from foveal.training.overrides import Overrides
 from foveal.training.probing import Probe
 from foveal.training.statistics import Speed
+from tests.learnable import colour_coded_scene
 from tests.models.owlvit import tiny
 from tests.scenes import generate_large_scene
 
@@ -52,6 +55,7 @@ def configured(data, **options):
         (0.6, {"time": 10}, "resnet18", "time is too short"),
         (0.6, {"epochs": 2}, "resnet18", "little from 2 epochs"),
         (0.6, {"epochs": 20, "size": 128}, "resnet18", "for inputs of 224 to 768 px"),
+        (0.6, {"epochs": 20, "set": {"size": 1024}}, "resnet18", "for inputs of 224 to 768 px"),
         (0.6, {"epochs": 20, "recipe": "quick"}, "resnet18", "settings given"),
         (0.6, {"time": 60, "latency": "25ms"}, "resnet18", "cannot keep to --latency"),
     ],
@@ -76,6 +80,34 @@ def test_dinov2_is_next_where_there_is_time(scenes, monkeypatch):
         backbones, "_dinov2_weights", lambda _: backbones.build_backbone("dinov2-small", False).network.state_dict()
     )
     assert configured(scenes, time=120).architecture.name == "quick-dinov2-small"
+
+
+def test_the_trial_sees_each_tile_with_its_own_labels(tmp_path, monkeypatch):
+    shown = []
+
+    def record(probe, split, images, size):
+        shown.extend((split.labelled_image(index), split.objects(index)) for index in images)
+        return 1
+
+    monkeypatch.setattr(Probe, "box_recall", record)
+    write_scenes(tmp_path, {"train": 6, "val": 2}, 448, generate=colour_coded_scene)
+    configured(tmp_path, epochs=10, tile=256)
+    assert len(shown) == 8
+    for pixels, objects in shown:
+        for mask, kind in zip(objects.masks, objects.classes, strict=True):
+            assert np.median(pixels[mask.to_rle(*pixels.shape[:2]).to_bitmap(), kind]) > 150
+
+
+def test_a_run_s_pool_is_kept_only_for_the_same_data_and_time(scenes, tmp_path):
+    first = configured(scenes, model="quick-resnet18", time=3)
+    write_config(recipe := tmp_path / "config.yaml", first)
+    assert configured(scenes, recipe=recipe).recipe.stages[0].pool == first.recipe.stages[0].pool < 40
+    for options in ({"time": 600}, {"epochs": 5}, {"set": {"views": None}}):
+        assert configured(scenes, recipe=recipe, **options).recipe.stages[0].pool is None
+
+
+def test_its_recipe_names_owlvit(scenes):
+    assert configured(scenes, recipe="owlvit").architecture.name == "quick-owlvit"
 
 
 def test_offline_the_default_gives_way_but_a_named_model_fails(scenes, monkeypatch, capsys):

@@ -42,7 +42,7 @@ def fields(recipe):
 
 
 QUICK, RTMDET = model("quick"), model("rtmdet-s", "s")
-OWLVIT, FINE = model("quick-owlvit"), model("quick", is_fine=True)
+OWLVIT, FINE = model("quick-owlvit", has_trained_heads=True), model("quick", is_fine=True)
 SLOW = Hardware(is_cpu=True, speed=Speed(long_side=320, backbone=0.125, detector=0.125))
 TRACKER, BOXES = model("quick", "small", tracks=True), model("motip-boxes", "small", tracks=True, preparation=None)
 DETR = ModelFacts(KINDS["detr"].cpu_rules, "", KINDS["detr"].preparation, is_trained=True)
@@ -101,6 +101,15 @@ TABLE = {
         CPU,
         {"time": 60},
         {"size": 960, "batch": 8, "cached.window": 192, "cached.pool": 1989},
+    ),
+    "the user may refuse windows": (FINE, data(side=12), CPU, {"time": 60, "set": {"window": None}}, {"size": 640}),
+    "each GPU caches its own views": (QUICK, data(), GPU._replace(ranks=2), {"time": 60}, {"cached.pool": 373}),
+    "a tracker's recipe spares trained heads too": (
+        OWLVIT._replace(tracks=True, size="small"),
+        data(video=50),
+        CPU,
+        {"epochs": 10},
+        {"optimizer.pretrained_rate": 0.04},
     ),
     "epochs are of whole images": (FINE, data(side=12), CPU, {"epochs": 9}, {"size": 640, "cached.window": None}),
     "a random backbone is never frozen": (

@@ -21,4 +21,6 @@ def test_box_recall_is_the_mean_over_classes_of_how_far_each_best_iou_is_above_a
     objects = foveal.Instances([[0, 0, 16, 16], [20, 0, 30, 10], [32, 32, 64, 64]], [0, 0, 1])
     file = read_training_data(Request(data=str(tiny_scenes))).train.path(0)
     split = Split.from_instances(ClassMap.numbered("abc"), [file], [(64, 64)], [objects])
-    assert Probe(Fixed(), DataStatistics.of(split), torch.device("cpu")).box_recall(split, 128) == pytest.approx(0.5)
+    assert Probe(Fixed(), DataStatistics.of(split), torch.device("cpu")).box_recall(split, [0], 128) == pytest.approx(
+        0.5
+    )

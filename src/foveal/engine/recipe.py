@@ -20,7 +20,7 @@ class Optimizer(Settings, frozen=True, kw_only=True):
     decayed: tuple[Literal["weight", "bias", "norm"], ...] = ("weight",)
     backbone_lr: Amount = field(default=1.0, name="backbone_rate")
     """A multiple of `lr`, like the next four."""
-    pretrained_lr: Amount = field(default=1.0, name="pretrained_rate")
+    pretrained_lr: Amount = field(default=0.04, name="pretrained_rate")
     """For heads that come trained, in a model that also has new ones."""
     offsets_lr: Amount = field(default=1.0, name="offsets_rate")
     tracker_lr: Amount = field(default=1.0, name="tracker_rate")

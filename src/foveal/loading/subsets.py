@@ -27,14 +27,13 @@ def subset(split: Split, images: int) -> Split:
 
 def balanced_order(split: Split) -> Ints:
     """(I,) the images, such that the first few, however many, hold about as many of each class as they can."""
-    shuffled = np.random.default_rng(0).permutation(len(split))
-    holds = np.zeros((len(split), len(split.class_map) + 1), bool)
-    holds[split.owners[~split.crowd], split.classes[~split.crowd]] = True
-    holds[:, -1] = ~holds.any(axis=1)
-    turns = holds[shuffled].cumsum(axis=0, dtype=np.float32)
-    turns[:, -1] *= _TURNS_TO_BACKGROUND
-    earliest = np.where(holds[shuffled], turns, np.inf).min(axis=1)
-    return shuffled[np.argsort(earliest, kind="stable")]
+    order = np.random.default_rng(0).permutation(len(split))
+    pairs = np.unique(np.stack([split.classes, order.argsort()[split.owners]])[:, ~split.crowd], axis=1)
+    turns = np.full(len(split), np.inf)
+    np.minimum.at(turns, pairs[1], 1 + np.arange(pairs.shape[1]) - pairs[0].searchsorted(pairs[0]))
+    is_empty = np.isinf(turns)
+    turns[is_empty] = _TURNS_TO_BACKGROUND * (1 + np.arange(is_empty.sum()))
+    return order[np.argsort(turns, kind="stable")]
 
 
 def validation_sample(val: Split, share: float) -> Split:

@@ -37,6 +37,8 @@ class CachePlanner:
     model: ModelFacts
     data: DataStatistics
     hardware: Hardware
+    chooses_window: bool
+    """False where the user has."""
 
     def size(self, recipe: Recipe, least: int) -> int:
         """Spare time goes into a larger input."""
@@ -94,7 +96,7 @@ class CachePlanner:
     def tuning(self, recipe: Recipe) -> Choices:
         """Trained heads take smaller steps in a run with more passes, so that they move about as far in all."""
         stage, lr = recipe.stages[0], recipe.optimizer.pretrained_lr
-        if lr == 1 or not stage.views:
+        if not (self.model.has_trained_heads and stage.views):
             return {}
         pool = stage.pool or stage.views * self.data.images
         if recipe.seconds:
@@ -118,7 +120,7 @@ class CachePlanner:
     def _may_use_windows(self, recipe: Recipe) -> bool:
         """They are for a CPU's time budget. A run of so many epochs sees every image whole in each."""
         is_plain = not any(stage.sizes or stage.clip for stage in recipe.stages)
-        return bool(self.model.is_fine and self.hardware.is_cpu and recipe.seconds and is_plain)
+        return bool(self.chooses_window and self.model.is_fine and self.hardware.is_cpu and recipe.seconds and is_plain)
 
     def _share_of_input(self, window: int | None, recipe: Recipe) -> float:
         assert self.model.preparation is not None and recipe.size is not None
@@ -129,7 +131,9 @@ class CachePlanner:
         rules = self.model.rules.caching
         share = rules.share_with_heads if self.model.has_heads else rules.share
         seconds = self.hardware.speed_at(recipe.size).backbone * self._share_of_input(self.window(recipe), recipe)
-        return affordable_views(share * self._seconds_of(stage, recipe), seconds)
+        # Ranks on a CPU share the cores that it was timed on.
+        devices = 1 if self.hardware.is_cpu else self.hardware.ranks
+        return devices * affordable_views(share * self._seconds_of(stage, recipe), seconds)
 
     def _seconds_of(self, stage: Stage, recipe: Recipe) -> float:
         """After the least validation, which is no small part of a slow model's short run."""

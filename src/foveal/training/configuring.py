@@ -51,7 +51,7 @@ def configure_run(
     card = stored_card(request.weights)
     data = read_training_data(request, val=card.validated_on if card else {})
     require_recall_classes(request.recall or {}, data.val)
-    if tile := _automatic_tile(request, data):
+    if custom is None and (tile := _automatic_tile(request, overrides, data)):
         note(f"The objects are too small to see in whole images, so they are cut up as by --tile {tile}.")
         request, data = replace(request, tile=tile), data.in_tiles(tile)
     train, statistics = data.train, DataStatistics.of(data.train, request.tile)
@@ -99,9 +99,9 @@ def configure_run(
     return NewRun(config, data, detector, chooser.fetching_seconds)
 
 
-def _automatic_tile(request: Request, data: TrainingData) -> int | None:
+def _automatic_tile(request: Request, overrides: Overrides, data: TrainingData) -> int | None:
     """For a default detector, where the largest input would not show the objects."""
-    is_open = request.tile is None and not (names_model(request) or request.size or request.latency)
+    is_open = request.tile is None and not (names_model(request) or overrides.values.get("size") or request.latency)
     if is_open and request.task != "track" and advised_tile([data.train], LARGEST_WINDOWED_SIZE):
         return advised_tile([data.train], _TILE_INPUT)
     return None

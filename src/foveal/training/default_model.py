@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from foveal.core.messages import counted, note, warn
 from foveal.labels.dataset import Split
 from foveal.loading.subsets import balanced_order
+from foveal.models.catalogue import family_of
 from foveal.models.download import DownloadError
 from foveal.models.owlvit.encoders import CANVAS
 from foveal.training.cache_planner import CACHING_SHARE, affordable_views
@@ -22,6 +23,7 @@ _DINOV2_OBJECT_PIXELS = 24
 """A patch and a half."""
 _LEAST_SIZE, _FEWEST_VIEWS, _FEWEST_EPOCHS = 224, 32, 10
 """With less of any, OWL-ViT has too little to go on."""
+_TOO_SLOW = "OWL-ViT cannot keep to --latency"
 _TRIAL_IMAGES, _TRIAL_SHARE = (4, 8), 0.03
 _LEAST_RECALL = 0.3
 """Tuning lifts OWL-ViT's AP to about the recall that its boxes start with. Below this, a light model gets further."""
@@ -38,42 +40,48 @@ class DefaultModel:
     build: Callable[[str], StartingPoint]
 
     def choose(self) -> StartingPoint:
+        if self.overrides.base == family_of(_OWLVIT).rules.recipe:
+            return self.build(_OWLVIT)
         light = self.build(LIGHT)
         if self.request.weights == NONE or self.request.task == "track":
             return light
-        recipe = light.plan(self.overrides, self.request.latency)
+        try:
+            return self._strongest(light, light.plan(self.overrides, self.request.latency))
+        except DownloadError as error:
+            warn(f"{LIGHT} is trained instead of a stronger model, as {error.cause}.")
+            return light
+
+    def _strongest(self, light: StartingPoint, recipe: Recipe) -> StartingPoint:
         if not (verdict := self._against_owlvit(light, recipe)):
             try:
-                strong = self.build(_OWLVIT)
-                is_fit, verdict = self._trial(strong)
+                is_fit, verdict = self._trial(strong := self.build(_OWLVIT))
                 if is_fit:
                     note(f"Start: {_OWLVIT}, as {verdict}.")
                     return strong
-            except DownloadError as error:
-                warn(f"{_OWLVIT} cannot be had, so a light model is trained instead: {error.cause}.")
-                return light
             except TooSlow:
-                verdict = "OWL-ViT cannot keep to --latency"
+                verdict = _TOO_SLOW
         if self._affords_dinov2(light, recipe):
+            model = self.build(_DINOV2)
             note(f"Start: {_DINOV2}, as {verdict}, and there is time for a stronger backbone than ResNet-18.")
-            return self.build(_DINOV2)
+            return model
         note(f"Start: {LIGHT}, as {verdict}.")
         return light
 
     def _against_owlvit(self, light: StartingPoint, recipe: Recipe) -> str | None:
         """What rules it out before it is fetched."""
-        if self.overrides.base or self.overrides.model or "stages" in self.overrides.values:
+        given, size = self.overrides.values, self.overrides.values.get("size")
+        if self.overrides.base or self.overrides.model or "stages" in given or any(s.sizes for s in recipe.stages):
             return "the recipe or the settings given are for a light model"
         if light.facts.is_fine:
             return "the objects are too small for OWL-ViT's patches"
-        if (self.request.size or self.data.usual_long_side) < _LEAST_SIZE or (self.request.size or 0) > CANVAS:
+        if (size or self.data.usual_long_side) < _LEAST_SIZE or (size or 0) > CANVAS:
             return f"OWL-ViT is for inputs of {_LEAST_SIZE} to {CANVAS} px"
         if recipe.epochs and recipe.epochs < _FEWEST_EPOCHS:
             return f"OWL-ViT would gain little from {counted(recipe.epochs, 'epoch')}"
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
-            return "OWL-ViT cannot keep to --latency"
+            return _TOO_SLOW
         if speed := light.speed(self.overrides):
-            view_seconds = _COSTS[_OWLVIT] * speed.at(self.request.size or 320).backbone
+            view_seconds = _COSTS[_OWLVIT] * speed.at(size or 320).backbone
             if affordable_views(CACHING_SHARE * (recipe.seconds or 0), view_seconds) < _FEWEST_VIEWS:
                 return "the time is too short for OWL-ViT"
         return None
@@ -83,8 +91,8 @@ class DefaultModel:
         recipe, (fewest, most) = model.plan(self.overrides, self.request.latency), _TRIAL_IMAGES
         assert recipe.size is not None
         count = _TRIAL_SHARE * recipe.seconds / model.probe.latency(recipe.size) if recipe.seconds else most
-        images = self.train.take(balanced_order(self.train)[: int(min(most, max(fewest, count)))])
-        recall = model.probe.box_recall(images, recipe.size)
+        images = balanced_order(self.train)[: int(min(most, max(fewest, count)))].tolist()
+        recall = model.probe.box_recall(self.train, images, recipe.size)
         trial = f"a trial on {counted(len(images), 'training image')} gave OWL-ViT's own boxes an average recall"
         is_crowded = len(self.data.classes) >= _CROWDED_OBJECTS * self.data.images
         least, scenes = (_LEAST_CROWDED_RECALL, " in crowded images") if is_crowded else (_LEAST_RECALL, "")

@@ -150,7 +150,9 @@ class ModelChooser:
         rules, data = family_of(architecture.name).rules, self.setting.data
         if architecture.name not in rules.fine_models or self.request.task == _TRACK:
             return False
-        size = self.request.size or size_to_see(rules, data, self.setting.device.type == "cpu")
+        if self.overrides.earlier and self.overrides.earlier.architecture.name == architecture.name:
+            return bool(self.overrides.earlier.architecture.options.get("fine"))
+        size = self.overrides.values.get("size") or size_to_see(rules, data, self.setting.device.type == "cpu")
         return data.has_only_small_objects(size)
 
     def _trained(self, source: str, named: Architecture | None) -> StartingPoint:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
 from foveal.core.messages import logger, note
@@ -155,7 +157,7 @@ class Launcher:
         tensors, state = freshened(tensors, state, fresh)
         self._claim(config)
         folder.save_checkpoint(tensors, state)
-        for file in (source.checkpoint("best"), source.model("best")):
+        for file in (source.checkpoint("initial"), source.checkpoint("best"), source.model("best")):
             if state.best and file.exists():
                 write_atomically(folder.path / file.relative_to(source.path), file.read_bytes(), durable=True)
         write_config(folder.config, config)
@@ -165,7 +167,9 @@ class Launcher:
         """Whether the folder holds a run of this very request that was stopped before it saved a step."""
         with suppress(InputError):
             state = self._folder.load_checkpoint(tensors=False)[1]
-            return read_config(self._folder.config).request == request and not state.step and not state.is_over
+            saved = read_config(self._folder.config).request
+            is_same = request in (saved, replace(saved, tile=None))  # The planner may have chosen the tile.
+            return is_same and not state.step and not state.is_over
         return False
 
     def _claim(self, config: RunConfig) -> None:

@@ -38,6 +38,8 @@ class Overrides:
             if "recipe" in (tree := read_settings(Path(base))):
                 earlier = read_config(Path(base))
                 tree = earlier.plain()["recipe"]
+                if not _keeps_pools(request, earlier.request):
+                    tree["stages"] = [stage | {"pool": None} for stage in tree["stages"]]
             edits[base] = dict(flatten(tree))
             base = tree["name"] if tree.get("name") in tuple(RECIPES) else None
         elif base is not None:
@@ -75,6 +77,12 @@ class Overrides:
         return edit(
             recipe, {key: value for key, value in choices.items() if not self.gives(recipe, key)}, "the planner"
         )
+
+
+def _keeps_pools(request: Request, earlier: Request) -> bool:
+    """They were fitted to that run's data and time, and would leave images out of any other."""
+    is_as_long = not request.epochs and request.time in (None, earlier.time)
+    return is_as_long and request.data == earlier.data and not any(key.endswith("views") for key in request.set or ())
 
 
 def names_model(request: Request) -> bool:

@@ -26,8 +26,9 @@ _SEEN_IN_PLAIN_VIEWS = ("", "flip", "min_box", "fill")
 
 def plan(overrides: Overrides, model: ModelFacts, data: DataStatistics, hardware: Hardware) -> Recipe:
     base = base_recipe(overrides, model)
-    planner = _Planner(overrides, model, data, hardware, base, CachePlanner(model, data, hardware))
     recipe = overrides.applied_to(_trimmed(base, model, overrides))
+    cache = CachePlanner(model, data, hardware, chooses_window=not overrides.gives(recipe, "stages.0.window"))
+    planner = _Planner(overrides, model, data, hardware, base, cache)
     _require_fitting_stages(recipe, model)
     recipe = replace(recipe, size=planner.size(recipe), epochs=planner.epochs(recipe))
     recipe = overrides.filled(recipe, {"batch": planner.batch(recipe)})
@@ -35,7 +36,7 @@ def plan(overrides: Overrides, model: ModelFacts, data: DataStatistics, hardware
         recipe, batch=min(recipe.batch, data.images), stages=tuple(map(planner.within_videos, recipe.stages))
     )
     recipe = overrides.filled(recipe, dict(planner.stages(recipe)) | planner.optimizer(recipe))
-    recipe = overrides.filled(recipe, planner.cache.tuning(recipe))
+    recipe = overrides.filled(recipe, cache.tuning(recipe))
     if not model.is_trained:
         return recipe
     optimizer = recipe.optimizer

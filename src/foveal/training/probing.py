@@ -1,7 +1,7 @@
 """Measures a model on this machine and on the user's images, before a run is planned."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -44,11 +44,11 @@ class Probe:
         return Speed(long_side, _least_seconds(lambda: frozen.run(pixels)[-1].cpu()) / len(pixels), whole)
 
     @torch.no_grad()
-    def box_recall(self, split: Split, long_side: int) -> float:
+    def box_recall(self, split: Split, images: Iterable[int], long_side: int) -> float:
         """The average recall of all its candidate boxes, over classes and IoUs from 0.5 (Hosang et al., 2016)."""
         detector, preparation = self._predictor.detector, self.data.fit_input(self.detector.preparation, long_side)
         fits, classes = [], []
-        for index in range(len(split)):
+        for index in images:
             pixels = torch.from_numpy(preparation.prepare(split.labelled_image(index)))[None].to(self.device)
             boxes = detector.candidates(detector(detector.normalise(pixels)))[0][0].cpu()
             truth, size = split.objects(index, ()).without_crowds(), split.size(index)

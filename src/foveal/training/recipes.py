@@ -41,9 +41,9 @@ def quick(size: str) -> Recipe:
 
 
 def owlvit(size: str) -> Recipe:
-    """`quick`, with far smaller steps for all that was trained for detection already."""
+    """`quick`, with far smaller steps for a backbone that was trained for detection already."""
     recipe = quick(size)
-    optimizer = replace(recipe.optimizer, pretrained_lr=0.04, backbone_lr=0.005, max_grad_norm=5)
+    optimizer = replace(recipe.optimizer, backbone_lr=0.005, max_grad_norm=5)
     return replace(recipe, name="owlvit", optimizer=optimizer)
 
 

@@ -65,6 +65,7 @@ class StartingPoint:
             is_pretrained=self.detector.origin != Origin(),
             is_trained=self.is_trained,
             knows_classes=self.knows_classes,
+            has_trained_heads=any(role.part == "pretrained" for role in self.detector.roles().values()),
             is_fine=isinstance(self.detector.backbone, FinePyramid),
         )
 

@@ -34,6 +34,8 @@ class ModelFacts(NamedTuple):
     is_trained: bool = False
     """Whether the whole detector has been trained, not only its backbone."""
     knows_classes: bool = False
+    has_trained_heads: bool = False
+    """Whether some come trained, beside new ones."""
     is_fine: bool = False
     """Whether its levels are those for small objects."""
 
