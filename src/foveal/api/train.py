@@ -5,6 +5,7 @@ from typing import Any
 
 from foveal.core.files import PathLike
 from foveal.engine.hooks import Hook
+from foveal.labelling.teaching.running import teach
 from foveal.models.detector import Detector
 from foveal.reporting.run import write_final_report
 from foveal.tracking.training.initial_tracker import add_tracker
@@ -19,7 +20,9 @@ def train(
 ) -> Run:
     """Train a model. The options are those of `foveal train`; `model` may also be a `Detector` of your own."""
     name, custom = (None, model) if isinstance(model, Detector) else (model, None)
-    launcher = Launcher(Options.of(options | {"data": data, "model": name}), custom, add_tracker)
+    given = Options.of(options | {"data": data, "model": name})
+    student, seconds = teach(given, lambda asked: Launcher(asked, custom, add_tracker).preview(), train)
+    launcher = Launcher(student, custom, add_tracker, seconds)
     return launcher.run(partial(run_loop, tracking_task=tracking_task, report=write_final_report), hooks)
 
 

@@ -4,7 +4,8 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -36,6 +37,17 @@ def note(text: str) -> None:
 
 def warn(text: str) -> None:
     logger.warning(text)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """With no notes or warnings, for work that is done a second time."""
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -33,6 +33,8 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.report = path / "report.html"
         self.incident = path / "non-finite"
+        self.teaching = path / "teaching"
+        self.taught_labels = self.teaching / "labels.json"
         quoted = str(path) if sys.platform == "win32" else shlex.quote(str(path))
         self.resume_command = f"foveal train --resume {quoted}"
         self.report_command = f"foveal report {quoted}"
@@ -47,16 +49,23 @@ class RunFolder:
         return self.path / "samples" / f"{name}.jpg"
 
     @property
+    def teacher(self) -> "RunFolder":
+        return RunFolder(self.teaching / "teacher")
+
+    @property
     def is_cut_short(self) -> bool:
         """Whether a start ended before it wrote the settings, which it does last."""
         has_trained = self.metrics.exists() and self.metrics.stat().st_size > 0
         return (self.path / _LOCK).exists() and not self.config.exists() and not has_trained
 
-    def require_unused(self) -> None:
+    def require_unused(self, is_taught: bool = False) -> None:
+        """A run that `is_taught` starts beside its teacher's files."""
         if self.config.exists():
             remedy = f"Name another --out, or go on with it: {self.resume_command}"
             raise InputError("already holds a run, which Foveal never overwrites", remedy, self.path)
         files = set(self.path.iterdir()) if self.path.is_dir() else {self.path} if self.path.exists() else set()
+        if is_taught:
+            files.discard(self.teaching)
         if self.is_cut_short:
             files -= {self.path / _LOCK, self.metrics, self.checkpoint().parent, self.model("best")}
         if any(file.suffix != PARTIAL_SUFFIX for file in files):

@@ -1,15 +1,14 @@
 """Which images a model was trained and validated on, as far as its run's folder still tells."""
 
-import logging
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from foveal.core.errors import InputError
-from foveal.core.messages import logger
+from foveal.core.messages import quietly
 from foveal.engine.folder import RunFolder
 from foveal.labels.dataset import Split
 from foveal.labels.options import DataOptions
@@ -37,7 +36,7 @@ def training_images(model: Path, moved: Mapping[str, Any], visited: tuple[Path, 
 
     `moved` says where the run's `data` and `images` may be, if they are no longer where they were.
     """
-    if (config := _config_of(model)) is None or (train := _training_split(config, moved)) is None:
+    if (config := _config_of(model)) is None or (train := _training_split(_run_of(model), config, moved)) is None:
         return [], False
     files = (train.source if isinstance(train, Tiles) else train).files.tolist()
     is_all = train.fingerprint()[IMAGES] == config.fingerprint["train"][IMAGES]
@@ -48,19 +47,21 @@ def training_images(model: Path, moved: Mapping[str, Any], visited: tuple[Path, 
     return files, is_all
 
 
+def _run_of(model: Path) -> RunFolder:
+    """A run, or the run that a model file lies in."""
+    return RunFolder(model.parent if model.suffix == ".safetensors" else model)
+
+
 def _config_of(model: Path) -> RunConfig | None:
-    """That of a run, or of the run that a model file lies in."""
-    file = RunFolder(model.parent if model.suffix == ".safetensors" else model).config
+    file = _run_of(model).config
     return read_config(file) if file.is_file() else None
 
 
-def _training_split(config: RunConfig, moved: Mapping[str, Any]) -> Split | None:
-    with ExitStack() as stack:  # What reading it finds was said when the run began.
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.ERROR)
+def _training_split(run: RunFolder, config: RunConfig, moved: Mapping[str, Any]) -> Split | None:
+    with quietly():  # What reading it finds was said when the run began.
         with suppress(InputError):
-            return read_training_data(config.request, **config.fingerprint).train
+            return read_training_data(config.request, run, **config.fingerprint).train
         with suppress(InputError):
-            train = read_training_data(replace(config.request, **moved), **config.fingerprint).train
+            train = read_training_data(replace(config.request, **moved), run, **config.fingerprint).train
             return train if train.fingerprint() == config.fingerprint["train"] else None
     return None

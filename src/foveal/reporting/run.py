@@ -117,7 +117,7 @@ def rewrite_report(
     state = folder.load_checkpoint(tensors=False)[1] if folder.checkpoint().exists() else None
     request, splits, notices = relocated(config, Request(**moved)), None, []  # type: ignore[arg-type]
     try:
-        splits = read_training_data(request, **config.fingerprint)
+        splits = read_training_data(request, folder, **config.fingerprint)
     except InputError as error:
         if moved:
             raise

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import note, warn
+from foveal.engine.folder import RunFolder
 from foveal.labels.checks.sizes import advised_tile
 from foveal.loading.augment.pasting import require_objects_to_paste
 from foveal.models.detector import Detector
@@ -45,11 +46,12 @@ def configure_run(
     device: torch.device,
     ranks: int,
     add_tracker: AddTracker,
+    folder: RunFolder | None = None,
 ) -> NewRun:
     if (source := request.data) is None:
         raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
     card = stored_card(request.weights)
-    data = read_training_data(request, val=card.validated_on if card else {})
+    data = read_training_data(request, folder, val=card.validated_on if card else {})
     require_recall_classes(request.recall or {}, data.val)
     if custom is None and (tile := _automatic_tile(request, overrides, data)):
         note(f"The objects are too small to see in whole images, so they are cut up as by --tile {tile}.")

@@ -12,6 +12,7 @@ from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, warn
 from foveal.core.tiles import require_tile
+from foveal.engine.folder import RunFolder
 from foveal.labels.checks.shared_clips import check_frame_numbers
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding, announce
@@ -19,6 +20,7 @@ from foveal.labels.reading import read_dataset
 from foveal.labels.splitting.roles import report_class_mismatch, scoring_split, train_and_val, training_split
 from foveal.loading.tiles import Tiles, cut_into_tiles
 from foveal.training.options import NONE, Request
+from foveal.training.taught import with_taught
 
 
 class TrainingData(NamedTuple):
@@ -27,6 +29,8 @@ class TrainingData(NamedTuple):
     val: Split | None
     findings: Sequence[Finding]
     """What reading the labels found."""
+    labelled_files: Sequence[bytes] = ()
+    """The images of every split that was read, whether the run uses it or not."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -51,8 +55,8 @@ class TrainingData(NamedTuple):
         return {name: split.fingerprint() for name, split in self.splits.items()}
 
 
-def read_training_data(request: Request, **known: Mapping[str, str]) -> TrainingData:
-    """`known` is as in `train_and_val`."""
+def read_training_data(request: Request, run: RunFolder | None = None, /, **known: Mapping[str, str]) -> TrainingData:
+    """With the images that a teacher has labelled in the `run`. `known` is as in `train_and_val`."""
     assert request.data is not None
     require_tile(request.tile or 0)
     if request.tile and (request.task == "track" or request.model == BOXES_ONLY):
@@ -61,6 +65,7 @@ def read_training_data(request: Request, **known: Mapping[str, str]) -> Training
     dataset = _read(request.data, request, request.format, request.images)
     name, train = training_split(dataset)
     val, origin, findings = None, "", list(dataset.findings)
+    read = list(dataset.splits.values())
     if request.val is None:
         whole = len(train)
         train, val = train_and_val(dataset, **known)
@@ -72,6 +77,7 @@ def read_training_data(request: Request, **known: Mapping[str, str]) -> Training
         other = _read(request.val, request, None, None)
         val = scoring_split(other, None, request.val)[1]
         findings += other.findings
+        read += other.splits.values()
         report_class_mismatch(train.class_map, val, request.val, "their objects are left out")
         val = val.with_classes(train.class_map).with_white_level_of(train.decoding)
         if shared := len(set(val.files.tolist()) & set(train.files.tolist())):
@@ -90,7 +96,10 @@ def read_training_data(request: Request, **known: Mapping[str, str]) -> Training
         f"Data: {dataset.format}, {counted(len(train.class_map), 'class', 'classes')}; "
         f"{counted(len(train), 'image')} with {counted(len(train.boxes), 'object')} to train on, {validation}."
     )
-    return TrainingData(train, val, findings).in_tiles(request.tile)
+    if run and request.unlabelled and run.taught_labels.exists():
+        train = with_taught(train, run.taught_labels, request.unlabelled)
+    files = [file for split in read for file in split.files.tolist()]
+    return TrainingData(train, val, findings, files).in_tiles(request.tile)
 
 
 def _in_tiles(split: Split, tile: int) -> Tiles:

@@ -29,6 +29,7 @@ _LEAST_RECALL = 0.3
 """Tuning lifts OWL-ViT's AP to about the recall that its boxes start with. Below this, a light model gets further."""
 _CROWDED_OBJECTS, _LEAST_CROWDED_RECALL = 10, 0.55
 """With so many objects to an image, a light model has more to learn from, and OWL-ViT's patches less room."""
+_TOO_SLOW = "OWL-ViT cannot keep to --latency"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class DefaultModel:
             note(f"Start: {_DINOV2}, as {verdict}, and there is time for a stronger backbone than ResNet-18.")
             return model
         note(f"Start: {LIGHT}, as {verdict}.")
+        if verdict == _TOO_SLOW and not self.request.unlabelled:
+            note("A strong model can teach this one from images that have no labels: pass --unlabelled IMAGES.")
         return light
 
     def _against_owlvit(self, light: StartingPoint, recipe: Recipe) -> str | None:

@@ -56,12 +56,16 @@ class Run:
 class Launcher:
     """One process's part in a run. It keeps the data and the detector that opening the folder has loaded."""
 
-    def __init__(self, options: Options, custom: Detector | None, add_tracker: AddTracker) -> None:
+    def __init__(
+        self, options: Options, custom: Detector | None, add_tracker: AddTracker, seconds: float | None = None
+    ) -> None:
+        """`seconds` is what a teacher has left of `--time`."""
         if options.devices > 1 and under_torchrun():
             raise InputError("--devices starts processes, and so does torchrun", "Leave --devices out.")
         if options.devices > 1 and custom is not None:
             raise InputError("other processes cannot be given your own detector", "Start your script with torchrun.")
         self._options, self._detector, self._add_tracker = options, custom, add_tracker
+        self._seconds = seconds or options.time
         self._folder = RunFolder(Path(options.out or options.resume or "").expanduser())
         self._started, self._ranks, self._stack = time.monotonic(), ranks_from_environment(), ExitStack()
         self._device = choose_device(options.device, self._ranks.local_rank)
@@ -91,6 +95,15 @@ class Launcher:
         advice = undertraining(state, is_timed=bool(config.recipe.seconds))
         return Run(folder.path, folder.model("best"), state.step, state.best.metrics, advice)
 
+    def preview(self) -> RunConfig:
+        """The settings that a new run would have on the labelled data alone. Nothing is written."""
+        request, overrides = self._asked()
+        return configure_run(request, overrides, self._detector, self._device, self._rank_count, self._add_tracker)[0]
+
+    def _asked(self) -> tuple[Request, Overrides]:
+        overrides = Overrides.read(replace(self._options, time=self._seconds))
+        return inheriting(self._options.request, overrides), overrides
+
     def _train(self, config: RunConfig, run_loop: RunLoop, hooks: Sequence[Hook]) -> None:
         options, tiles = self._options, self._folder.path / "tiles.tmp"
         if config.request.tile and self._ranks.leads:
@@ -101,7 +114,7 @@ class Launcher:
             arguments += [f"--{name}={value}" for name, value in passed.items() if value is not None]
             self._ranks = self._stack.enter_context(launched(options.devices, self._device, arguments))
         # Every rank checks the data, as each machine may have a copy of its own.
-        data = (self._data or read_same_data(config, options)).keeping_tiles_in(tiles)
+        data = (self._data or read_same_data(self._folder, config, options)).keeping_tiles_in(tiles)
         machine = Machine(self._ranks, self._device, options.workers, hooks)
         run_loop(self._folder, config, data, self._detector, machine, self._started)
 
@@ -119,14 +132,13 @@ class Launcher:
             self._branch(source)
 
     def _create(self) -> None:
-        overrides = Overrides.read(self._options)
-        request = inheriting(self._options.request, overrides)
+        request, overrides = self._asked()
         if self._has_only_begun(request):
             self._resume()
             return
-        self._folder.require_unused()
+        self._folder.require_unused(is_taught=bool(self._options.unlabelled))
         config, self._data, self._detector, fetching_seconds = configure_run(
-            request, overrides, self._detector, self._device, self._rank_count, self._add_tracker
+            request, overrides, self._detector, self._device, self._rank_count, self._add_tracker, self._folder
         )
         self._started += fetching_seconds
         self._claim(config)
@@ -142,7 +154,7 @@ class Launcher:
         if not state.is_over:  # A finished run is only read, and taking the lock would write to it.
             self._stack.enter_context(self._folder.locked())
             self._require_enough_images(config)
-            self._data = read_same_data(config, self._options)
+            self._data = read_same_data(self._folder, config, self._options)
             note(f"Resuming at step {state.step:,}.")
 
     def _branch(self, source: RunFolder) -> None:
@@ -153,12 +165,13 @@ class Launcher:
         require_same_settings(source, config, state, self._options.request)
         if state.ending and "counters" not in fresh:
             raise InputError("has no steps left", "Add --fresh counters to go through its stages again.", source.path)
-        self._data = read_same_data(config, self._options)
+        self._data = read_same_data(source, config, self._options)
         tensors, state = freshened(tensors, state, fresh)
         self._claim(config)
         folder.save_checkpoint(tensors, state)
-        for file in (source.checkpoint("initial"), source.checkpoint("best"), source.model("best")):
-            if state.best and file.exists():
+        best = [source.checkpoint("initial"), source.checkpoint("best"), source.model("best")] if state.best else []
+        for file in (source.taught_labels, *best):
+            if file.exists():
                 write_atomically(folder.path / file.relative_to(source.path), file.read_bytes(), durable=True)
         write_config(folder.config, config)
         note(f"Going on from {source.path} at step {state.step:,}; fresh: {', '.join(fresh) or 'nothing'}.")
@@ -175,7 +188,7 @@ class Launcher:
     def _claim(self, config: RunConfig) -> None:
         self._require_enough_images(config)
         self._stack.enter_context(self._folder.locked())
-        self._folder.require_unused()
+        self._folder.require_unused(is_taught=bool(self._options.unlabelled))
 
     def _require_enough_images(self, config: RunConfig) -> None:
         if config.recipe.batch < self._rank_count:

@@ -105,6 +105,9 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     val: Annotated[
         str | None, Flag("DATA|none", "other data to validate on (default: the set's own)", clean=_absolute_or_none)
     ] = None
+    unlabelled: Annotated[
+        str | None, Flag("IMAGES", "a folder or glob of more images, for a strong model to label", clean=_absolute)
+    ] = None
     format: str | None = None
     images: Annotated[str | None, Flag(clean=_absolute)] = None
     exif: Annotated[Literal["apply", "ignore"] | None, Flag(clean=_unless_auto)] = None
@@ -192,6 +195,8 @@ class Options(Request, frozen=True, kw_only=True):
             raise InputError("--fresh makes a new run from an old one", "Give both --resume OLD and --out NEW.")
         if not self.out and not self.resume:
             raise InputError("the run needs a folder", "Give --out RUN, or --resume RUN to go on with one.")
+        if self.unlabelled == "":
+            raise InputError("--unlabelled is empty", "Name a folder of images, or a glob such as 'photos/*.jpg'.")
         if self.patience and self.val == NONE:
             raise InputError("--patience needs scores, and --val none gives none", "Leave one of them out.")
 

@@ -15,7 +15,7 @@ from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData, read_training_data
 from foveal.training.options import Request
 
-PLACES = ("data", "images", "val")
+PLACES = ("data", "images", "val", "unlabelled")
 """Options that may change when folders move. The fingerprint tells whether they still hold the same data."""
 _NEW_RUN = "To train with other settings, start a new run with --weights and this run's folder."
 
@@ -35,7 +35,8 @@ def require_same_settings(folder: RunFolder, config: RunConfig, state: TrainerSt
     changed = []
     for name, value in asdict(request).items():
         saved = getattr(config.request, name)
-        if value is not None and name not in PLACES and value not in (saved, resolved.get(name)):
+        may_move = name in PLACES and (saved or name != "unlabelled")
+        if value is not None and not may_move and value not in (saved, resolved.get(name)):
             before = resolved.get(name) if saved is None else saved
             changed.append(f"--{name.replace('_', '-')} was {'left out' if before is None else before}, not {value}")
     if changed:
@@ -61,9 +62,9 @@ def relocated(config: RunConfig, request: Request) -> Request:
     return replace(config.request, **{name: place for name in PLACES if (place := getattr(request, name))})
 
 
-def read_same_data(config: RunConfig, request: Request) -> TrainingData:
+def read_same_data(folder: RunFolder, config: RunConfig, request: Request) -> TrainingData:
     request = relocated(config, request)
-    data = read_training_data(request, **config.fingerprint)
+    data = read_training_data(request, folder, **config.fingerprint)
     now = data.fingerprint()
     changed = [
         f"the {split} split's {part}"

@@ -29,13 +29,13 @@ def find_duplicates(paths: Sequence[Path], splits: Sequence[str], thumbnails: ND
         leaked.update((index, split) for index in group for split in firsts)
     members = {name: np.flatnonzero(np.array(splits) == name) for name in dict.fromkeys(splits)}
     for earlier, later in combinations(members, 2):
-        for index, other in _near_copies(thumbnails[members[later]], thumbnails[members[earlier]]):
+        for index, other in near_copies_among(thumbnails[members[later]], thumbnails[members[earlier]]):
             copy, original = int(members[later][index]), members[earlier][other]
             if (copy, earlier) not in leaked:
                 yield Code.NEAR_DUPLICATE.at(paths[copy], f"in {later} looks like {paths[original]} in {earlier}")
 
 
-def _near_copies(queries: NDArray[np.uint8], known: NDArray[np.uint8]) -> Iterator[tuple[int, int]]:
+def near_copies_among(queries: NDArray[np.uint8], known: NDArray[np.uint8]) -> Iterator[tuple[int, int]]:
     """Each query that has a near-copy, mirrored or not, with that copy. Hashes propose one and pixels confirm it."""
     known_hashes, found = _hashes(known), {}
     step = max(1, _PAIRS_AT_ONCE // len(known))
