@@ -66,6 +66,15 @@ def test_the_start_is_chosen_for_a_reason_that_is_told(scenes, monkeypatch, caps
     assert reason in next(line for line in capsys.readouterr().err.splitlines() if line.startswith("Start:"))
 
 
+@pytest.mark.parametrize(
+    ("options", "is_offered"),
+    [({"latency": "25ms"}, True), ({"latency": "25ms", "unlabelled": "photos"}, False), ({"size": 128}, False)],
+)
+def test_a_teacher_is_offered_where_the_latency_rules_the_strong_model_out(scenes, capsys, options, is_offered):
+    configured(scenes, time=60, **options)
+    assert ("pass --unlabelled" in capsys.readouterr().err) == is_offered
+
+
 def test_crowded_images_need_a_better_trial(scenes, monkeypatch, capsys):
     monkeypatch.setattr(Probe, "box_recall", lambda *_: 0.5)
     assert configured(scenes, time=20).architecture.name == "quick-owlvit"

@@ -71,6 +71,7 @@ def _settings(config: RunConfig) -> dict[str, object]:
         "Batch": recipe.batch,
         "Optimizer": f"{recipe.optimizer.kind}, at a learning rate of {recipe.optimizer.lr:g}",
         "Seed": config.seed,
+        **({"Model-labelled by a teacher": config.request.unlabelled} if config.request.unlabelled else {}),
     }
 
 

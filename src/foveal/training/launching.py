@@ -24,7 +24,7 @@ from foveal.engine.state import TrainerState
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 from foveal.training.config import RunConfig, read_config, write_config
-from foveal.training.configuring import AddTracker, configure_run
+from foveal.training.configuring import AddTracker, NewRun, configure_run
 from foveal.training.data import TrainingData
 from foveal.training.initial_model import inheriting
 from foveal.training.options import Options, Request
@@ -95,10 +95,10 @@ class Launcher:
         advice = undertraining(state, is_timed=bool(config.recipe.seconds))
         return Run(folder.path, folder.model("best"), state.step, state.best.metrics, advice)
 
-    def preview(self) -> RunConfig:
-        """The settings that a new run would have on the labelled data alone. Nothing is written."""
+    def preview(self) -> NewRun:
+        """What a new run would be on the labelled data alone. Nothing is written."""
         request, overrides = self._asked()
-        return configure_run(request, overrides, self._detector, self._device, self._rank_count, self._add_tracker)[0]
+        return configure_run(request, overrides, self._detector, self._device, self._rank_count, self._add_tracker)
 
     def _asked(self) -> tuple[Request, Overrides]:
         overrides = Overrides.read(replace(self._options, time=self._seconds))

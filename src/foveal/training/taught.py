@@ -12,6 +12,7 @@ from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
 from foveal.geometry import Geometry
 from foveal.labels.dataset import Split
+from foveal.labels.options import ExifRule
 from foveal.labels.reading import read_dataset
 from foveal.loading.ignore_regions import regions_of, with_regions
 
@@ -19,13 +20,14 @@ from foveal.loading.ignore_regions import regions_of, with_regions
 def root_of(images: str) -> Path:
     """The folder, or the one in which a glob begins. The teacher's labels name their files from there."""
     source = Path(images)
-    return source if source.is_dir() else next(up for up in source.parents if not glob.has_magic(str(up)))
+    places = (source, *source.parents)
+    return next(place for place in places if place.is_dir() or not (glob.has_magic(str(place)) or place.is_file()))
 
 
 def with_taught(train: Split, labels: Path, images: str) -> Split:
     """The training images and then the teacher's, all as stills."""
-    exif = "apply" if train.decoding.apply_exif else "ignore"
-    dataset = read_dataset(labels, format="coco", images=root_of(images), exif=exif)
+    exif: ExifRule = "apply" if train.decoding.apply_exif else "ignore"
+    dataset = read_dataset(labels, format="coco", images=root_of(images), exif=exif, require_images=False)
     parts = [train, *(split.with_classes(train.class_map) for split in dataset.splits.values())]
     geometries = [geometry for part in parts for geometry in part.geometries]
     joined = Split.from_instances(

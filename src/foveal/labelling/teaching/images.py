@@ -12,7 +12,7 @@ from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, progress_of, warn
 from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Pixels, Size
-from foveal.geometry.boxes import box_iou
+from foveal.geometry.boxes import box_ious
 from foveal.inference.model import Model
 from foveal.labelling.discovery.photos import find_photos
 from foveal.labels.checks.duplicates import near_copies_among
@@ -93,4 +93,4 @@ def as_labels(found: Instances, thresholds: Thresholds) -> Instances:
     """The detections that reach their thresholds, and an ignore region for each other one that is no duplicate."""
     is_sure = thresholds.reached_by(found)
     sure, doubtful = found[is_sure].replace(embeddings=None, crowd=np.zeros(is_sure.sum(), bool)), found.boxes[~is_sure]
-    return with_regions(sure, doubtful[(box_iou(doubtful, sure.boxes) < _SAME_OBJECT_IOU).all(axis=1)])
+    return with_regions(sure, doubtful[(box_ious(doubtful, sure.boxes) < _SAME_OBJECT_IOU).all(axis=1)])

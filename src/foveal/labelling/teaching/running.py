@@ -20,7 +20,8 @@ from foveal.engine.ranks import under_torchrun
 from foveal.inference.model import load
 from foveal.labelling.teaching.images import label_images, usable_images
 from foveal.labels.formats import coco
-from foveal.training.config import RunConfig, read_config
+from foveal.training.config import read_config
+from foveal.training.configuring import NewRun
 from foveal.training.data import read_training_data
 from foveal.training.options import Options, Request
 from foveal.training.resuming import PLACES, read_same_data
@@ -40,11 +41,11 @@ class Plan(Settings, frozen=True, kw_only=True):
 
 
 def teach(
-    options: Options, preview: Callable[[Options], RunConfig], train: Callable[..., object]
+    options: Options, preview: Callable[[Options], NewRun], train: Callable[..., object]
 ) -> tuple[Options, float | None]:
     """Does what is left to do before the student starts. Returns its options, and the seconds that it may take.
 
-    `preview` gives the settings that a run would have, and `train` is `foveal.train`.
+    `preview` configures a run without starting it, and `train` is `foveal.train`.
     """
     folder = RunFolder(Path(options.out or options.resume or "").expanduser())
     teaching, file = RunFolder(folder.teaching), folder.teaching / "plan.json"
@@ -60,12 +61,11 @@ def teach(
     else:
         teaching.require_unused()
         plan = Plan(request=options.request)
-    started = time.monotonic()
-    files = _checked_images(options, preview)
+    files, seconds = _checked_images(options, preview)
     with teaching.locked():
         write_atomically(file, msgspec.json.encode(plan := replace(plan, request=options.request)), durable=True)
         if plan.seconds is None:
-            seconds = time.monotonic() - started + _train_and_label(options, folder, files, train)
+            seconds += _train_and_label(options, folder, files, train)
             write_atomically(file, msgspec.json.encode(plan := replace(plan, seconds=seconds)), durable=True)
         else:
             with quietly():
@@ -87,8 +87,9 @@ def _going_on(options: Options, earlier: Request, folder: RunFolder) -> Options:
     return options
 
 
-def _checked_images(options: Options, preview: Callable[[Options], RunConfig]) -> list[Path]:
-    """Whatever would stop the student is found here, before the teacher has taken any time."""
+def _checked_images(options: Options, preview: Callable[[Options], NewRun]) -> tuple[list[Path], float]:
+    """With the seconds that this took. Whatever would stop the student is found here, before the teacher's turn."""
+    started = time.monotonic()
     no_tracker = InputError("a teacher labels no tracks", "Leave --unlabelled out, or train a detector.")
     if options.task == "track":
         raise no_tracker
@@ -98,14 +99,14 @@ def _checked_images(options: Options, preview: Callable[[Options], RunConfig]) -
         data = read_training_data(options.request)
     files = usable_images(Path(options.unlabelled or ""), data)
     with quietly():
-        student = preview(options)
+        student, _, _, fetching_seconds = preview(options)
     if student.architecture.tracker:
         raise no_tracker
     if student.fingerprint.get("val") != data.fingerprint().get("val"):
         cause = "was validated on Foveal 0.1's hold-out, some of which a teacher would train on"
         raise InputError(cause, "Name a validation set with --val.", options.weights)
-    random.Random(options.seed or 0).shuffle(files)  # The time may not reach for all.
-    return files
+    random.Random(options.seed or 0).shuffle(files)  # The time may not be enough for all.
+    return files, time.monotonic() - started - fetching_seconds
 
 
 def _train_and_label(options: Options, folder: RunFolder, files: Sequence[Path], train: Callable[..., object]) -> float:
