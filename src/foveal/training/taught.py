@@ -12,7 +12,7 @@ from foveal.core.instances import Instances
 from foveal.core.messages import counted, note
 from foveal.geometry import Geometry
 from foveal.labels.dataset import Split
-from foveal.labels.options import ExifRule
+from foveal.labels.intake.pairing import ExifRule
 from foveal.labels.reading import read_dataset
 from foveal.loading.ignore_regions import regions_of, with_regions
 
