@@ -68,7 +68,11 @@ def test_the_start_is_chosen_for_a_reason_that_is_told(scenes, monkeypatch, caps
 
 @pytest.mark.parametrize(
     ("options", "is_offered"),
-    [({"latency": "25ms"}, True), ({"latency": "25ms", "unlabelled": "photos"}, False), ({"size": 128}, False)],
+    [
+        ({"latency": "25ms"}, True),
+        ({"latency": "25ms", "unlabelled": "photos"}, False),
+        ({"latency": "25ms", "size": 128}, False),
+    ],
 )
 def test_a_teacher_is_offered_where_the_latency_rules_the_strong_model_out(scenes, capsys, options, is_offered):
     configured(scenes, time=60, **options)
