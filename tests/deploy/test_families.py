@@ -63,7 +63,7 @@ def test_a_model_that_has_learnt_passes_the_parity_check(family, tmp_path, monke
     data = write_set(tmp_path / "data", pixels, labels)
     for runtime in ("onnx", "openvino"):
         result = foveal.export(source, to=runtime, out=tmp_path / runtime, data=data)
-        assert result["agreement"]["objects"] > 300
+        assert result["agreement"]["objects"] > (150 if "owlvit" in family else 300)  # It has a box for 32 x 32 px.
         for part in ("bbox", "segm") if architecture.masks else ("bbox",):
             assert result["exported"][part]["AP50"] > 0.85
             assert result["exported"][part]["AP"] == pytest.approx(result["source"][part]["AP"], abs=1e-3)

@@ -40,7 +40,11 @@ def detector(request, tmp_path_factory):
     if request.param == "owlvit":
         with pytest.MonkeyPatch.context() as patch:
             shrink(patch)
-            return build_detector(Architecture("quick-owlvit", masks=True), 2)
+            owlvit = build_detector(Architecture("quick-owlvit", masks=True), 2)
+        # Its four boxes are then the corners of the input, and the object fits just one of the two on the region.
+        owlvit.box_head.dense2.weight.data.zero_()
+        owlvit.box_head.dense2.bias.data = torch.tensor([-0.5, -0.5, 0, 0])
+        return owlvit
     if request.param == "example":
         return GridDetector(2, 64)
     save_tiny(request.param, folder := tmp_path_factory.mktemp("hub"), randomise=False)

@@ -89,8 +89,8 @@ def _require_fitting_stages(recipe: Recipe, model: ModelFacts) -> None:
     if (largest := model.rules.largest_size) and (recipe.size or 0) > largest:
         raise InputError(f"this model takes no input over {largest} px", "Lower --size, or cut images up with --tile.")
     for stage in recipe.stages:
-        if largest and stage.sizes:
-            raise InputError(f"stage {stage.name} has `sizes`, which this model cannot take", "Leave them out.")
+        if largest and stage.sizes and max(map(max, stage.sizes.options((recipe.size or largest,) * 2))) > largest:
+            raise InputError(f"stage {stage.name} has `sizes` over this model's {largest} px", "Lower them, or --size.")
         if stage.clip and not model.tracks:
             raise InputError(f"stage {stage.name} trains a tracker", "Pass --task track, or take another recipe.")
         if not stage.clip and model.preparation is None:

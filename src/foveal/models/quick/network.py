@@ -23,8 +23,8 @@ from foveal.models.quick.masks import BoxMasks, TrainedMasks
 
 _STARTING_REACH = (1.5, 3.0, 3.0)
 """Cells from a point to its box's edges, by level, before training. It decides which level an object first goes to."""
-_OVERHANG = 0.5
-"""Cells by which a point may lie outside its box."""
+_OVERHANG, _LEAST_SIDE = 0.5, 8.1
+"""With `fine`: the cells by which a point may lie outside its box, and the pixels within which there is always one."""
 BACKBONES = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "dinov2-small": "dinov2-small"}
 
 
@@ -87,7 +87,7 @@ class Quick(Detector):
         return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid, size, fine, masks)
 
     def losses(self, outputs: QuickOutputs, targets: Targets) -> dict[str, Loss]:
-        assigner = partial(soft_label_assigner, least_side=2 * self.overhang * PYRAMID_STRIDES[0])
+        assigner = partial(soft_label_assigner, least_side=self.overhang and _LEAST_SIDE)
         assignment = assign(assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
         losses = soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets, self.emphasis)
         return losses if outputs.masks is None else losses | {"mask": outputs.masks.loss()}
