@@ -100,7 +100,7 @@ def test_a_gap_takes_in_all_of_a_scene_that_stands_still(tmp_path):
 def test_a_clip_that_is_numbered_among_photos_is_parted_by_time(tmp_path, monkeypatch, bytes_decoded):
     monkeypatch.setattr(grouping, "_BYTES_DECODED", bytes_decoded)
     contents = [IMAGE] * 70 + list(film(50, step=6)) + [IMAGE] * 60
-    split = labelled(tmp_path, {f"{n:04}.jpg": content for n, content in enumerate(contents)})
+    split = labelled(tmp_path / "set" / "images", {f"{n:04}.jpg": content for n, content in enumerate(contents)})
     result = sides(split)
     assert re.fullmatch(r"T{28,}\.{5,}V{2,}", result[70:120])
     assert result[:60] == sides(split.take(range(60)))
