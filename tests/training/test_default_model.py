@@ -51,8 +51,9 @@ def configured(data, **options):
     [
         (0.6, {"time": 60}, "owlvit", "average recall of 0.60"),
         (0.6, {}, "owlvit", "trial on 8 training images"),
-        (0.2, {"time": 20}, "resnet18", "average recall of 0.20"),
-        (0.6, {"time": 10}, "resnet18", "time is too short"),
+        (0.2, {"epochs": 20}, "resnet18", "average recall of 0.20"),
+        (0.6, {"time": 30}, "resnet18", "time is too short"),
+        (0.6, {"time": 50, "size": 768}, "resnet18", "time is too short"),
         (0.6, {"epochs": 2}, "resnet18", "little from 2 epochs"),
         (0.6, {"epochs": 20, "size": 128}, "resnet18", "for inputs of 224 to 768 px"),
         (0.6, {"epochs": 20, "set": {"size": 1024}}, "resnet18", "for inputs of 224 to 768 px"),
@@ -81,9 +82,9 @@ def test_a_teacher_is_offered_where_the_latency_rules_the_strong_model_out(scene
 
 def test_crowded_images_need_a_better_trial(scenes, monkeypatch, capsys):
     monkeypatch.setattr(Probe, "box_recall", lambda *_: 0.5)
-    assert configured(scenes, time=20).architecture.name == "quick-owlvit"
+    assert configured(scenes, epochs=20).architecture.name == "quick-owlvit"
     monkeypatch.setattr("foveal.training.default_model._CROWDED_OBJECTS", 2)
-    assert configured(scenes, time=20).architecture.name == "quick-resnet18"
+    assert configured(scenes, epochs=20).architecture.name == "quick-resnet18"
     assert "it needs 0.55 in crowded images" in capsys.readouterr().err
 
 

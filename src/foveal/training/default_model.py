@@ -23,10 +23,12 @@ _DINOV2_OBJECT_PIXELS = 24
 """A patch and a half."""
 _LEAST_SIZE, _FEWEST_VIEWS, _FEWEST_EPOCHS = 224, 32, 10
 """With less of any, OWL-ViT has too little to go on."""
+_FEWEST_SECONDS = 45
+"""Of a shorter run, trying it and writing its files would take too much."""
 _TOO_SLOW = "OWL-ViT cannot keep to --latency"
 _TRIAL_IMAGES, _TRIAL_SHARE = (4, 8), 0.03
 _LEAST_RECALL = 0.3
-"""Tuning lifts OWL-ViT's AP to about the recall that its boxes start with. Below this, a light model gets further."""
+"""Tuning seldom lifts its AP above the recall that its boxes start with. Below this, a light model gets further."""
 _CROWDED_OBJECTS, _LEAST_CROWDED_RECALL = 10, 0.55
 """With so many objects to an image, a light model has more to learn from, and OWL-ViT's patches less room."""
 _TOO_SLOW = "OWL-ViT cannot keep to --latency"
@@ -83,9 +85,10 @@ class DefaultModel:
             return f"OWL-ViT would gain little from {counted(recipe.epochs, 'epoch')}"
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
             return _TOO_SLOW
-        if speed := light.speed(self.overrides):
+        if recipe.seconds and (speed := light.speed(self.overrides)):
             view_seconds = _COSTS[_OWLVIT] * speed.at(size or 320).backbone
-            if affordable_views(CACHING_SHARE * (recipe.seconds or 0), view_seconds) < _FEWEST_VIEWS:
+            views = affordable_views(CACHING_SHARE * recipe.seconds, view_seconds)
+            if recipe.seconds < _FEWEST_SECONDS or views < _FEWEST_VIEWS:
                 return "the time is too short for OWL-ViT"
         return None
 
