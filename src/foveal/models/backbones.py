@@ -141,10 +141,8 @@ def build_backbone(name: str, pretrained: bool, remedy: str = WITHOUT_WEIGHTS, i
         raise InputError(
             f"{name} cannot give feature maps for inputs of any size ({first_line(error)})", "Choose another backbone."
         ) from error
-    wanted, strides = (
-        _FINE_STRIDES if is_fine else PYRAMID_STRIDES,
-        [16] if is_transformer else network.feature_info.reduction(),
-    )
+    wanted = _FINE_STRIDES if is_fine else PYRAMID_STRIDES
+    strides = [16] if is_transformer else network.feature_info.reduction()
     if (is_fine or not is_transformer) and not set(wanted) <= set(strides):
         raise InputError(f"{name} has maps at strides {strides}, not {list(wanted)}", "Choose another backbone.")
     if is_fine:

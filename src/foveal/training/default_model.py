@@ -25,7 +25,6 @@ _LEAST_SIZE, _FEWEST_VIEWS, _FEWEST_EPOCHS = 224, 32, 10
 """With less of any, OWL-ViT has too little to go on."""
 _FEWEST_SECONDS = 45
 """Of a shorter run, trying it and writing its files would take too much."""
-_TOO_SLOW = "OWL-ViT cannot keep to --latency"
 _TRIAL_IMAGES, _TRIAL_SHARE = (4, 8), 0.03
 _LEAST_RECALL = 0.3
 """Tuning seldom lifts its AP above the recall that its boxes start with. Below this, a light model gets further."""

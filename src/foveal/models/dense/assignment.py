@@ -87,8 +87,11 @@ def pair_ious(boxes: Tensor, targets: Targets) -> Tensor:
 
 def points_inside(grid: Grid, targets: Targets, least_side: float = 0) -> Tensor:
     """(B, M, P) 1 where a point lies strictly inside an object, grown to the least side. Padding contains none."""
-    margins = (least_side - (targets.boxes[..., 2:] - targets.boxes[..., :2])).relu() * targets.present[..., None] / 2
-    left, top, right, bottom = (targets.boxes + torch.cat([-margins, margins], dim=2))[..., None].unbind(2)
+    boxes = targets.boxes
+    if least_side:
+        margins = (least_side - (boxes[..., 2:] - boxes[..., :2])).relu() * targets.present[..., None] / 2
+        boxes = boxes + torch.cat([-margins, margins], dim=2)
+    left, top, right, bottom = boxes[..., None].unbind(2)
     levels = []
     for x, y in grid.axes:
         in_columns, in_rows = ((x > left) & (x < right)).float(), ((y > top) & (y < bottom)).float()

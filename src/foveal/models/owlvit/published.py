@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 import torch
-import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
@@ -47,7 +46,8 @@ class Checkpoint:
             encoder = TextEncoder(dimensions)
         encoder.load_state_dict({name: self._tensors[f"text.{name}"] for name in encoder.state_dict()}, assign=True)
         texts = [torch.tensor(self.token_ids(_PROMPT.format(as_words(name)))) for name in names]
-        return F.normalize(encoder(nn.utils.rnn.pad_sequence(texts, batch_first=True)), dim=1)
+        queries: Tensor = encoder(nn.utils.rnn.pad_sequence(texts, batch_first=True))
+        return queries
 
     def token_ids(self, text: str) -> list[int]:
         end = self._tokenizer.get_vocab_size() - 1
