@@ -1,8 +1,7 @@
 """The folder of a discovery: its settings, the journals of its rounds, and the labels that it gives."""
 
-import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -13,14 +12,15 @@ import numpy as np
 
 from foveal.core.classes import ANY_OBJECT, ClassMap
 from foveal.core.decoding import Decoding
-from foveal.core.errors import InputError, first_line
-from foveal.core.files import write_atomically, writing
+from foveal.core.errors import InputError
+from foveal.core.files import write_atomically
 from foveal.core.instances import Instances
 from foveal.core.settings import Count, Positive, Settings
 from foveal.core.versions import decode_versioned
 from foveal.engine.folder import RunFolder
 from foveal.geometry.arrays import Ints
 from foveal.geometry.masks import Rle, mask_array
+from foveal.labelling.journal import Journal
 from foveal.labels.dataset import Split
 from foveal.labels.formats import coco
 
@@ -57,34 +57,6 @@ class Entry(msgspec.Struct, omit_defaults=True):
         boxes, classes = np.array([mask.box() for mask in masks]), np.zeros(len(masks), np.int64)
         embeddings = np.frombuffer(self.embeddings, "<f2").reshape(len(masks), -1) if self.embeddings else None
         return Instances(boxes, classes, np.array(self.scores), mask_array(masks), embeddings=embeddings)
-
-
-class Journal:
-    """One round's labels, a line for each image, kept as they are made so that a killed run loses none."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.entries = {entry.file: entry for entry in self._read()}
-
-    def add(self, entry: Entry) -> None:
-        with writing(self.path):
-            self.path.parent.mkdir(exist_ok=True)
-            with self.path.open("ab") as file:
-                file.write(msgspec.json.encode(entry) + b"\n")
-        self.entries[entry.file] = entry
-
-    def _read(self) -> Iterator[Entry]:
-        if not self.path.exists():
-            return
-        *lines, unfinished = self.path.read_bytes().split(b"\n")
-        if unfinished:
-            os.truncate(self.path, self.path.stat().st_size - len(unfinished))
-        for number, line in enumerate(lines, 1):
-            try:
-                yield msgspec.json.decode(line, type=Entry)
-            except msgspec.DecodeError as error:
-                remedy = "Delete it from that line on, and those images are done again."
-                raise InputError(f"is damaged ({first_line(error)})", remedy, self.path, f"line {number}") from error
 
 
 class DiscoveryOptions(Settings, frozen=True, kw_only=True):
@@ -127,8 +99,8 @@ class DiscoveryFolder:
     def training_labels(self, round: int) -> Path:
         return self.path / "rounds" / f"train-{round}.json"
 
-    def journal(self, round: int) -> Journal:
-        return Journal(self.path / "rounds" / f"found-{round}.jsonl")
+    def journal(self, round: int) -> Journal[Entry]:
+        return Journal(self.path / "rounds" / f"found-{round}.jsonl", Entry)
 
     def write_plan(self, plan: Plan) -> None:
         write_atomically(self.plan, msgspec.json.format(msgspec.json.encode(plan)), durable=True)

@@ -14,9 +14,9 @@ from foveal.core.messages import counted, duration, note, printable, warn
 from foveal.engine.folder import RunFolder
 from foveal.engine.loop import Interrupted
 from foveal.labelling.discovery.folder import DiscoveryFolder, DiscoveryOptions, Plan
-from foveal.labelling.discovery.photos import Photos, find_photos
 from foveal.labelling.discovery.results import write_results
 from foveal.labelling.discovery.rounds import Rounds, Train, confident_masks
+from foveal.labelling.photos import Photos, find_photos
 
 _ROUNDS = 2
 _BACKBONE = "dinov2-small"

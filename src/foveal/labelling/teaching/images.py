@@ -14,7 +14,7 @@ from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Pixels, Size
 from foveal.geometry.boxes import box_ious
 from foveal.inference.model import Model
-from foveal.labelling.discovery.photos import find_photos
+from foveal.labelling.photos import find_photos
 from foveal.labels.checks.duplicates import near_copies_among
 from foveal.labels.dataset import Split
 from foveal.labels.splitting.similarity import Thumbnails, identical_files, thumbnail

@@ -1,4 +1,4 @@
-"""The images that a discovery is made from."""
+"""The unlabelled images that a user names."""
 
 import glob
 import hashlib
