@@ -104,3 +104,21 @@ def test_gaps_of_up_to_a_second_are_filled_in_a_straight_line():
         enumerate([[0], [10], [20], [30], [], [], [], [70]])
     )
     assert filled[1][1].scores == pytest.approx([0.6])
+
+
+@pytest.mark.parametrize(("told", "expected"), [(True, [1]), (False, [])])
+def test_a_track_moves_on_through_dropped_frames(told, expected):
+    tracker = ByteTrack()
+    for frame in range(20):
+        tracker.update(seen((4 * frame, 0.9, 0)))
+    tracker.skip(9 * told)
+    assert tracker.update(seen((4 * 29, 0.9, 0))).track_ids.tolist() == expected
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(2, [[1], [1]]), (4, [[], [2]])])
+def test_tracks_outlast_dropped_frames_but_not_a_long_break(seconds, expected):
+    tracker, still = ByteTrack(frame_rate=10), seen((0, 0.9, 0))
+    tracker.skip(3)
+    assert tracker.update(still).track_ids.tolist() == [1]
+    tracker.skip(10 * seconds)
+    assert [tracker.update(still).track_ids.tolist() for _ in range(2)] == expected

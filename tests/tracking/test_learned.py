@@ -79,3 +79,11 @@ def test_boxes_with_no_area_or_no_value_are_left_out():
 def test_a_tracker_of_looks_refuses_objects_without_them():
     with pytest.raises(foveal.InputError, match="its own detector's embeddings"):
         ids(tracker_of(looks=8), [0])
+
+
+@pytest.mark.parametrize(("dropped", "expected"), [(0, [1]), (2, [1]), (3, [2]), (10**9, [2])])
+def test_dropped_frames_count_towards_the_window(dropped, expected):
+    tracker = tracker_of()
+    ids(tracker, [0])
+    tracker.skip(dropped)
+    assert ids(tracker, [0]) == expected

@@ -19,6 +19,7 @@ from foveal.tracking.motion import MEAN_OF_OPPOSITE_EDGES, Motion
 USUAL_THRESHOLD = 0.6
 """The paper's, for a detector whose own is not known."""
 _CAMERA_WITNESSES = 3
+_LONGEST_SKIP_SECONDS = 3
 _TRACK = np.dtype([("id", np.int64), ("class", np.int64), ("seen", np.int64), ("confidence", np.float64)])
 """A track has the id 0 until a second detection confirms it."""
 
@@ -73,6 +74,7 @@ class ByteTrack:
         self._frame_rate = frame_rate
         self._motion, self._tracks = Motion(frame_rate), np.zeros(0, _TRACK)
         self._frame = self._last_id = 0
+        self._skipped = 0  # Frames, since the last update.
 
     @property
     def least_score(self) -> float:
@@ -95,6 +97,7 @@ class ByteTrack:
             self._lose_unseen()
         if len(new := _where((ids == 0) & (found.confidence >= self._settings.starting_sureness))):
             ids[new] = self._start(found, new)
+        self._skipped = 0
         shown = _where(ids)
         kept = found.indices[shown]
         # One record is built, where indexing and replacing would build two: that is a tenth of an update's time.
@@ -103,6 +106,16 @@ class ByteTrack:
         }
         fields.update(boxes=boxes.take(shown, axis=0), track_ids=ids[shown])
         return Instances(**fields)
+
+    def skip(self, frames: int) -> None:
+        """Let the time of this many dropped frames pass. Tracks move on, and do not count as missed in them."""
+        if frames <= 0:
+            return
+        self._frame, self._skipped = self._frame + frames, self._skipped + frames
+        self._motion.skip(frames)
+        if self._skipped > _LONGEST_SKIP_SECONDS * self._frame_rate:
+            self._tracks["id"] = 0  # They could be anywhere by now, and without an id they are not waited for.
+            self._lose_unseen()
 
     def _usable(self, objects: Instances) -> _Detections:
         confidence, boxes = self._confidence.of(objects), objects.boxes.astype(float)
@@ -146,7 +159,7 @@ class ByteTrack:
             return overlaps, *_pairs((overlaps * found.confidence - settings.sure_overlap) * weights)
 
         overlaps, rows, columns, total = attempt(expected)
-        steady = _where(tracks["seen"][rows] == self._frame - 1)
+        steady = _where(tracks["seen"][rows] == self._frame - self._skipped - 1)
         if (count := len(steady)) >= _CAMERA_WITNESSES:
             errors = found.boxes.take(columns[steady], axis=0) - expected.take(rows[steady], axis=0)
             errors = errors.dot(MEAN_OF_OPPOSITE_EDGES)
@@ -154,14 +167,14 @@ class ByteTrack:
             median = (errors[count // 2] + errors[(count - 1) // 2]) / 2
             offset = median * (settings.camera_weight * count / (count + 2))  # Few witnesses are trusted less.
             if (shifted := attempt(expected + offset))[3] > total:
-                self._motion.shift(offset, settings.camera_momentum)
+                self._motion.shift(offset, settings.camera_momentum / (self._skipped + 1))
                 return shifted[:3]
         return overlaps, rows, columns
 
     def _lose_unseen(self) -> None:
         tracks = self._tracks
         missed = self._frame - tracks["seen"]
-        if len(just_lost := _where(missed == 1)):
+        if len(just_lost := _where(missed == self._skipped + 1)):
             self._motion.keep_size(just_lost)
         patience = max(1, int(self._settings.patience * self._frame_rate))
         if len(kept := _where(missed <= patience * (tracks["id"] > 0))) < len(tracks):
@@ -176,7 +189,7 @@ class ByteTrack:
         added["seen"] = self._frame
         self._tracks = tracks
         self._motion.add(found.boxes[columns], found.areas[columns])
-        if self._frame == 1:
+        if self._frame == self._skipped + 1:
             self._confirm(np.arange(len(tracks)))
         ids: Ints = added["id"]
         return ids

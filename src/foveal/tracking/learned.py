@@ -77,6 +77,12 @@ class LearnedTracker:
         self._remember(objects, features, tokens)
         return objects[ids > 0]
 
+    def skip(self, frames: int) -> None:
+        """Let the time of this many dropped frames pass. What was seen before them ages, and may leave the window."""
+        ring = len(self._present)
+        self._present[(self._frame + 1 + np.arange(min(frames, ring))) % ring] = False
+        self._frame += max(0, frames)
+
     def _features_of(self, objects: Instances) -> Floats:
         if not (len(objects) and self._decoder.shape.looks):
             return np.zeros((len(objects), self._decoder.width), np.float32)

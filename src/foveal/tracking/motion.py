@@ -47,6 +47,9 @@ class Motion:
         expected: Floats = self._state[:, _EDGES]
         return expected
 
+    def skip(self, frames: int) -> None:
+        self._state = self._state.dot(np.linalg.matrix_power(self._step, frames))
+
     def shift(self, offset: Floats, momentum: float) -> None:
         """Add one (4,) offset to every box, and expect the share `momentum` of it again in each frame."""
         self._state[:, _EDGES] += offset

@@ -14,3 +14,6 @@ class Tracker(Protocol):
 
     def update(self, objects: Instances) -> Instances:
         """Those of the next frame's objects that are on a track, with `track_ids`, which count up from 1."""
+
+    def skip(self, frames: int) -> None:
+        """Let the time of this many frames pass, in which nothing was looked for."""
