@@ -51,9 +51,11 @@ class GridDetector(foveal.Detector):
         near = distance < STRIDE
         classes = F.one_hot(targets.classes.gather(1, nearest), self.class_count) * near[..., None]
         true_boxes = targets.boxes.take_along_dim(nearest[..., None], dim=1)
-        counted = near | ~targets.ignores(boxes, centres)
+        misses = sigmoid_focal_loss(logits, classes.float())
+        if (background := targets.background(boxes, centres)) is not None:
+            misses = misses * (near[..., None] | background)
         return {
-            "class": foveal.Loss(sigmoid_focal_loss(logits, classes.float())[counted].sum(), near.sum()),
+            "class": foveal.Loss(misses.sum(), near.sum()),
             "box": foveal.Loss(generalized_box_iou_loss(boxes[near], true_boxes[near], "sum"), near.sum()),
         }
 

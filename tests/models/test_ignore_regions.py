@@ -129,6 +129,17 @@ def test_an_image_that_is_all_region_teaches_nothing_but_reaches_every_parameter
     assert all((gradient == 0).all() for gradient in torch.autograd.grad(loss, trainable))
 
 
+def test_a_class_that_is_not_labelled_is_never_pushed_down_but_the_others_are(detector):
+    everywhere = labels([], [[-999, -999, 999, 999]]).replace(ignored_classes=[[True, False]])
+    outputs, targets = forward(detector, [everywhere, labels([OBJECT]).replace(ignored_classes=[[False, False]])])
+    is_yolox = hasattr(outputs, "objectness")
+    logits = outputs.logits if is_yolox else heads(outputs)[0][0]
+    (gradient,) = torch.autograd.grad(total(detector, outputs, targets), logits)
+    assert (gradient[..., 0, :, 0] <= 0).all()
+    assert (gradient[..., 0, :, 1] > 0).all()
+    assert (gradient[..., 1, :, 0] > 0).any()
+
+
 @pytest.mark.parametrize("name", ["yolox", "yolov8", "rtmdet", "dfine mal"])
 def test_regions_add_no_wait_for_the_device(name):
     on_device, counts = build_detector(BUILT[name], 2).to("meta"), []

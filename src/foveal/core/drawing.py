@@ -42,7 +42,7 @@ def draw_instances(image: Pixels, objects: Instances) -> Pixels:
     An object on a track has that track's id in place of its score, and its colour. Ignore regions are hatched.
     """
     height, width = image.shape[:2]
-    regions, objects = objects.boxes[objects.is_crowd], objects.without_crowds()
+    regions, objects = objects.regions, objects.without_crowds()
     colours = [colour_of(index) for index in np.where(objects.tracks < 0, objects.classes, objects.tracks).tolist()]
     pixels, side = image.copy(), _lettering_side(objects, max(height, width))
     for left, top, right, bottom in regions.clip(0).round().astype(int).tolist():

@@ -27,6 +27,7 @@ COLUMNS: dict[str, tuple[type, tuple[int | None, ...]]] = {
     "crowd": (np.bool_, ()),
     "areas": (np.float32, ()),
     "embeddings": (np.float32, (None,)),
+    "ignored_classes": (np.bool_, (None,)),
 }
 """Each per-object field's type, and the shape of one object's entry (None: any length)."""
 
@@ -66,6 +67,8 @@ class Instances:
     """(N,) the areas by which scores call objects small, medium or large, where they are not the boxes'."""
     embeddings: Floats | None = None
     """(N, D)."""
+    ignored_classes: Bools | None = None
+    """(N, K) in training, the classes that are not labelled inside each box. A crowd with any ignores only those."""
     class_map: ClassMap | None = None
     frame: Frame | None = None
     limit_reached: bool = False
@@ -168,6 +171,12 @@ class Instances:
     def tracks(self) -> Ints:
         """(N,) `track_ids`, or all -1, which is no track."""
         return np.full(len(self), -1) if self.track_ids is None else self.track_ids
+
+    @property
+    def regions(self) -> Floats:
+        """(R, 4) the boxes of the crowds that ignore every class."""
+        is_partial = np.False_ if self.ignored_classes is None else self.ignored_classes.any(axis=1)
+        return self.boxes[self.is_crowd & ~is_partial]
 
     def without_crowds(self) -> Instances:
         return self if self.crowd is None else self[~self.crowd].replace(crowd=None)

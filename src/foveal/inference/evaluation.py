@@ -34,10 +34,11 @@ def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool
     card = model.card
     indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, split, source)
     images = ((index, split.image(index)) for index in progress_of(range(len(split)), "Predicting"))
-    return (
+    found = (
         objects.replace(classes=indices[objects.classes])[indices[objects.classes] >= 0]
         for _, objects in model.detect(images, Thresholds(SCORING_THRESHOLD), scoring_limit(split, model.tile))
     )
+    return found if class_agnostic else (own[split.scorable(index, own)] for index, own in enumerate(found))
 
 
 def _class_indices(card: ModelCard, split: Split, source: str) -> Ints:

@@ -18,14 +18,14 @@ from foveal.core.errors import InputError
 from foveal.core.instances import COLUMNS, Instances
 from foveal.geometry import BOXES, GEOMETRIES
 from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels, Size
-from foveal.geometry.boxes import box_areas
+from foveal.geometry.boxes import box_areas, box_ious
 from foveal.geometry.protocol import Geometry
 from foveal.labels.findings import Finding
 from foveal.labels.mask_store import MaskStore
 from foveal.labels.sequences import VideoSequence
 from foveal.media.images import read_image
 
-_PER_IMAGE = ("files", "sizes", "sequence_indices", "frames")
+_PER_IMAGE = ("files", "sizes", "sequence_indices", "frames", "unlabelled")
 _FINGERPRINTED = ("offsets", "frames", "sequence_indices", "boxes", "classes", "crowd", "areas", "scores", "track_ids")
 """In the order that stored runs have. Further geometries follow."""
 
@@ -61,6 +61,8 @@ class Split:
     """(I,) into `sequences`. A sequence's frames are read in order."""
     frames: Ints | None = None
     """(I,) each image's frame number in its sequence, from 1."""
+    unlabelled: Bools | None = None
+    """(I, K) the classes that an image may show without a label, as its set does not label them."""
 
     @classmethod
     def from_instances(
@@ -146,6 +148,14 @@ class Split:
         """The objects of every image."""
         return [self.objects(index, geometries) for index in range(len(self))]
 
+    def scorable(self, index: int, found: Instances) -> Bools:
+        """(N,) the predictions in an image that its labels can tell right or wrong, as in LVIS (Gupta et al., 2019)."""
+        if self.unlabelled is None:
+            return np.ones(len(found), bool)
+        truth = self.objects(index, ())
+        fits = (box_ious(found.boxes, truth.boxes) >= 0.5) & (found.classes[:, None] == truth.classes)
+        return np.asarray(~self.unlabelled[index, found.classes] | fits.any(axis=1))
+
     def take(self, indices: Sequence[int] | Ints) -> "Split":
         """These images, in this order."""
         images = np.asarray(indices, np.int64)
@@ -160,9 +170,12 @@ class Split:
         return self._with_rows(np.flatnonzero(kept), offsets_of(kept)[self.offsets])
 
     def with_classes(self, class_map: ClassMap) -> "Split":
-        """Indexed by another map's names, without the objects whose class it lacks."""
-        classes = self.class_map.indices_in(class_map)[self.classes]
-        return replace(self, class_map=class_map, classes=classes).keep_objects(classes >= 0)
+        """Indexed by another map's names, without the objects whose class it lacks. Its new classes are unlabelled."""
+        indices = self.class_map.indices_in(class_map)
+        unlabelled, classes = np.ones((len(self), len(class_map)), bool), indices[self.classes]
+        unlabelled[:, indices[indices >= 0]] = False if self.unlabelled is None else self.unlabelled[:, indices >= 0]
+        moved = replace(self, class_map=class_map, classes=classes, unlabelled=unlabelled if unlabelled.any() else None)
+        return moved.keep_objects(classes >= 0)
 
     def with_white_level_of(self, decoding: Decoding) -> "Split":
         """Deep images scaled as a model expects. Rotation stays as it is, since the labels were drawn with it."""
@@ -177,6 +190,7 @@ class Split:
             "image names": _digest(os.path.basename(file) for file in self.files.tolist()),  # noqa: PTH119
             "image sizes": _digest([self.sizes.astype("<i8").tobytes()]),
             "labels": _digest(chain.from_iterable(labels)),
+            **({} if self.unlabelled is None else {"unlabelled classes": _digest([self.unlabelled.tobytes()])}),
         }
 
     def columns(self, names: Iterable[str], which: slice | Ints) -> dict[str, Any]:

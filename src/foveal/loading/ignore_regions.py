@@ -35,6 +35,19 @@ def with_regions(objects: Instances, regions: Floats) -> Instances:
     return Instances.concatenate([real, ignored])
 
 
+def with_unlabelled(objects: Instances, split: Split, image: int) -> Instances:
+    """With one more crowd, which spans the image and ignores the classes that its labels leave out, if any."""
+    if split.unlabelled is None:
+        return objects
+    if is_partial := split.unlabelled[image].any():
+        whole = np.array([[0, 0, *split.size(image)[::-1]]])
+        objects = with_regions(objects, np.concatenate([objects.regions, whole]))
+    ignored = np.zeros((len(objects), len(split.class_map)), bool)
+    if is_partial:
+        ignored[-1] = split.unlabelled[image]
+    return objects.replace(ignored_classes=ignored)
+
+
 def _pieces(patch: Patch) -> Floats:
     """A box for each connected part. The one around them all often spans the image, and would leave no background."""
     if not patch.bitmap.any():

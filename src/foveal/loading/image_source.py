@@ -11,7 +11,7 @@ from foveal.core.preprocessing import shrink_for_sampling
 from foveal.geometry import BOXES, Geometry
 from foveal.geometry.arrays import Pixels
 from foveal.labels.dataset import Split
-from foveal.loading.ignore_regions import regions_of, with_regions
+from foveal.loading.ignore_regions import regions_of, with_regions, with_unlabelled
 from foveal.loading.tiles import Tiles
 from foveal.media.images import read_reduced
 
@@ -68,6 +68,7 @@ class ImageSource:
         if objects is None:
             regions = self.split.regions(index) if isinstance(self.split, Tiles) else regions_of(self.split, index)
             objects = with_regions(self.split.objects(index, self.geometries), regions)
+            objects = with_unlabelled(objects, self.split, index)
             if self.kept.admits(_label_bytes(objects)):
                 self.kept.objects[index, self.geometries] = objects
         return [objects]

@@ -139,6 +139,7 @@ def cut_into_tiles(split: Split, tile: int) -> Tiles:
         split.crowd[rows],
         box_areas(boxes),
         decoding=split.decoding,
+        unlabelled=None if split.unlabelled is None else split.unlabelled[images],
         source=split,
         images=images,
         windows=windows,

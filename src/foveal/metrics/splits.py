@@ -26,6 +26,8 @@ def score_predictions(path: Path, dataset: Dataset, split: str | None, source: s
             raise InputError(f"names images of split {likeliest}, not of {name}", "Leave --split out.", read.path)
         name, chosen = likeliest, dataset.splits[likeliest]
     found = match_predictions(read, chosen, class_agnostic)
+    if not class_agnostic:
+        found = [objects[chosen.scorable(index, objects)] for index, objects in enumerate(found)]
     note(f"Scoring {counted(len(chosen), 'image')} of split {name}.")
     return score_split(chosen, found, class_agnostic)
 

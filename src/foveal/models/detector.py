@@ -20,7 +20,7 @@ from foveal.models.embeddings import pooled_embeddings
 from foveal.models.heads.head import Head
 from foveal.models.heads.masks import MaskHead, MaskTargets
 from foveal.models.motip.decoder import IdentityDecoder
-from foveal.models.overlap import on_regions
+from foveal.models.overlap import on_regions, unlabelled_classes
 from foveal.models.postprocess import USUAL_LIMIT, Selected, nms, top_k
 
 Part = Literal["backbone", "head", "pretrained", "offsets", "tracker", "dictionary"]
@@ -68,6 +68,8 @@ class Targets:
     """The stage's, for a detector that `takes_drop_loss`."""
     ignored: tuple[Tensor, ...] = ()
     """Each image's (R, 4) ignore regions, such as crowds: neither objects nor background. Empty if no image has any."""
+    unlabelled: tuple[tuple[Tensor, Tensor], ...] = ()
+    """Each image's (U, 4) parts whose labels leave some classes out, with (U, K) 1 for those. Empty likewise."""
 
     @classmethod
     def pad(
@@ -78,10 +80,11 @@ class Targets:
         size: tuple[int, int] = (0, 0),
     ) -> "Targets":
         """Crowds become ignore regions. `heads` also need the input's height and width, as `size`."""
-        regions = [objects.boxes[objects.is_crowd] for objects in images]
+        regions, unlabelled = [objects.regions for objects in images], _unlabelled_parts(images, device)
         ignored: tuple[Tensor, ...] = ()
         if any(lengths := [len(own) for own in regions]):
             ignored = to_device(np.concatenate(regions), device).split_with_sizes(lengths)
+        if ignored or unlabelled:
             images = [objects.without_crowds() for objects in images]
         counts = tuple(len(objects) for objects in images)
         present = np.arange(max(1, *counts)) < np.array(counts)[:, None]
@@ -90,7 +93,7 @@ class Targets:
         classes[present] = np.concatenate([objects.classes for objects in images])
         moved = [to_device(array, device) for array in (boxes, classes, present)]
         of_heads = {head.geometry: head.targets(images, size, torch.device(device)) for head in heads}
-        return cls(moved[0], moved[1], moved[2], counts, of_heads, ignored=ignored)
+        return cls(moved[0], moved[1], moved[2], counts, of_heads, ignored=ignored, unlabelled=unlabelled)
 
     @property
     def masks(self) -> MaskTargets | None:
@@ -107,12 +110,32 @@ class Targets:
         """
         return on_regions(self.ignored, boxes, points)
 
+    def background(self, boxes: Tensor, points: Tensor | None = None) -> Tensor | None:
+        """(B, P, K or 1) the class scores of those predictions that a loss may push down, or None if it may all.
+
+        It may not on an ignore region, nor for a class that the image's labels leave out. A prediction that is
+        assigned an object learns every class, whatever this says: the object is of no other.
+        """
+        if not (self.ignored or self.unlabelled):
+            return None
+        clear = ~self.ignores(boxes, points)[..., None]
+        return clear & ~unlabelled_classes(self.unlabelled, boxes, points) if self.unlabelled else clear
+
     def of_images(self, images: slice) -> "Targets":
         """For an assigner: no more padding than those images need, and nothing of the heads."""
         counts = self.counts[images]
         used = (images, slice(max(1, *counts)))
         centres = None if self.centres is None else self.centres[used]
         return Targets(self.boxes[used], self.classes[used], self.present[used], counts, centres=centres)
+
+
+def _unlabelled_parts(images: Sequence[Instances], device: torch.device | str) -> tuple[tuple[Tensor, Tensor], ...]:
+    marked = [own[slice(0) if own.ignored_classes is None else own.ignored_classes.any(axis=1)] for own in images]
+    joined, lengths = Instances.concatenate(marked), [len(own) for own in marked]
+    if joined.ignored_classes is None or not len(joined):
+        return ()
+    boxes, classes = (to_device(own.astype(np.float32), device) for own in (joined.boxes, joined.ignored_classes))
+    return tuple(zip(boxes.split_with_sizes(lengths), classes.split_with_sizes(lengths), strict=True))
 
 
 class Detector(nn.Module, ABC):

@@ -71,12 +71,24 @@ def on_regions(regions: Sequence[Tensor], boxes: Tensor, points: Tensor | None =
     found = boxes.new_zeros(boxes.shape[:-1], dtype=torch.bool)
     for image, own in enumerate(regions):
         for first in range(0, len(own), _REGIONS_AT_ONCE):
-            x1, y1, x2, y2 = boxes.detach()[..., image, None, :, :].movedim(-1, 0).contiguous()
-            left, top, right, bottom = own[first : first + _REGIONS_AT_ONCE, None].unbind(2)
-            width, height = x2.minimum(right) - x1.maximum(left), y2.minimum(bottom) - y1.maximum(top)
-            inside = (width.minimum(height) >= 0) & (2 * width * height >= (x2 - x1) * (y2 - y1))
-            if points is not None:
-                x, y = points.T
-                inside |= (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
+            inside = _inside(own[first : first + _REGIONS_AT_ONCE], boxes[..., image, :, :], points)
             found[..., image, :].logical_or_(inside.any(dim=-2))
     return found
+
+
+def unlabelled_classes(parts: Sequence[tuple[Tensor, Tensor]], boxes: Tensor, points: Tensor | None = None) -> Tensor:
+    """(..., B, P, K) by the same rule, where each image has (R, 4) regions that are each for some of (R, K) classes."""
+    found = [_inside(own, boxes[..., image, :, :], points).mT.float() @ of for image, (own, of) in enumerate(parts)]
+    return torch.stack(found, dim=-3) > 0
+
+
+def _inside(regions: Tensor, boxes: Tensor, points: Tensor | None) -> Tensor:
+    """(..., R, P) for one image's (R, 4) regions and (..., P, 4) boxes."""
+    x1, y1, x2, y2 = boxes.detach()[..., None, :, :].movedim(-1, 0).contiguous()
+    left, top, right, bottom = regions[:, None].unbind(2)
+    width, height = x2.minimum(right) - x1.maximum(left), y2.minimum(bottom) - y1.maximum(top)
+    inside = (width.minimum(height) >= 0) & (2 * width * height >= (x2 - x1) * (y2 - y1))
+    if points is not None:
+        x, y = points.T
+        inside |= (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
+    return inside

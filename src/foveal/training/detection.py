@@ -182,7 +182,9 @@ class DetectionTask(Task[Stage, Any]):
 
     def predict(self, predictor: Runner | Tiler, split: Split, images: Iterable[int]) -> Iterator[Instances]:
         limit = scoring_limit(split, self.config.card().tile)
-        return predictor.stream(map(split.image, images), SCORING_THRESHOLD, limit)
+        indices = list(images)
+        found = predictor.stream(map(split.image, indices), SCORING_THRESHOLD, limit)
+        return (objects[split.scorable(index, objects)] for index, objects in zip(indices, found, strict=True))
 
     def new_cache(self) -> TensorCache:
         """With this rank's share of the machine's room."""

@@ -26,6 +26,8 @@ def require_objects_to_paste(split: Split, source: str) -> None:
 
 def pasteable(objects: Instances, min_box: float) -> Instances:
     """Those with a mask that is large enough to be trained on, and so to keep its label."""
+    if (ignored := objects.ignored_classes) is not None:  # Its pixels may show what its image's labels leave out.
+        objects = objects.replace(ignored_classes=ignored | ignored.any(axis=0))
     objects = objects[MASKS.present(objects.column(MASKS)) & ~objects.is_crowd]
     objects = _with_masks(objects, objects.column(MASKS))
     return objects[(box_sides(objects.boxes) >= min_box).all(axis=1)]

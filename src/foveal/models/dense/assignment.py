@@ -38,9 +38,10 @@ class Assignment(NamedTuple):
         """(B, P, K) logits to (B, P): each point's logit for its object's class."""
         return logits.gather(2, targets.classes.gather(1, self.objects)[..., None])[..., 0]
 
-    def counted(self, boxes: Tensor, grid: Grid, targets: Targets) -> Tensor | None:
-        """(B, P) 1 for the points that have an object or are on no ignore region. None if there are no regions."""
-        return (self.positive | ~targets.ignores(boxes, grid.points)).float() if targets.ignored else None
+    def counted(self, boxes: Tensor, points: Tensor | None, targets: Targets) -> Tensor | None:
+        """(B, P, K or 1) 1 for the scores of points that have an object, and for the background. None if all count."""
+        background = targets.background(boxes, points)
+        return None if background is None else (self.positive[..., None] | background).float()
 
     def narrowed(self, most: int) -> tuple[Tensor, "Assignment"]:
         """(B, N) points that include every positive, given that no image has more than `most`, and their part."""

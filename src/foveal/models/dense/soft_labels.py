@@ -68,9 +68,10 @@ def soft_label_losses(
     # Every logit is first charged as background, and the one that has a target is then put right.
     own = assignment.own_class(logits, targets)
     correction = own_weights * (quality_focal_loss(own, assignment.quality) - _as_background(own))
-    classes = _as_background(logits) @ class_weights + correction
-    if (counted := assignment.counted(boxes, grid, targets)) is not None:
-        classes = classes * counted
+    charged = _as_background(logits)
+    if (counted := assignment.counted(boxes, grid.points, targets)) is not None:
+        charged = charged * counted
+    classes = charged @ class_weights + correction * assignment.positive
     if targets.drop_loss is not None:
         classes = classes * (assignment.positive | _near_labels(boxes.detach(), targets, targets.drop_loss))
     weights = own_weights * assignment.quality

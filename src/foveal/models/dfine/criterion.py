@@ -106,7 +106,8 @@ class Criterion:
         quality = box_quality(boxes[-len(predictions.edges) :], shared.boxes)
         below, upper_share = self.bins.targets(predictions.base[shared.queries], shared.boxes)
         fgl = fine_grained(shared.take(predictions.edges), below, upper_share, quality)
-        ddf = distillation(predictions, shared, quality[:-1], paired_share, None if counted is None else counted[-1])
+        distilled = None if counted is None else counted[-1].amax(dim=2)
+        ddf = distillation(predictions, shared, quality[:-1], paired_share, distilled)
         pair_count, images = l1.new_full((), len(shared.classes)), len(objects.counts)
         return {
             self.class_loss: Loss(classes, l1.new_full((), count)),

@@ -52,10 +52,15 @@ def set_losses(logits: Tensor, boxes: Tensor, objects: Objects, scoring: Scoring
 def _cross_entropy(logits: Tensor, pairs: Pairs, chances: Tensor, counted: Tensor | None) -> Loss:
     """(S,) totals of a weighted mean over queries, in which an unpaired one counts for a tenth.
 
-    Paired queries should give their classes these (P,) chances, and the rest to no object.
+    Paired queries should give their classes these (P,) chances, and the rest to no object. A class that is not
+    `counted` is as right an answer as no object (Zhao et al., 2020).
     """
     truth = torch.zeros_like(logits).index_put_((*pairs.queries, pairs.classes), chances)
     truth[..., -1] = 1 - truth.sum(dim=-1)
     weights = logits.new_full(logits.shape[:3], _NO_OBJECT).index_put_(pairs.queries, logits.new_ones(()))
-    entropies = -truth * logits.log_softmax(dim=-1)
-    return Loss(sum_over_queries(weights[..., None] * entropies, counted), weights[-1].sum())
+    log_chances = logits.log_softmax(dim=-1)
+    if counted is not None:
+        unlabelled = log_chances[..., :-1].masked_fill(counted > 0, -torch.inf)
+        nothing = torch.cat([unlabelled, log_chances[..., -1:]], dim=-1).logsumexp(dim=-1, keepdim=True)
+        log_chances, counted = torch.cat([log_chances[..., :-1], nothing], dim=-1), counted.amax(dim=-1, keepdim=True)
+    return Loss(sum_over_queries(weights[..., None] * -truth * log_chances, counted), weights[-1].sum())

@@ -115,9 +115,9 @@ class OwlVit(Detector):
     def losses(self, outputs: OwlOutputs, targets: Targets) -> dict[str, Loss]:
         assignment, detail = _assign(outputs.boxes, targets), outputs.detail.float()
         own_class = F.one_hot(targets.classes.gather(1, assignment.objects), self.class_count)
-        classes = quality_focal_loss(outputs.logits, own_class * assignment.quality[..., None]) @ self.class_weights
-        if targets.ignored:
-            classes = classes * (assignment.positive | ~targets.ignores(outputs.boxes))
+        classes = quality_focal_loss(outputs.logits, own_class * assignment.quality[..., None])
+        counted = assignment.counted(outputs.boxes, None, targets)
+        classes = (classes if counted is None else classes * counted) @ self.class_weights
         patches, few = assignment.narrowed(_MOST_PATCHES * targets.boxes.shape[1])
         boxes = self.box_head(rows_at(outputs.tokens, patches).float(), outputs.priors[patches])
         misfit, count = few.positive * (1 - giou(boxes, few.boxes(targets))), few.positive.sum().float()

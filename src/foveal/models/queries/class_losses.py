@@ -1,6 +1,6 @@
 """Class losses for (S, B, Q, K) logits with a sigmoid each, summed to one value for each of the S predictions.
 
-Where `counted` is given, it is an (S, B, Q) weight for each query.
+Where `counted` is given, it is an (S, B, Q, K or 1) weight for each score.
 """
 
 import torch
@@ -31,7 +31,7 @@ def matchability_aware(logits: Tensor, pairs: Pairs, quality: Tensor, counted: T
 
 def sum_over_queries(losses: Tensor, counted: Tensor | None) -> Tensor:
     """(S,) from (S, B, Q, K)."""
-    return (losses if counted is None else losses * counted[..., None]).sum(dim=(1, 2, 3))
+    return (losses if counted is None else losses * counted).sum(dim=(1, 2, 3))
 
 
 def _weighted_entropy(

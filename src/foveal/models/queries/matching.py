@@ -15,7 +15,6 @@ from torch import Tensor
 from foveal.geometry.arrays import Ints
 from foveal.models.detector import Targets
 from foveal.models.devices import to_device
-from foveal.models.overlap import on_regions
 from foveal.models.queries.boxes import GIOU_WEIGHT, L1_WEIGHT, box_errors, from_pixels, to_pixels
 
 UNPAIRED = -1
@@ -30,21 +29,21 @@ class Objects(NamedTuple):
     classes: Tensor
     images: Tensor
     counts: tuple[int, ...]
-    ignored: tuple[Tensor, ...] = ()
-    """The targets' regions, in the pixels of an input of `size`."""
+    background: Callable[[Tensor], Tensor | None] = lambda _: None
+    """The targets', for boxes in the pixels of an input of `size`."""
     size: tuple[int, int] = (1, 1)
 
     @classmethod
     def of(cls, targets: Targets, size: tuple[int, int]) -> "Objects":
         images, slots = to_device(targets.places(), targets.boxes.device)
         boxes = from_pixels(targets.boxes[images, slots], size)
-        return cls(boxes, targets.classes[images, slots], images, targets.counts, targets.ignored, size)
+        return cls(boxes, targets.classes[images, slots], images, targets.counts, targets.background, size)
 
     def counted(self, boxes: Tensor, pairs: "Pairs") -> Tensor | None:
-        """(..., B, Q) 1 for the centred boxes that are paired or on no ignore region. None if there are no regions."""
-        if not self.ignored:
+        """(..., B, Q, K or 1) 1 for the scores of paired centred boxes, and for the background. None if all count."""
+        if (background := self.background(to_pixels(boxes.detach(), self.size))) is None:
             return None
-        clear = (~on_regions(self.ignored, to_pixels(boxes.detach(), self.size))).float()
+        clear = background.float()
         return clear.index_put_(pairs.queries, clear.new_ones(()))
 
 

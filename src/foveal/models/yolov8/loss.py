@@ -100,8 +100,8 @@ def yolov8_losses(outputs: Yolov8Outputs, targets: Targets) -> dict[str, Loss]:
             assignment = assign(listed_task_aligned_assigner, *given, _MOST_PAIRS_TO_LIST_FROM)
         else:
             assignment = assign(task_aligned_assigner, *given)
-        counted = assignment.counted(*given[1:])
-    as_background = softplus(outputs.logits) if counted is None else softplus(outputs.logits).sum(dim=2) * counted
+        counted = assignment.counted(given[1], outputs.grid.points, targets)
+    as_background = softplus(outputs.logits) if counted is None else softplus(outputs.logits) * counted
     cross_entropy = as_background.sum() - (assignment.quality * assignment.own_class(outputs.logits, targets)).sum()
 
     points, chosen = assignment.narrowed(_MOST_POINTS * targets.boxes.shape[1])

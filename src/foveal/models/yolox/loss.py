@@ -70,6 +70,18 @@ def simota_assigner(scores: Tensor, boxes: Tensor, grid: Grid, targets: Targets)
     return dynamic_k(cost, ious, near.amax(dim=1, keepdim=True) * present, _MOST_POINTS)
 
 
+def _objectness_loss(outputs: YoloxOutputs, positive: Tensor, counted: Tensor | None) -> Tensor:
+    """Where a class is not labelled there may be an object, so only the scores of the others are known to be 0."""
+    whole = None if counted is None else counted.amin(dim=2)
+    loss = F.binary_cross_entropy_with_logits(outputs.objectness, positive, whole, reduction="sum")
+    if counted is None or counted.shape[2] == 1:
+        return loss
+    # -log(1 - sigmoid(a) sigmoid(b)), which is softplus(-log(exp(-a) + exp(-b) + exp(-a - b))).
+    objectness, logits = outputs.objectness[..., None], outputs.logits
+    odds = -torch.logaddexp(-objectness, softplus(-objectness) - logits)
+    return loss + (softplus(odds) * (counted - counted.amin(dim=2, keepdim=True))).sum()
+
+
 def yolox_losses(outputs: YoloxOutputs, targets: Targets) -> dict[str, Loss]:
     boxes = outputs.boxes()
     with torch.no_grad():
@@ -78,11 +90,11 @@ def yolox_losses(outputs: YoloxOutputs, targets: Targets) -> dict[str, Loss]:
     points, chosen = assignment.narrowed(_MOST_POINTS * targets.boxes.shape[1])
     logits = rows_at(outputs.logits, points)
     cross_entropy = softplus(logits).sum(dim=2) - chosen.quality * chosen.own_class(logits, targets)
-    counted = assignment.counted(boxes, outputs.grid, targets)
+    counted = assignment.counted(boxes, outputs.grid.points, targets)
     totals = {
         "class": (cross_entropy * chosen.positive).sum(),
         "box": 5 * ((1 - iou(boxes, wanted).square()) * positive).sum(),
-        "objectness": F.binary_cross_entropy_with_logits(outputs.objectness, positive, counted, reduction="sum"),
+        "objectness": _objectness_loss(outputs, positive, counted),
         "l1": ((outputs.codes - encode_boxes(wanted, outputs.grid)).abs() * positive[..., None]).sum(),
     }
     count = positive.sum()

@@ -91,7 +91,7 @@ def identified(found: Instances, embeddings: Tensor, truth: Instances, class_cou
     Each frame is matched by itself, so the cost grows with a clip's length and not with its square. A detection
     that lies mostly on an ignore region is not false.
     """
-    regions, truth = truth.boxes[truth.is_crowd], truth.without_crowds()
+    regions, truth = truth.regions, truth.without_crowds()
     ignored = (2 * box_intersections(found.boxes, regions) >= box_areas(found.boxes)[:, None]).any(axis=1)
     ious = box_ious(found.boxes, truth.boxes)
     fitness = ious + found.confidence[:, None] + (found.classes[:, None] == truth.classes)
