@@ -52,7 +52,7 @@ class Points(Geometry):
     def areas(self, column, sizes):
         return np.zeros(len(column))
 
-    def similarity(self, found, true, size, crowd, areas=None):
+    def similarity(self, found, true, size, crowd, areas=None, boxes=None):
         return np.exp(-np.square(found[:, None] - true).sum(axis=2))
 
     def draw(self, column, pixels, colours, line):
@@ -199,8 +199,8 @@ def test_a_warp_says_whether_it_mirrors(across, down, mirrors):
     assert Warp.crop((0, 0, 50, 50), SIZE, SIZE).then(mirror(SIZE, across, down) @ turn).mirrors == mirrors
 
 
-@pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda geometry: geometry.field)
-def test_every_geometry_agrees_on_rectangles(geometry):
+@pytest.mark.parametrize("geometry", [own for own in GEOMETRIES if own.outlines], ids=lambda own: own.field)
+def test_every_outline_agrees_on_rectangles(geometry):
     boxes = np.array([[0, 0, 4, 4], [2, 2, 4, 6]], np.float32)
     column = geometry.or_boxes(Instances(boxes, [0, 0]).column(geometry), boxes)
     column = geometry.from_json(geometry.to_json(column, SIZE), SIZE)

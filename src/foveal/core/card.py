@@ -45,6 +45,9 @@ class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
     masks: bool = False
     """Whether it has a mask head."""
     tracker: TrackerShape | None = None
+    rotated_boxes: bool = False
+    keypoints: int = 0
+    """The points that its keypoint head gives, if it has one."""
 
     @property
     def task(self) -> str:
@@ -60,9 +63,10 @@ class Architecture(msgspec.Struct, frozen=True, omit_defaults=True):
         """Boxes, and each other geometry that it has a head for."""
         return tuple(geometry for geometry in GEOMETRIES if getattr(self, geometry.field, True))
 
-    def for_task(self, task: str) -> "Architecture":
+    def for_task(self, task: str, classes: ClassMap) -> "Architecture":
         """With the head that the task needs, and no other."""
-        return msgspec.structs.replace(self, **{other.field: other.task == task for other in GEOMETRIES[1:]})
+        heads: dict[str, Any] = {other.field: other.task == task for other in GEOMETRIES[1:]}
+        return msgspec.structs.replace(self, **heads | {"keypoints": heads["keypoints"] * len(classes.skeleton or ())})
 
 
 class Origin(msgspec.Struct, frozen=True):

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from foveal.geometry.arrays import Ints
+from foveal.geometry.skeleton import Skeleton
 
 VOC_SPELLINGS = {
     "aeroplane": "airplane",
@@ -18,11 +19,13 @@ VOC_SPELLINGS = {
 """COCO's names for the six classes that Pascal VOC calls otherwise."""
 
 
-class ClassMap(msgspec.Struct, frozen=True):
+class ClassMap(msgspec.Struct, frozen=True, omit_defaults=True):
     """Inside Foveal a class is its index here; users see its name and the id that their labels gave it."""
 
     names: tuple[str, ...]
     ids: tuple[int, ...]
+    skeleton: Skeleton | None = None
+    """The classes' keypoints, where they have any."""
 
     def __post_init__(self) -> None:
         if len(self.names) != len(self.ids):

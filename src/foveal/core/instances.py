@@ -15,7 +15,7 @@ from PIL import Image
 from foveal.core.classes import ClassMap
 from foveal.geometry import BOXES, GEOMETRIES
 from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels, Size
-from foveal.geometry.boxes import centred_in
+from foveal.geometry.boxes import centred_in, clip_boxes
 from foveal.geometry.protocol import Geometry
 from foveal.geometry.warps import Warp
 
@@ -73,6 +73,10 @@ class Instances:
     frame: Frame | None = None
     limit_reached: bool = False
     """Whether the model reported as many objects as it can, so that the image may hold more."""
+    keypoints: Floats | None = None
+    """(N, K, 3) x, y, and a label's visibility or a prediction's confidence. `class_map.skeleton` names the K."""
+    rotated_boxes: Floats | None = None
+    """(N, 5) centre x and y, width, height, and the angle in radians, clockwise. Zeros where an object has none."""
 
     def __post_init__(self) -> None:
         count = len(self.boxes)
@@ -109,7 +113,8 @@ class Instances:
 
     @property
     def geometries(self) -> tuple[Geometry, ...]:
-        return tuple(geometry for geometry in GEOMETRIES if getattr(self, geometry.field) is not None)
+        skeleton = None if self.class_map is None else self.class_map.skeleton
+        return tuple(own.of(skeleton) for own in GEOMETRIES if getattr(self, own.field) is not None)
 
     def column(self, geometry: Geometry) -> Column:
         """Its field or, where that is None, absent entries."""
@@ -141,7 +146,7 @@ class Instances:
                 whole = np.abs(warp.hulls(columns["boxes"]) - boxes).max(axis=1) < 0.5
                 remains = geometry.present(after)
                 loose = geometry.present(before) & ~(whole & (warp.upright | ~remains))
-                boxes[loose] = geometry.bounds(after[loose])
+                boxes[loose] = clip_boxes(geometry.bounds(after[loose]), (0, 0, *warp.size[::-1]))
                 kept &= remains | ~loose
         moved = self.replace(**columns | {"boxes": boxes, "areas": None})
         return moved if kept.all() else moved[kept]

@@ -84,7 +84,15 @@ class Boxes(Geometry):
     def areas(self, column: Column, sizes: Size | Ints) -> Floats:
         return box_areas(column.astype(np.float64))
 
-    def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
+    def similarity(
+        self,
+        found: Column,
+        true: Column,
+        size: Size,
+        crowd: Bools,
+        areas: Floats | None = None,
+        boxes: Floats | None = None,
+    ) -> Floats:
         rows, columns = (xyxy_to_xywh(boxes.astype(np.float64)) for boxes in (found, true))
         return np.reshape(coco_mask.bbox_iou(rows, columns, crowd.tolist()), (len(found), len(true)))
 

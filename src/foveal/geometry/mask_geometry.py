@@ -44,7 +44,15 @@ class Masks(Geometry):
     def areas(self, column: Column, sizes: Size | Ints) -> Floats:
         return np.array([mask.area() if mask else 0 for mask in self.compact(column, sizes)], np.float32)
 
-    def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
+    def similarity(
+        self,
+        found: Column,
+        true: Column,
+        size: Size,
+        crowd: Bools,
+        areas: Floats | None = None,
+        boxes: Floats | None = None,
+    ) -> Floats:
         ious = coco_mask.iou(self.to_json(found, size), self.to_json(true, size), crowd.tolist())
         return np.reshape(ious, (len(found), len(true)))
 

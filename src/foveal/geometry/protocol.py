@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from foveal.geometry.arrays import Bools, Bounds, Colour, Column, Floats, Ints, Pixels, Size
+from foveal.geometry.skeleton import Skeleton
 from foveal.geometry.warps import Warp
 
 
@@ -17,7 +20,7 @@ class Geometry(ABC):
     shape: tuple[int | None, ...]
     """Of one entry; None is any length."""
     noun: str
-    """What messages and the JSON of an object call one entry."""
+    """What messages call it."""
     task: str
     """The `--task` that learns it."""
     metric_key: str
@@ -25,9 +28,36 @@ class Geometry(ABC):
     outlines: bool
     """Whether it is the object's outline, from which the box and the area follow."""
 
+    scored_per_image = 100
+    """The predictions of a class that COCO's rule scores in an image."""
+
     def __reduce__(self) -> str:
         """Pickled by name, so that a worker's geometries are its own `GEOMETRIES`."""
         return self.field.upper()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Geometry) and other.field == self.field
+
+    def __hash__(self) -> int:
+        return hash(self.field)
+
+    def of(self, skeleton: Skeleton | None) -> "Geometry":
+        """An equal geometry that knows a set's points. `Instances.geometries` and `Split.geometries` give these."""
+        return self
+
+    @property
+    def plural(self) -> str:
+        return self.field.replace("_", " ")
+
+    @property
+    def json_key(self) -> str:
+        """In the JSON of an object."""
+        return self.noun
+
+    @property
+    def can_mirror(self) -> bool:
+        """Whether its labels are still right in a mirrored picture."""
+        return True
 
     @abstractmethod
     def present(self, column: Column) -> Bools:
@@ -45,6 +75,10 @@ class Geometry(ABC):
     def warp(self, column: Column, warp: Warp, boxes: Floats) -> Column:
         """What shows of each, in the target's pixels, or absent. `boxes` are the objects' own, already warped."""
 
+    def headings(self, column: Column, boxes: Floats) -> Floats:
+        """(N, D) angles, or NaN, each of which would be spread evenly if the objects lay in any direction."""
+        return np.zeros((len(column), 0))
+
     @abstractmethod
     def bounds(self, column: Column) -> Floats:
         """(N, 4) the tight boxes, and zeros where it is absent."""
@@ -54,8 +88,16 @@ class Geometry(ABC):
         """(N,) in pixels, and 0 where it is absent."""
 
     @abstractmethod
-    def similarity(self, found: Column, true: Column, size: Size, crowd: Bools, areas: Floats | None = None) -> Floats:
-        """(N, M) IoU or OKS, in one image and with no absent entry. `crowd` and `areas` are the M true objects'.
+    def similarity(
+        self,
+        found: Column,
+        true: Column,
+        size: Size,
+        crowd: Bools,
+        areas: Floats | None = None,
+        boxes: Floats | None = None,
+    ) -> Floats:
+        """(N, M) IoU or OKS, in one image and after `or_boxes`. `crowd`, `areas` and `boxes` are the M true objects'.
 
         With a crowd, it is the share of the found object that lies inside, as in COCO.
         """

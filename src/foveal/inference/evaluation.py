@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
+from msgspec.structs import replace
 
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, first_few
@@ -13,6 +14,7 @@ from foveal.core.thresholds import Thresholds
 from foveal.core.tiles import TileGrid
 from foveal.geometry import BOXES
 from foveal.geometry.arrays import Ints
+from foveal.geometry.keypoints import renamed_points
 from foveal.inference.model import Model
 from foveal.inference.runner import SCORING_THRESHOLD, USUAL_LIMIT
 from foveal.labels.dataset import Dataset, Split
@@ -35,10 +37,19 @@ def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool
     indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, split, source)
     images = ((index, split.image(index)) for index in progress_of(range(len(split)), "Predicting"))
     found = (
-        objects.replace(classes=indices[objects.classes])[indices[objects.classes] >= 0]
+        _with_points_of(split, objects).replace(classes=indices[objects.classes])[indices[objects.classes] >= 0]
         for _, objects in model.detect(images, Thresholds(SCORING_THRESHOLD), scoring_limit(split, model.tile))
     )
     return found if class_agnostic else (own[split.scorable(index, own)] for index, own in enumerate(found))
+
+
+def _with_points_of(split: Split, objects: Instances) -> Instances:
+    """With their keypoints in the columns that the split's labels use."""
+    classes, wanted = objects.class_map, split.class_map.skeleton
+    if objects.keypoints is None or not (classes and classes.skeleton and wanted):
+        return objects
+    keypoints = renamed_points(objects.keypoints, classes.skeleton, wanted)
+    return objects.replace(keypoints=keypoints, class_map=replace(classes, skeleton=wanted))
 
 
 def _class_indices(card: ModelCard, split: Split, source: str) -> Ints:

@@ -19,6 +19,7 @@ from foveal.core.instances import COLUMNS, Instances
 from foveal.geometry import BOXES, GEOMETRIES
 from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels, Size
 from foveal.geometry.boxes import box_areas, box_ious
+from foveal.geometry.keypoints import renamed_points
 from foveal.geometry.protocol import Geometry
 from foveal.labels.findings import Finding
 from foveal.labels.mask_store import MaskStore
@@ -52,6 +53,8 @@ class Split:
     """Class ids by the other ids that the label file has for them, which results made from that file use."""
     decoding: Decoding = field(default_factory=Decoding)
     masks: MaskStore | None = None
+    keypoints: Floats | None = None
+    rotated_boxes: Floats | None = None
     scores: Floats | None = None
     """(N,) where the labels are a model's."""
     track_ids: Ints | None = None
@@ -96,7 +99,7 @@ class Split:
     @property
     def geometries(self) -> tuple[Geometry, ...]:
         """Those that some object has. A crowd region's do not count."""
-        return tuple(geometry for geometry in GEOMETRIES if (self.present(geometry) & ~self.crowd).any())
+        return tuple(own.of(self.class_map.skeleton) for own in GEOMETRIES if (self.present(own) & ~self.crowd).any())
 
     def present(self, geometry: Geometry) -> Bools:
         """(N,) the objects and crowd regions that have it."""
@@ -175,7 +178,9 @@ class Split:
         unlabelled, classes = np.ones((len(self), len(class_map)), bool), indices[self.classes]
         unlabelled[:, indices[indices >= 0]] = False if self.unlabelled is None else self.unlabelled[:, indices >= 0]
         moved = replace(self, class_map=class_map, classes=classes, unlabelled=unlabelled if unlabelled.any() else None)
-        return moved.keep_objects(classes >= 0)
+        own, wanted = self.class_map.skeleton, class_map.skeleton
+        points = renamed_points(self.keypoints, own, wanted) if self.keypoints is not None and own and wanted else None
+        return replace(moved, keypoints=points).keep_objects(classes >= 0)
 
     def with_white_level_of(self, decoding: Decoding) -> "Split":
         """Deep images scaled as a model expects. Rotation stays as it is, since the labels were drawn with it."""

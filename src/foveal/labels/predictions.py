@@ -31,18 +31,21 @@ _Segmentation: TypeAlias = CocoRle | list[list[_Value]] | None
 
 
 class Detection(msgspec.Struct, rename={"name": "class"}, gc=False, omit_defaults=True):
-    """One object of a line, with a field for each geometry's `noun`. COCO's entries are read as these too."""
+    """One object of a line, with a field for each geometry's `json_key`. COCO's entries are read as these too."""
 
     name: str
     class_id: int
     score: _Value
     box: _Box | None
     mask: _Segmentation = None
+    corners: list[tuple[_Value, _Value]] | None = None
+    keypoints: list[tuple[_Value, _Value, _Value]] | None = None
 
     @property
     def is_usable(self) -> bool:
-        broken_ring = isinstance(self.mask, list) and any(None in ring for ring in self.mask)
-        return self.score is not None and not broken_ring and (None not in self.box if self.box else bool(self.mask))
+        shapes = [shape for geometry in GEOMETRIES[1:] if (shape := getattr(self, geometry.json_key))]
+        is_broken = any(None in part for shape in shapes if isinstance(shape, list) for part in shape)
+        return self.score is not None and not is_broken and (None not in self.box if self.box else bool(shapes))
 
 
 _Rows: TypeAlias = dict[int | str, list[Detection]]
@@ -66,7 +69,7 @@ class ImagePrediction(msgspec.Struct):
         assert classes is not None
         assert objects.scores is not None
         scores, size = objects.scores.astype(float).round(7).tolist(), (frame.height, frame.width)
-        shapes = {geometry.noun: geometry.to_json(objects.column(geometry), size) for geometry in objects.geometries}
+        shapes = {own.json_key: own.to_json(objects.column(own), size) for own in objects.geometries}
         found = [
             Detection(classes.names[index], classes.ids[index], score, **dict(zip(shapes, values, strict=True)))
             for index, score, *values in zip(objects.classes.tolist(), scores, *shapes.values(), strict=True)
@@ -81,17 +84,21 @@ class _CocoResult(msgspec.Struct, gc=False):
     score: _Value
     bbox: _Box | msgspec.UnsetType | None = msgspec.UNSET
     segmentation: _Segmentation = None
+    keypoints: list[_Value] = []
 
     def __post_init__(self) -> None:
-        if self.bbox is msgspec.UNSET and not self.segmentation:
-            raise ValueError("an entry has neither `bbox` nor `segmentation`")
+        if self.bbox is msgspec.UNSET and not self.segmentation and not self.keypoints:
+            raise ValueError("an entry has neither `bbox` nor `segmentation` nor `keypoints`")
+        if len(self.keypoints) % 3:
+            raise ValueError("`keypoints` needs three numbers for each point")
 
     def detection(self, name: str = "") -> Detection:
         box = self.bbox or None
         match box:
             case (float(x), float(y), float(width), float(height)):
                 box = x, y, x + width, y + height
-        return Detection(name, self.category_id, self.score, box, self.segmentation)
+        points = list(zip(self.keypoints[::3], self.keypoints[1::3], self.keypoints[2::3], strict=True))
+        return Detection(name, self.category_id, self.score, box, self.segmentation, keypoints=points or None)
 
 
 class _CocoAnnotation(_CocoResult, gc=False):
@@ -151,7 +158,11 @@ def match_predictions(predictions: Predictions, split: Split, class_agnostic: bo
             cause = f"none of its classes ({first_few(unknown)}) is among the data's ({first_few(keys)})"
             raise InputError(cause, "Use the labels' own class ids or names, or pass --class-agnostic.", path)
         warn(f"Predictions of classes that the data lacks are left out: {first_few(unknown)}.")
-    given = [own for own in GEOMETRIES[1:] if any(getattr(row, own.noun) for key in images for row in rows[key])]
+    skeleton, every = split.class_map.skeleton, [row for key in images for row in rows[key]]
+    given = [own.of(skeleton) for own in GEOMETRIES[1:] if any(getattr(row, own.json_key) for row in every)]
+    if skeleton and skeleton.by_class and not class_agnostic:
+        for row in (row for row in every if kind(row) in classes):
+            _spread(row, skeleton.points_of(split.class_map.names[classes[kind(row)]]), len(skeleton), is_coco)
     found = [Instances.empty()] * len(split)
     for key, index in images.items():
         if known := [row for row in rows[key] if kind(row) in classes]:
@@ -164,12 +175,19 @@ def match_predictions(predictions: Predictions, split: Split, class_agnostic: bo
     return found
 
 
+def _spread(row: Detection, columns: Sequence[int], count: int, is_coco: bool) -> None:
+    """COCO's entries list only their own class's keypoints, which go to their columns among all `count`."""
+    if row.keypoints and len(row.keypoints) == len(columns) and (is_coco or len(columns) != count):
+        points = dict(zip(columns, row.keypoints, strict=True))
+        row.keypoints = [points.get(column, (0, 0, 0)) for column in range(count)]
+
+
 def _objects(rows: list[Detection], classes: list[int], geometries: list[Geometry], size: Size) -> Instances:
     """`size` is zeros where the labels do not say. An object with no box gets the bounds of its other geometries."""
     boxes, boxless = BOXES.from_json([row.box for row in rows], size), np.array([not row.box for row in rows])
     shapes: dict[str, Any] = {}
     for geometry in geometries:
-        column = shapes[geometry.field] = geometry.from_json([getattr(row, geometry.noun) for row in rows], size)
+        column = shapes[geometry.field] = geometry.from_json([getattr(row, geometry.json_key) for row in rows], size)
         bounded = boxless & geometry.present(column)
         boxes[bounded], boxless[bounded] = geometry.bounds(column[bounded]), False
     if boxless.any():
@@ -178,7 +196,7 @@ def _objects(rows: list[Detection], classes: list[int], geometries: list[Geometr
 
 
 def _coco_rows(path: Path, text: str) -> _Rows:
-    remedy = "Each entry needs image_id, category_id, score, and bbox or segmentation."
+    remedy = "Each entry needs image_id, category_id, score, and bbox, segmentation or keypoints."
     results = grouped(_decode(path, text, list[_CocoResult], "a COCO results file", remedy), attrgetter("image_id"))
     return {image: [result.detection() for result in own] for image, own in results.items()}
 

@@ -33,6 +33,7 @@ def score_detections(
     Each geometry that both sides have is scored. All but boxes need the images' (I, 2) heights and widths.
     `thresholds` gives those of the operating point, from the matching of the boxes.
     """
+    skeleton = classes.skeleton
     if class_agnostic:
         truth, found, classes = as_one_class(truth), as_one_class(found), ANY_OBJECT
     by_boxes = match(truth, found)
@@ -41,8 +42,8 @@ def score_detections(
         metrics[BOXES.metric_key]["CorLoc"] = correct_localisation(truth, found)
     for geometry in geometries_in(found)[1:]:
         if geometry in geometries_in(truth):
-            metrics[geometry.metric_key] = coco_scores(match(truth, found, geometry, sizes), classes)
-    deciding_scores(metrics)["AP_error"] = ap_error(truth, found, deciding_geometry(metrics), sizes)
+            metrics[geometry.metric_key] = coco_scores(match(truth, found, geometry.of(skeleton), sizes), classes)
+    deciding_scores(metrics)["AP_error"] = ap_error(truth, found, deciding_geometry(metrics).of(skeleton), sizes)
     return metrics | {"operating_point": operating_point(by_boxes, classes, thresholds(by_boxes))}
 
 

@@ -58,6 +58,8 @@ class Matching:
     overlaps: Pairs
     """All that have more than the background's IoU, in the order of the predictions and then of the objects."""
     max_detections: int
+    reusable: Bools
+    """(T,) the crowd regions that any number of predictions may lie in."""
 
     @cached_property
     def scores(self) -> Floats:
@@ -128,8 +130,10 @@ class Matching:
             turns, earliest = np.arange(count), np.full(len(self.true), count)
             np.minimum.at(earliest, pairs.true, turns)
             is_first = np.append(True, pairs.predicted[1:] != pairs.predicted[:-1])
-            rounds.append(settled := pairs.where(is_first & ((earliest[pairs.true] == turns) | self.crowd[pairs.true])))
-            has_object[settled.predicted], is_taken[settled.true] = True, ~self.crowd[settled.true]
+            rounds.append(
+                settled := pairs.where(is_first & ((earliest[pairs.true] == turns) | self.reusable[pairs.true]))
+            )
+            has_object[settled.predicted], is_taken[settled.true] = True, ~self.reusable[settled.true]
             pairs = pairs.where(~(has_object[pairs.predicted] | is_taken[pairs.true]))
         return Pairs.concatenate(rounds)
 
@@ -143,9 +147,9 @@ class Matching:
         return objects, best
 
 
-def max_detections(object_counts: Iterable[int]) -> int:
-    """How many predictions of a class are scored in an image: the fullest image's labels, rounded up to hundreds."""
-    return COCO_DETECTIONS * max(1, math.ceil(max(object_counts, default=0) / COCO_DETECTIONS))
+def max_detections(object_counts: Iterable[int], usual: int = COCO_DETECTIONS) -> int:
+    """How many predictions of a class are scored in an image: the fullest's labels, up to a multiple of the usual."""
+    return usual * max(1, math.ceil(max(object_counts, default=0) / usual))
 
 
 def flags(rows: Ints, count: int) -> Bools:
@@ -160,18 +164,20 @@ def match(
 ) -> Matching:
     """By one geometry, in images of those (I, 2) heights and widths, which boxes do not need.
 
-    A true object that lacks the geometry is a crowd region of its box: it is neither missed nor found falsely.
+    A true object that lacks the geometry is a crowd region of its box: it is neither missed nor found falsely. As in
+    pycocotools, one with no keypoints excuses a single prediction.
     A prediction that lacks it counts as its box, as in pycocotools.
     """
     sizes = np.zeros((len(truth), 2), np.int64) if sizes is None else sizes
     true, predicted = Instances.concatenate(truth), Instances.concatenate(found)
     true_images, predicted_images = _owners(truth), _owners(found)
-    true = true.replace(crowd=true.is_crowd | ~geometry.present(true.column(geometry)))
+    lacking = ~geometry.present(true.column(geometry))
+    true, reusable = true.replace(crowd=true.is_crowd | lacking), true.is_crowd | (lacking & geometry.outlines)
     true_column, column = (geometry.or_boxes(side.column(geometry), side.boxes) for side in (true, predicted))
     true_areas = box_areas(true.boxes) if true.areas is None else true.areas
     parts = []
     for (height, width), labels, predictions in zip(sizes.tolist(), _rows(truth), _rows(found), strict=True):
-        truth_here = true_column[labels], (height, width), true.is_crowd[labels], true_areas[labels]
+        truth_here = true_column[labels], (height, width), true.is_crowd[labels], true_areas[labels], true.boxes[labels]
         for first in range(predictions.start, predictions.stop, PREDICTIONS_AT_ONCE):
             block = column[first : min(first + PREDICTIONS_AT_ONCE, predictions.stop)]
             ious = geometry.similarity(block, *truth_here)
@@ -185,7 +191,8 @@ def match(
         true_areas,
         geometry.areas(column, sizes[predicted_images]),
         Pairs.concatenate(parts),
-        max_detections(map(len, truth)),
+        max_detections(map(len, truth), geometry.scored_per_image),
+        reusable,
     )
 
 

@@ -42,7 +42,7 @@ def score_split(
     predicted = geometries_in(found)
     for geometry in predicted[1:]:
         if geometry not in split.geometries:
-            note(f"The predicted {geometry.field} are not scored, as the labels have none.")
+            note(f"The predicted {geometry.plural} are not scored, as the labels have none.")
             continue
         require_known_sizes([split])
         if bare := split.lacking(geometry):

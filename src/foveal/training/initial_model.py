@@ -160,7 +160,7 @@ class ModelChooser:
         tracker, trained.tracker = trained.tracker, None
         architecture = stored = replace(card.architecture, tracker=None)
         if named and (named.name, named.backbone or stored.backbone) != (stored.name, stored.backbone):
-            architecture = named.for_task(stored.task)
+            architecture = named.for_task(stored.task, card.classes)
         architecture = _with_options(architecture, self.overrides.model)
         if architecture != stored:
             require_fit(build_detector(architecture, len(card.classes)).state_dict(), trained.state_dict(), source)
@@ -186,9 +186,10 @@ class ModelChooser:
     def _with_heads(self, architecture: Architecture, tasks: tuple[str, ...]) -> Architecture:
         """For the task that is asked for, or else for the last of the model's `tasks` that the labels can teach."""
         name, labelled = architecture.name, [geometry.task for geometry in self.data.train.geometries]
+        classes = self.data.train.class_map
         task = self.request.task or next((task for task in reversed(labelled) if task in tasks), tasks[0])
         if task == _TRACK and {_TRACK, GEOMETRIES[0].task} & set(tasks):
-            return architecture.for_task(task)
+            return architecture.for_task(task, classes)
         geometry = next((geometry for geometry in GEOMETRIES[1:] if geometry.task == task), None)
         if task not in tasks:
             if geometry and _TRACK not in tasks:
@@ -196,9 +197,9 @@ class ModelChooser:
             cause = f"{name} {'only' if _TRACK in tasks else 'always'} {tasks[0]}s"
             raise InputError(cause, f"Leave --task out. {families_for(GEOMETRIES[0].task)}")
         if geometry and task not in labelled:
-            cause = f"its training labels are boxes, with no {geometry.noun}s"
-            raise InputError(cause, f"Label {geometry.noun}s, or train a detector.", self.request.data)
-        return architecture.for_task(task)
+            cause = f"its training labels are boxes, with no {geometry.plural}"
+            raise InputError(cause, f"Label {geometry.plural}, or train a detector.", self.request.data)
+        return architecture.for_task(task, classes)
 
 
 def _with_options(architecture: Architecture, options: Mapping[str, Any]) -> Architecture:

@@ -60,13 +60,13 @@ def _geometries(config: RunConfig, data: TrainingData) -> Iterator[str]:
     """What becomes of each that the labels have beyond boxes."""
     asked, name = config.request.task, config.architecture.name
     for geometry in data.train.geometries[1:]:
-        noun = geometry.noun
+        noun, plural = geometry.noun, geometry.plural
         if geometry not in config.architecture.geometries:
             if not asked:
-                yield f"The labels have {noun}s, but {name} learns only boxes. {families_for(geometry.task)}"
+                yield f"The labels have {plural}, but {name} learns only boxes. {families_for(geometry.task)}"
             continue
         if not asked:
-            yield f"Task: {geometry.task}, as the labels have {noun}s; --task detect would learn boxes alone."
+            yield f"Task: {geometry.task}, as the labels have {plural}; --task detect would learn boxes alone."
         if lacking := data.train.lacking(geometry):
             yield f"{counted(lacking, 'object')} with no {noun} will train boxes alone."
         if data.val is not None and (lacking := data.val.lacking(geometry)):
