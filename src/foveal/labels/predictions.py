@@ -44,8 +44,11 @@ class Detection(msgspec.Struct, rename={"name": "class"}, gc=False, omit_default
     @property
     def is_usable(self) -> bool:
         shapes = [shape for geometry in GEOMETRIES[1:] if (shape := getattr(self, geometry.json_key))]
-        is_broken = any(None in part for shape in shapes if isinstance(shape, list) for part in shape)
-        return self.score is not None and not is_broken and (None not in self.box if self.box else bool(shapes))
+        return bool(self.box or shapes) and not _holds_none([self.score, self.box or (), shapes])
+
+
+def _holds_none(values: Sequence[Any]) -> bool:
+    return None in values or any(_holds_none(value) for value in values if isinstance(value, list | tuple))
 
 
 _Rows: TypeAlias = dict[int | str, list[Detection]]
