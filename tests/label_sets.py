@@ -61,6 +61,21 @@ def objects(dataset, split=None):
     return [(dataset.class_map.names[index], *box) for index, box in rows]
 
 
+def rotated(dataset):
+    """Centre, size and degrees of every object in the first split, or None."""
+    boxes = next(iter(dataset.splits.values())).rotated_boxes
+    return None if boxes is None else [(*box[:4].round(1), round(np.degrees(box[4]))) for box in boxes.astype(float)]
+
+
+def keypoints(dataset):
+    """For every object in the first split, its labelled points by name; or None."""
+    points = next(iter(dataset.splits.values())).keypoints
+    if points is None:
+        return None
+    rows = (zip(dataset.class_map.skeleton.names, row, strict=True) for row in points.astype(float).round(2).tolist())
+    return [{name: tuple(point) for name, point in row if any(point)} for row in rows]
+
+
 def names(dataset):
     return {name: [split.path(index).name for index in range(len(split))] for name, split in dataset.splits.items()}
 

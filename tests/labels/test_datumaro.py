@@ -5,13 +5,14 @@ from dataclasses import replace
 import datumaro as dm
 import numpy as np
 import pytest
+from datumaro.components.annotation import RotatedBbox
 
 from foveal.core.classes import ClassMap
 from foveal.core.decoding import Decoding
 from foveal.core.instances import Frame, Instances
 from foveal.labels.reading import read_dataset
 from foveal.labels.writing import write_dataset, write_predictions
-from tests.label_sets import IMAGE, bitmaps, coco, codes, generated, make, objects, picture, read
+from tests.label_sets import IMAGE, bitmaps, coco, codes, generated, keypoints, make, objects, picture, read, rotated
 
 IMPORTERS = {"coco": "coco_instances", "yolo": "yolo", "voc": "voc", "cvat": "cvat", "mot": "mot_seq"}
 
@@ -119,3 +120,27 @@ def test_a_crowd_that_passes_through_it_stays_a_crowd(tmp_path):
     theirs.export(str(tmp_path / "out"), "coco_instances")
     (split,) = read_dataset(tmp_path / "out", require_images=False).splits.values()
     assert (len(split.crowd), split.crowd.sum()) == (11, 1)
+
+
+def test_it_imports_the_same_keypoints(tmp_path):
+    labels = coco({"keypoints": [15, 24, 2, 35, 24, 1, 0, 0, 0]})
+    labels["categories"][0] |= {"keypoints": ["left ear", "right ear", "tail"], "skeleton": [[1, 3]]}
+    write_dataset(read(tmp_path / "source", {"train.json": labels, "a.jpg": IMAGE}), tmp_path / "out", "coco")
+    theirs = dm.Dataset.import_from(str(tmp_path / "out"), "coco_person_keypoints")
+    (points,) = (shape for item in theirs for shape in item.annotations if isinstance(shape, dm.Points))
+    assert (points.points, [seen.value for seen in points.visibility]) == ([15, 24, 35, 24, 0, 0], [2, 1, 0])
+    assert theirs.categories()[dm.AnnotationType.points][points.label].labels == ["left ear", "right ear", "tail"]
+    theirs.export(str(tmp_path / "back"), "coco_person_keypoints", save_media=True)
+    assert keypoints(read_dataset(tmp_path / "back")) == [{"left ear": (15, 24, 2), "right ear": (35, 24, 1)}]
+
+
+def test_dotas_rotated_boxes_pass_through_it(tmp_path):
+    shapes = [RotatedBbox(50, 40, 40, 10, 30, label=0)]
+    image = dm.Image.from_file(str(picture(tmp_path / "a.jpg")))
+    item = dm.DatasetItem("a", subset="train", media=image, annotations=shapes)
+    dm.Dataset.from_iterable([item], categories=["ship"]).export(str(tmp_path / "theirs"), "dota", save_media=True)
+    ours = read_dataset(tmp_path / "theirs")
+    assert rotated(ours) == [(50, 40, 40, 10, 30)]
+    write_dataset(ours, tmp_path / "ours", "dota")
+    (box,) = (box for item in dm.Dataset.import_from(str(tmp_path / "ours"), "dota") for box in item.annotations)
+    assert box.points == pytest.approx([50, 40, 40, 10, 30], abs=0.05)

@@ -8,6 +8,7 @@ import msgspec
 
 from foveal.core.errors import InputError
 from foveal.core.files import PathLike, require_unused
+from foveal.geometry.skeleton import Skeleton
 from foveal.labels.checks.audit import audit
 from foveal.labels.checks.preview import write_previews
 from foveal.labels.checks.summary import SplitSummary, summarise_split
@@ -20,6 +21,7 @@ class CheckReport(msgspec.Struct, frozen=True):
     format: str
     classes: tuple[str, ...]
     class_ids: tuple[int, ...]
+    skeleton: Skeleton | None
     splits: dict[str, SplitSummary]
     findings: tuple[Finding, ...]
     previews: tuple[str, ...]
@@ -43,6 +45,7 @@ def check(
         format=dataset.format,
         classes=dataset.class_map.names,
         class_ids=dataset.class_map.ids,
+        skeleton=dataset.class_map.skeleton,
         splits={name: summarise_split(split) for name, split in dataset.splits.items()},
         findings=(*dataset.findings, *audit(dataset, size)),
         previews=() if folder is None else tuple(map(str, write_previews(dataset, folder))),

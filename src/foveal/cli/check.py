@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 import foveal
 from foveal.cli.options import add_data_options, keywords
 from foveal.cli.output import print_json
+from foveal.core.errors import first_few
 from foveal.core.messages import counted, printable
 
 if TYPE_CHECKING:
     from foveal.api.check import CheckReport
+    from foveal.geometry.skeleton import Skeleton
 
 _CLASSES_SHOWN = 30
 
@@ -30,6 +32,7 @@ def run(options: argparse.Namespace) -> None:
         print_json(report)
         return
     paragraphs = [f"Format: {report.format}, with {counted(len(report.classes), 'class', 'classes')}", _table(report)]
+    paragraphs += [_points(report.skeleton)] if report.skeleton else []
     groups = summarise(report.findings, data=options.data)
     paragraphs += [f"{level}: {text}" for level, text in groups]
     warnings = sum(level == "warning" for level, _ in groups)
@@ -39,12 +42,21 @@ def run(options: argparse.Namespace) -> None:
     print(printable("\n\n".join([*paragraphs, closing])))
 
 
+def _points(skeleton: "Skeleton") -> str:
+    names = [" ".join(name.split())[:40] for name in skeleton.names]
+    pairs = [f"{names[first]} and {names[second]}" for first, second in skeleton.pairs]
+    lines = [
+        f"Keypoints ({len(names):,}, with {counted(len(skeleton.links), 'link')}): {first_few(names, _CLASSES_SHOWN)}"
+    ]
+    return "\n".join([*lines, f"Mirror pairs: {first_few(pairs, 8)}"] if pairs else lines)
+
+
 def _table(report: "CheckReport") -> str:
     splits = list(report.splits.values())
     rows: list[tuple[str, Sequence[int | str]]] = [("", list(report.splits))]
-    for name in ("sequences", "tracks", "images", "objects", "masks"):
+    for name in ("sequences", "tracks", "images", "objects", "masks", "rotated_boxes", "keypoints"):
         if any(counts := [getattr(split, name) for split in splits]):
-            rows.append((name, counts))
+            rows.append(("with keypoints" if name == "keypoints" else name.replace("_", " "), counts))
     if any(any(split.sizes.values()) for split in splits):
         limits = {"small": "under 32 px", "medium": "32 to 96 px", "large": "over 96 px"}
         rows.append(("by size", []))

@@ -11,7 +11,7 @@ from foveal.core.messages import counted, printable
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a data set's folder, or a label file")
     parser.add_argument("out", metavar="OUT", help="a new or empty folder")
-    parser.add_argument("--to", metavar="FORMAT", required=True, help="coco, yolo, voc, labelme, cvat or mot")
+    parser.add_argument("--to", metavar="FORMAT", required=True, help="coco, yolo, voc, labelme, cvat, dota or mot")
     add_data_options(parser)
 
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_tile_option(parser)
     parser.add_argument("--out", metavar="DIR", help="a new folder for the drawings and predictions.jsonl")
     parser.add_argument(
-        "--to", metavar="FORMAT", help="fill --out with pre-labels instead: coco, yolo, voc, labelme, cvat or mot"
+        "--to", metavar="FORMAT", help="fill --out with pre-labels instead: coco, yolo, voc, labelme, cvat, dota or mot"
     )
     add_device_option(parser)
 

@@ -47,9 +47,18 @@ class Code(Enum):
     BOXES_MISPLACED = ("warning", "Boxes that seem not to fit their images", "Look at them with `check --preview`.")
     BOX_REPEATED = ("warning", "Repeated objects, dropped", "")
     BOX_TINY = ("warning", "Boxes too tiny to be real", "They are kept. Delete those that are slips of the mouse.")
-    BOX_ROTATED = ("warning", "Rotated boxes, read as the upright boxes around them", "Foveal predicts no angles.")
+    BOX_SKEWED = ("warning", "Corners that make no rectangle, read as the nearest one", "See them with `--preview`.")
+    CORNER_RESTORED = ("note", "Rotated boxes with a clipped corner, restored from the other three", "")
+    BOX_FROM_KEYPOINTS = ("note", "Objects with only keypoints, given the box around them", "")
     BOX_INVALID = ("warning", "Objects whose coordinates are not numbers, dropped", "")
-    KEYPOINTS_UNUSED = ("warning", "Keypoints, left out", "Their objects are kept. Foveal predicts no keypoints.")
+    KEYPOINTS_UNUSED = ("warning", "Keypoints in a form that is not read, left out", "Their objects are kept.")
+    KEYPOINTS_INVALID = ("warning", "Objects with unusable keypoints, which become unlabelled", "")
+    KEYPOINTS_ASTRAY = ("warning", "Objects with a keypoint out of place", "Look at them with `check --preview`.")
+    KEYPOINTS_MISSING = ("note", "Objects with no keypoints, in a class that has some", "")
+    KEYPOINT_ABSENT = ("warning", "Keypoints that training never sees", "A point needs labels to be learnt.")
+    SKELETON_INVALID = ("warning", "Faults in the description of the keypoints", "Correct it in the labels.")
+    NO_MIRROR_PAIRS = ("note", "No mirror pairs", "Give `flip_idx`, or names that differ only by left and right.")
+    SHAPES_RARE = ("warning", "A shape that few objects have", "If it is a slip, remove it or pass --task detect.")
     FIELDS_UNUSED = ("note", "Attributes and other fields, left out", "They are neither trained on nor converted.")
     MASK_INVALID = ("warning", "Unusable outlines, dropped", "Redraw them if you train on masks.")
     MASK_MISSING = ("note", "Objects with only a box, in a set with masks", "")
@@ -116,6 +125,8 @@ def _count(code: Code, group: list[Finding]) -> int:
         case Code.MOSTLY_CROWDS | Code.CLASS_IDS_DIFFER | Code.CLASS_NAMES_CONFLICT | Code.CLASS_NAMES_MISSING:
             return 0
         case Code.SEVERAL_FORMATS | Code.NO_VALIDATION | Code.FRAME_MAPPING | Code.NOT_WRITTEN:
+            return 0
+        case Code.SHAPES_RARE | Code.NO_MIRROR_PAIRS:
             return 0
         case Code.TEXT_ENCODING | Code.ROWS_REINTERPRETED | Code.SPLIT_LEAK | Code.NEAR_DUPLICATE | Code.IMAGE_BROKEN:
             return len({finding.file for finding in group})

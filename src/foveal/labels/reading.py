@@ -27,11 +27,13 @@ def read_dataset(
     crowds_as_objects: bool = False,
     require_images: bool = True,
     require_sizes: bool = True,
+    legacy_shapes: bool = False,
 ) -> Dataset:
     """`source` is a folder, a zip file or a label file.
 
     With `require_images`, missing and broken images are skipped, and it is an error if most are. Without it they keep
     their labels. YOLO's are then fractions of an unknown size, which is an error unless `require_sizes` is off too.
+    `legacy_shapes` is as in `Draft`.
     """
     if format is not None and format not in READERS:
         raise InputError(f"there is no format {format!r}", suggest(format, READERS))
@@ -46,7 +48,7 @@ def read_dataset(
     folder = open_folder(path := Path(source).expanduser(), unpacked, _has_labels)
     if path.is_file() and not (folder.chosen or image_folder or folder.files(*PICTURE_SUFFIXES)):
         image_folder = Folder(path)  # A zip file of labels alone lies beside its images, as a label file does.
-    draft = Draft(folder, image_folder)
+    draft = Draft(folder, image_folder, exif != "ignore", legacy_shapes)
     draft.findings += unpacked
     for inner in () if folder.chosen else folder.unreadable:
         draft.report(Code.FOLDER_UNREADABLE, inner, "left out")

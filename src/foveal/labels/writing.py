@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from foveal.core.classes import ClassMap
@@ -13,12 +15,14 @@ from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
 from foveal.core.instances import Instances
-from foveal.geometry import BOXES, GEOMETRIES
+from foveal.geometry import BOXES, GEOMETRIES, KEYPOINTS, Geometry
 from foveal.geometry.boxes import box_sides
 from foveal.geometry.masks import mask_array
+from foveal.geometry.skeleton import Skeleton, pairs_by_name
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding
 from foveal.labels.formats import WRITERS
+from foveal.labels.intake.points import visibilities
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.reading import require_known_sizes
 
@@ -38,11 +42,11 @@ def write_dataset(dataset: Dataset, out: Path, format: str) -> tuple[Dataset, li
     given = sum(map(len, dataset.splits.values()))
     dataset = _with_known_sizes(dataset, format)
     output = Output(out / PARTIAL_SUFFIX)
-    output.losses = _losses(dataset, writer.HOLDS)
+    holds = replace(writer.HOLDS, geometries=_held(dataset, writer.HOLDS))
+    output.losses = _losses(dataset, holds)
     left_out = given - sum(map(len, dataset.splits.values()))
     output.losses["missing or broken images whose size is not in the labels, left out: {}"] = left_out
-    if not writer.HOLDS.crowds:
-        dataset = replace(dataset, splits={name: s.keep_objects(~s.crowd) for name, s in dataset.splits.items()})
+    dataset = _within(dataset, holds)
     with writing(out):
         require_unused(out)
         output.folder.mkdir(parents=True)
@@ -88,6 +92,42 @@ def _with_known_sizes(dataset: Dataset, format: str) -> Dataset:
     return replace(dataset, splits=splits)
 
 
+def _held(dataset: Dataset, holds: Holds) -> tuple[Geometry, ...]:
+    """Where there is room for one, that is keypoints, which no box can stand for, or else what most objects have."""
+    counts = {own: sum(int(split.present(own).sum()) for split in dataset.splits.values()) for own in holds.geometries}
+    if not (holds.one_geometry and any(counts.values())):
+        return holds.geometries
+    return (KEYPOINTS if counts.get(KEYPOINTS) else max(counts, key=counts.__getitem__),)
+
+
+def _within(dataset: Dataset, holds: Holds) -> Dataset:
+    """Without what the format has no place for, and with a model's confidences in its keypoints as visibilities."""
+    classes = dataset.class_map
+    classes = classes if KEYPOINTS in holds.geometries else msgspec.structs.replace(classes, skeleton=None)
+    lost: dict[str, Any] = {own.field: None for own in GEOMETRIES[1:] if own not in holds.geometries}
+    splits = {}
+    for name, given in dataset.splits.items():
+        split = replace(given, class_map=classes, **lost)
+        if split.keypoints is not None:
+            seen = visibilities(split.keypoints[..., 2:])
+            split = replace(split, keypoints=np.concatenate([split.keypoints[..., :2] * (seen > 0), seen], axis=2))
+        splits[name] = split if holds.crowds else split.keep_objects(~split.crowd)
+    return replace(dataset, class_map=classes, splits=splits)
+
+
+def _skeleton_losses(skeleton: Skeleton, holds: Holds) -> dict[str, int]:
+    """Pairs that the points' names give are not lost."""
+    lost = {
+        "links": ("links between keypoints: {}", len(skeleton.links)),
+        "pairs": (
+            "mirror pairs: {}",
+            len({*map(frozenset, skeleton.pairs)} - {*map(frozenset, pairs_by_name(skeleton.names))}),
+        ),
+        "sigmas": ("the keypoints' sigmas: {}", len(skeleton.sigmas)),
+    }
+    return dict(loss for field, loss in lost.items() if field not in holds.skeleton)
+
+
 def _losses(dataset: Dataset, holds: Holds) -> Counter[str]:
     losses: Counter[str] = Counter()
     classes = dataset.class_map
@@ -99,7 +139,7 @@ def _losses(dataset: Dataset, holds: Holds) -> Counter[str]:
         for geometry in GEOMETRIES:
             if geometry not in (BOXES, *holds.geometries):
                 lost = split.present(geometry) & written
-                losses[f"{geometry.field}, reduced to their boxes: {{}}"] += int(lost.sum())
+                losses[f"{geometry.plural}, reduced to their boxes: {{}}"] += int(lost.sum())
         if split.scores is not None and not holds.scores:
             losses["scores: {}"] += int(written.sum())
         if split.track_ids is not None and not holds.tracks:
@@ -108,6 +148,8 @@ def _losses(dataset: Dataset, holds: Holds) -> Counter[str]:
             losses["sequences, whose frames become still images: {}"] += len(split.sequences)
         if not split.decoding.apply_exif:
             losses["the rule to ignore EXIF rotation (read the copy with --exif ignore)"] = 1
+    if classes.skeleton and KEYPOINTS in holds.geometries:
+        losses.update(_skeleton_losses(classes.skeleton, holds))
     if not holds.class_ids:
         changed = sum(class_id != index for index, class_id in enumerate(classes.ids))
         losses["class ids other than 0, 1, 2, ... (the names are kept): {}"] = changed

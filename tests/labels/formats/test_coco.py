@@ -6,7 +6,7 @@ from foveal.geometry import MASKS
 from foveal.geometry.masks import checked_rle
 from foveal.labels.reading import read_dataset
 from foveal.labels.writing import write_dataset
-from tests.label_sets import IMAGE, bitmaps, coco, codes, names, objects, read, refusal, voc
+from tests.label_sets import IMAGE, bitmaps, coco, codes, keypoints, names, objects, read, refusal, rotated, voc
 
 CAT = ("cat", 10, 20, 40, 60)
 RUNS = {"size": [80, 100], "counts": [820, *[40, 40] * 29, 40, 4820]}
@@ -139,7 +139,8 @@ def test_a_placeholder_box_gives_way_to_the_mask(tmp_path, mask):
 def test_cvats_rotation_attribute_turns_the_box(tmp_path):
     labels = coco(*({"bbox": [30, 35, 40, 10], "attributes": {"rotation": turn}} for turn in (90.0, "left")))
     dataset = read_one(tmp_path, labels)
-    assert objects(dataset) == [("cat", 45, 20, 55, 60), ("cat", 30, 35, 70, 45)] and "box-rotated" in codes(dataset)
+    assert objects(dataset) == [("cat", 45, 20, 55, 60), ("cat", 30, 35, 70, 45)]
+    assert rotated(dataset) == [(50, 40, 40, 10, 90), (50, 40, 40, 10, 0)]
     assert MASKS not in dataset.splits["all"].geometries
 
 
@@ -182,9 +183,10 @@ def test_ordinary_masks_marked_iscrowd_are_objects_and_crowds_stay_crowds(tmp_pa
 
 
 @pytest.mark.parametrize("box", [[10, 20, 30, 40], None, [], [0, 0, 0, 0]])
-def test_keypoints_are_reported_and_give_the_box_where_there_is_none(tmp_path, box):
+def test_keypoints_give_the_box_where_there_is_none(tmp_path, box):
     dataset = read_one(tmp_path, coco({"bbox": box, "keypoints": [10, 60, 2, 40, 20, 1, 0, 0, 0]}))
-    assert (objects(dataset), codes(dataset)) == ([CAT], ["keypoints-unused"])
+    assert (objects(dataset), keypoints(dataset)) == ([CAT], [{"1": (10, 60, 2), "2": (40, 20, 1)}])
+    assert ("box-from-keypoints" in codes(dataset)) == (box != [10, 20, 30, 40])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.label_sets import IMAGE, bitmaps, codes, cvat_image, cvat_video, objects, read, refusal
+from tests.label_sets import IMAGE, bitmaps, codes, cvat_image, cvat_video, keypoints, objects, read, refusal, rotated
 
 
 def lefts(folder, labels, frames=range(5)):
@@ -40,16 +40,18 @@ def test_masks_rotated_boxes_and_ellipses(tmp_path):
     dataset = read(tmp_path, {"annotations.xml": cvat_image(shapes), "a.jpg": IMAGE})
     assert objects(dataset) == [("cat", 10, 20, 13, 22), ("cat", 45, 20, 55, 60), ("cat", 30, 35, 70, 45)]
     assert bitmaps(dataset.splits["all"], 0)[0][20:22, 10:13].tolist() == [[0, 1, 1], [1, 0, 0]]
-    assert set(codes(dataset)) == {"box-rotated", "shape-skipped", "mask-missing"}
+    assert set(codes(dataset)) == {"shape-skipped", "mask-missing"}
+    assert rotated(dataset) == [(0, 0, 0, 0, 0), (50, 40, 40, 10, 90), (0, 0, 0, 0, 0)]
 
 
 @pytest.mark.parametrize("box", ["", '<box label="cat" xtl="5" ytl="20" xbr="40" ybr="60"/>'])
 def test_a_skeleton_gives_a_box_unless_boxes_were_drawn_and_its_points_are_no_classes(tmp_path, box):
-    points = (("10,60", 0), ("40,20", 0), ("0,0", 1))
-    skeleton = "".join(f'<points label="paw" outside="{out}" points="{at}"/>' for at, out in points)
+    points = (("paw", "10,60", 0), ("ear", "40,20", 0), ("tail", "7,7", 1))
+    skeleton = "".join(f'<points label="{name}" outside="{out}" points="{at}"/>' for name, at, out in points)
     labels = "<label><name>cat</name></label><label><name>paw</name><parent>cat</parent></label>"
     text = cvat_image(f'<skeleton label="cat">{skeleton}</skeleton>{box}')
     text = text.replace("<image", f"<meta><job><labels>{labels}</labels></job></meta><image")
     dataset = read(tmp_path, {"annotations.xml": text, "a.jpg": IMAGE})
     assert (objects(dataset), dataset.class_map.names) == ([("cat", 5 if box else 10, 20, 40, 60)], ("cat",))
-    assert codes(dataset) == ["shape-skipped" if box else "keypoints-unused"]
+    assert keypoints(dataset) == [{"paw": (10, 60, 2), "ear": (40, 20, 2)}]
+    assert codes(dataset) == ([] if box else ["box-from-keypoints"])

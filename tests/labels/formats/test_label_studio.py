@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.label_sets import IMAGE, bitmaps, codes, names, objects, read, refusal
+from tests.label_sets import IMAGE, bitmaps, codes, keypoints, names, objects, read, refusal, rotated
 
 BOX = {"x": 10, "y": 25, "width": 30, "height": 50, "rotation": 0}
 CAT = [("cat", 10, 20, 40, 60)]
@@ -52,8 +52,14 @@ def test_images_are_found_by_name_under_any_key(tmp_path, address):
 def test_a_rectangle_turns_about_its_top_left_corner(tmp_path):
     dataset = read_one(tmp_path, cat(x=50, rotation=90))
     assert objects(dataset) == [("cat", 10, 20, 50, 50)]
-    assert "box-rotated" in codes(dataset)
+    assert rotated(dataset) == [(30, 35, 30, 40, 90)]
     assert not dataset.splits["all"].masks
+
+
+@pytest.mark.parametrize("tie", [{}, {"parentID": "r"}])
+def test_a_keypoint_belongs_to_its_parent_or_to_the_box_around_it(tmp_path, tie):
+    dataset = read_one(tmp_path, cat(), result("p", x=20, y=50, width=0.3, keypointlabels=["nose"]) | tie)
+    assert (objects(dataset), keypoints(dataset)) == (CAT, [{"nose": (20, 40, 2)}])
 
 
 def test_polygons_ellipses_and_keypoints(tmp_path):

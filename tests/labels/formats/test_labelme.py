@@ -3,7 +3,7 @@ import base64
 import pytest
 
 from foveal.geometry import MASKS
-from tests.label_sets import IMAGE, bitmaps, codes, labelme, objects, picture, read
+from tests.label_sets import IMAGE, bitmaps, codes, labelme, objects, picture, read, rotated
 
 
 def test_shapes_are_converted_by_type(tmp_path):
@@ -49,5 +49,6 @@ def test_a_groups_one_rectangle_is_the_box_of_its_outline(tmp_path):
 @pytest.mark.parametrize("kind", ["rotation", "oriented_rectangle", "rectangle"])
 def test_a_turned_rectangle_gives_the_box_around_it_and_no_mask(tmp_path, kind):
     dataset = read(tmp_path, {"a.json": labelme((kind, [[45, 25], [65, 45], [55, 55], [35, 35]])), "a.jpg": IMAGE})
-    assert (objects(dataset), codes(dataset)) == ([("cat", 35, 25, 65, 55)], ["box-rotated"])
+    assert (objects(dataset), codes(dataset)) == ([("cat", 35, 25, 65, 55)], [])
+    assert rotated(dataset) == [(50, 40, 28.3, 14.1, 45)]
     assert MASKS not in dataset.splits["all"].geometries

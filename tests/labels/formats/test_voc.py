@@ -1,7 +1,7 @@
 import pytest
 
 from foveal.geometry import MASKS
-from tests.label_sets import IMAGE, codes, names, objects, read, refusal, voc
+from tests.label_sets import IMAGE, codes, names, objects, read, refusal, rotated, voc
 
 CAT = ("cat", 10.5, 20, 40, 60.25)
 
@@ -43,7 +43,8 @@ def test_a_decimal_comma_is_read_unless_it_may_mark_thousands(tmp_path):
 def test_cvats_rotation_attribute_turns_the_box(tmp_path):
     turn = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
     dataset = read(tmp_path, {"a.xml": voc(("cat", 30, 35, 70, 45), extra=turn), "a.jpg": IMAGE})
-    assert (objects(dataset), codes(dataset)) == ([("cat", 45, 20, 55, 60)], ["box-rotated"])
+    assert (objects(dataset), codes(dataset)) == ([("cat", 45, 20, 55, 60)], [])
+    assert rotated(dataset) == [(50, 40, 40, 10, 90)]
 
 
 def test_a_cloned_repository_is_read_without_what_lies_beside_the_set(tmp_path):
@@ -78,7 +79,8 @@ def test_an_oriented_box_gives_the_box_around_it_and_no_mask(tmp_path, shape):
     box = "".join(f"<{tag}>{value}</{tag}>" for tag, value in shape.items())
     text = f"<annotation><object><type>robndbox</type><name>cat</name><robndbox>{box}</robndbox></object></annotation>"
     dataset = read(tmp_path, {"a.xml": text, "a.jpg": IMAGE})
-    assert (objects(dataset), codes(dataset)) == ([("cat", 35, 25, 65, 55)], ["box-rotated"])
+    assert (objects(dataset), codes(dataset)) == ([("cat", 35, 25, 65, 55)], [])
+    assert rotated(dataset) == [(50, 40, 28.3, 14.1, 45)]
     assert MASKS not in dataset.splits["all"].geometries
 
 

@@ -7,7 +7,7 @@ import yaml
 import foveal
 from foveal.geometry import MASKS
 from foveal.labels.reading import read_dataset
-from tests.label_sets import IMAGE, codes, make, names, objects, read, refusal
+from tests.label_sets import IMAGE, codes, keypoints, make, names, objects, read, refusal, rotated
 
 ROW, CAT = "1 0.25 0.5 0.3 0.5\n", ("big cat", 10, 20, 40, 60)
 
@@ -138,7 +138,7 @@ def test_a_label_file_belongs_to_the_image_of_its_name_whatever_that_is(tmp_path
 
 def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
     dataset = read(tmp_path, one_image("1 0.25 0.5 0.3 0.5 0.2 0.3 2 0 0 0"))
-    assert objects(dataset) == [CAT] and "keypoints-unused" in codes(dataset)
+    assert objects(dataset) == [CAT] and keypoints(dataset) == [{"1": (20, 24, 2)}]
 
 
 def test_a_trainers_own_yaml_files_do_not_name_the_classes(tmp_path):
@@ -190,14 +190,14 @@ def test_a_polygon_may_end_in_a_score_and_a_track_id(tmp_path):
 def test_pose_rows_give_their_boxes(tmp_path, points, config):
     dataset = read(tmp_path, one_image("1 0.25 0.5 0.3 0.5 {}\n0 0.8 0.8 0.2 0.2 {}".format(*points)) | config)
     assert objects(dataset) == [CAT, ("dog", 70, 56, 90, 72)]
-    assert not has_masks(dataset) and "keypoints-unused" in codes(dataset)
+    assert not has_masks(dataset) and (config or keypoints(dataset)[0]["1"][:2] == (20, 24))
 
 
-def test_oriented_boxes_give_upright_ones_even_if_clipped(tmp_path):
+def test_oriented_boxes_are_told_even_if_clipped(tmp_path):
     rows = "1 0.1 0.375 0.2 0.25 0.4 0.5 0.3 0.625\n0 0 0.25 0.1 0.125 0.3 0.375 0.12 0.6"
     dataset = read(tmp_path, one_image(rows))
     assert objects(dataset) == [("big cat", 10, 20, 40, 50), ("dog", 0, 10, 30, 48)]
-    assert not has_masks(dataset) and "box-rotated" in codes(dataset)
+    assert not has_masks(dataset) and all(box[4] for box in rotated(dataset))
 
 
 @pytest.mark.parametrize(
@@ -347,7 +347,7 @@ def test_a_track_id_or_a_score_may_come_before_the_box(tmp_path, row, score, tra
 @pytest.mark.parametrize(("turned", "upright"), [("1.5708", "0"), ("-90", "0"), ("90.0", "179.9999")])
 def test_a_box_may_end_in_an_angle(tmp_path, turned, upright):
     dataset = read(tmp_path, one_image(f"1 0.25 0.5 0.4 0.375 {turned}\n0 0.1 0.1 0.1 0.1 {upright}"))
-    assert objects(dataset) == [CAT, ("dog", 5, 4, 15, 12)] and "box-rotated" in codes(dataset)
+    assert objects(dataset) == [CAT, ("dog", 5, 4, 15, 12)] and rotated(dataset)[0][:4] == (25, 40, 40, 30)
 
 
 @pytest.mark.parametrize("last", ["45", "87.5"])

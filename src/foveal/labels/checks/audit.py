@@ -13,6 +13,7 @@ from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.messages import progress_of
 from foveal.labels.checks.duplicates import find_duplicates
+from foveal.labels.checks.keypoints import check_mirror_pairs
 from foveal.labels.checks.shared_clips import check_frame_numbers, check_scenes
 from foveal.labels.checks.sizes import check_object_sizes, check_tiny_boxes
 from foveal.labels.dataset import Dataset
@@ -29,6 +30,7 @@ def audit(dataset: Dataset, size: int) -> Iterator[Finding]:
         yield Code.NO_VALIDATION.at(None, f"the set has only {' and '.join(map(repr, dataset.splits))}")
     yield from check_object_sizes(list(dataset.splits.values()), size)
     yield from check_tiny_boxes(list(dataset.splits.values()))
+    yield from check_mirror_pairs(dataset)
     yield from _check_pixels(dataset)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from foveal.core.errors import first_few
 from foveal.core.messages import counted
 from foveal.geometry.arrays import Ints
+from foveal.labels.checks.keypoints import check_keypoints
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding
 from foveal.labels.groups import grouped
@@ -16,6 +17,7 @@ from foveal.labels.groups import grouped
 
 def check_labels(dataset: Dataset) -> Iterator[Finding]:
     yield from _check_classes(dataset)
+    yield from check_keypoints(dataset)
     yield from _check_shared_files(dataset)
     for name, split in dataset.splits.items():
         yield from _check_split(name, split)

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from foveal.geometry import MASKS
+from foveal.geometry import GEOMETRIES
 from foveal.labels.dataset import Split
 
 _SIZE_LIMITS = (32**2, 96**2)
@@ -14,6 +14,9 @@ class SplitSummary(msgspec.Struct, frozen=True):
     objects: int
     """Crowds included."""
     masks: int
+    """How many objects have one. So for the next two."""
+    rotated_boxes: int
+    keypoints: int
     classes: dict[str, int]
     sizes: dict[str, int]
     """How many objects are `small`, `medium` and `large` by COCO's limits, where the image's size is known."""
@@ -33,7 +36,7 @@ def summarise_split(split: Split) -> SplitSummary:
     return SplitSummary(
         images=len(split),
         objects=len(split.boxes),
-        masks=int(split.present(MASKS).sum()),
+        **{own.field: int(split.present(own).sum()) for own in GEOMETRIES[1:]},
         classes=dict(zip(split.class_map.names, counts, strict=True)),
         sizes=dict(zip(("small", "medium", "large"), sizes, strict=True)),
         sequences=len(split.sequences),

@@ -53,4 +53,12 @@ READERS: dict[str, Reader] = {
     "createml": createml,
     "csv": csv_boxes,
 }
-WRITERS: dict[str, Writer] = {"coco": coco, "yolo": yolo, "voc": voc, "labelme": labelme, "cvat": cvat, "mot": mot}
+WRITERS: dict[str, Writer] = {
+    "coco": coco,
+    "yolo": yolo,
+    "voc": voc,
+    "labelme": labelme,
+    "cvat": cvat,
+    "dota": dota,
+    "mot": mot,
+}

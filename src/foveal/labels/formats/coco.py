@@ -1,4 +1,4 @@
-"""COCO's JSON: a file for each split, with boxes, polygons and run-length masks."""
+"""COCO's JSON: a file for each split, with boxes, polygons, run-length masks and keypoints."""
 
 import filecmp
 import re
@@ -7,12 +7,16 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError
-from foveal.geometry import MASKS
+from foveal.core.instances import Instances
+from foveal.geometry import KEYPOINTS, MASKS, ROTATED_BOXES
 from foveal.geometry.boxes import xyxy_to_xywh
 from foveal.geometry.masks import Polygons, Rle
+from foveal.geometry.rotated import corners_of
+from foveal.geometry.skeleton import Skeleton
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code
 from foveal.labels.formats.coco_objects import read_objects
@@ -20,11 +24,21 @@ from foveal.labels.groups import grouped
 from foveal.labels.intake.documents import REPAIR, read_json, validating
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name, stem_of
+from foveal.labels.intake.skeletons import describe_points
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import rounded
+from foveal.labels.output.points import class_points
 
-HOLDS = Holds(geometries=(MASKS,), crowds=True, scores=True, tracks=True, class_ids=True, unused_classes=True)
+HOLDS = Holds(
+    geometries=(MASKS, ROTATED_BOXES, KEYPOINTS),
+    skeleton=("links", "pairs", "sigmas"),
+    crowds=True,
+    scores=True,
+    tracks=True,
+    class_ids=True,
+    unused_classes=True,
+)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _DATUMARO_LICENSES = [{"name": "", "id": 0, "url": ""}]
 
@@ -44,6 +58,10 @@ class CocoCategory(msgspec.Struct):
     name: str | int
     supercategory: str | int | None = None
     original_id: Any = None
+    keypoints: Any = None
+    skeleton: Any = None
+    flip_idx: Any = None
+    sigmas: Any = None
 
 
 class _File(msgspec.Struct):
@@ -76,9 +94,9 @@ def read(draft: Draft, files: list[str]) -> None:
         if not draft.is_spare(file, _image_names(file)):
             categories[file] = _read_file(draft, file, splits[file])
     _declare_categories(draft, categories)
-    for file in draft.folder.candidates(".json"):
+    for file in () if draft.keypoints else draft.folder.candidates(".json"):
         if name_of(file).startswith("person_keypoints_") and file not in files:
-            draft.report(Code.KEYPOINTS_UNUSED, file, "the objects are read from the other files")
+            draft.report(Code.LABELS_UNUSED, file, "its keypoints are not read, as other files give the objects")
 
 
 def write(dataset: Dataset, output: Output) -> None:
@@ -90,9 +108,9 @@ def write(dataset: Dataset, output: Output) -> None:
         if split.image_ids and _image_ids(split) is not split.image_ids:
             output.losses["image ids that are text, replaced by numbers: {}"] += len(split)
         content = encode(split, output.put_images(split, f"images/{split_name}"))
-        # In a folder, CVAT and Datumaro find only the second name.
-        for name in (split_name, f"instances_{split_name}"):
-            output.put(f"annotations/{name}.json", content)
+        # In a folder, CVAT and Datumaro find only COCO's own names.
+        for prefix in ("", "instances_", *(["person_keypoints_"] if dataset.class_map.skeleton else [])):
+            output.put(f"annotations/{prefix}{split_name}.json", content)
 
 
 def encode(split: Split, names: Iterable[tuple[int, str]], info: dict[str, str] | None = None) -> bytes:
@@ -118,14 +136,34 @@ def _categories(classes: ClassMap) -> list[dict[str, Any]]:
     """CVAT takes the id 0 for no class. Were every id shifted, results made with either numbering could be misread."""
     moved = {"id": max(classes.ids) + 1, "original_id": 0}
     return [
-        {"id": class_id, "name": name, "supercategory": "none"} | ({} if class_id else moved)
+        {"id": class_id, "name": name, "supercategory": "none"}
+        | ({} if class_id else moved)
+        | (_described(classes.skeleton.of_class(name) or Skeleton(())) if classes.skeleton else {})
         for class_id, name in zip(classes.ids, classes.names, strict=True)
     ]
 
 
+def _described(points: Skeleton) -> dict[str, Any]:
+    usual = {"keypoints": points.names, "skeleton": [[start + 1, end + 1] for start, end in points.links]}
+    further = {"flip_idx": points.mirrored if points.pairs else (), "sigmas": points.sigmas}
+    return usual | {key: value for key, value in further.items() if value}
+
+
+def _shapes(objects: Instances) -> list[dict[str, Any]]:
+    """Each object's keypoints, of its own class, and its corners. `bbox` stays upright, as other programs expect."""
+    shapes: list[dict[str, Any]] = [{} for _ in range(len(objects))]
+    if (boxes := objects.rotated_boxes) is not None:
+        for row in np.flatnonzero(ROTATED_BOXES.present(boxes)).tolist():
+            shapes[row]["corners"] = rounded(corners_of(boxes[row].astype(float)))
+    for fields, (_, points) in zip(shapes, class_points(objects), strict=False):
+        values = [value for x, y, seen in rounded(points) for value in (x, y, int(seen))]
+        fields |= {"keypoints": values, "num_keypoints": int(np.count_nonzero(points[:, 2]))}
+    return shapes
+
+
 def _annotations(split: Split, index: int, image_id: int | str, category_ids: list[int]) -> Iterator[dict[str, Any]]:
     objects, first = split.objects(index), int(split.offsets[index])
-    boxes = rounded(xyxy_to_xywh(objects.boxes.astype(float)))
+    boxes, shapes = rounded(xyxy_to_xywh(objects.boxes.astype(float))), _shapes(objects)
     for row, (box, mask) in enumerate(zip(boxes, objects.column(MASKS), strict=True)):
         rings = [rounded(ring.ravel()) for ring in mask.rings] if isinstance(mask, Polygons) else []
         annotation = {
@@ -136,6 +174,7 @@ def _annotations(split: Split, index: int, image_id: int | str, category_ids: li
             "area": round(float(split.areas[first + row]), 3),
             "iscrowd": int(split.crowd[first + row]),
             "segmentation": mask.to_coco() if isinstance(mask, Rle) else rings,
+            **shapes[row],
         }
         # `iscrowd` alone may only mean a run-length mask.
         attributes: dict[str, Any] = {"is_crowd": True} if annotation["iscrowd"] else {}
@@ -186,8 +225,13 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[CocoCategory]
     for category in document.categories:
         if (first := names.setdefault(category.id, str(category.name))) != str(category.name):
             raise InputError(f"category {category.id} is both {first!r} and {category.name!r}", REPAIR, file)
+    posed = [category for category in document.categories if category.keypoints]
+    points = {
+        one.id: describe_points(draft, file, one.keypoints, one.skeleton, one.flip_idx, one.sigmas) for one in posed
+    }
     with validating(file):
-        read_objects(draft, file, document.annotations, images, names, document.licenses == _DATUMARO_LICENSES)
+        by_datumaro = document.licenses == _DATUMARO_LICENSES
+        read_objects(draft, file, document.annotations, images, names, points, by_datumaro)
     last = max(document.categories, key=lambda category: category.id, default=None)
     if last and last.original_id == 0 and 0 not in names:
         draft.class_aliases[last.id] = 0

@@ -3,21 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import median
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from foveal.core.errors import InputError, first_line
 from foveal.core.messages import counted
 from foveal.geometry.masks import CocoRle, Rle, checked_rle
+from foveal.geometry.skeleton import Skeleton
 from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.numbers import nulls_as_nan
-from foveal.labels.intake.shapes import box_around, turned_box
+from foveal.labels.intake.points import Points
+from foveal.labels.intake.shapes import turned
+from foveal.labels.intake.skeletons import declare_points
 from foveal.media.images import MAX_PIXELS
 
 _SAMPLED_FOR_FIELDS = 2000
@@ -34,6 +37,7 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: bool | float | None = None
     score: float | None = None
     keypoints: Any = None
+    corners: Any = None
     track_id: Any = None
     instance_id: Any = None
     attributes: Any = None
@@ -51,9 +55,10 @@ def read_objects(
     annotations: list[msgspec.Raw],
     images: dict[int | str, int],
     names: dict[int, str],
+    points: dict[int, Skeleton | None],
     by_datumaro: bool,
 ) -> None:
-    """`images` are the draft's, and `names` the categories', by their ids in the file."""
+    """`images` are the draft's, and `names` and `points` the categories', by their ids in the file."""
     labels: dict[int, int] = {}
     attributes, first = Attributes(), len(draft.records())
     from_cvat, ambiguous = [], []
@@ -70,6 +75,8 @@ def read_objects(
                 cause = f"category {annotation.category_id} is not among the file's categories"
                 raise InputError(cause, "Add it to them, or correct the id.", file, f"annotation {row}")
             label = labels[annotation.category_id] = draft.label(names[annotation.category_id], file)
+            if skeleton := points.get(annotation.category_id):
+                declare_points(draft, file, label, skeleton)
         fields = annotation.attributes if isinstance(annotation.attributes, dict) else {}
         if annotation.iscrowd and annotation.segmentation and not fields.get("is_crowd"):
             if "occluded" in fields:
@@ -78,8 +85,11 @@ def read_objects(
                 ambiguous.append(len(draft.records()))
         if annotation.track_id is not None or annotation.instance_id is not None:
             fields = {"track_id": annotation.track_id, "instance_id": annotation.instance_id} | fields
-        attributes.with_keypoints += bool(annotation.keypoints)
-        _add_object(draft, image, label, row, annotation, *(attributes.take(fields) if fields else (0, -1)))
+        keypoints = None
+        if annotation.keypoints:
+            keypoints = _read_keypoints(annotation.keypoints, points.get(annotation.category_id))
+            attributes.with_keypoints += keypoints is None
+        _add_object(draft, image, label, row, annotation, keypoints, *(attributes.take(fields) if fields else (0, -1)))
     if ordinary := from_cvat + ([] if _are_crowds(draft, first, ambiguous, by_datumaro) else ambiguous):
         draft.records()["crowd"][ordinary] = False
         draft.report(Code.ISCROWD_IGNORED, file, counted(len(ordinary), "mask"), len(ordinary))
@@ -103,7 +113,14 @@ def _are_crowds(draft: Draft, first: int, marked: list[int], by_datumaro: bool) 
 
 
 def _add_object(
-    draft: Draft, image: int, label: int, row: int, annotation: _Annotation, degrees: float, track_id: int
+    draft: Draft,
+    image: int,
+    label: int,
+    row: int,
+    annotation: _Annotation,
+    keypoints: Points | None,
+    degrees: float,
+    track_id: int,
 ) -> None:
     mask = annotation.segmentation or []
     rings, rle = ([], _read_runs(draft, image, row, mask)) if isinstance(mask, dict) else (mask, None)
@@ -115,22 +132,28 @@ def _add_object(
         x, y, width, height = annotation.bbox
         box = x, y, x + width, y + height
         if degrees and not (rle or any(rings)):
-            box = turned_box(draft, image, row, box, degrees)
-    elif annotation.keypoints and not (rle or any(rings)):
-        box = _box_of_keypoints(annotation.keypoints)
+            box = turned(box, degrees)
+    if annotation.corners and len(corners := _numbers(annotation.corners)) == 8:
+        box = corners
     score = math.nan if annotation.score is None else annotation.score
     crowd, area = bool(annotation.iscrowd), annotation.area or math.nan
-    draft.add_object(image, label, row, box, rings, rle, crowd, area, score, track_id)
+    draft.add_object(image, label, row, box, rings, rle, crowd, area, score, track_id, keypoints=keypoints)
 
 
-def _box_of_keypoints(keypoints: Any) -> Sequence[float] | None:
-    """Each is x, y and a visibility, which is 0 where it was not placed."""
-    try:
-        points = np.array(keypoints, float).reshape(-1, 3)
-    except (TypeError, ValueError):
-        return None
-    placed = points[points[:, 2] > 0, :2].ravel().tolist()
-    return box_around(placed) if placed else None
+def _read_keypoints(given: Any, declared: Skeleton | None) -> Points | None:
+    values, names = _numbers(given), declared.names if declared else ()
+    in_pairs = len(values) == 2 * len(names) and bool(len(values) % 3 or {*values[2::3]} - {0, 1, 2})
+    return Points.listed(names, values, 2 if in_pairs else 3) if values else None
+
+
+def _numbers(given: Any) -> list[float]:
+    """From a list of numbers or of points. Empty where it is neither."""
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(given, list[float], strict=False)
+    with suppress(msgspec.ValidationError, TypeError):
+        flat = [value for part in given for value in (part if isinstance(part, list) else [part])]
+        return msgspec.convert(nulls_as_nan(flat), list[float], strict=False)
+    return []
 
 
 def _decode_loosely(raw: msgspec.Raw, file: str, row: int, error: Exception) -> _Annotation:

@@ -17,7 +17,6 @@ from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, split_named
 from foveal.labels.intake.numbers import coordinate, is_number
 from foveal.labels.intake.rows import Row, split_rows, table_rows
-from foveal.labels.intake.shapes import upright_box
 from foveal.labels.intake.text import read_head, read_lines, read_text
 
 _NO_VALUE = ("", "nan", "na", "n/a", "none", "null", "-")
@@ -79,8 +78,6 @@ def _read_table(draft: Draft, file: str, split: str | None, rows: dict[int, Row]
     labels, attributes = _labels(draft, file, rows, columns.label), Attributes()
     for (line, row), label, corners, score in zip(rows.items(), labels, boxes.tolist(), scores.tolist(), strict=True):
         crowd = any(row[name].lower() in ("1", "1.0", "true", "yes") for name in columns.crowds)
-        if box.kind == "points":
-            corners = upright_box(draft, images[line], line, corners)
         attributes.with_keypoints += any(row[name].lower() not in _NO_BOX for name in columns.keypoints)
         _, track_id = attributes.take({key: row[name] for key, name in columns.others.items()})
         draft.add_object(

@@ -1,13 +1,16 @@
 """CVAT for video: tracks of shapes over a task's frames."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 from xml.etree.ElementTree import Element
 
 from foveal.core.errors import InputError
 from foveal.core.messages import counted
 from foveal.labels.findings import Code
-from foveal.labels.formats.cvat_shapes import ENCLOSING, Shape, add_shapes
+from foveal.labels.formats.cvat_shapes import ENCLOSING, POINTED, Shape, is_outside
+from foveal.labels.formats.cvat_skeletons import Drawn, Labels
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import name_of, parent_of, split_in_name
@@ -17,7 +20,7 @@ from foveal.labels.sequences import VideoSequence
 from foveal.media.video_sources import frame_numbers
 
 
-def read_tracks(draft: Draft, file: str, root: Element) -> None:
+def read_tracks(draft: Draft, file: str, root: Element, labels: Labels) -> None:
     tasks = root.findall("meta/project/tasks/task") or [*root.findall("meta/task"), *root.findall("meta/job")][:1]
     if not tasks:
         raise InputError("has tracks but no <task> that gives their frames", REPAIR, file)
@@ -32,8 +35,12 @@ def read_tracks(draft: Draft, file: str, root: Element) -> None:
         frames = _task_frames(task, file, max(labelled, default=0))
         numbers = _numbering(frames, labelled, offset, file)
         images = _add_frames(draft, file, root, task, frames, offset, {numbers.index(n) + 1 for n in labelled})
+        drawn = defaultdict(list)
         for track in own:
-            _read_track(draft, file, track, numbers, images, key_frames_only)
+            for position, one in _read_track(draft, file, track, numbers, key_frames_only):
+                drawn[position].append(one)
+        for position, shapes in drawn.items():
+            labels.add_objects(images[position], shapes)
         offset += len(frames)
 
 
@@ -104,26 +111,30 @@ def _add_frames(
     return [*add_sequence(draft, file, VideoSequence(name, len(frames)), split, size, listed, labelled).values()]
 
 
-def _read_track(draft: Draft, file: str, track: Element, numbers: range, images: list[int], open_ended: bool) -> None:
-    track_id = _whole(track.get("id"), "a track's id", file)
-    label, place = draft.label(track.get("label", ""), file), f"track {track_id}"
-    if others := {shape.tag for shape in _shapes(track)} - set(ENCLOSING):
+def _read_track(
+    draft: Draft, file: str, track: Element, numbers: range, open_ended: bool
+) -> Iterator[tuple[int, Drawn]]:
+    """Its shape in each frame that shows it, with that frame's position in the task."""
+    track_id, group = _whole(track.get("id"), "a track's id", file), track.get("group_id", "0")
+    label, place = track.get("label", ""), f"track {track_id}"
+    kinds = {*ENCLOSING, *(["skeleton"] if group == "0" else POINTED)}
+    if others := {shape.tag for shape in _shapes(track)} - kinds:
         draft.report(Code.SHAPE_SKIPPED, file, f"{place}: {', '.join(sorted(others))}")
     keys: dict[int, tuple[Shape, bool]] = {}
     for element in track:
-        if element.tag in ENCLOSING:
+        if element.tag in kinds:
             position = numbers.index(_whole(element.get("frame"), "a frame", file))
-            keys[position] = Shape.parse(element, file, place), element.get("outside", "0").lower() in ("1", "true")
+            keys[position] = Shape.parse(element, file, place), is_outside(element)
     if not keys:
         return
     # As in CVAT, a track that is never marked as outside lasts to the end.
-    end = len(images) if open_ended else max(keys) + 1
+    end = len(numbers) if open_ended else max(keys) + 1
     filled = 0
     for start, stop in pairwise([*sorted(keys), end]):
         shape, outside = keys[start]
         for position in () if outside else range(start, stop):
             moved = shape.towards(keys.get(stop, keys[start])[0], (position - start) / (stop - start))
-            add_shapes(draft, images[position], label, track_id, [moved], track_id)
+            yield position, Drawn(label, track_id, group, [moved], track_id)
             filled += position > start
     if filled:
         draft.report(Code.FRAMES_INTERPOLATED, file, f"{place}: {counted(filled, 'frame')}")

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,14 +16,15 @@ from foveal.labels.findings import Code
 from foveal.labels.formats.label_studio_tasks import Annotation, Result, Task, image_path, read_tasks
 from foveal.labels.groups import grouped
 from foveal.labels.intake.documents import REPAIR, validating
-from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of
 from foveal.labels.intake.image_search import Match
-from foveal.labels.intake.shapes import ellipse_ring, turned_box
+from foveal.labels.intake.points import LoosePoint, Point, Points
+from foveal.labels.intake.shapes import ellipse_ring, turned
 from foveal.labels.intake.text import read_head
 
 _MARKS = re.compile(
-    r'"(from_name|was_cancelled|total_annotations|lead_time|(rectangle|polygon|brush|ellipse)labels)"\s*:'
+    r'"(from_name|was_cancelled|total_annotations|lead_time|(rectangle|polygon|brush|ellipse|keypoint)labels)"\s*:'
     r'|"format"\s*:\s*"rle"\s*,\s*"rle"'
 )
 _GEOMETRY = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points", "rle", "vertices", "imageDataURL")
@@ -45,6 +47,15 @@ class _Region:
     result: Result
     values: list[dict[str, Any]] = field(default_factory=list)
     """Of every result that speaks of it: the shape, its labels and its choices may each come in one of their own."""
+    keypoints: list[Point] = field(default_factory=list)
+
+    def as_point(self) -> Point | None:
+        """If it is a keypoint with a name. In fractions."""
+        value = self.result.value
+        x, y = value.get("x"), value.get("y")
+        if "height" in value or "radiusX" in value or not (isinstance(x, int | float) and isinstance(y, int | float)):
+            return None
+        return Point(clean_name(names[0]), x / 100, y / 100) if (names := self.names()) else None
 
     def names(self) -> list[str]:
         for ending in ("labels", "choices", "taxonomy"):
@@ -79,7 +90,7 @@ def read(draft: Draft, files: list[str]) -> None:
     if unnamed := not any(region.names() for *_, region in regions):
         draft.report(Code.CLASS_NAMES_MISSING, None, "the regions have no labels, so all are 'object'")
     for image, row, region in regions:
-        _add_region(draft, image, row, region.result, ["object"] if unnamed else region.names(), predicted)
+        _add_region(draft, image, row, region, ["object"] if unnamed else region.names(), predicted)
 
 
 def _as_uploaded(file: str) -> str:
@@ -108,7 +119,15 @@ def _read_task(
     # Where the image had not loaded, its size is saved as 1 x 1.
     sizes = [(r.original_height, r.original_width) for r in results if r.original_height and r.original_width]
     image = draft.add_image(file, path, split, next((size for size in sizes if max(size) > 1), None), match)
-    return [(image, row, region) for row, region in enumerate(_regions(results), 1)]
+    regions = dict(enumerate(_regions(results), 1))
+    points = {row: point for row, region in regions.items() if (point := region.as_point())}
+    parents = {own.result.id: own for row, own in regions.items() if row not in points and own.result.id is not None}
+    for row, point in points.items():
+        if parent := parents.get(regions[row].result.parent or ""):
+            parent.keypoints.append(point)
+        else:
+            draft.loose_points.append(LoosePoint(image, row, point))
+    return [(image, row, region) for row, region in regions.items() if row not in points]
 
 
 def _regions(results: list[Result]) -> list[_Region]:
@@ -125,14 +144,14 @@ def _regions(results: list[Result]) -> list[_Region]:
     return list(regions.values())
 
 
-def _add_region(draft: Draft, image: int, row: int, result: Result, names: list[str], scored: bool) -> None:
-    entry = draft.images[image]
+def _add_region(draft: Draft, image: int, row: int, region: _Region, names: list[str], scored: bool) -> None:
+    entry, result = draft.images[image], region.result
     file, place = entry.label_file, f"region {row} of {entry.written!r}"
     with validating(file, place):
         # A coordinate that was not a number is saved as null.
         shape = msgspec.convert({k: v for k, v in result.value.items() if v is not None}, _Shape, strict=False)
     if shape.height is None and shape.radius_x is None and not shape.points and not shape.rle:
-        kind = "a keypoint" if "x" in result.value else "a vector or bitmask"
+        kind = "a keypoint with no name" if "x" in result.value else "a vector or bitmask"
         return draft.report(Code.SHAPE_SKIPPED, file, f"{place}: {kind}")
     if not names:
         return draft.report(Code.SHAPE_SKIPPED, file, f"{place} has no label")
@@ -143,10 +162,13 @@ def _add_region(draft: Draft, image: int, row: int, result: Result, names: list[
     if size is None and (degrees or shape.rle):
         raise InputError("needs its image, or original_width and original_height", REPAIR, file, place)
     height, width = size or (100, 100)
+    keypoints = Points.named(region.keypoints) if region.keypoints else None
+    add = partial(draft.add_object, image, label, row, score=score)
     if shape.rle:
         if (rle := _brush_mask(shape.rle, height, width)) is None:
             raise InputError(f"its brush mask is damaged, or is not {width} x {height}", REPAIR, file, place)
-        return draft.add_object(image, label, row, rle=rle, score=score)
+        in_pixels = [point._replace(x=point.x * width, y=point.y * height) for point in region.keypoints]
+        return add(rle=rle, keypoints=Points.named(in_pixels) if keypoints else None)
     # Shapes turn in pixels, and are kept as fractions, which still fit images that were resized.
     x, y, scale = shape.x * width / 100, shape.y * height / 100, np.array([width, height])
     if shape.points:
@@ -155,10 +177,10 @@ def _add_region(draft: Draft, image: int, row: int, result: Result, names: list[
         ring = ellipse_ring(x, y, shape.radius_x * width / 100, shape.radius_y * height / 100, degrees)
         points = np.reshape(ring, (-1, 2)) / scale
     else:
-        corners = x, y, x + shape.width * width / 100, y + (shape.height or 0) * height / 100
-        box = np.divide(turned_box(draft, image, row, corners, degrees, (x, y)), [*scale, *scale]).tolist()
-        return draft.add_object(image, label, row, box, score=score, fractions=True)
-    return draft.add_object(image, label, row, rings=[points.ravel().tolist()], score=score, fractions=True)
+        box = x, y, x + shape.width * width / 100, y + (shape.height or 0) * height / 100
+        points = np.reshape(turned(box, degrees, (x, y)), (-1, 2)) / scale
+        return add(points.ravel().tolist(), fractions=True, keypoints=keypoints)
+    return add(rings=[points.ravel().tolist()], fractions=True, keypoints=keypoints)
 
 
 def _brush_mask(packed: list[int], height: int, width: int) -> Rle | None:

@@ -25,6 +25,7 @@ class Result(msgspec.Struct):
     original_width: float | None = None
     original_height: float | None = None
     score: float | None = None
+    parent: str | int | None = msgspec.field(default=None, name="parentID")
 
 
 class Annotation(msgspec.Struct):

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 import msgspec
 
 from foveal.core.errors import InputError
-from foveal.geometry import BOXES
+from foveal.geometry import ROTATED_BOXES
 from foveal.labels.dataset import Dataset
 from foveal.labels.findings import Code
 from foveal.labels.intake.attributes import Attributes
@@ -17,13 +17,13 @@ from foveal.labels.intake.draft import Draft
 from foveal.labels.intake.folder import folded, name_of, parent_of, split_named, stem_of, suffix_of
 from foveal.labels.intake.numbers import coordinate, stated_size
 from foveal.labels.intake.per_image import files_per_image, own_image
-from foveal.labels.intake.shapes import centred_box, turned_box, upright_box
+from foveal.labels.intake.shapes import centred_box, turned
 from foveal.labels.intake.text import read_lines
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import decimal, text_elements
 from foveal.media.images import IMAGE_SUFFIXES
 
-HOLDS = Holds(crowds=True)
+HOLDS = Holds(geometries=(ROTATED_BOXES,), crowds=True)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TURNED = ("cx", "cy", "w", "h", "angle")
 _USUAL_TAGS = ("name", "pose", "truncated", "difficult", "bndbox", "robndbox", "type", "attributes", "keypoints")
@@ -59,14 +59,18 @@ def write(dataset: Dataset, output: Output) -> None:
     for split_name, split in dataset.splits.items():
         stems = []
         for index, name in output.put_images(split, "JPEGImages"):
-            root, objects, (height, width) = Element("annotation"), split.objects(index, [BOXES]), split.size(index)
+            root, objects, (height, width) = Element("annotation"), split.objects(index), split.size(index)
             text_elements(root, folder="JPEGImages", filename=name)
             text_elements(SubElement(root, "size"), width=width, height=height, depth=3)
-            crowds = split.crowd[split.offsets[index] : split.offsets[index + 1]]
-            for class_index, box, crowd in zip(objects.classes, objects.boxes.tolist(), crowds, strict=True):
+            columns = objects.classes, objects.boxes.tolist(), objects.column(ROTATED_BOXES).tolist(), objects.is_crowd
+            for class_index, box, rotated, crowd in zip(*columns, strict=True):
                 element, label = SubElement(root, "object"), dataset.class_map.names[class_index]
                 text_elements(element, name=label, pose="Unspecified", truncated=0, difficult=int(crowd))
                 text_elements(SubElement(element, "bndbox"), **dict(zip(_CORNERS, map(decimal, box), strict=True)))
+                if any(rotated):
+                    values = (*map(decimal, rotated[:4]), decimal(rotated[4] % math.tau, 6))
+                    text_elements(element, type="robndbox")
+                    text_elements(SubElement(element, "robndbox"), **dict(zip(_TURNED, values, strict=True)))
             stems.append(stem_of(name))
             output.put_xml(f"Annotations/{stems[-1]}.xml", root)
         # A line that starts with # is a comment to CVAT.
@@ -139,11 +143,10 @@ def _read_box(draft: Draft, image: int, row: int, element: Element, degrees: flo
     for shape in shapes:
         if shape.find("cx") is not None:
             *box, angle = values(shape, _TURNED)
-            return turned_box(draft, image, row, centred_box(*box), math.degrees(angle))
+            return turned(centred_box(*box), math.degrees(angle))
         xs, ys = ([child.tag for child in shape if re.match(rf"{axis}[\d_]", child.tag)] for axis in "xy")
         if len(xs) == len(ys) == 4 and shape.find("xmin") is None:
-            corners = values(shape, [tag for pair in zip(xs, ys, strict=True) for tag in pair])
-            return upright_box(draft, image, row, corners)
+            return values(shape, [tag for pair in zip(xs, ys, strict=True) for tag in pair])
         if shape.tag != "polygon":
-            return turned_box(draft, image, row, values(shape, _CORNERS), degrees)
+            return turned(values(shape, _CORNERS), degrees)
     return None

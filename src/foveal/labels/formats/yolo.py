@@ -1,6 +1,7 @@
-"""YOLO: a text file for each image, with a row for each box or polygon in fractions of the image's size."""
+"""YOLO: a text file for each image, with a row for each object in fractions of the image's size."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import compress
 
@@ -8,10 +9,14 @@ import numpy as np
 import yaml
 
 from foveal.core.errors import InputError
-from foveal.geometry import MASKS
+from foveal.core.instances import Instances
+from foveal.geometry import BOXES, KEYPOINTS, MASKS, ROTATED_BOXES, Geometry
+from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.masks import Rle
+from foveal.geometry.rotated import corners_of
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code
+from foveal.labels.formats.yolo_keypoints import written_layout
 from foveal.labels.formats.yolo_layout import HOLD_OUT_LISTS, Layout, find_configs, is_image_list
 from foveal.labels.formats.yolo_names import NAME_LISTS
 from foveal.labels.formats.yolo_rows import RowReader, looks_like_rows
@@ -26,7 +31,12 @@ from foveal.labels.output.formatting import decimal, one_line
 from foveal.labels.output.outlines import single_ring
 from foveal.labels.splitting.holdout import hold_out
 
-HOLDS = Holds(geometries=(MASKS,), unused_classes=True)
+HOLDS = Holds(
+    geometries=(MASKS, ROTATED_BOXES, KEYPOINTS),
+    one_geometry=True,
+    skeleton=("links", "pairs", "sigmas"),
+    unused_classes=True,
+)
 _FILES_SAMPLED = 12
 
 
@@ -95,27 +105,42 @@ def _row_readers(draft: Draft, layout: Layout) -> dict[str, RowReader]:
 
 def write(dataset: Dataset, output: Output) -> None:
     config: dict[str, object] = {}
+    geometry = next((own for split in dataset.splits.values() for own in split.geometries[1:]), BOXES)
     for split_name, split in dataset.splits.items():
         config[split_name], paths = f"images/{split_name}", []
         for index, name in output.put_images(split, f"images/{split_name}"):
-            objects, size, lines = split.objects(index), split.sizes[index, ::-1], []
-            boxes = objects.boxes.astype(float).reshape(-1, 2, 2)
-            for class_index, corners, mask in zip(objects.classes, boxes, objects.column(MASKS), strict=True):
-                points = () if mask is None else single_ring(mask)
-                joined = isinstance(mask, Rle) or (mask is not None and len(mask.rings) > 1)
-                output.losses["masks of pixels or of several parts, each turned into one polygon: {}"] += joined
-                values = np.clip(points, 0, size) if len(points) else [corners.mean(axis=0), corners[1] - corners[0]]
-                fractions = (decimal(value, 7) for value in (values / size).ravel())
-                lines.append(f"{class_index} {' '.join(fractions)}\n")
+            objects = split.objects(index)
+            rows = zip(objects.classes, _written_rows(objects, geometry, split.sizes[index, ::-1], output), strict=True)
+            lines = (f"{label} {' '.join(decimal(value, 7) for value in values)}\n" for label, values in rows)
             output.put(f"labels/{split_name}/{stem_of(name)}.txt", "".join(lines))
             paths.append(f"./images/{split_name}/{name}\n")
         if split_name in ("all", "train") and "val" not in dataset.splits:
             config |= {"all": config[split_name], **_write_hold_out(split, paths, output)}
     names = dataset.class_map.names
     config["names"] = dict(enumerate(names))
+    config |= {} if geometry == BOXES else {"task": geometry.task}
+    config |= written_layout(dataset.class_map) if geometry == KEYPOINTS else {}
     output.put("data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
     if all(one_line(name) == name for name in names):
         output.put("classes.txt", "".join(f"{name}\n" for name in names))
+
+
+def _written_rows(objects: Instances, geometry: Geometry, sides: Ints, output: Output) -> Iterator[Floats]:
+    """Each object's numbers, given the set's one geometry and the image's width and height."""
+    column = objects.column(geometry)
+    if geometry == ROTATED_BOXES:
+        yield from (corners_of(geometry.or_boxes(column, objects.boxes).astype(float)) / sides).reshape(-1, 8)
+        return
+    for corners, shape in zip(objects.boxes.astype(float).reshape(-1, 2, 2), column, strict=True):
+        box = (np.array([corners.mean(axis=0), corners[1] - corners[0]]) / sides).ravel()
+        if geometry == KEYPOINTS:
+            yield np.concatenate([box, (shape / [*sides, 1]).ravel()])
+        elif geometry == MASKS and shape is not None:
+            joined = isinstance(shape, Rle) or len(shape.rings) > 1
+            output.losses["masks of pixels or of several parts, each turned into one polygon: {}"] += joined
+            yield (np.clip(ring, 0, sides) / sides).ravel() if len(ring := single_ring(shape)) else box
+        else:
+            yield box
 
 
 def _write_hold_out(split: Split, paths: list[str], output: Output) -> dict[str, str]:

@@ -16,12 +16,14 @@ from foveal.labels.intake.text import read_lines
 
 NAME_LISTS = ("classes.txt", "labels.txt", "_classes.txt", "_darknet.labels")
 Config = dict[str, Any]
+_SHAPE_KEYS = ("task", "kpt_shape", "kpt_names", "skeleton", "flip_idx", "kpt_oks_sigmas")
 
 
 class Naming(NamedTuple):
     file: str | None
     names: dict[int, str]
-    has_keypoints: bool = False
+    config: Config | None = None
+    """What the YAML file says about the rows' shapes."""
 
 
 class _Category(msgspec.Struct):
@@ -58,19 +60,22 @@ def find_namings(draft: Draft, configs: dict[str, Config], label_files: set[str]
             sources[file] = {entry.id: entry.name for entry in read_json(file, _Notes, draft.findings).categories}
         elif file not in label_files and (suffix_of(file) == ".names" or name_of(file).lower() in NAME_LISTS):
             sources[file] = dict(enumerate(unquoted(line) for _, line in read_lines(file, draft.findings)))
-    posed = {scopes.of(file) for file, config in configs.items() if "kpt_shape" in config}
+    shapes: dict[str, Config] = {}
+    for file, config in configs.items():
+        if said := {key: config[key] for key in _SHAPE_KEYS if key in config}:
+            shapes.setdefault(scopes.of(file), said)
     namings: dict[str, Naming] = {}
     for file, listed in sources.items():
         if not (names := {key: clean_name(listed[key]) for key in sorted(listed)}):
             continue
-        chosen = namings.setdefault(scope := scopes.of(file), Naming(file, names, scope in posed))
+        chosen = namings.setdefault(scope := scopes.of(file), Naming(file, names, shapes.get(scope)))
         if chosen.names != names and file in configs and precedence(file) == precedence(chosen.file or ""):
             cause = f"names other classes than {chosen.file}, and either may describe the labels"
             raise InputError(cause, "Name the one to use, or its folder, in place of this folder.", file)
         report_overruled(draft, Naming(file, names), chosen)
         if (count := configs.get(file, {}).get("nc")) and count != str(len(names)):
             draft.report(Code.CLASS_NAMES_CONFLICT, file, f"nc is {count}, but there are {len(names)} names")
-    return namings or {"": Naming(None, {}, bool(posed))}
+    return namings or {"": Naming(None, {}, next(iter(shapes.values()), None))}
 
 
 def report_overruled(draft: Draft, naming: Naming, chosen: Naming) -> None:

@@ -13,19 +13,22 @@ import numpy as np
 from foveal.core.errors import InputError, suggest
 from foveal.labels.dataset import offsets_of
 from foveal.labels.findings import Code
+from foveal.labels.formats.yolo_keypoints import PoseLayout
 from foveal.labels.formats.yolo_names import Naming
 from foveal.labels.formats.yolo_shapes import (
-    Shape,
+    Quads,
+    have_four_corners,
+    meaning_of_quads,
     pose_lengths,
+    pose_steps,
     score_and_track_columns,
-    shape_of,
     sixth_column,
     start_with_track_ids,
 )
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.numbers import is_number, numbers
 from foveal.labels.intake.rows import first_rows, read_rows
-from foveal.labels.intake.shapes import centred_box, turned_box, upright_box
+from foveal.labels.intake.shapes import box_around, centred_box, turned
 from foveal.labels.intake.text import read_bytes
 
 _HEADER = (
@@ -36,6 +39,7 @@ _HEADER = (
     "height|h",
 )
 _ROW = "Write each row as: class, then centre x, centre y, width and height as fractions from 0 to 1."
+_MANY_ROWS = 20
 _ONLY_NUMBERS = re.compile(rb"(?:\d++ [\d. ]++\r?\n)++")
 _USUAL_ROWS = re.compile(rb"(?:\d{1,9}(?: [01](?:\.\d+)?){4}\r?\n)++")
 
@@ -49,6 +53,16 @@ class _Row(msgspec.Struct, gc=False):
     score: float = math.nan
     track_id: int = -1
     degrees: float = 0
+    points: Sequence[float] = ()
+    step: int = 3
+    """How many numbers each of the points has."""
+
+
+def _take_keypoints(row: _Row, step: int, count: int | None = None) -> None:
+    """By default as many as there are. A `step` of 1 takes numbers that make no points."""
+    end = 4 + step * ((len(row.values) - 4) // step if count is None else count)
+    row.points, row.step = row.values[4:end], step
+    del row.values[4:end]
 
 
 def looks_like_rows(head: str, fractions: bool) -> bool:
@@ -62,6 +76,7 @@ def looks_like_rows(head: str, fractions: bool) -> bool:
 class RowReader:
     def __init__(self, draft: Draft, naming: Naming) -> None:
         self._draft, self.naming = draft, naming
+        self._pose = PoseLayout(draft, naming)
         self._labels: dict[str, int] = {}
         """By the first field of a row, as written."""
         self._pixel_row: tuple[str, str] | None = None
@@ -101,10 +116,11 @@ class RowReader:
         if self._usual:
             self._add_usual()
         self._take_leading_track_ids()
-        shape = self._settle_long_rows()
+        self._take_declared_keypoints()
+        quads = self._settle_long_rows()
         self._settle_sixth_column()
         for row in self._rows:
-            self._add(row, shape)
+            self._add(row, quads)
         for code, image, form in self._forms:
             self._draft.report(code, self._draft.images[image].label_file, form)
         if self._pixel_row and self._may_be_corners:
@@ -151,27 +167,61 @@ class RowReader:
                 row.degrees = row.values.pop() if meaning == "degrees" else math.degrees(row.values.pop())
                 self._note(row.image, f"a last column, read as an angle in {meaning}")
 
-    def _settle_long_rows(self) -> Shape:
-        """Takes keypoints off the rows, and the scores and track ids that come in pairs."""
-        declared = self.naming.has_keypoints
-        rows = [row for row in self._rows if len(row.values) > (4 if declared else 5)]
-        finite = [row for row in rows if math.isfinite(sum(row.values))]
-        lengths = {len(row.values) for row in rows} if declared else pose_lengths([row.values for row in finite])
-        poses = [row for row in rows if len(row.values) in lengths]
-        rows = [row for row in finite if len(row.values) not in lengths]
+    def _take_declared_keypoints(self) -> None:
+        """Those of the rows that fit `kpt_shape`, which may end in a score and a track id."""
+        if not self._pose.shape:
+            return
+        count, step = self._pose.shape
+        end = 4 + count * step
+        longer = [row.values for row in self._rows if len(row.values) == end + 2]
+        lengths = range(end, end + (3 if score_and_track_columns(longer) else 2))
+        for row in self._rows:
+            if len(row.values) in lengths:
+                _take_keypoints(row, step, count)
+
+    def _settle_long_rows(self) -> Quads:
+        """Takes other keypoints off the rows, and scores and track ids in pairs."""
+        rows = [row for row in self._rows if len(row.values) > 5 and math.isfinite(sum(row.values))]
+        lengths = pose_lengths([row.values for row in rows])
+        self._take_other_keypoints([row for row in rows if len(row.values) in lengths], 3)
+        rows = [row for row in rows if len(row.values) > 5]
         if columns := score_and_track_columns([row.values for row in rows]):
             for row in (row for row in rows if not len(row.values) % 2):
                 row.score, row.track_id = row.values[columns[0]], max(-1, int(row.values[columns[1]]))
                 del row.values[-2:]
                 self._note(row.image, "two last columns, read as a score and a track id")
             rows = [row for row in rows if len(row.values) > 5]
-        shape = shape_of([row.values for row in rows], [self._draft.size_so_far(row.image) for row in rows])
-        for row in poses + (rows if shape == "pose" else []):
-            del row.values[4:]
-            self._note(row.image, "keypoints follow the boxes", Code.KEYPOINTS_UNUSED)
-        return shape
+        values, task = [row.values for row in rows], (self.naming.config or {}).get("task")
+        if not self._pose.shape:
+            sizes = [self._draft.size_so_far(row.image) for row in rows]
+            quads: Quads = "rotated boxes" if task == "obb" else meaning_of_quads(values, sizes)
+            if task == "segment" or self._draft.legacy_shapes:
+                return "polygons"
+            if quads != "polygons":
+                return quads
+        steps = pose_steps(values)
+        if len(steps) > 1:
+            cause, file = (
+                "the keypoints may have two numbers each, or three",
+                self._draft.images[rows[0].image].label_file,
+            )
+            raise InputError(cause, "Give `kpt_shape: [points, 2 or 3]` in data.yaml.", file, f"line {rows[0].line}")
+        if steps or self._pose.shape:
+            self._take_other_keypoints(rows, steps[0] if steps else 1)
+        elif len(rows) >= _MANY_ROWS and have_four_corners(values):
+            message = "every polygon has four corners, but some are no rectangles; `task: obb` makes them rotated boxes"
+            self._draft.report(Code.ROWS_REINTERPRETED, self.naming.file, message)
+        return "polygons"
 
-    def _add(self, row: _Row, shape: Shape) -> None:
+    def _take_other_keypoints(self, rows: list[_Row], step: int) -> None:
+        """If they are the first, and all alike, they give the set's shape."""
+        counts = {(len(row.values) - 4) // step for row in rows}
+        if step > 1 and len(counts) == 1 and not any(row.points for row in self._rows):
+            self._pose.overrule(min(counts), step)
+        for row in rows:
+            _take_keypoints(row, step)
+
+    def _add(self, row: _Row, quads: Quads) -> None:
         draft, image, line, values, score = self._draft, row.image, row.line, row.values.tolist(), row.score
         file = draft.images[image].label_file
         if not math.isfinite(sum(values)):
@@ -194,12 +244,15 @@ class RowReader:
         if len(values) == 4:
             box = centred_box(*values)
             if row.degrees:
-                scale = np.tile((1, 1) if pixels else (draft.size_so_far(image) or (1, 1))[::-1], 2)
-                box = np.divide(turned_box(draft, image, line, (box * scale).tolist(), row.degrees), scale).tolist()
-        elif shape == "oriented":
-            box = upright_box(draft, image, line, values)
-        rings = () if box else [values]
-        draft.add_object(image, label, line, box, rings, score=score, track_id=row.track_id, fractions=not pixels)
+                scale = (1, 1) if pixels else (draft.size_so_far(image) or (1, 1))[::-1]
+                corners = turned((box * np.tile(scale, 2)).tolist(), row.degrees)
+                box = (np.reshape(corners, (-1, 2)) / scale).ravel().tolist()
+        elif quads != "polygons" and len(values) == 8:
+            box = box_around(values) if quads == "boxes" else values
+        rings, points = () if box else [values], self._pose.points(label, row.points, row.step)
+        draft.add_object(
+            image, label, line, box, rings, score=score, track_id=row.track_id, fractions=not pixels, keypoints=points
+        )
 
     def _label(self, field: str, image: int, line: int) -> int:
         if field in self._labels:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from foveal.labels.groups import grouped
 
-Shape = Literal["plain", "pose", "oriented"]
+Quads = Literal["polygons", "rotated boxes", "boxes"]
 Sixth = Literal["score first", "score or id", "degrees", "radians", "unclear"]
 Row = Sequence[float]
 Size = tuple[int, int] | None
@@ -75,22 +75,42 @@ def _are_tracks(rows: Sequence[Row], images: Sequence[int]) -> bool:
     return 2 * fitting >= len(rows)
 
 
-def shape_of(rows: Sequence[Row], sizes: Sequence[Size]) -> Shape:
+def meaning_of_quads(rows: Sequence[Row], sizes: Sequence[Size]) -> Quads:
     """Of the rows that hold more than a box and a score. `sizes` are their images' heights and widths."""
-    lengths = {len(row) for row in rows}
-    if lengths and lengths <= {8, 9}:
-        rectangles = [_is_rectangle(row, size) for row, size in zip(rows, sizes, strict=True)]
-        flawed = sum(not (fits or _is_clipped(row)) for row, fits in zip(rows, rectangles, strict=True))
-        if sum(rectangles) > 20 * flawed:
-            return "oriented"
-    if len(lengths) == 1 and any(_are_poses(rows, step) for step in (2, 3)):
-        return "pose"
-    return "plain"
+    if not have_four_corners(rows):
+        return "polygons"
+    rectangles = [_is_rectangle(row, size) for row, size in zip(rows, sizes, strict=True)]
+    flawed = sum(not (fits or _is_clipped(row)) for row, fits in zip(rows, rectangles, strict=True))
+    if sum(rectangles) <= 20 * flawed:
+        return "polygons"
+    return "boxes" if all(map(_is_upright, rows)) else "rotated boxes"
+
+
+def have_four_corners(rows: Sequence[Row]) -> bool:
+    return bool(rows) and all(len(row) in (8, 9) for row in rows)
+
+
+def pose_steps(rows: Sequence[Row]) -> list[int]:
+    """How many numbers each point may have, if the rows are poses with no visibilities: 2, or 3 with a confidence.
+
+    Failing that, one number may be left over, as a score.
+    """
+    if len({len(row) for row in rows}) != 1:
+        return []
+    for spare in (0, 1):
+        shares = {step: _share_of_poses(rows, step) for step in (2, 3) if (len(rows[0]) - 4) % step == spare}
+        if steps := [step for step, share in shares.items() if share >= max(0.85, *shares.values())]:
+            return steps
+    return []
 
 
 def _is_box(row: Row) -> bool:
     """Whether the first four numbers fit the image as a centre and a size."""
     return all(row[axis + 2] > 0 and abs(row[axis] - 0.5) + 0.45 * row[axis + 2] <= 0.505 for axis in (0, 1))
+
+
+def _is_upright(row: Row) -> bool:
+    return all(min(abs(row[at + axis] - row[(at + 2) % 8 + axis]) for axis in (0, 1)) < 1e-4 for at in range(0, 8, 2))
 
 
 def _is_clipped(row: Row) -> bool:
@@ -111,10 +131,10 @@ def _is_rectangle(row: Row, size: Size) -> bool:
     return abs(diagonals[0] - diagonals[1]) <= slack or stretched
 
 
-def _are_poses(rows: Sequence[Row], step: int) -> bool:
-    """Whether the points after the box, of `step` numbers each, lie in it.
+def _share_of_poses(rows: Sequence[Row], step: int) -> float:
+    """Of the rows, those whose points after the box, of `step` numbers each, lie in it; 0 if they may be polygons.
 
-    So may those of a polygon, but its second point is then in that box too, and its first is not amid the others.
+    Those of a polygon may, but its second point is then in that box too, and its first is not amid the others.
     """
     fitting = telling = 0
     for row in rows:
@@ -127,7 +147,7 @@ def _are_poses(rows: Sequence[Row], step: int) -> bool:
             )
             fitting += 1
             telling += amid or points != listed or not _is_inside(row[2:4], row)
-    return fitting >= 0.85 * len(rows) and 3 * telling >= len(rows)
+    return fitting / len(rows) if 3 * telling >= len(rows) else 0
 
 
 def _is_inside(point: Row, box: Row) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,7 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
     rows = np.flatnonzero(repaired.kept)
     rows = rows[np.argsort(owners[rows], kind="stable")]
     scores, tracks, images = records["score"][rows], records["track_id"][rows], draft.images
+    shapes: dict[str, Any] = {field: column[rows] for field, column in repaired.shapes.items()}
     whole = Split(
         class_map,
         pack_paths(_path(draft, image) for image in images),
@@ -58,6 +60,7 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
         masks=repaired.masks[rows],
         scores=None if np.isnan(scores).all() else np.nan_to_num(scores.clip(-1e30, 1e30), nan=1).astype(np.float32),
         track_ids=tracks if (tracks >= 0).any() else None,
+        **shapes,
     )
     splits = {name: _split(whole, draft, members[name]) for name in SPLIT_NAMES if name in members}
     return Dataset(format, class_map, splits, tuple(draft.findings))
@@ -66,7 +69,7 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
 def _no_objects(draft: Draft, source: str) -> InputError:
     reasons = [finding for finding in draft.findings if finding.level == "warning"]
     cause = "the labels hold no usable objects" + (f" ({reasons[-1]})" if reasons else "")
-    return InputError(cause, "Export the labels again, with boxes, polygons or masks.", source)
+    return InputError(cause, "Export the labels again, with boxes, polygons, masks or skeletons.", source)
 
 
 def _path(draft: Draft, image: DraftImage) -> str:
@@ -148,7 +151,8 @@ def _order_classes(draft: Draft) -> tuple[ClassMap, Ints]:
     unnumbered = [label for _, label in sorted(draft.labels.items()) if label not in ids]
     ids |= {label: class_id for class_id, label in enumerate(unnumbered, max(taken, default=-1) + 1)}
     order, names = sorted(ids, key=ids.__getitem__), list(draft.labels)
-    return ClassMap(tuple(names[label] for label in order), tuple(ids[label] for label in order)), np.argsort(order)
+    classes = ClassMap(tuple(names[label] for label in order), tuple(ids[label] for label in order), draft.skeleton)
+    return classes, np.argsort(order)
 
 
 def _split(whole: Split, draft: Draft, members: list[int]) -> Split:

@@ -3,6 +3,7 @@
 import math
 import struct
 import unicodedata
+from array import array
 from collections.abc import Iterable, Sequence
 from types import EllipsisType
 from typing import Any
@@ -14,10 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 from foveal.core.errors import InputError
 from foveal.core.messages import counted
 from foveal.geometry.masks import Rle
+from foveal.geometry.skeleton import Skeleton
 from foveal.labels.findings import Code, Finding
 from foveal.labels.intake.documents import REPAIR
 from foveal.labels.intake.folder import Folder, name_of, stem_of
 from foveal.labels.intake.image_search import ImageSearch, Match, image_stem
+from foveal.labels.intake.points import LoosePoint, Points
+from foveal.labels.intake.shapes import box_around, box_of_keypoints
 from foveal.labels.mask_store import MaskStoreBuilder
 from foveal.labels.sequences import VideoSequence
 from foveal.media.images import MAX_PIXELS, ImageHeader, ImageTooLargeError, read_header
@@ -71,8 +75,14 @@ class DraftImage(msgspec.Struct, gc=False):
 class Draft:
     """Readers add images, classes and objects; `assemble` makes a `Dataset` of them."""
 
-    def __init__(self, folder: Folder, images: Folder | None = None) -> None:
+    def __init__(
+        self, folder: Folder, images: Folder | None = None, apply_exif: bool = True, legacy_shapes: bool = False
+    ) -> None:
         self.folder, self.search = folder, ImageSearch(folder, images)
+        self.apply_exif = apply_exif
+        """As far as is known before the labels are read."""
+        self.legacy_shapes = legacy_shapes
+        """Whether to read as Foveal 0.1 did, whose runs record rotated boxes as polygons, and no keypoints."""
         self.findings: list[Finding] = []
         self.images: list[DraftImage] = []
         self.sequences: list[VideoSequence] = []
@@ -88,6 +98,15 @@ class Draft:
         self.masks = MaskStoreBuilder()
         self.mask_sizes: dict[int, tuple[int, int]] = {}
         """By image, the height and width of its run-length masks."""
+        self.corners: dict[int, array[float]] = {}
+        """By object, a rotated box's x, y, x, y, ..."""
+        self.keypoints: dict[int, Points] = {}
+        """By object."""
+        self.loose_points: list[LoosePoint] = []
+        self.class_points: dict[int, Skeleton] = {}
+        """By label, what the files declare."""
+        self.skeleton: Skeleton | None = None
+        """Of all classes, once the keypoints are settled."""
         self._records = bytearray()
 
     def report(self, code: Code, file: str | None, message: str, count: int = 1) -> None:
@@ -168,11 +187,23 @@ class Draft:
         track_id: int = -1,
         fractions: bool = False,
         region: bool = False,
+        keypoints: Points | None = None,
     ) -> None:
-        """`box` is x1, y1, x2, y2, and by default the mask's. A ring is x, y, x, y, ...
+        """`box` is x1, y1, x2, y2, or the four corners of a rotated box. Corners and rings are x, y, x, y, ...
 
-        With `fractions`, coordinates are shares of the image's width and height.
+        The box is by default the mask's, or else the keypoints'. With `fractions`, coordinates are shares of the
+        image's width and height.
         """
+        index = len(self._records) // RECORD.itemsize
+        if box and len(box) == 8:
+            if self.legacy_shapes:
+                box, rings = None, [*rings, list(box)]
+            else:
+                self.corners[index], box = array("d", box), box_around(box)
+        if keypoints and not self.legacy_shapes:
+            self.keypoints[index] = keypoints
+            if not (box or any(rings) or rle) and (box := box_of_keypoints(keypoints.values)):
+                self.report_object(Code.BOX_FROM_KEYPOINTS, image, row, "has no box")
         for ring in rings:
             if len(ring) < 6 or len(ring) % 2:
                 box, rings = self._without_bad_rings(image, row, box, rings)
@@ -208,7 +239,7 @@ class Draft:
     def size_so_far(self, image: int) -> tuple[int, int] | None:
         """Height and width, for shapes that have to be drawn as they are read."""
         entry = self.images[image]
-        return entry.declared or (entry.header.size(apply_exif=True) if entry.header else None)
+        return entry.declared or (entry.header.size(self.apply_exif) if entry.header else None)
 
     def report_object(self, code: Code, image: int, row: int, message: str) -> None:
         self.report(code, self.images[image].label_file, f"{self.row_noun} {row}: {message}")

@@ -20,7 +20,7 @@ def join(draft: Draft, taken: str, format: str, files: list[str], read: Callable
     filled = set(draft.records()["image"].tolist())
     if not _may_add(draft, filled, files):
         return False
-    other = Draft(draft.folder, draft.search.folder)
+    other = Draft(draft.folder, draft.search.folder, draft.apply_exif, draft.legacy_shapes)
     both = f"holds {taken} labels and, for other images, {format} labels ({draft.folder.relative(files[0])})"
     try:
         read(other, files)

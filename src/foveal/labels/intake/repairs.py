@@ -1,22 +1,28 @@
 """Repairs to a draft's objects, for every format alike. Each one is reported."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foveal.core.errors import InputError
+from foveal.geometry import KEYPOINTS, ROTATED_BOXES
 from foveal.geometry.arrays import Bools, Floats, Ints
 from foveal.geometry.boxes import box_areas, box_sides
 from foveal.geometry.masks import Rle
 from foveal.labels.findings import Code
+from foveal.labels.intake.corners import settle_rotated_boxes
 from foveal.labels.intake.draft import Draft
+from foveal.labels.intake.keypoints import settle_keypoints
+from foveal.labels.intake.placed import Placed
 from foveal.labels.mask_store import MaskStore
 
 # Coordinates that were rounded for writing overshoot by less than this many pixels.
 _ROUNDING = 0.011
 _RINGS_AT_ONCE = 20_000
+_SETTLERS = {ROTATED_BOXES: settle_rotated_boxes, KEYPOINTS: settle_keypoints}
+"""For each geometry that is an array of numbers, what makes its column from a draft, or None if it has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +32,8 @@ class Repaired:
     boxes: Floats
     areas: Floats
     masks: MaskStore
+    shapes: dict[str, Floats]
+    """The columns of further geometries, by field."""
     kept: Bools
 
 
@@ -48,8 +56,8 @@ def repair_objects(draft: Draft, owners: Ints, sizes: Ints) -> Repaired:
             corners = ", ".join(f"{value:.5g}" for value in box)
             draft.report_object(code, image, row, f"{names[label]!r} at {corners} {message}")
 
+    scales = np.where(records["fractions"][:, None], sides, np.float32(1))
     if records["fractions"].any():
-        scales = np.where(records["fractions"][:, None], sides, np.float32(1))
         boxes = np.where(records["fractions"][:, None], records["box"] * np.tile(scales, 2), boxes).astype(np.float32)
         _scale_points(masks, scales)
     hulls = _hulls(masks)
@@ -85,10 +93,16 @@ def repair_objects(draft: Draft, owners: Ints, sizes: Ints) -> Repaired:
     report(Code.MASK_INVALID, astray | flat, "has an outline that is flat or not in the image; the box is kept")
     masks = replace(masks, ring_spans=np.where((astray | flat)[:, None], 0, masks.ring_spans))
 
-    repeated = _repeats(records, owners, boxes, masks, kept)
+    placed = Placed(boxes, owners, sides, scales, masks.present, kept, report)
+    shapes = {own.field: column for own, settle in _SETTLERS.items() if (column := settle(draft, placed)) is not None}
+    repeated = _repeats(records, placed, masks, shapes.values())
     report(Code.BOX_REPEATED, repeated, "is there twice")
     kept &= ~repeated
-    return Repaired(boxes, _areas(records["area"], boxes, masks, sizes[owners]), masks, kept)
+    extents = box_areas(boxes)
+    for geometry in (own for own in _SETTLERS if own.outlines and own.field in shapes):
+        column = shapes[geometry.field]
+        np.copyto(extents, geometry.areas(column, sizes[owners]), where=geometry.present(column))
+    return Repaired(boxes, _areas(records["area"], extents, masks, sizes[owners]), masks, shapes, kept)
 
 
 def _refuse_fractions(draft: Draft, boxes: Floats) -> None:
@@ -127,9 +141,10 @@ def _hulls(masks: MaskStore) -> Floats:
     return hulls
 
 
-def _areas(given: Floats, boxes: Floats, masks: MaskStore, sizes: Ints) -> Floats:
+def _areas(given: Floats, extents: Floats, masks: MaskStore, sizes: Ints) -> Floats:
+    """Those given, or else the masks', or else the `extents`."""
     wanted = ~((given > 0) & (given < 1e30))
-    areas = np.where(wanted, box_areas(boxes), given).astype(np.float32)
+    areas = np.where(wanted, extents, given).astype(np.float32)
     if (polygons := wanted & masks.is_polygon).any():
         totals = np.zeros(len(masks.ring_offsets))
         for rings, points, offsets in _ring_blocks(masks):
@@ -144,8 +159,9 @@ def _areas(given: Floats, boxes: Floats, masks: MaskStore, sizes: Ints) -> Float
     return areas
 
 
-def _repeats(records: NDArray[np.void], owners: Ints, boxes: Floats, masks: MaskStore, kept: Bools) -> Bools:
-    """(N,) the objects that an earlier one equals in image, class, track, box and mask."""
+def _repeats(records: NDArray[np.void], placed: Placed, masks: MaskStore, shapes: Iterable[Floats]) -> Bools:
+    """(N,) the objects that an earlier one equals in image, class, track and every geometry."""
+    owners, boxes, kept = placed.owners, placed.boxes, placed.kept
     columns = [owners, records["label"], records["track_id"], records["crowd"], *(boxes + 0).view(np.uint32).T]
     hashes = np.zeros(len(owners), np.uint64)
     for column in columns:
@@ -153,7 +169,8 @@ def _repeats(records: NDArray[np.void], owners: Ints, boxes: Floats, masks: Mask
     ordered = np.sort(hashes)
     suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]) & kept)
     repeated, seen = np.zeros(len(owners), bool), set()
-    keys = zip(*(column[suspects].tolist() for column in columns), masks[suspects].contents(), strict=True)
+    contents = [masks[suspects].contents(), *((entry.tobytes() for entry in own[suspects]) for own in shapes)]
+    keys = zip(*(column[suspects].tolist() for column in columns), *contents, strict=True)
     for index, key in zip(suspects.tolist(), keys, strict=True):
         repeated[index] = key in seen
         seen.add(key)

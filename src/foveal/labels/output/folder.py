@@ -28,6 +28,10 @@ class Holds:
     """What a format has a place for, beyond boxes and class names."""
 
     geometries: tuple[Geometry, ...] = ()
+    one_geometry: bool = False
+    """Whether a set can have only one of them."""
+    skeleton: tuple[str, ...] = ()
+    """The fields of a `Skeleton`, beyond its names."""
     crowds: bool = False
     scores: bool = False
     tracks: bool = False

@@ -22,6 +22,6 @@ def one_line(name: str) -> str:
     return " ".join(name.splitlines())
 
 
-def text_elements(parent: ElementTree.Element, **texts: object) -> None:
+def text_elements(parent: ElementTree.Element, /, **texts: object) -> None:
     for tag, text in texts.items():
         ElementTree.SubElement(parent, tag).text = str(text)

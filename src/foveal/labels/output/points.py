@@ -1,0 +1,16 @@
+"""Keypoints as label files hold them: only those of each object's own class."""
+
+from foveal.core.instances import Instances
+from foveal.geometry import KEYPOINTS
+from foveal.geometry.arrays import Floats
+
+
+def class_points(objects: Instances) -> list[tuple[tuple[str, ...], Floats]]:
+    """For each object, the names of its class's points and their (k, 3) values. Empty for a set with no keypoints."""
+    if not (objects.class_map and (skeleton := objects.class_map.skeleton)):
+        return []
+    columns = (list(skeleton.points_of(name)) for name in objects.names.tolist())
+    return [
+        (tuple(skeleton.names[at] for at in own), points[own])
+        for own, points in zip(columns, objects.column(KEYPOINTS.of(skeleton)), strict=True)
+    ]
