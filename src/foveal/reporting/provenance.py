@@ -15,7 +15,7 @@ from foveal.labels.options import DataOptions
 from foveal.labels.splitting.roles import IMAGES
 from foveal.loading.tiles import Tiles
 from foveal.training.config import RunConfig, read_config
-from foveal.training.data import read_training_data
+from foveal.training.data import read_recorded_data
 from foveal.training.options import NONE
 
 
@@ -60,8 +60,8 @@ def _config_of(model: Path) -> RunConfig | None:
 def _training_split(run: RunFolder, config: RunConfig, moved: Mapping[str, Any]) -> Split | None:
     with quietly():  # What reading it finds was said when the run began.
         with suppress(InputError):
-            return read_training_data(config.request, run, **config.fingerprint).train
+            return read_recorded_data(config.request, run, config.fingerprint).train
         with suppress(InputError):
-            train = read_training_data(replace(config.request, **moved), run, **config.fingerprint).train
+            train = read_recorded_data(replace(config.request, **moved), run, config.fingerprint).train
             return train if train.fingerprint() == config.fingerprint["train"] else None
     return None

@@ -22,7 +22,7 @@ from foveal.reporting.data import Predicted, ReportData, Training
 from foveal.reporting.history import read_history
 from foveal.reporting.page import write_report
 from foveal.training.config import RunConfig
-from foveal.training.data import TrainingData, read_training_data
+from foveal.training.data import TrainingData, read_recorded_data
 from foveal.training.detection import DetectionTask
 from foveal.training.options import Request
 from foveal.training.resuming import relocated
@@ -118,7 +118,7 @@ def rewrite_report(
     state = folder.load_checkpoint(tensors=False)[1] if folder.checkpoint().exists() else None
     request, splits, notices = relocated(config, Request(**moved)), None, []  # type: ignore[arg-type]
     try:
-        splits = read_training_data(request, folder, **config.fingerprint)
+        splits = read_recorded_data(request, folder, config.fingerprint)
     except InputError as error:
         if moved:
             raise

@@ -1,6 +1,7 @@
 """The images that a run trains and is validated on."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from foveal.core.card import BOXES_ONLY
 from foveal.core.errors import InputError
-from foveal.core.messages import counted, note, warn
+from foveal.core.messages import counted, note, quietly, warn
 from foveal.core.tiles import require_tile
 from foveal.engine.folder import RunFolder
 from foveal.labels.checks.shared_clips import check_frame_numbers
@@ -55,14 +56,16 @@ class TrainingData(NamedTuple):
         return {name: split.fingerprint() for name, split in self.splits.items()}
 
 
-def read_training_data(request: Request, run: RunFolder | None = None, /, **known: Mapping[str, str]) -> TrainingData:
+def read_training_data(
+    request: Request, run: RunFolder | None = None, legacy_shapes: bool = False, /, **known: Mapping[str, str]
+) -> TrainingData:
     """With the images that a teacher has labelled in the `run`. `known` is as in `train_and_val`."""
     assert request.data is not None
     require_tile(request.tile or 0)
     if request.tile and (request.task == "track" or request.model == BOXES_ONLY):
         remedy = "Train a detector with --tile alone: `foveal track` follows its objects with ByteTrack or motip-boxes."
         raise InputError("a tracker cannot be trained on tiles", remedy)
-    dataset = _read(request.data, request, request.format, request.images)
+    dataset = _read(request.data, request, request.format, request.images, legacy_shapes)
     name, train = training_split(dataset)
     val, origin, findings = None, "", list(dataset.findings)
     read = list(dataset.splits.values())
@@ -74,7 +77,7 @@ def read_training_data(request: Request, run: RunFolder | None = None, /, **know
             unused = f"; {gap:,} more, too like them, are in neither part" if gap else ""
             origin = f" (held out of {name!r}{unused})"
     elif request.val != NONE:
-        other = _read(request.val, request, None, None)
+        other = _read(request.val, request, None, None, legacy_shapes)
         val = scoring_split(other, None, request.val)[1]
         findings += other.findings
         read += other.splits.values()
@@ -102,6 +105,16 @@ def read_training_data(request: Request, run: RunFolder | None = None, /, **know
     return TrainingData(train, val, findings, files).in_tiles(request.tile)
 
 
+def read_recorded_data(request: Request, run: RunFolder | None, recorded: dict[str, dict[str, str]]) -> TrainingData:
+    """A run's data, given its fingerprint. Foveal 0.1's runs have rotated boxes as polygons, and no keypoints."""
+    data = read_training_data(request, run, **recorded)
+    if recorded and data.fingerprint() != recorded:
+        with quietly(), suppress(InputError):
+            if (earlier := read_training_data(request, run, True, **recorded)).fingerprint() == recorded:
+                return earlier
+    return data
+
+
 def _in_tiles(split: Split, tile: int) -> Tiles:
     tiles = cut_into_tiles(split, tile)
     if split.sizes.max() <= tile:
@@ -116,9 +129,17 @@ def _in_tiles(split: Split, tile: int) -> Tiles:
     return tiles
 
 
-def _read(source: str, request: Request, format: str | None, images: str | None) -> Dataset:
+def _read(source: str, request: Request, format: str | None, images: str | None, legacy_shapes: bool) -> Dataset:
     exif, crowds = request.exif or "auto", bool(request.crowds_as_objects)
-    read = partial(read_dataset, source, format=format, images=images, exif=exif, crowds_as_objects=crowds)
+    read = partial(
+        read_dataset,
+        source,
+        format=format,
+        images=images,
+        exif=exif,
+        crowds_as_objects=crowds,
+        legacy_shapes=legacy_shapes,
+    )
     # A tracker can learn from labels that have no frames.
     if request.model == BOXES_ONLY or (request.task == "track" and not (images or request.backbone)):
         dataset = read(require_images=False)

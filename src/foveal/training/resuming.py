@@ -12,7 +12,7 @@ from foveal.core.settings import flatten
 from foveal.engine.folder import RunFolder
 from foveal.engine.state import TrainerState
 from foveal.training.config import RunConfig
-from foveal.training.data import TrainingData, read_training_data
+from foveal.training.data import TrainingData, read_recorded_data
 from foveal.training.options import Request
 
 PLACES = ("data", "images", "val", "unlabelled")
@@ -64,7 +64,7 @@ def relocated(config: RunConfig, request: Request) -> Request:
 
 def read_same_data(folder: RunFolder, config: RunConfig, request: Request) -> TrainingData:
     request = relocated(config, request)
-    data = read_training_data(request, folder, **config.fingerprint)
+    data = read_recorded_data(request, folder, config.fingerprint)
     now = data.fingerprint()
     changed = [
         f"the {split} split's {part}"

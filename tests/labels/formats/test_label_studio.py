@@ -58,7 +58,7 @@ def test_a_rectangle_turns_about_its_top_left_corner(tmp_path):
 
 @pytest.mark.parametrize("tie", [{}, {"parentID": "r"}])
 def test_a_keypoint_belongs_to_its_parent_or_to_the_box_around_it(tmp_path, tie):
-    dataset = read_one(tmp_path, cat(), result("p", x=20, y=50, width=0.3, keypointlabels=["nose"]) | tie)
+    dataset = read_one(tmp_path, cat(), result("p", x="20", y=50, width=0.3, keypointlabels=["nose"]) | tie)
     assert (objects(dataset), keypoints(dataset)) == (CAT, [{"nose": (20, 40, 2)}])
 
 

@@ -19,6 +19,7 @@ from foveal.labels.intake.documents import REPAIR, validating
 from foveal.labels.intake.draft import Draft, clean_name
 from foveal.labels.intake.folder import name_of
 from foveal.labels.intake.image_search import Match
+from foveal.labels.intake.numbers import is_number
 from foveal.labels.intake.points import LoosePoint, Point, Points
 from foveal.labels.intake.shapes import ellipse_ring, turned
 from foveal.labels.intake.text import read_head
@@ -52,10 +53,10 @@ class _Region:
     def as_point(self) -> Point | None:
         """If it is a keypoint with a name. In fractions."""
         value = self.result.value
-        x, y = value.get("x"), value.get("y")
-        if "height" in value or "radiusX" in value or not (isinstance(x, int | float) and isinstance(y, int | float)):
+        x, y = str(value.get("x")), str(value.get("y"))
+        if "height" in value or "radiusX" in value or not (is_number(x) and is_number(y)):
             return None
-        return Point(clean_name(names[0]), x / 100, y / 100) if (names := self.names()) else None
+        return Point(clean_name(names[0]), float(x) / 100, float(y) / 100) if (names := self.names()) else None
 
     def names(self) -> list[str]:
         for ending in ("labels", "choices", "taxonomy"):
