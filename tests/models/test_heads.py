@@ -41,7 +41,10 @@ POINTS = Points()
 
 
 class PointHead(Head):
-    geometry = POINTS
+    geometry, layers = POINTS, None
+
+    def __init__(self, layers):
+        self.layers = layers
 
     def targets(self, images, size, device):
         return nn.utils.rnn.pad_sequence([torch.from_numpy(own.embeddings) for own in images], True).to(device)

@@ -33,7 +33,24 @@ class _Whole(nn.Module):
         max_objects, thin = detector.max_objects or UNBOUNDED, any(head.costly for head in heads)
         counts, sources, classes, scores = select(boxes, scores, min_score, max_iou, max_objects, thin)
         boxes = boxes.gather(1, sources[..., None].expand(-1, -1, 4))
-        return counts, boxes, classes, scores, *(head.predict(outputs, slice(None), sources, boxes) for head in heads)
+        columns = [boxes, classes, scores]
+        for head in heads:
+            columns.append(head.predict(outputs, slice(None), sources, boxes))
+            if revised := head.revise(columns[-1], boxes, classes):
+                columns[0], kept = revised
+                counts, columns = _keeping(kept, counts, columns)
+        return counts, *columns
+
+
+def _keeping(kept: Tensor, counts: Tensor, columns: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """The (B,) counts and (B, N, ...) columns after only some objects are kept. Those move to the front."""
+    places = torch.arange(kept.shape[1])
+    kept = kept & (places < counts[:, None])
+    order = (places + ~kept * kept.shape[1]).float().argsort(dim=1)
+    boxes, classes, scores, *others = columns
+    columns = [boxes, classes, scores * kept, *others]
+    rows = (order.view(*order.shape, *[1] * (column.ndim - 2)).expand_as(column) for column in columns)
+    return kept.sum(dim=1), [column.gather(1, own) for column, own in zip(columns, rows, strict=True)]
 
 
 def trace(detector: Detector) -> onnx.ModelProto:

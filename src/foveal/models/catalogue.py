@@ -6,6 +6,8 @@ from foveal.models.backbones import build_backbone, short_name
 from foveal.models.detector import Detector
 from foveal.models.dfine.network import DFINE
 from foveal.models.family import Family, read_options
+from foveal.models.heads.keypoints import KeypointHead
+from foveal.models.heads.rotated import RotatedBoxHead
 from foveal.models.hub.detector import HUB
 from foveal.models.motip.boxes_only import MOTIP
 from foveal.models.motip.decoder import IdentityDecoder
@@ -26,7 +28,7 @@ def model_names() -> list[str]:
 def families_for(task: str) -> str:
     """A sentence that names those which can learn it."""
     names = dict.fromkeys(family.name for family in FAMILIES if task in family.tasks)
-    return f"These families can {task}: {', '.join(names)}."
+    return f"These families take --task {task}: {', '.join(names)}."
 
 
 def family_of(name: str) -> Family:
@@ -60,6 +62,10 @@ def build_detector(architecture: Architecture, class_count: int, pretrained: boo
     is_fine = getattr(read_options(architecture, family.options), "fine", False)
     backbone = build_backbone(architecture.backbone, pretrained, is_fine=is_fine) if architecture.backbone else None
     detector = family.build(architecture, class_count, backbone)
+    if architecture.keypoints:
+        detector.add_region_head(KeypointHead(detector.region_channels, architecture.keypoints))
+    if architecture.rotated_boxes:
+        detector.add_region_head(RotatedBoxHead(detector.region_channels))
     if backbone is not None:
         detector.origin = backbone.origin
     if architecture.tracker:

@@ -19,6 +19,7 @@ from foveal.models.devices import to_device
 from foveal.models.embeddings import pooled_embeddings
 from foveal.models.heads.head import Head
 from foveal.models.heads.masks import MaskHead, MaskTargets
+from foveal.models.heads.regions import RegionHead
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.overlap import on_regions, unlabelled_classes
 from foveal.models.postprocess import USUAL_LIMIT, Selected, nms, top_k
@@ -152,6 +153,8 @@ class Detector(nn.Module, ABC):
     """The IoU threshold of NMS within each class. With None there is no NMS, and objects are the top-k candidates."""
     mask_span: MaskSpan = "box"
     """What `mask_logits` cover."""
+    region_channels: Sequence[int] = ()
+    """Of the maps that it passes to `region_features`, finest first."""
 
     def __init__(self, class_count: int, preparation: Preparation) -> None:
         super().__init__()
@@ -164,13 +167,29 @@ class Detector(nn.Module, ABC):
         """What bounds the work of `decode` in training and scoring. `predict` lifts it."""
         self.mask_head: nn.Module | None = None
         """All that serves masks alone. Setting it makes the detector a segmenter."""
+        self.region_head: RegionHead | None = None
+        """The head of keypoints or of rotated boxes, which `add_region_head` gives a detector."""
         self.tracker: IdentityDecoder | None = None
         """Put here by a run that trains one."""
 
     @property
     def heads(self) -> tuple[Head, ...]:
         """One for each geometry beyond boxes. With any, the outputs tell the input's height and width, as `size`."""
-        return () if self.mask_head is None else (MaskHead(self.mask_head, self.mask_logits, self.mask_span),)
+        masks = None if self.mask_head is None else MaskHead(self.mask_head, self.mask_logits, self.mask_span)
+        return tuple(head for head in (masks, self.region_head) if head is not None)
+
+    def add_region_head(self, head: RegionHead) -> None:
+        self.region_head, self.loss_weights = head, {**self.loss_weights, head.loss_name: 1.0}
+        self.max_iou = self.max_iou and max(self.max_iou, head.max_iou)
+
+    def region_features(self, maps: Sequence[Tensor]) -> Tensor | None:
+        """What the outputs must hold as `regions`, for a region head."""
+        return None if self.region_head is None else self.region_head.merge(maps)
+
+    def region_losses(self, outputs: Any, targets: Targets) -> dict[str, Loss]:
+        if (head := self.region_head) is None:
+            return {}
+        return {head.loss_name: Loss(*head.loss(outputs.regions, outputs.size, targets.of_heads[head.geometry]))}
 
     @property
     def geometries(self) -> tuple[Geometry, ...]:
@@ -211,8 +230,10 @@ class Detector(nn.Module, ABC):
         for image, selected in enumerate(self.select(outputs, min_score)):
             if any(head.costly for head in heads):
                 selected = selected.thinned(self.limit)
-            columns = {head.geometry.field: head.column(outputs, image, selected, device) for head in heads}
-            found.append(selected.instances(**columns))
+            objects = selected.instances()
+            for head in heads:
+                objects = head.applied(outputs, image, objects, selected.sources, device)
+            found.append(objects)
         return found
 
     def embed(

@@ -1,6 +1,6 @@
 """From many candidates, each a box with class scores, to a few objects."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,9 +24,9 @@ class Selected(NamedTuple):
     sources: Tensor
     """(N,) the point or query that gave each."""
 
-    def instances(self, **columns: Any) -> Instances:
+    def instances(self) -> Instances:
         boxes, classes, scores = (column.numpy(force=True) for column in self[:3])
-        return Instances(boxes, classes, scores, **columns)
+        return Instances(boxes, classes, scores)
 
     def first(self, count: int | None) -> "Selected":
         return Selected(*(column[:count] for column in self))

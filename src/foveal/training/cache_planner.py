@@ -129,7 +129,7 @@ class CachePlanner:
 
     def _affordable_views(self, stage: Stage, recipe: Recipe) -> float:
         rules = self.model.rules.caching
-        share = rules.share_with_heads if self.model.has_heads else rules.share
+        share = rules.share_with_heads if self.model.shapes else rules.share
         seconds = self.hardware.speed_at(recipe.size).backbone * self._share_of_input(self.window(recipe), recipe)
         # Ranks on a CPU share the cores that it was timed on.
         devices = 1 if self.hardware.is_cpu else self.hardware.ranks

@@ -11,6 +11,7 @@ from foveal.core.errors import InputError
 from foveal.engine.scheduler import FEWEST_UPDATES
 from foveal.models.family import Rules
 from foveal.training.cache_planner import CachePlanner, Choices
+from foveal.training.orientation import oriented
 from foveal.training.overrides import Overrides
 from foveal.training.recipe import Recipe, Stage
 from foveal.training.recipes import built_in
@@ -30,6 +31,7 @@ def plan(overrides: Overrides, model: ModelFacts, data: DataStatistics, hardware
     cache = CachePlanner(model, data, hardware, chooses_window=not overrides.gives(recipe, "stages.0.window"))
     planner = _Planner(overrides, model, data, hardware, base, cache)
     _require_fitting_stages(recipe, model)
+    recipe = oriented(recipe, overrides, model, data)
     recipe = replace(recipe, size=planner.size(recipe), epochs=planner.epochs(recipe))
     recipe = overrides.filled(recipe, {"batch": planner.batch(recipe)})
     recipe = replace(

@@ -61,7 +61,7 @@ class StartingPoint:
             size=tracker.size if tracker else family.size_of(architecture) if family else "",
             preparation=self.detector.preparation if architecture.detects else None,
             tracks=tracker is not None,
-            has_heads=len(architecture.geometries) > 1,
+            shapes=architecture.geometries[1:],
             is_pretrained=self.detector.origin != Origin(),
             is_trained=self.is_trained,
             knows_classes=self.knows_classes,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from foveal.core.preprocessing import Preparation
 from foveal.core.tiles import TileGrid
+from foveal.geometry import Geometry
 from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_areas
 from foveal.labels.dataset import Split
@@ -17,6 +18,7 @@ from foveal.loading.tiles import Tiles
 from foveal.models.family import Rules
 
 _SMALL_CLASS_PIXELS, _LARGE_OBJECT_PIXELS = 16, 96
+_FEWEST_HEADINGS, _MOST_RESULTANT = 20, 0.35
 
 
 class ModelFacts(NamedTuple):
@@ -28,8 +30,8 @@ class ModelFacts(NamedTuple):
     preparation: Preparation | None
     """None for a tracker that has no detector."""
     tracks: bool = False
-    has_heads: bool = False
-    """Whether it learns more than boxes."""
+    shapes: tuple[Geometry, ...] = ()
+    """The geometries that it learns beyond boxes."""
     is_pretrained: bool = True
     is_trained: bool = False
     """Whether the whole detector has been trained, not only its backbone."""
@@ -54,6 +56,10 @@ class DataStatistics:
     """In frames; None for still images."""
     views_to_predict: int = 1
     """The inputs that one of the user's images usually makes: its tiles, and itself."""
+    shapes: tuple[Geometry, ...] = ()
+    """The geometries that the labels have beyond boxes."""
+    is_overhead: bool = False
+    """Whether those show objects that lie in every direction, as they do when seen from above."""
 
     @classmethod
     def of(cls, split: Split, tile: int | None = None) -> "DataStatistics":
@@ -64,7 +70,11 @@ class DataStatistics:
         longest = max(map(len, timeline.spans())) if timeline.is_video else None
         height, width = np.median((split.source if isinstance(split, Tiles) else split).sizes, axis=0).astype(int)
         tiles = len(TileGrid(height, width, tile)) if tile else 1
-        return cls(split.sizes, sides[~split.crowd], split.classes[~split.crowd], longest, tiles + (tiles > 1))
+        objects, views = ~split.crowd, tiles + (tiles > 1)
+        is_overhead = _lie_in_every_direction(split.source if isinstance(split, Tiles) else split)
+        return cls(
+            split.sizes, sides[objects], split.classes[objects], longest, views, split.geometries[1:], is_overhead
+        )
 
     @property
     def images(self) -> int:
@@ -104,6 +114,16 @@ class DataStatistics:
         return replace(
             preparation, size=(height, width), fit="stretch" if preparation.fit == "stretch" else "letterbox"
         )
+
+
+def _lie_in_every_direction(split: Split) -> bool:
+    """By the mean resultant length of each heading that enough objects have, as in Rayleigh's test."""
+    lengths = []
+    for geometry in split.geometries[1:]:
+        for angles in geometry.headings(getattr(split, geometry.field), split.boxes).T:
+            if len(known := angles[~np.isnan(angles)]) >= _FEWEST_HEADINGS:
+                lengths.append(abs(np.exp(1j * known).mean()))
+    return bool(lengths and max(lengths) < _MOST_RESULTANT)
 
 
 class Speed(NamedTuple):

@@ -9,6 +9,8 @@ from foveal.geometry.arrays import Floats, Window
 from foveal.geometry.boxes import box_ious, centred_in
 from foveal.geometry.warps import shift
 
+_QUARTER_TURN = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
+
 
 class Affine(Settings, frozen=True):
     scale: tuple[Positive, Positive] = (1.0, 1.0)
@@ -18,6 +20,8 @@ class Affine(Settings, frozen=True):
     """Degrees either way, like `shear`."""
     shear: Amount = 0.0
     perspective: Amount = 0.0
+    quarter_turns: bool = False
+    """Also turn by any multiple of 90 degrees, which leaves upright boxes as tight as they were."""
 
     def __post_init__(self) -> None:
         if self.scale[0] > self.scale[1]:
@@ -34,6 +38,8 @@ class Affine(Settings, frozen=True):
         turn[:2, :2] = scale * np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
         lean[0, 1], lean[1, 0] = np.tan(np.radians(random.uniform(-self.shear, self.shear, 2)))
         y, x = random.uniform(0.5 - self.translate, 0.5 + self.translate, 2) * size
+        if self.quarter_turns:
+            turn = np.linalg.matrix_power(_QUARTER_TURN, int(random.integers(4))) @ turn
         return shift(x, y) @ lean @ turn @ tilt
 
 

@@ -37,6 +37,7 @@ class DFineOutputs(NamedTuple):
     """The denoising slots' predictions and pairing."""
     masks: QueryMasks | None = None
     """Of the denoising slots, then of the queries."""
+    regions: Tensor | None = None
 
 
 class DFine(Detector):
@@ -60,16 +61,18 @@ class DFine(Detector):
         self.loss_weights = dict.fromkeys(self.criterion.term_names(options.denoising > 0, masks), 1.0)
         if masks:
             self.mask_head = QueryMaskHead(levels, size.encoder_width, size.decoder_width)
+        self.region_channels = front.channels[-levels:]
         self.max_objects = options.queries
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> DFineOutputs:
-        encoded = self.encoder(features[-len(self.projections) :])
+        features = features[-len(self.projections) :]
+        encoded, regions = self.encoder(features), self.region_features(features)
         maps = [project(level) for project, level in zip(self.projections, encoded, strict=True)]
         proposals = self.proposer(maps, size)
         content, boxes = proposals.content.detach(), proposals.boxes.detach()
         if targets is None:
             predictions, queries = self.decoder(content, boxes, maps, None, every_layer=False)
-            return DFineOutputs(predictions, queries[-1], size, masks=self._masks(encoded, queries))
+            return DFineOutputs(predictions, queries[-1], size, None, self._masks(encoded, queries), regions)
         noisy = self.denoiser(targets, size)
         slots, visible = noisy.boxes.shape[1], noisy.visibility(boxes.shape[1])
         content, boxes = torch.cat([noisy.content, content], dim=1), torch.cat([noisy.boxes, boxes], dim=1)
@@ -77,14 +80,15 @@ class DFine(Detector):
         from_noise, predictions = joint.split(slots)
         predictions = predictions.preceded_by(proposals.logits, proposals.boxes)
         denoised = (from_noise, noisy.pairing) if self.denoiser.copies else None
-        return DFineOutputs(predictions, queries[-1, :, slots:], size, denoised, self._masks(encoded, queries))
+        return DFineOutputs(predictions, queries[-1, :, slots:], size, denoised, self._masks(encoded, queries), regions)
 
     def _masks(self, encoded: list[Tensor], queries: Tensor) -> QueryMasks | None:
         return None if self.mask_head is None else self.mask_head(encoded, queries)
 
     def losses(self, outputs: DFineOutputs, targets: Targets) -> dict[str, Loss]:
         masks = outputs.masks and MaskCriterion(outputs.masks, targets, outputs.embeddings.shape[1])
-        return self.criterion(outputs.predictions, Objects.of(targets, outputs.size), outputs.denoised, masks)
+        losses = self.criterion(outputs.predictions, Objects.of(targets, outputs.size), outputs.denoised, masks)
+        return losses | self.region_losses(outputs, targets)
 
     def candidates(self, outputs: DFineOutputs) -> tuple[Tensor, Tensor]:
         return to_pixels(outputs.predictions.boxes[-1], outputs.size), outputs.predictions.logits[-1].sigmoid()
@@ -115,5 +119,11 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
 
 
 DFINE = Family(
-    "dfine", tuple(SIZES), Rules("dfine"), _build, options=Options, published=COCO_ONLY, tasks=("detect", "segment")
+    "dfine",
+    tuple(SIZES),
+    Rules("dfine"),
+    _build,
+    options=Options,
+    published=COCO_ONLY,
+    tasks=("detect", "segment", "pose"),
 )

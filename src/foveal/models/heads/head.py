@@ -4,15 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from foveal.core.instances import Instances
 from foveal.geometry import Geometry
 from foveal.models.heads.decoders import ColumnDecoder
-from foveal.models.postprocess import Selected
 
 _OBJECTS_AT_ONCE = 300
 
@@ -24,9 +21,12 @@ class Head(ABC):
     decoder = ColumnDecoder()
     costly = False
     """Whether an object costs far more than its box, so that scoring keeps fewer of low confidence."""
+    max_iou = 0.0
+    """The least threshold that NMS of the upright boxes may have, where `revise` tells objects apart better."""
 
-    def __init__(self, layers: nn.Module) -> None:
-        self.layers = layers
+    @property
+    @abstractmethod
+    def layers(self) -> nn.Module:
         """The part of the detector that serves this geometry alone."""
 
     @abstractmethod
@@ -37,9 +37,20 @@ class Head(ABC):
     def predict(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
         """(B, N, ...) for the (B, N) candidates with (B, N, 4) boxes selected in some images. Exports trace this."""
 
-    def column(self, outputs: Any, image: int, selected: Selected, device: torch.device) -> NDArray[Any]:
-        """The geometry's column for the objects of one image."""
-        blocks = (part[None].to(device).split(_OBJECTS_AT_ONCE, dim=1) for part in (selected.sources, selected.boxes))
-        parts = [self.predict(outputs, slice(image, image + 1), *block)[0] for block in zip(*blocks, strict=True)]
-        values = np.concatenate([part.float().numpy(force=True) for part in parts])
-        return self.decoder.column(values, selected.boxes.numpy(force=True), outputs.size)
+    def revise(self, values: Tensor, boxes: Tensor, classes: Tensor) -> tuple[Tensor, Tensor] | None:
+        """From what `predict` gave, better (B, N, 4) boxes and the (B, N) objects to keep. Exports trace this too."""
+        return None
+
+    def applied(self, outputs: Any, image: int, objects: Instances, sources: Tensor, device: torch.device) -> Instances:
+        """The objects of one image, from those (N,) candidates, with this geometry's column."""
+        boxes, classes = torch.from_numpy(objects.boxes)[None], torch.from_numpy(objects.classes)[None]
+        blocks = zip(*(part.to(device).split(_OBJECTS_AT_ONCE, dim=1) for part in (sources[None], boxes)), strict=True)
+        values = torch.cat(
+            [self.predict(outputs, slice(image, image + 1), *own).float().cpu() for own in blocks], dim=1
+        )
+        column = self.decoder.column(values[0].numpy(force=True), objects.boxes, outputs.size)
+        objects = objects.replace(**{self.geometry.field: column})
+        if revised := self.revise(values, boxes, classes):
+            better, kept = (part[0].numpy(force=True) for part in revised)
+            return objects.replace(boxes=better)[kept]
+        return objects

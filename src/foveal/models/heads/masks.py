@@ -27,8 +27,11 @@ class MaskHead(Head):
     costly = True
 
     def __init__(self, layers: nn.Module, logits: Callable[..., Tensor], span: MaskSpan) -> None:
-        super().__init__(layers)
-        self._logits, self.decoder = logits, MaskDecoder(span)
+        self._layers, self._logits, self.decoder = layers, logits, MaskDecoder(span)
+
+    @property
+    def layers(self) -> nn.Module:
+        return self._layers
 
     def predict(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
         return self._logits(outputs, images, sources, boxes)

@@ -80,6 +80,7 @@ class OwlOutputs(NamedTuple):
     """(P, 4)."""
     detail: Tensor
     size: tuple[int, int]
+    regions: Tensor | None = None
 
 
 class OwlVit(Detector):
@@ -100,6 +101,7 @@ class OwlVit(Detector):
         self.class_weights = nn.Buffer(torch.ones(class_count))
         (channels,) = self.backbone.detail.feature_info.channels()
         self.refiner = BoxRefiner(channels, _DETAIL_STRIDE)
+        self.region_channels = channels, width
         if masks:
             self.mask_head = BoxMasks(channels, _DETAIL_STRIDE)
             self.loss_weights = {**self.loss_weights, "mask": 1.0}
@@ -110,7 +112,7 @@ class OwlVit(Detector):
         logits = self.class_head(tokens, self.queries + self.shared_query) + self.class_bias
         with torch.no_grad():
             boxes = self.box_head(tokens, priors)
-        return OwlOutputs(logits, boxes, tokens, priors, detail, size)
+        return OwlOutputs(logits, boxes, tokens, priors, detail, size, self.region_features([detail, patches]))
 
     def losses(self, outputs: OwlOutputs, targets: Targets) -> dict[str, Loss]:
         assignment, detail = _assign(outputs.boxes, targets), outputs.detail.float()
@@ -125,7 +127,7 @@ class OwlVit(Detector):
         losses["refine"] = self.refiner.loss(detail, targets)
         if self.mask_head is not None and targets.masks is not None:
             losses["mask"] = self.mask_head.trained_on(detail, targets.masks).loss()
-        return losses
+        return losses | self.region_losses(outputs, targets)
 
     def candidates(self, outputs: OwlOutputs) -> tuple[Tensor, Tensor]:
         """The two estimates of a box err independently, so their mean is better than either."""
@@ -199,6 +201,6 @@ OWLVIT = Family(
     Rules("owlvit", "motip-quick", (320, 416, 512, 640, 768), CANVAS, least_pixels=0, caching=_CACHING),
     _build,
     published={"owlvit": ORIGIN},
-    tasks=("detect", "segment"),
+    tasks=("detect", "segment", "pose", "obb"),
     start=_start,
 )

@@ -46,6 +46,7 @@ class QuickOutputs(NamedTuple):
     fine: Tensor
     """(B, C, H, W) the finest map, which masks are read from."""
     masks: TrainedMasks | None
+    regions: Tensor | None = None
 
 
 class Quick(Detector):
@@ -58,6 +59,7 @@ class Quick(Detector):
         width = options.width
         self.loss_weights = {"class": 1.0, "box": 1.0}
         self.backbone, self.overhang = backbone, _OVERHANG if options.fine else 0.0
+        self.region_channels = backbone.channels
         self.dropout = nn.Dropout2d(options.dropout)
         self.adapter = Adapter(backbone.channels, backbone.strides, [width] * 3, PYRAMID_STRIDES)
         self.towers = nn.ModuleList(
@@ -73,7 +75,8 @@ class Quick(Detector):
             self.loss_weights = {**self.loss_weights, "mask": 1.0}
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> QuickOutputs:
-        fine, middle, coarse = self.adapter([self.dropout(feature) for feature in features])
+        features = [self.dropout(feature) for feature in features]
+        fine, middle, coarse = self.adapter(features)
         merged = middle + F.interpolate(coarse, scale_factor=2)
         fine, middle = fine + F.interpolate(merged, scale_factor=2), merged + F.avg_pool2d(fine, 2)
         coarse = coarse + F.avg_pool2d(merged, 2)
@@ -84,12 +87,14 @@ class Quick(Detector):
         masks = None
         if self.mask_head is not None and targets is not None and targets.masks is not None:
             masks = self.mask_head.trained_on(fine, targets.masks)
-        return QuickOutputs(logits, boxes_from_distances(grid.points, distances), grid, size, fine, masks)
+        boxes = boxes_from_distances(grid.points, distances)
+        return QuickOutputs(logits, boxes, grid, size, fine, masks, self.region_features(features))
 
     def losses(self, outputs: QuickOutputs, targets: Targets) -> dict[str, Loss]:
         assigner = partial(soft_label_assigner, least_side=self.overhang and _LEAST_SIDE)
         assignment = assign(assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
         losses = soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets, self.emphasis)
+        losses |= self.region_losses(outputs, targets)
         return losses if outputs.masks is None else losses | {"mask": outputs.masks.loss()}
 
     def candidates(self, outputs: QuickOutputs) -> tuple[Tensor, Tensor]:
@@ -117,5 +122,5 @@ QUICK = Family(
     Rules("quick", "motip-quick", input_sizes=(320, 416, 512, 640), fine_models=("quick-resnet18", "quick-resnet50")),
     _build,
     QuickOptions,
-    tasks=("detect", "segment"),
+    tasks=("detect", "segment", "pose", "obb"),
 )

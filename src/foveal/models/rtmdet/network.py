@@ -53,6 +53,7 @@ class RtmdetOutputs(NamedTuple):
     size: tuple[int, int]
     """The input's height and width."""
     masks: DynamicMasks | None = None
+    regions: Tensor | None = None
 
 
 def _csp(inputs: int, outputs: int, depth: int, residual: bool = False, gated: bool = False) -> Csp:
@@ -96,6 +97,7 @@ class Rtmdet(DenseDetector):
         self.log_distances = size.log_distances
         self.neck = PathAggregation(widths, partial(_csp, depth=size.depth), _conv, narrowing=True)
         width = widths[0]
+        self.region_channels = [width] * len(widths)
         self.stems = nn.ModuleList(_conv(inputs, width, 3) for inputs in widths)
         self.class_tower = nn.Sequential(SharedConv(width), SharedConv(width))
         self.box_tower = nn.Sequential(SharedConv(width), SharedConv(width))
@@ -113,11 +115,13 @@ class Rtmdet(DenseDetector):
         if self.log_distances:
             cells = cells.clamp(max=MAX_LOG_CELLS).exp()
         boxes = boxes_from_distances(grid.points, cells * grid.strides[:, None])
-        return RtmdetOutputs(predict_levels(self.class_layers, self.class_tower(maps)), boxes, grid, size)
+        logits = predict_levels(self.class_layers, self.class_tower(maps))
+        return RtmdetOutputs(logits, boxes, grid, size, regions=self.region_features(maps))
 
     def losses(self, outputs: RtmdetOutputs, targets: Targets) -> dict[str, Loss]:
         assignment = assign(soft_label_assigner, outputs.logits, outputs.boxes, outputs.grid, targets)
-        return soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets)
+        losses = soft_label_losses(outputs.logits, outputs.boxes, outputs.grid, assignment, targets)
+        return losses | self.region_losses(outputs, targets)
 
     def candidates(self, outputs: RtmdetOutputs) -> tuple[Tensor, Tensor]:
         height, width = outputs.size
@@ -129,4 +133,4 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
     return Rtmdet(class_count, SIZES[RTMDET.size_of(architecture)], backbone)
 
 
-RTMDET = Family("rtmdet", tuple(SIZES), Rules("rtmdet"), _build)
+RTMDET = Family("rtmdet", tuple(SIZES), Rules("rtmdet"), _build, tasks=("detect", "pose", "obb"))

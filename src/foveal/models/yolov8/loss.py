@@ -24,6 +24,8 @@ class Yolov8Outputs(NamedTuple):
     bins: Tensor
     """(B, P, 4 x BINS) logits that the left, top, right and bottom edges lie 0, 1, 2, ... cells from the point."""
     grid: Grid
+    size: tuple[int, int] = (0, 0)
+    regions: Tensor | None = None
 
     def boxes(self) -> Tensor:
         """(B, P, 4)."""

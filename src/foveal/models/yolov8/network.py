@@ -86,7 +86,7 @@ class Yolov8(DenseDetector):
         self.neck = PathAggregation(widths, partial(C2f, depth=size.depth), _conv, narrowing=False)
         class_width = class_width or max(widths[0], min(class_count, 100))
         box_width = max(size.width, 4 * BINS)
-        self._class_width = class_width
+        self._class_width, self.region_channels = class_width, widths
         self.class_towers = nn.ModuleList(_conv.tower(inputs, class_width) for inputs in widths)
         self.box_towers = nn.ModuleList(_conv.tower(inputs, box_width) for inputs in widths)
         self.class_layers = nn.ModuleList(
@@ -100,10 +100,12 @@ class Yolov8(DenseDetector):
             logits=predict_levels(self.class_layers, by_level(self.class_towers, maps)),
             bins=predict_levels(self.box_layers, by_level(self.box_towers, maps)),
             grid=grid_of(maps, PYRAMID_STRIDES),
+            size=size,
+            regions=self.region_features(maps),
         )
 
     def losses(self, outputs: Yolov8Outputs, targets: Targets) -> dict[str, Loss]:
-        return yolov8_losses(outputs, targets)
+        return yolov8_losses(outputs, targets) | self.region_losses(outputs, targets)
 
     def candidates(self, outputs: Yolov8Outputs) -> tuple[Tensor, Tensor]:
         return outputs.boxes(), outputs.logits.sigmoid()
@@ -122,4 +124,4 @@ def _build(architecture: Architecture, class_count: int, backbone: Backbone | No
     return Yolov8(class_count, SIZES[YOLOV8.size_of(architecture)], backbone, options.class_width)
 
 
-YOLOV8 = Family("yolov8", tuple(SIZES), Rules("yolov8"), _build, Options)
+YOLOV8 = Family("yolov8", tuple(SIZES), Rules("yolov8"), _build, Options, tasks=("detect", "pose", "obb"))
