@@ -11,6 +11,7 @@ from foveal import Instances, Targets
 from foveal.core.card import Architecture
 from foveal.geometry.masks import Patch, mask_array
 from foveal.models.catalogue import build_detector, name_architecture
+from tests import arrows
 from tests.models.dense.scenes import coloured_rectangles
 from tests.models.dfine.scenes import fit, scenes, total
 
@@ -83,6 +84,19 @@ def segmenter(name):
 def owlvit():
     """It needs the `tiny_owlvit` fixture."""
     return _one_cycle(Architecture("quick-owlvit", masks=True), *triangles(3), steps=150, rate=3e-3, clip=1)
+
+
+def region_architecture(name, task):
+    backbone, options = SEGMENTERS.get(name, (None, {}))
+    return structs.replace(name_architecture(name, backbone), options=options).for_task(task, arrows.CLASSES)
+
+
+@cache
+def with_region_head(name, task):
+    random, centres = np.random.default_rng(0), np.array([[17, 20], [46, 44]])
+    pixels, labels = zip(*(arrows.arrows(random, (SIDE, SIDE), centres) for _ in range(2)), strict=True)
+    rate = 1e-3 if name == "dfine-n" else 3e-3
+    return _one_cycle(region_architecture(name, task), torch.from_numpy(np.stack(pixels)), labels, 80, rate, clip=1)
 
 
 @cache

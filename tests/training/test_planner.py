@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 import foveal
 from foveal.core.settings import flatten
+from foveal.geometry import MASKS
 from foveal.models.catalogue import family_of
 from foveal.models.hub.kinds import KINDS
 from foveal.training.options import Request
@@ -65,7 +66,7 @@ TABLE = {
     "too few epochs to cache": (QUICK, data(), CPU, {"epochs": 2}, {"cached.views": None, "unfrozen.share": 0}),
     "one view": (QUICK, data(), CPU, {"time": 5}, {"cached.views": 1, "unfrozen.share": 0}),
     "a minute": (QUICK, data(), CPU, {"time": 60}, {"cached.views": 8, "unfrozen.share": 0}),
-    "masks need fewer views": (QUICK._replace(has_heads=True), data(), CPU, {"time": 60}, {"cached.pool": 425}),
+    "masks need fewer views": (QUICK._replace(shapes=(MASKS,)), data(), CPU, {"time": 60}, {"cached.pool": 425}),
     "an hour": (QUICK, data(), CPU, {"time": 3600}, {"cached.views": 16, "unfrozen.share": 0.7}),
     "views by epochs": (QUICK, data(), CPU, {"epochs": 20}, {"cached.views": 4, "unfrozen.share": 0}),
     "a GPU unfreezes sooner": (QUICK, data(), GPU, {"epochs": 30}, {"unfrozen.share": 0.7}),

@@ -81,7 +81,7 @@ def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
     for geometry in geometries:
         scores, has_point = metrics[geometry.metric_key], geometry is geometries[0]
         most = scores.get("max_detections", COCO_DETECTIONS)
-        keys = ["objects", "AP", "AP50", "AP75", "AR" if most > COCO_DETECTIONS else "AR100"]
+        keys = ["objects", "AP", "AP50", "AP75", "AR" if most != COCO_DETECTIONS else "AR100"]
         keys += ["precision", "recall", "F1", "IoU"] if has_point else []
         thresholds = point.get("thresholds", {})
         keys += ["threshold"] if has_point and len(set(thresholds.values())) > 1 else []
@@ -93,7 +93,7 @@ def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
         ]
         print()
         print_table(
-            [geometry.field if len(geometries) > 1 else "class", *keys],
+            [geometry.plural if len(geometries) > 1 else "class", *keys],
             ([name, *(row.get(key, row.get(key.lower())) for key in keys)] for name, row in rows),
         )
         print()
@@ -103,14 +103,22 @@ def _print_detection(metrics: dict[str, Any], confusion: bool) -> None:
                 print(f"On these images, the best threshold for all classes together is {best:g}.")
             for sentence in missed_targets(point):
                 print(printable(sentence))
-        if has_point and most > COCO_DETECTIONS:
-            print(f"AP and AR count {most:,} predictions of a class in an image, not COCO's {COCO_DETECTIONS}.")
+        if most > (usual := geometry.scored_per_image) and (has_point or usual != COCO_DETECTIONS):
+            print(f"AP and AR count {most:,} predictions of a class in an image, not COCO's {usual}.")
+        if sigmas := scores.get("sigmas"):
+            print(printable(_describe_sigmas(sigmas)))
         _print_sizes(scores)
         if scores.get("CorLoc") is not None:
             print(f"CorLoc, the share of labelled images whose top box is on an object: {scores['CorLoc']:.3f}")
     if confusion:
         print()
         _print_confusion([*point["confusion"]["classes"], "(nothing)"], point["confusion"]["matrix"])
+
+
+def _describe_sigmas(sigmas: dict[str, float]) -> str:
+    if len(values := set(sigmas.values())) == 1:
+        return f"OKS has a sigma of {values.pop():g} for every point."
+    return f"OKS has these sigmas: {', '.join(f'{name} {sigma:g}' for name, sigma in sigmas.items())}."
 
 
 def _print_sizes(scores: dict[str, Any]) -> None:

@@ -25,13 +25,19 @@ _OFF_CENTRE = 0.2
 class Keypoints(Geometry):
     field, noun, task, metric_key = "keypoints", "keypoint", "pose", "keypoints"
     dtype, shape, outlines = np.float32, (None, 3), False
-    json_key, scored_per_image = "keypoints", 20
+    json_key, measure, scored_per_image = "keypoints", "OKS", 20
 
     def __init__(self, skeleton: Skeleton | None = None) -> None:
         self.skeleton = skeleton
 
     def of(self, skeleton: Skeleton | None) -> "Keypoints":
         return Keypoints(skeleton)
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        return (
+            {"sigmas": dict(zip(self.skeleton.names, self.skeleton.oks_sigmas, strict=True))} if self.skeleton else {}
+        )
 
     @property
     def can_mirror(self) -> bool:

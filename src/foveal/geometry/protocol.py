@@ -28,6 +28,8 @@ class Geometry(ABC):
     outlines: bool
     """Whether it is the object's outline, from which the box and the area follow."""
 
+    measure = "IoU"
+    """The name of its `similarity`."""
     scored_per_image = 100
     """The predictions of a class that COCO's rule scores in an image."""
 
@@ -53,6 +55,11 @@ class Geometry(ABC):
     def json_key(self) -> str:
         """In the JSON of an object."""
         return self.noun
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        """Those that its similarity depends on, to be reported with its scores."""
+        return {}
 
     @property
     def can_mirror(self) -> bool:

@@ -42,7 +42,8 @@ def score_detections(
         metrics[BOXES.metric_key]["CorLoc"] = correct_localisation(truth, found)
     for geometry in geometries_in(found)[1:]:
         if geometry in geometries_in(truth):
-            metrics[geometry.metric_key] = coco_scores(match(truth, found, geometry.of(skeleton), sizes), classes)
+            known = geometry.of(skeleton)
+            metrics[geometry.metric_key] = coco_scores(match(truth, found, known, sizes), classes) | known.constants
     deciding_scores(metrics)["AP_error"] = ap_error(truth, found, deciding_geometry(metrics).of(skeleton), sizes)
     return metrics | {"operating_point": operating_point(by_boxes, classes, thresholds(by_boxes))}
 

@@ -34,7 +34,7 @@ class Faults(NamedTuple):
 class Analysis:
     def __init__(self, split: Split, found: Sequence[Instances], class_agnostic: bool, metrics: Metrics) -> None:
         self.split, self.classes = split, split.class_map
-        self.geometry = deciding_geometry(metrics)
+        self.geometry = deciding_geometry(metrics).of(split.class_map.skeleton)
         self.thresholds = thresholds_at(metrics["operating_point"])
         truth = split.labels(scored_geometries(metrics))
         if class_agnostic:

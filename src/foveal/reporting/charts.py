@@ -132,7 +132,7 @@ def precision_recall_chart(analysis: Analysis) -> Chart | None:
     rows = [("all classes", precisions[present].mean(axis=0))] if len(present) > 1 else []
     rows += [(analysis.classes.names[index], precisions[index]) for index in reversed(weakest)]
     curves = {f"{name} · {row.mean():.3f}": Curve(RECALLS, row) for name, row in rows}
-    caption = f"At a {analysis.geometry.noun} IoU of 0.5. The area under a curve is its AP50."
+    caption = f"At a {analysis.geometry.noun} {analysis.geometry.measure} of 0.5. The area under a curve is its AP50."
     if len(weakest) < len(present):
         caption += f" The {len(weakest)} weakest of {len(present):,} classes are shown."
     return line_chart("Precision by recall", caption, curves, "recall", 1, 1)

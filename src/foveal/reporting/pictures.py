@@ -82,15 +82,18 @@ class Window:
         return Picture(width, height, "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(), shapes)
 
     def shape(self, objects: Instances, row: int, role: str, text: str, fault: str = "") -> Shape:
-        """Outlined by the last geometry that has rings for the object, or else by its box."""
+        """Outlined by the last geometry that can, or else by its box, and with the marks of any other."""
         one = objects[row]
-        rings: list[Floats] = []
+        left, top, right, bottom = self._placed(one.boxes.reshape(2, 2))
+        outline, marks = f"M{left} {top}H{right}V{bottom}H{left}Z", ""
         for geometry in one.geometries:
             if geometry.present(column := one.column(geometry))[0]:
-                rings = geometry.rings(column[0], self.image_size) or rings
-        left, top, right, bottom = self._placed(one.boxes.reshape(2, 2))
-        path = "".join(map(self._path, sorted(rings, key=len, reverse=True)[:_MOST_RINGS]))
-        return Shape(role, path or f"M{left} {top}H{right}V{bottom}H{left}Z", left, top, right, text, fault)
+                rings = sorted(geometry.rings(column[0], self.image_size), key=len, reverse=True)
+                if geometry.outlines:
+                    outline = "".join(map(self._path, rings[:_MOST_RINGS])) or outline
+                else:
+                    marks += "".join(map(self._path, rings))
+        return Shape(role, outline + marks, left, top, right, text, fault)
 
     def _placed(self, points: Floats) -> list[int]:
         return list(((points - (self.left, self.top)) * self.scale).round().astype(int).ravel().tolist())

@@ -29,8 +29,13 @@ def headline_figures(metrics: Metrics) -> Iterator[Figure]:
             yield Figure("AssA", f"{tracking['AssA']:.3f}", "following alone")
     if scores.get("AP") is None:
         return
-    for key, meaning in (("AP", "mean over IoUs of 0.5 to 0.95"), ("AP50", "at an IoU of 0.5")):
-        name = score_name(metrics, deciding_geometry(metrics), key)
+    geometry = deciding_geometry(metrics)
+    meanings = {
+        "AP": f"mean over {geometry.measure} thresholds of 0.5 to 0.95",
+        "AP50": f"at an {geometry.measure} of 0.5",
+    }
+    for key, meaning in meanings.items():
+        name = score_name(metrics, geometry, key)
         yield Figure(name[0].upper() + name[1:], f"{scores[key]:.3f}", meaning)
     if not tracking:
         yield Figure("Precision", f"{metrics['operating_point']['precision']:.0%}", "of predictions are right")

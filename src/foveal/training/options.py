@@ -112,7 +112,9 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     images: Annotated[str | None, Flag(clean=_absolute)] = None
     exif: Annotated[Literal["apply", "ignore"] | None, Flag(clean=_unless_auto)] = None
     crowds_as_objects: Annotated[bool | None, Flag(clean=lambda is_on: is_on or None)] = None
-    task: Annotated[str | None, Flag("TASK", "detect, segment or track (default: as the labels suggest)", MODEL)] = None
+    task: Annotated[str | None, Flag("TASK", "detect, segment, pose, obb or track (default: by the labels)", MODEL)] = (
+        None
+    )
     model: Annotated[
         str | None, Flag("NAME", "auto, hf:OWNER/NAME, or one of `foveal models`", MODEL, _unless_auto)
     ] = None

@@ -59,6 +59,7 @@ def summarise_run(config: RunConfig, overrides: Overrides, model: StartingPoint,
 def _geometries(config: RunConfig, data: TrainingData) -> Iterator[str]:
     """What becomes of each that the labels have beyond boxes."""
     asked, name = config.request.task, config.architecture.name
+    augments = [augment for stage in config.recipe.stages for augment in stage.augments]
     for geometry in data.train.geometries[1:]:
         noun, plural = geometry.noun, geometry.plural
         if geometry not in config.architecture.geometries:
@@ -67,6 +68,10 @@ def _geometries(config: RunConfig, data: TrainingData) -> Iterator[str]:
             continue
         if not asked:
             yield f"Task: {geometry.task}, as the labels have {plural}; --task detect would learn boxes alone."
+        if not geometry.can_mirror:
+            yield f"Pictures are not mirrored, as the labels do not say which {plural} would change places."
+        if any(own.affine and (own.affine.quarter_turns or own.affine.rotation >= 180) for own in augments):
+            yield "Pictures are turned in every direction."
         if lacking := data.train.lacking(geometry):
             yield f"{counted(lacking, 'object')} with no {noun} will train boxes alone."
         if data.val is not None and (lacking := data.val.lacking(geometry)):

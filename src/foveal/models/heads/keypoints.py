@@ -37,11 +37,10 @@ class KeypointHead(RegionHead):
         nn.init.normal_(self.cells.weight, std=0.01)
 
     def forward(self, features: Tensor, size: tuple[int, int], centres: Tensor, sides: Tensor) -> tuple[Tensor, ...]:
-        """For (B, N, 2) regions, of P cells: (M, K, P) log heat, (M, K, P, 2) votes in cells, (M, K) logits of showing."""
+        """Of M = B x N regions: (M, K, P) log heat in P cells, their (M, K, P, 2) votes, (M, K) logits of showing."""
         cells = cell_centres(_CELLS, features)
-        near = self.near(
-            sample(features, size, centres[:, :, None, None] + sides[:, :, None, None] * cells) + self.place
-        )
+        crops = sample(features, size, centres[:, :, None, None] + sides[:, :, None, None] * cells)
+        near = self.near(crops + self.place)
         far = self.far(near)
         whole = self.whole(F.avg_pool2d(far, 2).flatten(1))
         far = F.interpolate(far + self.context(whole)[..., None, None], scale_factor=2)

@@ -100,7 +100,7 @@ class RotatedBoxHead(RegionHead):
 
 
 def _encoded(boxes: Tensor, regions: Tensor) -> Tensor:
-    """(..., 7) alike for every form of a box: its centre, its scale, its stretch at twice its angle, and four times it."""
+    """(..., 7) alike for every form of a box: centre, scale, stretch at twice the angle, and four times the angle."""
     sides, angle = (boxes[..., 2:4] / regions[..., 2:4]).log(), boxes[..., 4:]
     stretch = sides[..., :1] - sides[..., 1:]
     turns = stretch * (2 * angle).cos(), stretch * (2 * angle).sin(), (4 * angle).cos(), (4 * angle).sin()

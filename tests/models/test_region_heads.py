@@ -1,0 +1,96 @@
+"""Keypoints and rotated boxes, from each family's training step to an export."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import foveal
+from foveal import Instances
+from foveal.core.card import ModelCard
+from foveal.core.classes import ClassMap
+from foveal.geometry.rotated import hulls_of, rotated_ious
+from foveal.geometry.skeleton import Skeleton
+from foveal.metrics.detection import score_detections
+from foveal.models.catalogue import build_detector
+from foveal.models.heads.rotated import RotatedBoxHead, _decoded, _encoded
+from foveal.models.storage import write_model
+from foveal.models.weights import transfer_weights
+from tests.arrows import CLASSES
+from tests.deploy.tracing import trace_once
+from tests.models import learnt
+from tests.models.dfine.scenes import total
+
+KEYS = {"pose": "keypoints", "obb": "obb"}
+EVERY = [
+    *((name, task) for name in ("quick", "quick-owlvit", "yolov8-n", "rtmdet-tiny") for task in KEYS),
+    ("dfine-n", "pose"),
+]
+
+
+@pytest.mark.usefixtures("tiny_owlvit")
+@pytest.mark.parametrize(("name", "task"), EVERY)
+def test_every_parameter_gets_a_gradient_even_with_nothing_to_learn(name, task):
+    detector = learnt.untrained(learnt.region_architecture(name, task))
+    pixels = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8)
+    losses = learnt.losses_of(detector, pixels, [Instances.empty(), Instances([[5, 5, 30, 30]], [0])])
+    total(losses).backward()
+    assert losses.keys() == detector.loss_weights.keys() and losses[detector.region_head.loss_name].total == 0
+    assert all(own.grad.isfinite().all() for own in detector.region_head.parameters())
+    with torch.no_grad():
+        nothing = detector.eval().decode(detector(detector.normalise(pixels)), 1.1)[0]
+    assert not len(nothing) and nothing.geometries == detector.geometries
+
+
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [("quick", "pose"), ("quick", "obb"), ("yolov8-n", "obb"), ("rtmdet-tiny", "pose"), ("dfine-n", "pose")],
+)
+def test_it_learns(name, task):
+    detector, _, pixels, labels = learnt.with_region_head(name, task)
+    with torch.no_grad():
+        found = detector.decode(detector(detector.normalise(pixels)), 0.01)
+    assert score_detections(labels, found, CLASSES)[KEYS[task]]["AP75"] > 0.7
+
+
+@pytest.mark.parametrize("task", KEYS)
+def test_points_and_corners_land_on_their_labels_in_tiles_and_in_exports(task, tmp_path, monkeypatch):
+    trace_once(monkeypatch, task)
+    detector, architecture, pixels, labels = learnt.with_region_head("quick", task)
+    card = ModelCard(task=task, architecture=architecture, classes=CLASSES, preparation=detector.preparation)
+    write_model(source := tmp_path / "model.safetensors", detector.state_dict(), card)
+    models = [source, *(foveal.export(source, to=to, out=tmp_path / to)["path"] for to in ("onnx", "openvino"))]
+    enlarged = np.asarray(Image.fromarray(pixels[0].numpy()).resize((192, 192)))
+    for model in map(foveal.load, models):
+        found = model.predict(enlarged, score=0.3)
+        found = found[found.classes.argsort()]
+        if task == "pose":
+            np.testing.assert_allclose(found.keypoints[..., :2], 3 * labels[0].keypoints[..., :2], atol=4)
+        else:
+            assert rotated_ious(found.rotated_boxes, labels[0].rotated_boxes * [3, 3, 3, 3, 1]).min() > 0.75
+            np.testing.assert_allclose(found.boxes, hulls_of(found.rotated_boxes), atol=1e-3)
+        assert not len(model.predict(enlarged, score=1))
+
+
+def test_every_form_of_a_box_has_one_code_and_a_square_keeps_its_angle():
+    boxes = torch.tensor([[5, 6, 30, 4, 1.2], [5, 6, 10, 10, 0.5], [5, 6, 10, 11, -0.78]])
+    regions = torch.tensor([4.0, 4, 40, 40, 0]).expand(3, 5)
+    other_forms = boxes[:, [0, 1, 3, 2, 4]] + torch.tensor([0, 0, 0, 0, 3 * torch.pi / 2])
+    torch.testing.assert_close(_encoded(other_forms, regions), _encoded(boxes, regions))
+    assert rotated_ious(_decoded(_encoded(boxes, regions), regions), boxes, torch).min() > 0.999
+
+
+def test_nms_keeps_slanted_neighbours_and_other_classes_and_drops_copies():
+    first = [50, 50, 100, 8, torch.pi / 4]
+    values = torch.tensor([[first, [56, 44, *first[2:]], [51, 51, *first[2:]], first, [*first[:4], -torch.pi / 4]]])
+    _, kept = RotatedBoxHead([8]).revise(values, hulls_of(values, torch), torch.tensor([[0, 0, 0, 1, 0]]))
+    assert kept.tolist() == [[True, True, False, True, True]]
+
+
+def test_fine_tuning_keeps_a_keypoint_head_only_if_it_has_as_many_points():
+    source, architecture, _, _ = learnt.with_region_head("quick", "pose")
+    for names, is_kept in ((("x", "y"), True), (("x", "y", "z"), False)):
+        classes = ClassMap(("a",), (0,), Skeleton(names))
+        target = build_detector(architecture.for_task("pose", classes), 1)
+        transfer_weights(source, CLASSES, target, classes)
+        assert torch.equal(target.region_head.place, source.region_head.place) == is_kept
