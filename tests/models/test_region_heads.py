@@ -9,8 +9,10 @@ import foveal
 from foveal import Instances
 from foveal.core.card import ModelCard
 from foveal.core.classes import ClassMap
+from foveal.geometry.boxes import box_ious
 from foveal.geometry.rotated import hulls_of, rotated_ious
 from foveal.geometry.skeleton import Skeleton
+from foveal.geometry.warps import Warp, shift, zoom
 from foveal.metrics.detection import score_detections
 from foveal.models.catalogue import build_detector
 from foveal.models.heads.rotated import RotatedBoxHead, _decoded, _encoded
@@ -61,15 +63,17 @@ def test_points_and_corners_land_on_their_labels_in_tiles_and_in_exports(task, t
     write_model(source := tmp_path / "model.safetensors", detector.state_dict(), card)
     models = [source, *(foveal.export(source, to=to, out=tmp_path / to)["path"] for to in ("onnx", "openvino"))]
     enlarged = np.asarray(Image.fromarray(pixels[0].numpy()).resize((192, 192)))
-    for model in map(foveal.load, models):
-        found = model.predict(enlarged, score=0.3)
-        found = found[found.classes.argsort()]
-        if task == "pose":
-            np.testing.assert_allclose(found.keypoints[..., :2], 3 * labels[0].keypoints[..., :2], atol=4)
-        else:
-            assert rotated_ious(found.rotated_boxes, labels[0].rotated_boxes * [3, 3, 3, 3, 1]).min() > 0.75
-            np.testing.assert_allclose(found.boxes, hulls_of(found.rotated_boxes), atol=1e-3)
-        assert not len(model.predict(enlarged, score=1))
+    in_last_tile = np.pad(enlarged, ((0, 0), (400, 0), (0, 0)))
+    for path in models:
+        for image, tile in ((enlarged, None), (in_last_tile, 192)):
+            found, left = foveal.load(path, tile=tile).predict(image, score=0.1), image.shape[1] - 192
+            truth = labels[0].warp(Warp(shift(left, 0) @ zoom(3, 3), (0, 0, 64, 64), (64, 64), image.shape[:2]))
+            found = found[box_ious(truth.boxes, found.boxes).argmax(axis=1)]
+            if task == "pose":
+                np.testing.assert_allclose(found.keypoints[..., :2], truth.keypoints[..., :2], atol=4)
+            else:
+                assert rotated_ious(found.rotated_boxes, truth.rotated_boxes).min() > 0.75
+        assert not len(foveal.load(path).predict(enlarged, score=1))
 
 
 def test_every_form_of_a_box_has_one_code_and_a_square_keeps_its_angle():

@@ -46,7 +46,7 @@ def _keeping(kept: Tensor, counts: Tensor, columns: list[Tensor]) -> tuple[Tenso
     """The (B,) counts and (B, N, ...) columns after only some objects are kept. Those move to the front."""
     places = torch.arange(kept.shape[1])
     kept = kept & (places < counts[:, None])
-    order = (places + ~kept * kept.shape[1]).float().argsort(dim=1)
+    order = (places + ~kept * UNBOUNDED).argsort(dim=1)
     boxes, classes, scores, *others = columns
     columns = [boxes, classes, scores * kept, *others]
     rows = (order.view(*order.shape, *[1] * (column.ndim - 2)).expand_as(column) for column in columns)
