@@ -25,6 +25,7 @@ from .models.detector import Loss as Loss
 from .models.detector import Targets as Targets
 from .tracking.bytetrack import ByteTrack as ByteTrack
 from .tracking.choice import load_tracker as load_tracker
+from .tracking.counting.counter import Counter as Counter
 from .training.launching import Run as Run
 
 __version__: str

@@ -32,6 +32,12 @@ def add_tile_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_live_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--time", metavar="90s|5m|2h", help="how long to follow a camera or a stream (default: until Ctrl-C)"
+    )
+
+
 def keywords(options: argparse.Namespace) -> dict[str, Any]:
     """A command's options, which have the names of its function's parameters."""
     return {name: value for name, value in vars(options).items() if name != "json"}

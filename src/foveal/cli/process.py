@@ -1,8 +1,12 @@
-"""Process-wide settings that speed up a network on a CPU. The command makes them; a library has no right to."""
+"""Process-wide settings, most of them for speed on a CPU. The command makes them; a library has no right to."""
 
 import ctypes
 import os
 import platform
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _KERNELS = "16384"
@@ -17,6 +21,19 @@ def tune_for_training() -> None:
 
 def tune_for_prediction() -> None:
     _keep_freed_memory(256 << 20)
+
+
+@contextmanager
+def stopping_as_on_ctrl_c() -> Iterator[None]:
+    """Docker and systemd stop a program with SIGTERM, which would leave its files unfinished."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _keep_freed_memory(most: int) -> None:

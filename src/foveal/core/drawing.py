@@ -2,70 +2,93 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
+from foveal.core.captions import Caption, paint_captions
 from foveal.core.instances import Instances
-from foveal.geometry.arrays import Pixels
+from foveal.geometry import BOXES, MASKS, ROTATED_BOXES, Geometry
+from foveal.geometry.arrays import Bools, Colour, Column, Ints, Pixels
 from foveal.geometry.boxes import box_sides
+from foveal.geometry.strokes import draw_line
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then Paul Tol's light ones.
-_PALETTE = (
+PALETTE = (
     *((230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (213, 94, 0), (204, 121, 167), (0, 114, 178)),
     *((153, 221, 255), (238, 136, 102), (187, 204, 51), (255, 170, 187), (68, 187, 153)),
 )
-# Pillow's own font is the fallback; it has only Latin letters.
-_SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
-_ROWS_AT_ONCE = 1024
-"""Pillow makes two copies of what it hands to NumPy."""
+_MOST_COLOURED_APART = 2000
 
 
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    for name in _SYSTEM_FONTS:
-        try:
-            return ImageFont.truetype(name, size)
-        except OSError:
-            continue
-    return ImageFont.load_default(size)
+def colour_of(index: int) -> Colour:
+    return PALETTE[index % len(PALETTE)]
 
 
-def colour_of(index: int) -> tuple[int, int, int]:
-    return _PALETTE[index % len(_PALETTE)]
+def draw_instances(image: Pixels, objects: Instances, *, fill: bool = True, captions: bool = True) -> Pixels:
+    """A copy of the image with each object's geometries, name and score. Ignore regions are hatched.
 
-
-def draw_instances(image: Pixels, objects: Instances) -> Pixels:
-    """A copy of the image with each object's geometries, name and score, coloured by class.
-
-    An object on a track has that track's id in place of its score, and its colour. Ignore regions are hatched.
+    Each object has a colour of its own. Where there are several classes, its box and caption have its class's instead.
+    An object on a track has that track's colour throughout, and its id in place of its score.
     """
-    height, width = image.shape[:2]
     regions, objects = objects.regions, objects.without_crowds()
-    colours = [colour_of(index) for index in np.where(objects.tracks < 0, objects.classes, objects.tracks).tolist()]
-    pixels, side = image.copy(), _lettering_side(objects, max(height, width))
+    pixels, side = image.copy(), _lettering_side(objects, max(image.shape[:2]))
     for left, top, right, bottom in regions.clip(0).round().astype(int).tolist():
         _hatch(pixels[top:bottom, left:right], max(1, round(side / 800)))
+    own = _own_colours(objects)
+    shared = np.where(objects.tracks < 0, objects.classes, own) if _has_classes(objects) else own
     for geometry in reversed(objects.geometries):
-        geometry.draw(objects.column(geometry), pixels, colours, side / 800)
-    canvas = Image.fromarray(pixels)
-    pen = ImageDraw.Draw(canvas)
-    font = _font(max(9, side // 55))
-    scores = [""] * len(objects) if objects.scores is None else [f" {score:.2f}" for score in objects.scores]
-    captions = [
-        " ".join(name.split()) + (score if track < 0 else f" #{track}")
-        for name, score, track in zip(objects.names.tolist(), scores, objects.tracks.tolist(), strict=True)
-    ]
-    # Predictions come by falling confidence, and the first should end up on top.
-    for (left, top, *_), caption, colour in reversed(list(zip(objects.boxes.tolist(), captions, colours, strict=True))):
-        _, _, text_width, text_height = pen.textbbox((0, 0), caption, font)
-        x, y = max(0, min(left, width - text_width - 4)), max(0, top - text_height - 2)
-        pen.rectangle((x, y, x + text_width + 3, y + text_height + 1), fill=colour)
-        pen.text((x + 2, y), caption, fill="black", font=font)
-    for top in range(0, height, _ROWS_AT_ONCE):
-        pixels[top : top + _ROWS_AT_ONCE] = np.asarray(canvas.crop((0, top, width, min(height, top + _ROWS_AT_ONCE))))
+        shown = _needs_box(objects) if geometry == BOXES else np.ones(len(objects), bool)
+        colours = [colour_of(index) for index in (own if geometry == MASKS else shared)[shown].tolist()]
+        paint = partial(_outline, geometry) if geometry == MASKS and not fill else geometry.draw
+        paint(objects.column(geometry)[shown], pixels, colours, side / 800)
+    if captions:
+        paint_captions(pixels, _captions(objects, shared), max(9, side // 55))
     return pixels
+
+
+def _has_classes(objects: Instances) -> bool:
+    return objects.class_map is None or len(objects.class_map) > 1
+
+
+def _own_colours(objects: Instances) -> Ints:
+    """(N,) indices into the palette. Each object takes the colour that was last used farthest from it.
+
+    In a video they would flicker, so there an object that is on no track has its class's.
+    """
+    colours = np.arange(len(objects))
+    if objects.frame and objects.frame.number:
+        colours = objects.classes
+    elif len(PALETTE) < len(objects) <= _MOST_COLOURED_APART:
+        x, y = (objects.boxes[:, :2] + objects.boxes[:, 2:]).T
+        nearest = np.full((len(PALETTE), len(objects)), np.inf)
+        for index in range(len(objects)):
+            colour = colours[index] = nearest[:, index].argmax()
+            nearest[colour] = np.fmin(nearest[colour], np.hypot(x - x[index], y - y[index]))
+    return np.where(objects.tracks < 0, colours, objects.tracks)
+
+
+def _needs_box(objects: Instances) -> Bools:
+    """A rotated box stands for the upright one, and so does a mask, unless the box's colour tells the class."""
+    masked = MASKS.present(objects.column(MASKS)) & ((objects.tracks >= 0) | (not _has_classes(objects)))
+    return ~(masked | ROTATED_BOXES.present(objects.column(ROTATED_BOXES)))
+
+
+def _outline(geometry: Geometry, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
+    for entry, colour in zip(column, colours, strict=True):
+        for ring in geometry.rings(entry, (pixels.shape[0], pixels.shape[1])):
+            draw_line(pixels, ring, colour, line, closed=True)
+
+
+def _captions(objects: Instances, colours: Ints) -> list[Caption]:
+    """The first object of each class always has one, which is then the key to that class's colour."""
+    firsts, captions = set(np.unique(objects.classes, return_index=True)[1].tolist()), []
+    for index, (name, track) in enumerate(zip(objects.names.tolist(), objects.tracks.tolist(), strict=True)):
+        texts = [name] if objects.scores is None else [f"{name} {objects.scores[index]:.2f}", name]
+        texts = [f"{name} #{track}", f"#{track}"] if track >= 0 else texts
+        box = np.nan_to_num(objects.boxes[index]).clip(-1e6, 1e6).tolist()
+        captions.append(Caption(tuple(texts), tuple(box), colour_of(colours[index]), index in firsts))
+    return captions
 
 
 def _lettering_side(objects: Instances, long_side: int) -> int:

@@ -1,8 +1,11 @@
 """Failures that a user can act on. The command prints them without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from os import PathLike
+
+_ADDRESS = re.compile(r"\b(rtsps?|https?):[/\\]+(?:.*@|\S*[?=])\S*", re.IGNORECASE)
 
 
 class FovealError(Exception):
@@ -13,6 +16,9 @@ class FovealError(Exception):
     def __init__(
         self, cause: str, remedy: str = "", file: str | PathLike[str] | None = None, place: str | None = None
     ) -> None:
+        # A stream's address that is given in the wrong place, such as MODEL's, is quoted like any other mistake.
+        cause = without_secrets(cause)
+        file = without_secrets(str(file)) if _ADDRESS.search(str(file)) else file
         super().__init__(cause, remedy, file, place)
         self.cause, self.remedy, self.file, self.place = cause, remedy, file, place
 
@@ -26,6 +32,11 @@ class InputError(FovealError):
     """The user's files or options are wrong."""
 
     exit_status = 2
+
+
+def without_secrets(text: str) -> str:
+    """With each address that may hold a password or a token blanked out, also where `Path` has changed its slashes."""
+    return _ADDRESS.sub(r"\1://...", text)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -18,6 +20,9 @@ from foveal.geometry.arrays import Bools, Column, Floats, Ints, Pixels, Size
 from foveal.geometry.boxes import centred_in, clip_boxes
 from foveal.geometry.protocol import Geometry
 from foveal.geometry.warps import Warp
+
+if TYPE_CHECKING:
+    import supervision
 
 COLUMNS: dict[str, tuple[type, tuple[int | None, ...]]] = {
     **{geometry.field: (geometry.dtype, geometry.shape) for geometry in GEOMETRIES},
@@ -38,11 +43,32 @@ class Frame:
 
     width: int
     height: int
-    source: Path | Pixels
+    source: Path | Pixels | None
     decode: Callable[[Path], Pixels] | None = None
     """How its file was read."""
+    name: str | None = None
+    """Of a video's frame, the file or stream that it came from."""
+    number: int | None = None
+    seconds: float | None = None
+    skipped: int = 0
+    """Of a live source, the frames' worth of time that was passed over before this one, for a tracker's `skip`."""
+    time: datetime | None = None
+    """When a live source's frame arrived."""
+
+    @property
+    def file(self) -> str | None:
+        """What results call it."""
+        name = self.name or (str(self.source) if isinstance(self.source, Path) else None)
+        return name and name.encode(errors="backslashreplace").decode()
+
+    def moment(self) -> dict[str, Any]:
+        """Its `seconds` and `time` as results give them, where it has them."""
+        seconds = {} if self.seconds is None else {"seconds": round(self.seconds, 3)}
+        return seconds | ({"time": self.time.isoformat(timespec="milliseconds")} if self.time else {})
 
     def pixels(self) -> Pixels:
+        if self.source is None:
+            raise ValueError("a video's frames are not kept: pass the image to draw(), or use Model.stream")
         if not isinstance(self.source, Path):
             return self.source
         assert self.decode is not None
@@ -193,15 +219,35 @@ class Instances:
             return self.classes.astype(str)
         return np.array(self.class_map.names)[self.classes]
 
-    def draw(self, image: Pixels | None = None) -> Pixels:
-        """The objects drawn on a copy of an RGB image: by default, the one that they were found in."""
+    def draw(
+        self, image: Pixels | None = None, *, fill: bool = True, captions: bool = True, bgr: bool = False
+    ) -> Pixels:
+        """The objects drawn on a copy of an RGB image: by default, the one that they were found in.
+
+        Without `fill`, masks are only outlined. With `bgr`, the image given and the one returned are in OpenCV's order.
+        """
         from foveal.core.drawing import draw_instances
 
         if image is None:
             if self.frame is None:
                 raise ValueError("these objects do not know their image: pass it to draw()")
             image = self.frame.pixels()
-        return draw_instances(image, self)
+        elif bgr:
+            image = image[..., ::-1]
+        picture = draw_instances(image, self, fill=fill, captions=captions)
+        return np.ascontiguousarray(picture[..., ::-1]) if bgr else picture
+
+    def to_json(self) -> str:
+        """As a line of `foveal predict --json`. Objects on a track also have a `track_id`."""
+        from foveal.core.results import json_line
+
+        return msgspec.json.encode(json_line(self)).decode()
+
+    def to_supervision(self) -> supervision.Detections:
+        """For the `supervision` package, with the class ids of the labels. `data` has the other geometries."""
+        from foveal.core.results import supervision_detections
+
+        return supervision_detections(self)
 
     def _repr_jpeg_(self) -> bytes | None:
         return None if self.frame is None else Image.fromarray(self.draw())._repr_jpeg_()

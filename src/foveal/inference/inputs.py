@@ -17,6 +17,7 @@ from foveal.core.errors import InputError
 from foveal.core.instances import Frame
 from foveal.geometry.arrays import Pixels
 from foveal.media.images import array_pixels, image_pixels, read_image
+from foveal.media.live.addresses import is_live
 from foveal.media.video import is_video_file
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | NDArray[Any]
@@ -29,14 +30,14 @@ def is_one_image(images: object) -> bool:
 
 
 def open_images(
-    images: Any, decoding: Decoding, on_error: Callable[[InputError], None] | None = None
+    images: Any, decoding: Decoding, on_error: Callable[[InputError], None] | None = None, bgr: bool = False
 ) -> Iterator[tuple[Frame, Pixels]]:
     """One image or several, each decoded when its turn comes. With `on_error`, an unreadable one is skipped."""
     warned: set[str] = set()
 
     def attempt(image: ImageLike) -> tuple[Frame, Pixels] | None:
         try:
-            return _open(image, decoding, warned)
+            return _open(image, decoding, warned, bgr)
         except InputError as error:
             if on_error is None:
                 raise
@@ -52,8 +53,10 @@ def frame_of_file(file: Path, pixels: Pixels, decoding: Decoding) -> Frame:
     return Frame(pixels.shape[1], pixels.shape[0], file, partial(read_image, decoding=decoding))
 
 
-def _open(image: ImageLike, decoding: Decoding, warned: set[str]) -> tuple[Frame, Pixels]:
+def _open(image: ImageLike, decoding: Decoding, warned: set[str], bgr: bool) -> tuple[Frame, Pixels]:
     if isinstance(image, str | os.PathLike):
+        if is_live(image):
+            raise InputError("a camera or a stream is not an image", "Go through its frames with `model.stream`.")
         if is_video_file(Path(image)):
             raise InputError("is a video", "Go through its frames with `model.stream(path)`.", image)
         pixels = read_image(path := Path(image).expanduser(), decoding, warned=warned)
@@ -67,6 +70,7 @@ def _open(image: ImageLike, decoding: Decoding, warned: set[str]) -> tuple[Frame
         pixels = image_pixels(image, decoding)
     elif isinstance(image, np.ndarray):
         pixels = array_pixels(image, decoding)
+        pixels = np.ascontiguousarray(pixels[..., ::-1]) if bgr else pixels
     else:
         remedy = "Pass a path, a file's bytes, a Pillow image or an RGB array."
         raise InputError(f"a value of the type {type(image).__name__} is not an image", remedy)

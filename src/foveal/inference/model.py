@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast, overload
 
@@ -11,7 +12,7 @@ import numpy as np
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
 from foveal.core.files import PathLike, as_path
-from foveal.core.instances import Instances
+from foveal.core.instances import Frame, Instances
 from foveal.core.messages import warn
 from foveal.core.model_files import find_export
 from foveal.core.thresholds import Thresholds
@@ -24,6 +25,8 @@ from foveal.inference.runner import Runner
 from foveal.inference.selection import chosen_classes, chosen_thresholds
 from foveal.inference.tiling import tiled
 from foveal.media.images import is_image_file
+from foveal.media.live.addresses import is_live
+from foveal.media.live.source import LiveSource
 from foveal.media.video_sources import VideoFrame, VideoSource
 
 if TYPE_CHECKING:
@@ -63,40 +66,48 @@ class Model:
         return f"<Model: {self.card.architecture.name}, {len(self.card.classes)} classes>"
 
     @overload
-    def predict(self, images: ImageLike, *, score: float | None = None, classes: Sequence[str] = ()) -> Instances: ...  # type: ignore[overload-overlap]
+    def predict(  # type: ignore[overload-overlap]
+        self, images: ImageLike, *, score: float | None = None, classes: Sequence[str] = (), bgr: bool = False
+    ) -> Instances: ...
 
     @overload
     def predict(
-        self, images: Iterable[ImageLike], *, score: float | None = None, classes: Sequence[str] = ()
+        self, images: Iterable[ImageLike], *, score: float | None = None, classes: Sequence[str] = (), bgr: bool = False
     ) -> list[Instances]: ...
 
     def predict(
-        self, images: ImageLike | Iterable[ImageLike], *, score: float | None = None, classes: Sequence[str] = ()
-    ) -> Instances | list[Instances]:
-        """The objects in a path, a file's bytes, a Pillow image or an RGB array, or in each of a list of them.
-
-        `score` is the least score to report: by default, each class's own threshold. `classes` keeps only those named.
-        """
-        if is_one_image(images):
-            return next(self.stream([cast("ImageLike", images)], score=score, classes=classes))
-        return list(self.stream(images, score=score, classes=classes))
-
-    def stream(
         self,
         images: ImageLike | Iterable[ImageLike],
         *,
         score: float | None = None,
         classes: Sequence[str] = (),
+        bgr: bool = False,
+    ) -> Instances | list[Instances]:
+        """The objects in a path, a file's bytes, a Pillow image or an RGB array, or in each of a list of them.
+
+        `score` is the least score to report: by default, each class's own threshold. `classes` keeps only those named.
+        `bgr` says that arrays have their colours in OpenCV's order.
+        """
+        if is_one_image(images):
+            return next(self.stream([cast("ImageLike", images)], score=score, classes=classes, bgr=bgr))
+        return list(self.stream(images, score=score, classes=classes, bgr=bgr))
+
+    def stream(
+        self,
+        images: ImageLike | Iterable[ImageLike] | int,
+        *,
+        score: float | None = None,
+        classes: Sequence[str] = (),
+        bgr: bool = False,
         on_error: Callable[[InputError], None] | None = None,
     ) -> Iterator[Instances]:
-        """Like `predict`, one result at a time. `images` may also be the path of a video.
+        """Like `predict`, one result at a time. `images` may also be a video, a stream's address or a camera's number.
 
         With `on_error`, an unreadable image goes to it and is skipped.
         """
-        if isinstance(images, str | os.PathLike) and not is_image_file(Path(images)):
-            frames = VideoSource.of_video(Path(images).expanduser()).frames(self.card.decoding, "Predicting")
-            images = (frame.pixels for frame in frames if frame.pixels is not None)
-        found = self._report(open_images(images, self.card.decoding, on_error), score, classes)
+        if video := _video_of(images):
+            return (objects for _, objects in self.stream_video(video, "Predicting", score, classes))
+        found = self._report(open_images(images, self.card.decoding, on_error, bgr), score, classes)
         return (objects.replace(frame=frame) for frame, objects in found)
 
     def stream_video(
@@ -104,7 +115,9 @@ class Model:
     ) -> Iterator[tuple[VideoFrame, Instances]]:
         """Each frame that can be read, with its objects. `doing` is the title of the progress bar."""
         frames = video.frames(self.card.decoding, f"{doing} {video.name}")
-        return self._report(((frame, frame.pixels) for frame in frames if frame.pixels is not None), score, classes)
+        images = ((frame, frame.pixels) for frame in frames if frame.pixels is not None)
+        found = self._report(images, score, classes, singly=video.is_live)
+        return ((frame, objects.replace(frame=_record_of(frame))) for frame, objects in found)
 
     def detect(
         self, images: Iterable[tuple[T, Pixels]], thresholds: Thresholds, limit: int | None = None
@@ -117,11 +130,12 @@ class Model:
             yield tag, objects.replace(class_map=self.card.classes)
 
     def _report(
-        self, images: Iterable[tuple[T, Pixels]], score: float | None, classes: Sequence[str]
+        self, images: Iterable[tuple[T, Pixels]], score: float | None, classes: Sequence[str], singly: bool = False
     ) -> Iterator[tuple[T, Instances]]:
-        """The options are checked at once, before any result is asked for."""
-        kept = chosen_classes(self.card.classes, classes)
-        found = self._warning_of_limit(self.detect(images, chosen_thresholds(self.card, score)))
+        """The options are checked at once, before any result is asked for. `singly`, no image waits for a batch."""
+        kept, thresholds = chosen_classes(self.card.classes, classes), chosen_thresholds(self.card, score)
+        groups: Iterable[Iterable[tuple[T, Pixels]]] = ([image] for image in images) if singly else [images]
+        found = self._warning_of_limit(chain.from_iterable(self.detect(group, thresholds) for group in groups))
         return ((tag, objects[kept[objects.classes]]) for tag, objects in found)
 
     def _warning_of_limit(self, found: Iterable[tuple[T, Instances]]) -> Iterator[tuple[T, Instances]]:
@@ -132,6 +146,21 @@ class Model:
                 warn(f"An image reached the model's limit: it reports at most {most}. {self._remedy_for_limit}")
                 warned = True
             yield tag, objects
+
+
+def _video_of(source: object) -> VideoSource | None:
+    if isinstance(source, str | os.PathLike | int) and is_live(source):
+        return LiveSource(source)
+    if isinstance(source, str | os.PathLike) and not is_image_file(Path(source)):
+        return VideoSource.of_video(Path(source).expanduser())
+    return None
+
+
+def _record_of(frame: VideoFrame) -> Frame:
+    assert frame.pixels is not None
+    height, width = frame.pixels.shape[:2]
+    moment = frame.number, frame.seconds, frame.skipped, frame.time
+    return Frame(width, height, frame.pixels, None, str(frame.file), *moment)
 
 
 def load(

@@ -3,24 +3,22 @@
 import os
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
-
-import msgspec
 
 from foveal.core.card import ModelCard
 from foveal.core.errors import InputError
 from foveal.core.files import write_atomically
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, note, progress_of, warn
-from foveal.inference.inputs import frame_of_file
 from foveal.inference.model import Model
 from foveal.inference.sources import Media
 from foveal.labels.findings import announce
-from foveal.labels.predictions import ImagePrediction
 from foveal.labels.writing import write_predictions
-from foveal.media.images import encode_image
+from foveal.media.images import encode_image, read_image
 from foveal.media.video import unpack_frames
 from foveal.media.video_sources import VideoFrame, VideoSource
 from foveal.media.writers import GrowingText, GrowingVideo
@@ -32,9 +30,6 @@ class Result(NamedTuple):
     objects: Instances
     source: VideoSource | None = None
     frame: VideoFrame | None = None
-
-    def to_json(self) -> ImagePrediction:
-        return ImagePrediction.of(self.objects, self.frame.number if self.frame else None)
 
 
 def predict_media(
@@ -52,11 +47,12 @@ def predict_media(
 
     files = progress_of(media.images, "Predicting")
     yield from map(Result, model.stream(files, score=score, classes=classes, on_error=skip))
+    decode = partial(read_image, decoding=model.card.decoding)
     for source in media.videos:
         for frame, objects in model.stream_video(source, "Predicting", score, classes):
-            assert frame.pixels is not None
-            located = objects.replace(frame=frame_of_file(frame.file, frame.pixels, model.card.decoding))
-            yield Result(located, source, frame)
+            assert objects.frame is not None
+            unloaded = replace(objects.frame, source=source.files.get(frame.number), decode=decode)
+            yield Result(objects.replace(frame=unloaded), source, frame)
 
 
 def as_image_files(media: Media) -> Media:
@@ -78,7 +74,8 @@ def writing_labels(results: Iterable[Result], card: ModelCard, folder: Path, to:
 def writing_drawings(results: Iterable[Result], media: Media, folder: Path) -> Generator[Result, None, None]:
     """The same results, each of which is first drawn and added to `predictions.jsonl`."""
     pictures = _Pictures(folder, media.images)
-    with closing(GrowingText(folder / "predictions.jsonl")) as lines:
+    is_live = any(source.is_live for source in media.videos)
+    with closing(GrowingText(folder / "predictions.jsonl", live=is_live)) as lines:
         for source, group in groupby(results, lambda result: result.source):
             with closing(GrowingVideo.of(source, folder)) if source else nullcontext() as video:
                 for result in group:
@@ -86,7 +83,7 @@ def writing_drawings(results: Iterable[Result], media: Media, folder: Path) -> G
                         video.write(result.objects.draw(result.frame.pixels), result.frame.seconds)
                     else:
                         pictures.draw(result.objects)
-                    lines.write(msgspec.json.encode(result.to_json()) + b"\n")
+                    lines.write(f"{result.objects.to_json()}\n".encode())
                     yield result
     counts = {"picture": len(pictures.names), "video": len(media.videos)}
     drawn = ", ".join(counted(count, noun) for noun, count in counts.items() if count)

@@ -11,6 +11,8 @@ from foveal.core.errors import InputError, first_few
 from foveal.core.messages import counted, note, warn
 from foveal.labels.formats.mot import FRAME_FOLDERS, read_sequence_info, stated_number
 from foveal.media.images import UNREADABLE_SUFFIXES, is_image_file, is_junk
+from foveal.media.live.addresses import is_live
+from foveal.media.live.source import LiveSource
 from foveal.media.video import UNREADABLE_VIDEO_SUFFIXES, is_video_file
 from foveal.media.video_sources import VideoSource
 
@@ -21,6 +23,17 @@ _REMEDY = "Name an image, a video, a folder of them or a glob such as 'photos/*.
 class Media(NamedTuple):
     images: list[Path]
     videos: list[VideoSource]
+
+
+def live_source(source: object, seconds: float | None) -> LiveSource | None:
+    """The camera or stream that it names, if any, to be followed for `seconds`."""
+    if seconds is not None and not seconds > 0:
+        raise InputError(f"--time cannot be {seconds:g} seconds", "Give a length such as 90s, 5m or 2h.")
+    if isinstance(source, str | os.PathLike | int) and is_live(source):
+        return LiveSource(source, seconds)
+    if seconds is not None:
+        raise InputError("--time is for a camera or a stream", "Leave it out for files.")
+    return None
 
 
 def find_media(source: str | os.PathLike[str]) -> Media:

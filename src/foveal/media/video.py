@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".m2ts", ".3gp")
 UNREADABLE_VIDEO_SUFFIXES = (".flv", ".ogv", ".mxf", ".h264", ".h265", ".hevc", ".mjpeg")
 # A playlist under a video's name would make the decoder open other files and addresses.
-_CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf"
+CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf"
 _REMEDY = "Restore it, or export its frames as images."
 _SLACK_SECONDS = 0.25
 _MOST_STRETCH = 8
@@ -44,21 +44,21 @@ def read_video_header(path: Path) -> tuple[float | None, int | None]:
 def read_frames(path: Path, *, square_pixels: bool = True) -> Iterator[Pixels]:
     """Every decoded frame once, turned upright. The header's frame count and rate are not trusted."""
     with _opened(path) as (container, stream):
-        stretch = _stretch(stream) if square_pixels else 1
-        yield from (_shown(frame, stretch) for frame in container.decode(stream))
+        stretch = pixel_stretch(stream) if square_pixels else 1
+        yield from (shown_pixels(frame, stretch) for frame in container.decode(stream))
 
 
 def salvage_frames(path: Path, flaws: list[str]) -> Iterator[tuple[Pixels, float | None]]:
     """Like `read_frames`, with each frame's time in seconds. Damage is passed over, and described in `flaws`."""
     count, first_damage = 0, None
     with _opened(path) as (container, stream):
-        ends, stretch = [0.0], _stretch(stream)
-        for frame in _decode_around_damage(container, stream, ends):
+        ends, stretch = [0.0], pixel_stretch(stream)
+        for frame in decode_around_damage(container, stream, ends):
             if frame is None:
                 first_damage = first_damage or count + 1
             else:
                 count += 1
-                yield _shown(frame, stretch), frame.time
+                yield shown_pixels(frame, stretch), frame.time
         stated, start = (container.duration or 0) / 1e6, (container.start_time or 0) / 1e6
         slack = max(_SLACK_SECONDS, 2 / float(stream.average_rate or 30))
     if not count:
@@ -75,7 +75,7 @@ def unpack_frames(path: Path, labelled_size: tuple[float, float] = (0, 0)) -> li
     Some tools, such as CVAT, show pixels that are not square as stored. Labels that state that size get such frames.
     """
     with _opened(path) as (_, stream):
-        stretched = _stretch(stream) != 1 and sorted(labelled_size) != sorted((stream.height, stream.width))
+        stretched = pixel_stretch(stream) != 1 and sorted(labelled_size) != sorted((stream.height, stream.width))
     status = path.stat()
     key = hashlib.sha256(os.fsencode(f"{path.resolve()}|{status.st_size}|{status.st_mtime_ns}")).hexdigest()[:16]
     folder = cache_folder("frames") / (f"{key}-square" if stretched else key)
@@ -95,7 +95,7 @@ def unpack_frames(path: Path, labelled_size: tuple[float, float] = (0, 0)) -> li
 def _opened(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.VideoStream"]]:
     import av
 
-    options = {"format_whitelist": _CONTAINERS}
+    options = {"format_whitelist": CONTAINERS}
     try:
         with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="replace") as container:
             if not container.streams.video:
@@ -103,7 +103,7 @@ def _opened(path: Path) -> Iterator[tuple["av.container.InputContainer", "av.Vid
             stream = container.streams.video[0]
             if stream.codec_context is None:
                 raise InputError("is in a codec that cannot be decoded here", "Convert it to H.264.", path)
-            if stream.width * max(1, _stretch(stream)) * stream.height > MAX_PIXELS:
+            if stream.width * max(1, pixel_stretch(stream)) * stream.height > MAX_PIXELS:
                 raise ImageTooLargeError(path)
             yield container, stream
     except (av.FFmpegError, OSError) as error:
@@ -119,7 +119,7 @@ def _lacks_index(path: Path) -> bool:
         return file.read(8)[4:] == b"ftyp" and (b"moov", True) not in container_boxes(file)
 
 
-def _decode_around_damage(
+def decode_around_damage(
     container: "av.container.InputContainer", stream: "av.VideoStream", ends: list[float]
 ) -> Iterator["av.VideoFrame | None"]:
     """None stands for damage. `ends[0]` follows the latest time in any stream, since sound may outlast the picture."""
@@ -142,12 +142,12 @@ def _decode_around_damage(
     yield from decoded(None)
 
 
-def _stretch(stream: "av.VideoStream") -> float:
+def pixel_stretch(stream: "av.VideoStream") -> float:
     """How much wider than high its pixels are, as in DV, HDV and many surveillance cameras' files."""
     ratio = float(stream.sample_aspect_ratio or 1)
     return ratio if 1 / _MOST_STRETCH <= ratio <= _MOST_STRETCH else 1
 
 
-def _shown(frame: "av.VideoFrame", stretch: float) -> Pixels:
+def shown_pixels(frame: "av.VideoFrame", stretch: float) -> Pixels:
     pixels = frame.to_ndarray(format="rgb24", width=max(1, round(frame.width * stretch)), height=frame.height)
     return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)), np.uint8)

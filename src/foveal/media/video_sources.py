@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
@@ -24,13 +25,19 @@ class VideoFrame(NamedTuple):
     number: int
     """From 1."""
     seconds: float
-    file: Path
+    file: Path | str
+    """Of a live source, what may be shown of its address."""
     pixels: Pixels | None
     """None where the frame is missing or cannot be read."""
+    skipped: int = 0
+    """Of a live source, the time since the last frame given, less one frame, in frames at the source's rate."""
+    time: datetime | None = None
+    """When a live source's frame arrived."""
 
 
 @dataclass(eq=False)
 class VideoSource:
+    is_live: ClassVar[bool] = False
     name: str
     path: Path
     """The file or folder that the user knows it by."""
@@ -42,6 +49,8 @@ class VideoSource:
     """Its images by frame number, if it is no video."""
     flaws: list[str] = field(default_factory=list)
     """What `frames` found wrong with it."""
+    breaks: int = 0
+    """How often a live source broke off."""
     _likely_length: int | None = None
 
     @classmethod

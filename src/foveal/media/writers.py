@@ -1,5 +1,9 @@
-"""Files that grow frame by frame. Each takes its name when it is closed, so an interruption keeps what came before."""
+"""Files that grow frame by frame. Each takes its name when it is closed, so an interruption keeps what came before.
 
+A live source may never be closed, so its files have their names from the start, and can be read as they grow.
+"""
+
+import os
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
@@ -19,6 +23,8 @@ _ENCODERS = {
     "libopenh264": {"b": "6M"},
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8", "crf": "30", "b": "0"},
 }
+# An index for each second makes all but the last second playable after a kill, and none of it stays in memory.
+_FRAGMENTS = {"movflags": "empty_moov+default_base_moof+skip_trailer", "frag_duration": "1000000", "flush_packets": "1"}
 _TICK = Fraction(1, 90_000)
 _BT601, _LIMITED_RANGE = 6, 1
 
@@ -26,19 +32,22 @@ _BT601, _LIMITED_RANGE = 6, 1
 class _Growing:
     """Nothing is made before the first write."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._partial = path.absolute().with_name(path.name + PARTIAL_SUFFIX)
+    def __init__(self, path: Path, *, live: bool = False) -> None:
+        self.path, self._live = path, live
+        self._partial = path.absolute().with_name(path.name + ("" if live else PARTIAL_SUFFIX))
 
 
 class GrowingText(_Growing):
-    _file: BinaryIO | None = None
+    """Lines, below a `header`. A live file is added to, if it is there."""
+
+    def __init__(self, path: Path, header: bytes = b"", *, live: bool = False) -> None:
+        super().__init__(path, live=live)
+        self._header = header
+        self._file: BinaryIO | None = None
 
     def write(self, lines: bytes) -> None:
         with writing(self.path):
-            if self._file is None:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._file = self._partial.open("wb")
+            self._file = self._file or self._open()
             self._file.write(lines)
             self._file.flush()
 
@@ -48,12 +57,23 @@ class GrowingText(_Growing):
                 self._file.close()
                 self._partial.replace(self.path)
 
+    def _open(self) -> BinaryIO:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        file = self._partial.open("a+b" if self._live else "w+b")
+        if not file.tell():
+            file.write(self._header)
+            return file
+        file.seek(-1, os.SEEK_END)
+        if file.read() != b"\n":  # A power cut or a full disk tore the last line, which must not spoil the next.
+            file.write(b"\n")
+        return file
+
 
 class GrowingVideo(_Growing):
     """An MP4 that a browser plays. Frames are scaled to the first one's size."""
 
-    def __init__(self, path: Path, frame_rate: float) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, frame_rate: float, *, live: bool = False) -> None:
+        super().__init__(path, live=live)
         self._frame_rate = Fraction(frame_rate).limit_denominator(1001)
         self._stream: av.VideoStream | None = None
         self._last_tick = -1
@@ -61,7 +81,7 @@ class GrowingVideo(_Growing):
     @classmethod
     def of(cls, source: VideoSource, folder: Path) -> "GrowingVideo":
         """With the source's name and frame rate."""
-        return cls(folder / f"{source.name}.mp4", source.frame_rate)
+        return cls(folder / f"{source.name}.mp4", source.frame_rate, live=source.is_live)
 
     def write(self, pixels: Pixels, seconds: float) -> None:
         import av
@@ -90,8 +110,11 @@ class GrowingVideo(_Growing):
 
         encoder = next((name for name in _ENCODERS if name in av.codecs_available), "mpeg4")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        container = av.open(str(self._partial), "w", format="mp4", options={"movflags": "+faststart"})
-        stream = cast("av.VideoStream", container.add_stream(encoder, self._frame_rate, _ENCODERS.get(encoder)))
+        layout = _FRAGMENTS if self._live else {"movflags": "+faststart"}
+        container = av.open(str(self._partial), "w", format="mp4", container_options=layout)
+        holds_back = self._live and encoder == "libx264"
+        options = _ENCODERS.get(encoder, {}) | ({"tune": "zerolatency"} if holds_back else {})
+        stream = cast("av.VideoStream", container.add_stream(encoder, self._frame_rate, options))
         stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
         codec = stream.codec_context
         # Untagged, a large picture would be shown with BT.709's matrix, which is not the one that made it.

@@ -1,6 +1,6 @@
 """Where a tracker's detections come from: a model, or files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -25,7 +25,7 @@ from foveal.labels.formats.mot_rows import has_frame_zero
 from foveal.media.video_sources import VideoFrame, VideoSource
 from foveal.tracking.bytetrack import USUAL_THRESHOLD
 
-Frames = Iterator[tuple[VideoFrame, Instances]]
+Frames = Generator[tuple[VideoFrame, Instances], None, None]
 _MOST_FRAMES = 10**8
 
 
@@ -51,7 +51,8 @@ class ModelFeed:
     def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
         nothing, done = _no_detections(self.model.card.classes), 0
         for frame, objects in self.model.stream_video(source, "Tracking", least_score, self.classes.names):
-            yield from ((blank, nothing) for blank in _blank_frames(source, done + 1, frame.number - 1))
+            if not source.is_live:  # Its gaps are frames that were dropped, not frames that showed nothing.
+                yield from ((blank, nothing) for blank in _blank_frames(source, done + 1, frame.number - 1))
             yield frame, objects
             done = frame.number
 
@@ -109,7 +110,7 @@ class FileFeed:
 def counts_from_zero(source: VideoSource) -> bool:
     """Whether the sequence has ground truth with a frame 0. Detections and results then count as it does."""
     with suppress(InputError):  # Faults in the labels are for `score` to report.
-        return (truth := truth_file(source)) is not None and has_frame_zero(str(truth))
+        return not source.is_live and (truth := truth_file(source)) is not None and has_frame_zero(str(truth))
     return False
 
 
@@ -147,13 +148,14 @@ def _frame_offset(file: DetectionFile, source: VideoSource) -> int:
 
 def _frames_up_to(source: VideoSource, file: DetectionFile, last: int, with_pixels: bool) -> Iterator[VideoFrame]:
     """The video's, if they are wanted, and then blank ones up to the last detection."""
-    done = 0
+    done, seconds = 0, -1 / source.frame_rate
     for frame in source.frames(Decoding(), f"Tracking {source.name}") if with_pixels else ():
-        done = frame.number
+        done, seconds = frame.number, frame.seconds
         yield frame
     if with_pixels and source.video and done < last:
         warn(f"{file.path} goes on to frame {last:,}, but {source.video} has {done:,}. The rest is tracked, not drawn.")
-    yield from _blank_frames(source, done + 1, max(last, 1))
+    for blank in _blank_frames(source, done + 1, max(last, 1)):
+        yield blank._replace(seconds=seconds + (blank.number - done) / source.frame_rate)
 
 
 def _blank_frames(source: VideoSource, first: int, last: int) -> Iterator[VideoFrame]:

@@ -1,7 +1,7 @@
 """Fills in the frames in which a track was lost. It looks ahead, so it is not for a live camera."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ T = TypeVar("T")
 _LONGEST_SECONDS, _LONGEST_FRAMES = 1.0, 60
 
 
-def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Iterator[tuple[T, Instances]]:
+def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Generator[tuple[T, Instances], None, None]:
     """The same frames, with boxes moved in a straight line across each short gap. They come one longest gap late.
 
     A filled object has only its box, and the lower score of its two ends.

@@ -1,0 +1,1 @@
+"""Counts the tracks that cross lines and that enter zones."""
