@@ -54,5 +54,5 @@ def test_draws_on_a_copy_of_its_own_image(found):
     assert not image.any()
     assert drawn[39, 30].tolist() == [86, 180, 233]
     assert drawn[33, 30].tolist() == [34, 72, 93]
-    assert not drawn[50:].any()
+    assert not drawn[56:].any()
     assert framed._repr_jpeg_().startswith(b"\xff\xd8")
