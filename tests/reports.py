@@ -21,7 +21,7 @@ def report_of(folder, names, truth, found, size=(120, 160), files=None, **fields
         path.write_bytes(encode_image(np.full((*size, 3), 128, np.uint8)))
     split = Split.from_instances(ClassMap.numbered(names), paths, [size] * len(truth), truth)
     card = ModelCard(architecture=Architecture("made-up"), classes=split.class_map, preparation=Preparation())
-    plain = {"model": "run", "data": "data", "card": card, "settings": {}, "findings": ()}
+    plain = {"model": "run", "data": ("data",), "card": card, "settings": {}, "findings": ()}
     return ReportData(metrics=score_split(split, found, False), predicted=Predicted(split, found), **plain | fields)
 
 

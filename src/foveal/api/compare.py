@@ -1,7 +1,7 @@
 """`foveal.compare`."""
 
-import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -12,6 +12,7 @@ from foveal.inference.model import load
 from foveal.labels.findings import announce
 from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
+from foveal.labels.sets import Sources, name_of_sets, paths_of, read_sets
 from foveal.labels.splitting.roles import with_class_named
 from foveal.reporting.comparison import compare_models
 from foveal.reporting.provenance import validation_data
@@ -19,7 +20,7 @@ from foveal.reporting.provenance import validation_data
 
 def compare(
     *runs: PathLike | Sequence[PathLike],
-    data: PathLike | None = None,
+    data: Sources | None = None,
     split: str | None = None,
     device: str | None = None,
     **data_options: Unpack[DataOptions],
@@ -31,9 +32,10 @@ def compare(
         raise InputError("there is nothing to compare", "Name one run or more.")
     paths = [run if isinstance(run, str) else str(as_path(run, "a run")) for run in given]
     models = [(path, load(path, device=device)) for path in paths]
-    source, options = (os.fspath(data), data_options) if data else validation_data(Path(paths[0]).expanduser(), split)
+    sets, options = (paths_of(data), data_options) if data else validation_data(Path(paths[0]).expanduser(), split)
     options |= cast("DataOptions", {name: value for name, value in data_options.items() if value and value != "auto"})
-    dataset, card = read_dataset(source, **options), models[0][1].card
+    source, card = name_of_sets(sets), models[0][1].card
+    dataset = read_sets(sets, partial(read_dataset, **options), holds_out=True, val=card.validated_on)
     announce(dataset.findings)
     chosen = with_class_named(split_to_score(dataset, split, source, card)[1], card.classes.names)
-    return compare_models(models, chosen, source, {"data": source, "images": options.get("images")})
+    return compare_models(models, chosen, source, {"data": sets, "images": options.get("images")})

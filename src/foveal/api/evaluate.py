@@ -13,6 +13,7 @@ from foveal.inference.model import Model, load
 from foveal.labels.findings import announce
 from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
+from foveal.labels.sets import Sources, name_of_sets, paths_of, read_sets
 from foveal.labels.splitting.roles import with_class_named
 from foveal.metrics.splits import score_split, thresholds_for
 from foveal.reporting.data import Predicted, ReportData
@@ -24,7 +25,7 @@ from foveal.tracking.truth import apart_for_tracking, has_tracks
 
 def evaluate(
     model: PathLike | Model,
-    data: PathLike,
+    data: Sources,
     *,
     split: str | None = None,
     class_agnostic: bool = False,
@@ -36,13 +37,13 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a model on labelled data. The options and the result are those of `foveal eval --json`."""
     require_data_options(data_options, "evaluate")
-    source, page = os.fspath(data), None if report is None else Path(report).expanduser()
+    source, page = name_of_sets(data), None if report is None else Path(report).expanduser()
     if page is not None:
         require_room_for_report(page)
     loaded = load(model, device=device, tile=tile)
-    dataset = read_dataset(source, **data_options)
-    announce(dataset.findings)
     card = loaded.card
+    dataset = read_sets(data, partial(read_dataset, **data_options), holds_out=True, val=card.validated_on)
+    announce(dataset.findings)
     name, chosen = split_to_score(dataset, split, source, card)
     chosen = chosen if class_agnostic else with_class_named(chosen, card.classes.names)
     each_image = found_in_split(loaded, chosen, source, class_agnostic)
@@ -63,7 +64,7 @@ def evaluate(
     if page is not None:
         shown = ReportData(
             model=card.architecture.name if isinstance(model, Model) else os.fspath(model),
-            data=source,
+            data=paths_of(data),
             data_options=dict(data_options),
             card=msgspec.structs.replace(card, tile=loaded.tile),
             is_export=isinstance(loaded.runner, Exported),

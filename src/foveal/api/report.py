@@ -3,6 +3,7 @@ from pathlib import Path
 
 from foveal.core.files import PathLike
 from foveal.engine.folder import RunFolder
+from foveal.labels.sets import Sources, paths_of
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 from foveal.reporting.page import require_room_for_report
@@ -13,7 +14,7 @@ from foveal.training.config import read_config
 def report(
     run: PathLike,
     *,
-    data: PathLike | None = None,
+    data: Sources | None = None,
     images: PathLike | None = None,
     val: PathLike | None = None,
     device: str | None = None,
@@ -28,7 +29,9 @@ def report(
     config = read_config(folder.config)
     choose_device(device)
     require_room_for_report(folder.report)
-    places = {"data": data, "images": images, "val": val}
-    moved = {name: os.fspath(place) for name, place in places.items() if place is not None}
+    places = {"images": images, "val": val}
+    moved: dict[str, Sources] = {name: os.fspath(place) for name, place in places.items() if place is not None}
+    if data is not None:
+        moved["data"] = paths_of(data)
     rewrite_report(folder, config, moved, device, network)
     return folder.report

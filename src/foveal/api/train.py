@@ -3,9 +3,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from foveal.core.files import PathLike
 from foveal.engine.hooks import Hook
 from foveal.labelling.teaching.running import teach
+from foveal.labels.sets import Sources
 from foveal.models.detector import Detector
 from foveal.reporting.run import write_final_report
 from foveal.tracking.training.initial_tracker import add_tracker
@@ -16,7 +16,7 @@ from foveal.training.running import run_loop
 
 
 def train(
-    data: PathLike | None = None, *, model: str | Detector = "auto", hooks: Sequence[Hook] = (), **options: Any
+    data: Sources | None = None, *, model: str | Detector = "auto", hooks: Sequence[Hook] = (), **options: Any
 ) -> Run:
     """Train a model. The options are those of `foveal train`; `model` may also be a `Detector` of your own."""
     name, custom = (None, model) if isinstance(model, Detector) else (model, None)

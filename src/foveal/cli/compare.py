@@ -12,7 +12,9 @@ from foveal.core.messages import counted
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="runs or other models; the first is the baseline")
-    parser.add_argument("--data", metavar="DATA", help="the set to score on (default: the first run's)")
+    parser.add_argument(
+        "--data", action="append", metavar="DATA", help="the set to score on (default: the first run's)"
+    )
     parser.add_argument("--split", metavar="NAME", help="val or test (default: val)")
     add_device_option(parser)
     add_data_options(parser)

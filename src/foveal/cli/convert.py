@@ -9,7 +9,7 @@ from foveal.core.messages import counted, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a data set's folder, or a label file")
+    parser.add_argument("data", nargs="+", metavar="DATA", help="a data set's folder or label file, or several to join")
     parser.add_argument("out", metavar="OUT", help="a new or empty folder")
     parser.add_argument("--to", metavar="FORMAT", required=True, help="coco, yolo, voc, labelme, cvat, dota or mot")
     add_data_options(parser)
@@ -19,7 +19,7 @@ def run(options: argparse.Namespace) -> None:
     from foveal.labels.findings import announce
 
     result = foveal.convert(**keywords(options))
-    announce(result.findings, examples=3, data=options.data)
+    announce(result.findings, examples=3, data=options.data[0] if len(options.data) == 1 else ".")
     if options.json:
         print_json(result)
         return

@@ -10,7 +10,7 @@ from foveal.cli.process import tune_for_prediction
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder, a model file, an export or hf:OWNER/NAME")
-    parser.add_argument("data", metavar="DATA", help="a data set's folder or label file")
+    parser.add_argument("data", nargs="+", metavar="DATA", help="a data set's folder or label file, or several to join")
     add_scoring_options(parser)
     parser.add_argument("--report", metavar="FILE", help="also write an HTML report of the scores and errors")
     add_tracker_option(parser)

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a folder that `foveal train` made")
     add_device_option(parser)
     moved = parser.add_argument_group("if the data has moved")
-    moved.add_argument("--data", metavar="DATA", help="where the run's data set is now")
+    moved.add_argument("--data", action="append", metavar="DATA", help="where the run's data set is now, once for each")
     moved.add_argument("--images", metavar="DIR", help="where the folder that --images named is now")
     moved.add_argument("--val", metavar="DATA", help="where the set that --val named is now")
 

@@ -11,8 +11,8 @@ from foveal.training.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "foveal train DATA --out RUN [options]\n       foveal train --resume RUN"
-    parser.add_argument("data", nargs="?", metavar="DATA", help="a data set's folder or label file")
+    parser.usage = "foveal train DATA... --out RUN [options]\n       foveal train --resume RUN"
+    parser.add_argument("data", nargs="*", metavar="DATA", help="a data set's folder or label file, or several to join")
     groups: dict[str, argparse._ActionsContainer] = {"": parser}
     for name, flag in Options.flags().items():
         if flag.help:
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     from foveal.training.config import read_config
 
     tune_for_training()
-    result = foveal.train(**keywords(options))
+    result = foveal.train(**keywords(options) | {"data": options.data or None})
     if os.environ.get("RANK", "0") != "0":
         return
     if options.json:

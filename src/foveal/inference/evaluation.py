@@ -69,7 +69,7 @@ def _unseen_part(dataset: Dataset, name: str, card: ModelCard) -> tuple[str, Spl
     if validated:
         with suppress(InputError):
             held_out = train_and_val(dataset, val=card.validated_on)[1]
-            if held_out.fingerprint()[IMAGES] == validated:
+            if held_out.fingerprint()[IMAGES] in card.validated_on.values():
                 return "val (held out in training)", held_out
     note(
         "This set has no split to spare, so all of it is scored. Images that the model was trained on will flatter it."

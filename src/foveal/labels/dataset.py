@@ -112,6 +112,11 @@ class Split:
         return int((~self.present(geometry) & ~self.crowd).sum())
 
     @property
+    def labelled(self) -> Bools:
+        """(I, K) the classes of which each image's labels have every object."""
+        return np.ones((len(self), len(self.class_map)), bool) if self.unlabelled is None else ~self.unlabelled
+
+    @property
     def owners(self) -> Ints:
         """(N,) each object's image."""
         return np.arange(len(self)).repeat(np.diff(self.offsets))
@@ -172,6 +177,10 @@ class Split:
         """The same images with only some of the N objects."""
         return self._with_rows(np.flatnonzero(kept), offsets_of(kept)[self.offsets])
 
+    def with_owners(self, owners: Ints) -> "Split":
+        """The same images, with the N objects given to these."""
+        return self._with_rows(owners.argsort(kind="stable"), offsets_of(np.bincount(owners, minlength=len(self))))
+
     def with_classes(self, class_map: ClassMap) -> "Split":
         """Indexed by another map's names, without the objects whose class it lacks. Its new classes are unlabelled."""
         indices = self.class_map.indices_in(class_map)
@@ -216,6 +225,12 @@ class Dataset:
     """By the names `train`, `val` and `test`, or `all` for a set with no splits."""
     findings: tuple[Finding, ...] = ()
     """Every repair, skip and choice that reading made."""
+    spare_images: tuple[str, ...] = ()
+    """Stills that lie in the set and were left out for having no labels. A model may label them for training."""
+    withheld_images: tuple[str, ...] = ()
+    """Those that may not be trained on, as they seem to be for validation or testing."""
+    held_out: tuple[str, ...] = ()
+    """Of several sets: the digest of the images' names in each part of `val` that one of them gave up for it."""
 
 
 def offsets_of(counts: Sequence[int] | Ints | Bools) -> Ints:

@@ -19,6 +19,8 @@ class Code(Enum):
     """Each kind of finding: its level, a heading for its group, and advice."""
 
     SEVERAL_FORMATS = ("note", "Labels in more than one format", "Choose another with --format.")
+    SETS_JOINED = ("note", "Sets joined by class name", "")
+    IMAGE_SHARED = ("note", "Images that several sets have", "")
     LABELS_UNUSED = ("note", "Label files left out", "Name such a file itself to read it.")
     ARCHIVE_UNUSED = ("warning", "Archives left out", "To use one, unpack it into the folder.")
     SEVERAL_ANNOTATIONS = ("note", "Images annotated more than once", "The ground truth, or else the latest, is read.")
@@ -74,6 +76,7 @@ class Code(Enum):
     CLASS_NAMES_MISSING = ("warning", "Classes with no names", "List the names in data.yaml or classes.txt.")
     CLASS_NAMES_ALIKE = ("warning", "Class names that look like one class", "If they are, rename one in the labels.")
     CLASS_ABSENT = ("warning", "Classes absent from a split", "A class needs objects in train and in val.")
+    CLASS_UNLABELLED = ("note", "Images in which some classes are not labelled, and so not background", "")
     CLASS_UNUSED = ("note", "Classes with no objects", "")
 
     SPLIT_MISSING = ("warning", "Splits that are named but not there", "")
@@ -124,7 +127,7 @@ def _count(code: Code, group: list[Finding]) -> int:
     match code:
         case Code.MOSTLY_CROWDS | Code.CLASS_IDS_DIFFER | Code.CLASS_NAMES_CONFLICT | Code.CLASS_NAMES_MISSING:
             return 0
-        case Code.SEVERAL_FORMATS | Code.NO_VALIDATION | Code.FRAME_MAPPING | Code.NOT_WRITTEN:
+        case Code.SEVERAL_FORMATS | Code.NO_VALIDATION | Code.FRAME_MAPPING | Code.NOT_WRITTEN | Code.SETS_JOINED:
             return 0
         case Code.SHAPES_RARE | Code.NO_MIRROR_PAIRS:
             return 0
@@ -149,7 +152,7 @@ def summarise(findings: Iterable[Finding], examples: int = 3, data: str | Path =
     for code in sorted(Code, key=lambda code: code.level != "warning"):
         if group := groups.get(code.slug):
             count = f" ({total:,})" if (total := _count(code, group)) > 1 else ""
-            shown = group if code is Code.NOT_WRITTEN else group[:examples]
+            shown = group if code in (Code.NOT_WRITTEN, Code.SETS_JOINED) else group[:examples]
             lines = [f"{code.heading}{count} [{code.slug}]", *(from_home.sub("", str(finding)) for finding in shown)]
             if len(group) > len(shown):
                 lines.append(f"and {len(group) - len(shown):,} more")

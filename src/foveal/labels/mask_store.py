@@ -1,7 +1,7 @@
 """The masks of a whole split in a few flat arrays."""
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -36,6 +36,23 @@ class MaskStore:
             else:
                 store.add(runs=mask.to_rle(*size).counts if mask else "")
         return store.build()
+
+    @classmethod
+    def absent(cls, count: int) -> "MaskStore":
+        spans = np.zeros((count, 2), np.int64)
+        return replace(MaskStoreBuilder().build(), ring_spans=spans, run_spans=spans)
+
+    @classmethod
+    def concatenate(cls, stores: Sequence["MaskStore"]) -> "MaskStore":
+        lengths = [(len(own.points), len(own.ring_offsets), len(own.runs)) for own in stores]
+        moved = list(zip(stores, *np.cumsum([(0, 0, 0), *lengths[:-1]], axis=0).T, strict=True))
+        return cls(
+            np.concatenate([own.points for own in stores]),
+            np.concatenate([own.ring_offsets + points for own, points, _, _ in moved]),
+            np.concatenate([own.runs for own in stores]),
+            np.concatenate([own.ring_spans + rings for own, _, rings, _ in moved]),
+            np.concatenate([own.run_spans + runs for own, _, _, runs in moved]),
+        )
 
     def unpack(self, size: Size) -> Column:
         """The masks of one image."""

@@ -146,6 +146,9 @@ def _losses(dataset: Dataset, holds: Holds) -> Counter[str]:
             losses["track ids: {}"] += int(((split.track_ids >= 0) & written).sum())
         if not holds.sequences:
             losses["sequences, whose frames become still images: {}"] += len(split.sequences)
+        if split.unlabelled is not None and not holds.unlabelled_classes:
+            partial = "images whose unlabelled classes become background (--to coco keeps them unlabelled): {}"
+            losses[partial] += int(split.unlabelled.any(axis=1).sum())
         if not split.decoding.apply_exif:
             losses["the rule to ignore EXIF rotation (read the copy with --exif ignore)"] = 1
     if classes.skeleton and KEYPOINTS in holds.geometries:

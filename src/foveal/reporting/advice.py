@@ -59,7 +59,9 @@ def _on_data(report: ReportData, command: str, *words: str) -> str:
         for name, value in options.items()
         if value and value != "auto"
     ]
-    return _command(command, report.data, *flags, *words)
+    if command == "check":  # It takes one set at a time.
+        return " && ".join(_command(command, data, *flags, *words) for data in report.data)
+    return _command(command, *report.data, *flags, *words)
 
 
 def _longer(report: ReportData) -> str:

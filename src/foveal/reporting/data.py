@@ -43,7 +43,7 @@ class Predicted(NamedTuple):
 class ReportData:
     model: str
     """What to call it in a command."""
-    data: str
+    data: tuple[str, ...]
     data_options: Mapping[str, object] = field(default_factory=dict)
     """The other keywords that the data was read with."""
     card: ModelCard

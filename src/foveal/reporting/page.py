@@ -71,7 +71,7 @@ def _figure(value: object) -> str:
 
 def _contents(report: ReportData) -> dict[str, Any]:
     analysis = report.analysis
-    findings = summarise(report.findings or (), 5, report.data)
+    findings = summarise(report.findings or (), 5, report.data[0] if len(report.data) == 1 else ".")
     return {
         "report": report,
         "name": Path(os.path.abspath(report.model)).name if os.path.lexists(report.model) else report.model,  # noqa: PTH100

@@ -19,16 +19,17 @@ from foveal.training.data import read_recorded_data
 from foveal.training.options import NONE
 
 
-def validation_data(model: Path, split: str | None) -> tuple[str, DataOptions]:
-    """The set that a run was validated on, and the options that it was read with."""
+def validation_data(model: Path, split: str | None) -> tuple[tuple[str, ...], DataOptions]:
+    """The sets that a run was validated on, and the options that they were read with."""
     if (config := _config_of(model)) is None or ("val" not in config.fingerprint and split is None):
         raise InputError("does not say what it was validated on", "Name images to score on with --data.", model)
     request = config.request
     is_own = request.val in (None, NONE)
-    if not Path(source := str(request.data if is_own else request.val)).exists():
-        raise InputError(f"was validated on {source}, which is not there", "Say where it is with --data.", model)
+    sets = request.sets if is_own else (str(request.val),)
+    if missing := [source for source in sets if not Path(source).exists()]:
+        raise InputError(f"was validated on {missing[0]}, which is not there", "Say where it is with --data.", model)
     options = DataOptions(exif=request.exif or "auto", crowds_as_objects=bool(request.crowds_as_objects))
-    return source, options | {"format": request.format, "images": request.images} if is_own else options
+    return sets, options | {"format": request.format, "images": request.images} if is_own else options
 
 
 def training_images(model: Path, moved: Mapping[str, Any], visited: tuple[Path, ...] = ()) -> tuple[list[bytes], bool]:

@@ -13,6 +13,7 @@ from foveal.inference.evaluation import found_in_split
 from foveal.inference.model import Model, load
 from foveal.labels.dataset import Split
 from foveal.labels.options import DataOptions
+from foveal.labels.sets import Sources, name_of_sets
 from foveal.loading.tiles import Tiles
 from foveal.metrics.splits import score_split
 from foveal.models.detector import Detector
@@ -52,7 +53,7 @@ def run_report(
     splits = data.splits if data else {}
     return ReportData(
         model=str(folder.path),
-        data=str(request.data),
+        data=request.sets,
         data_options={name: getattr(request, name) for name in (*DataOptions.__annotations__, "val")},
         card=config.card(),
         metrics=best.metrics if best else stored.scores if (stored := stored_card(folder.path)) else {},
@@ -77,7 +78,7 @@ def _settings(config: RunConfig) -> dict[str, object]:
 
 def with_predictions(report: ReportData, model: Model, val: Split) -> ReportData:
     """Scored anew, as the labels may have been corrected, and a trainer may have replaced the model."""
-    found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, report.data)]
+    found = [objects.replace(embeddings=None) for objects in found_in_split(model, val, name_of_sets(report.data))]
     tracks = {key: scores for key, scores in model.card.scores.items() if key in ("tracking", "trackers")}
     metrics = score_split(val, found, False, model.card) | tracks
     return replace(report, predicted=Predicted(val, found), metrics=metrics)
@@ -112,7 +113,7 @@ def _final_report(
 
 
 def rewrite_report(
-    folder: RunFolder, config: RunConfig, moved: dict[str, str], device: str | None, network: Detector | None
+    folder: RunFolder, config: RunConfig, moved: dict[str, Sources], device: str | None, network: Detector | None
 ) -> None:
     """`moved` says where the run's `data`, `images` or `val` are now."""
     state = folder.load_checkpoint(tensors=False)[1] if folder.checkpoint().exists() else None

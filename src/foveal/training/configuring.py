@@ -48,7 +48,7 @@ def configure_run(
     add_tracker: AddTracker,
     folder: RunFolder | None = None,
 ) -> NewRun:
-    if (source := request.data) is None:
+    if (source := request.source) is None:
         raise InputError("there is no data to train on", "Name its folder: foveal train DATA --out RUN.")
     card = stored_card(request.weights)
     data = read_training_data(request, folder, val=card.validated_on if card else {})

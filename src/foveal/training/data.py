@@ -18,6 +18,7 @@ from foveal.labels.checks.shared_clips import check_frame_numbers
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding, announce
 from foveal.labels.reading import read_dataset
+from foveal.labels.sets import read_sets
 from foveal.labels.splitting.roles import report_class_mismatch, scoring_split, train_and_val, training_split
 from foveal.loading.tiles import Tiles, cut_into_tiles
 from foveal.training.options import NONE, Request
@@ -32,6 +33,8 @@ class TrainingData(NamedTuple):
     """What reading the labels found."""
     labelled_files: Sequence[bytes] = ()
     """The images of every split that was read, whether the run uses it or not."""
+    held_out: Sequence[str] = ()
+    """As a `Dataset`'s."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -65,9 +68,14 @@ def read_training_data(
     if request.tile and (request.task == "track" or request.model == BOXES_ONLY):
         remedy = "Train a detector with --tile alone: `foveal track` follows its objects with ByteTrack or motip-boxes."
         raise InputError("a tracker cannot be trained on tiles", remedy)
-    dataset = _read(request.data, request, request.format, request.images, legacy_shapes)
+    read_set = partial(
+        _read, request=request, format=request.format, images=request.images, legacy_shapes=legacy_shapes
+    )
+    dataset = read_sets(request.data, read_set, holds_out=request.val is None, **known)
+    announce(dataset.findings)
     name, train = training_split(dataset)
-    val, origin, findings = None, "", list(dataset.findings)
+    val, findings = None, list(dataset.findings)
+    origin = f" (with a part held out of {counted(len(dataset.held_out), 'set')})" if dataset.held_out else ""
     read = list(dataset.splits.values())
     if request.val is None:
         whole = len(train)
@@ -78,6 +86,7 @@ def read_training_data(
             origin = f" (held out of {name!r}{unused})"
     elif request.val != NONE:
         other = _read(request.val, request, None, None, legacy_shapes)
+        announce(other.findings)
         val = scoring_split(other, None, request.val)[1]
         findings += other.findings
         read += other.splits.values()
@@ -93,7 +102,7 @@ def read_training_data(
     for role, split in (("training", train), ("validation", val)):
         if split is not None and split.crowd.all():
             remedy = "Label some" + (", or pass --val none." if split is val else ".")
-            raise InputError(f"its {role} images have no objects", remedy, request.data)
+            raise InputError(f"its {role} images have no objects", remedy, request.source)
     validation = f"{counted(len(val), 'image')} to validate on{origin}" if val else "no validation"
     note(
         f"Data: {dataset.format}, {counted(len(train.class_map), 'class', 'classes')}; "
@@ -102,7 +111,7 @@ def read_training_data(
     if run and request.unlabelled and run.taught_labels.exists():
         train = with_taught(train, run.taught_labels, request.unlabelled)
     files = [file for split in read for file in split.files.tolist()]
-    return TrainingData(train, val, findings, files).in_tiles(request.tile)
+    return TrainingData(train, val, findings, files, dataset.held_out).in_tiles(request.tile)
 
 
 def read_recorded_data(request: Request, run: RunFolder | None, recorded: dict[str, dict[str, str]]) -> TrainingData:
@@ -145,11 +154,8 @@ def _read(source: str, request: Request, format: str | None, images: str | None,
         dataset = read(require_images=False)
         if request.model == BOXES_ONLY or not _has_images(training_split(dataset)[1]):
             findings = tuple(finding for finding in dataset.findings if finding.code != Code.IMAGE_MISSING.slug)
-            announce(findings)
             return replace(dataset, findings=findings)
-    dataset = read()
-    announce(dataset.findings)
-    return dataset
+    return read()
 
 
 def _has_images(split: Split) -> bool:

@@ -238,7 +238,8 @@ class DetectionTask(Task[Stage, Any]):
     def _card(self, ema: nn.Module, metrics: Metrics) -> ModelCard:
         """With these scores, or with none. Either way its thresholds are fitted."""
         point = (metrics or self._score_alone(self.predictor(ema), self.scored))["operating_point"]
-        seen = self._whole.fingerprint() if metrics else {}
+        held_out = {f"hold-out {number}": digest for number, digest in enumerate(self.data.held_out, 1)}
+        seen = self._whole.fingerprint() | held_out if metrics else {}
         card = self.config.card().with_thresholds(thresholds_at(point))
         return msgspec.structs.replace(card, scores=metrics, validated_on=seen)
 

@@ -74,7 +74,7 @@ class ModelChooser:
             remedy = (
                 f"Restore them, name their folder with --images, or train from the boxes with --model {BOXES_ONLY}."
             )
-            raise InputError(cause, remedy, request.data if missing is self.data.train else request.val)
+            raise InputError(cause, remedy, request.source if missing is self.data.train else request.val)
         if request.tile and not model.architecture.detects:
             raise InputError(f"{BOXES_ONLY} sees no images, and so no tiles", "Leave --tile out.")
         return model
@@ -198,7 +198,7 @@ class ModelChooser:
             raise InputError(cause, f"Leave --task out. {families_for(GEOMETRIES[0].task)}")
         if geometry and task not in labelled:
             cause = f"its training labels are boxes, with no {geometry.plural}"
-            raise InputError(cause, f"Label {geometry.plural}, or train a detector.", self.request.data)
+            raise InputError(cause, f"Label {geometry.plural}, or train a detector.", self.request.source)
         return architecture.for_task(task, classes)
 
 

@@ -109,8 +109,8 @@ class Launcher:
         if config.request.tile and self._ranks.leads:
             self._stack.callback(shutil.rmtree, tiles, ignore_errors=True)
         if options.devices > 1:
-            passed = {name: getattr(options, name) for name in (*PLACES, "device", "workers")}
-            arguments = ["train", passed.pop("data") or str(config.request.data), f"--resume={self._folder.path}"]
+            passed = {name: getattr(options, name) for name in (*PLACES, "device", "workers") if name != "data"}
+            arguments = ["train", *(options.sets or config.request.sets), f"--resume={self._folder.path}"]
             arguments += [f"--{name}={value}" for name, value in passed.items() if value is not None]
             self._ranks = self._stack.enter_context(launched(options.devices, self._device, arguments))
         # Every rank checks the data, as each machine may have a copy of its own.

@@ -11,6 +11,7 @@ import pytimeparse2
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PathLike
 from foveal.core.settings import Count, Positive, Settings, Side, flatten
+from foveal.labels.sets import Sources, name_of_sets, paths_of
 from foveal.training.recall import parse_recalls
 
 S = TypeVar("S", bound=Settings)
@@ -82,6 +83,11 @@ def _absolute(path: PathLike) -> str:
     return os.fspath(path) and os.path.abspath(Path(path).expanduser())  # noqa: PTH100 (links are the user's, and stay)
 
 
+def _absolute_sets(sources: Sources) -> str | tuple[str, ...]:
+    paths = paths_of([_absolute(path) for path in paths_of(sources)])
+    return paths if len(paths) > 1 else paths[0]
+
+
 def _absolute_or_none(path: PathLike) -> str:
     return NONE if path == NONE else _absolute(path)
 
@@ -101,7 +107,7 @@ def _unless_auto(value: str) -> str | None:
 class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     """The options that decide a run's result, as `config.yaml` keeps them. One that was not given is None."""
 
-    data: Annotated[str | None, Flag(clean=_absolute)] = None
+    data: Annotated[str | tuple[str, ...] | None, Flag(clean=_absolute_sets)] = None
     val: Annotated[
         str | None, Flag("DATA|none", "other data to validate on (default: the set's own)", clean=_absolute_or_none)
     ] = None
@@ -152,6 +158,15 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
         Flag("KEY=VALUE", "change a field, such as optimizer.rate=0.002", LENGTH, parse_changes, repeats=True),
     ] = None
     save_every: Annotated[Count | None, Flag("N", "also keep the model of every N-th epoch", SAVING)] = None
+
+    @property
+    def sets(self) -> tuple[str, ...]:
+        return () if self.data is None else paths_of(self.data)
+
+    @property
+    def source(self) -> str | None:
+        """The data, as messages name it."""
+        return None if self.data is None else name_of_sets(self.data)
 
 
 class Options(Request, frozen=True, kw_only=True):

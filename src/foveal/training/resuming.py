@@ -75,7 +75,7 @@ def read_same_data(folder: RunFolder, config: RunConfig, request: Request) -> Tr
     if changed:
         cause = f"is not the data that the run began with; these differ: {first_few(changed)}"
         remedy = "Restore the data, or start a new run with --weights and the old run's folder."
-        raise InputError(cause, remedy, request.data)
+        raise InputError(cause, remedy, request.source)
     return data
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from foveal.core.classes import ClassMap
 from foveal.core.errors import first_few
 from foveal.core.messages import counted
 from foveal.geometry.arrays import Ints
@@ -38,7 +39,11 @@ def _check_classes(dataset: Dataset) -> Iterator[Finding]:
         if lacking := [split for split, count in counts.items() if not count[index]]:
             verb = "has" if len(lacking) == 1 else "have"
             yield Code.CLASS_ABSENT.at(None, f"{' and '.join(lacking)} {verb} no {names[index]!r}")
-    for alike in grouped(names, lambda name: re.sub(r"[\s_-]", "", name.casefold())).values():
+    yield from alike_names(dataset.class_map)
+
+
+def alike_names(classes: ClassMap) -> Iterator[Finding]:
+    for alike in grouped(classes.names, lambda name: re.sub(r"[\s_-]", "", name.casefold())).values():
         if len(alike) > 1:
             yield Code.CLASS_NAMES_ALIKE.at(None, " and ".join(map(repr, alike)), len(alike))
 
@@ -62,6 +67,8 @@ def _check_split(name: str, split: Split) -> Iterator[Finding]:
         yield code.at(None, f"{name}: {crowds:,} of {counted(total, 'object')} ({crowds / total:.0%})", crowds)
     if split.masks and (bare := int((~split.masks.present).sum())):
         yield Code.MASK_MISSING.at(None, f"{name}: {bare:,} of {counted(len(split.boxes), 'object')}", bare)
+    if split.unlabelled is not None and (partial := int(split.unlabelled.any(axis=1).sum())):
+        yield Code.CLASS_UNLABELLED.at(None, f"{name}: {partial:,} of {counted(len(split), 'image')}", partial)
     if split.track_ids is not None:
         tracked = split.track_ids >= 0
         pairs = np.stack([split.owners[tracked], split.track_ids[tracked]], axis=1)

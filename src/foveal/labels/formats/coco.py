@@ -38,6 +38,7 @@ HOLDS = Holds(
     tracks=True,
     class_ids=True,
     unused_classes=True,
+    unlabelled_classes=True,
 )
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _DATUMARO_LICENSES = [{"name": "", "id": 0, "url": ""}]
@@ -51,6 +52,8 @@ class CocoImage(msgspec.Struct, gc=False):
     width: float | None = None
     video_id: Any = None
     background: Any = None
+    neg_category_ids: list[int] | None = None
+    not_exhaustive_category_ids: list[int] = []
 
 
 class CocoCategory(msgspec.Struct):
@@ -119,12 +122,23 @@ def encode(split: Split, names: Iterable[tuple[int, str]], info: dict[str, str] 
     images, annotations, category_ids = [], [], [category["id"] for category in categories]
     for index, name in names:
         height, width = split.size(index)
-        mark = {"background": True} if split.offsets[index] == split.offsets[index + 1] else {}
+        mark: dict[str, Any] = {"background": True} if split.offsets[index] == split.offsets[index + 1] else {}
+        mark |= _coverage(split, index, category_ids)
         images.append({"id": ids[index], "file_name": name, "width": width, "height": height, **mark})
         rows = _annotations(split, index, ids[index], category_ids)
         annotations += [msgspec.Raw(msgspec.json.encode(row)) for row in rows]
     lists = {"licenses": [], "images": images, "annotations": annotations, "categories": categories}
     return msgspec.json.encode({"info": info or {}, **lists})
+
+
+def _coverage(split: Split, index: int, category_ids: list[int]) -> dict[str, list[int]]:
+    """LVIS's keys, where some images leave classes out: the classes known to be absent, and those not all labelled."""
+    if split.unlabelled is None:
+        return {}
+    is_absent, ids = ~split.unlabelled[index], np.array(category_ids)
+    is_absent[split.objects(index, ()).classes] = False
+    unlabelled = ids[split.unlabelled[index]].tolist()
+    return {"neg_category_ids": ids[is_absent].tolist(), "not_exhaustive_category_ids": unlabelled}
 
 
 def _image_ids(split: Split) -> Sequence[int | str]:
@@ -232,6 +246,11 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[CocoCategory]
     with validating(file):
         by_datumaro = document.licenses == _DATUMARO_LICENSES
         read_objects(draft, file, document.annotations, images, names, points, by_datumaro)
+    for entry in document.images:
+        image = draft.images[images[entry.id]]
+        image.incomplete = tuple(clean_name(names[key]) for key in entry.not_exhaustive_category_ids if key in names)
+        if entry.neg_category_ids is not None:
+            image.absent = tuple(clean_name(names[key]) for key in entry.neg_category_ids if key in names)
     last = max(document.categories, key=lambda category: category.id, default=None)
     if last and last.original_id == 0 and 0 not in names:
         draft.class_aliases[last.id] = 0

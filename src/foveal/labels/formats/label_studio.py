@@ -113,7 +113,9 @@ def _read_task(
         match = Match(same[0], (0, -1))
     if not annotations:
         draft.report(Code.IMAGE_UNLABELLED, file, f"{place}, {path!r}, was skipped or never annotated; left out")
-        draft.set_aside |= {match.path} if match else set()
+        if match:
+            draft.set_aside.add(match.path)
+            draft.unlabelled[match.path] = split
         return []
     if len(annotations) > 1:
         draft.report(Code.SEVERAL_ANNOTATIONS, file, f"{place} has {len(annotations)}")

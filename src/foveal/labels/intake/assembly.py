@@ -8,7 +8,7 @@ import numpy as np
 
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError
-from foveal.geometry.arrays import Ints
+from foveal.geometry.arrays import Bools, Ints
 from foveal.labels.dataset import Dataset, Split, offsets_of, pack_paths
 from foveal.labels.findings import Code
 from foveal.labels.groups import grouped
@@ -17,10 +17,9 @@ from foveal.labels.intake.folder import name_of, stem_of
 from foveal.labels.intake.image_search import image_stem
 from foveal.labels.intake.pairing import ExifRule, choose_decoding, report_images, settle_claims, settle_sizes
 from foveal.labels.intake.repairs import repair_objects
-from foveal.labels.intake.unlabelled import settle_unlabelled
+from foveal.labels.intake.unlabelled import NOT_FOR_TRAINING, settle_unlabelled, spare_and_withheld
 
 SPLIT_NAMES = ("train", "val", "test", "all")
-_NOT_FOR_TRAINING = re.compile(r"(?i)val|test|dev\b|h[eo]ld.?out|pred|submission")
 
 
 def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool, require_images: bool) -> Dataset:
@@ -62,8 +61,9 @@ def assemble(draft: Draft, format: str, exif: ExifRule, crowds_as_objects: bool,
         track_ids=tracks if (tracks >= 0).any() else None,
         **shapes,
     )
+    whole = replace(whole, unlabelled=_unlabelled_classes(whole, images))
     splits = {name: _split(whole, draft, members[name]) for name in SPLIT_NAMES if name in members}
-    return Dataset(format, class_map, splits, tuple(draft.findings))
+    return Dataset(format, class_map, splits, tuple(draft.findings), *spare_and_withheld(draft))
 
 
 def _no_objects(draft: Draft, source: str) -> InputError:
@@ -101,7 +101,7 @@ def _train_on_further_batches(draft: Draft) -> None:
     for file, indices in batches.items():
         images = [draft.images[index] for index in indices]
         repeats = any(image_stem(image.written) in known for image in images)
-        unfit = draft.search.has_stem(stem_of(file)) or _NOT_FOR_TRAINING.search(draft.folder.relative(file))
+        unfit = draft.search.has_stem(stem_of(file)) or NOT_FOR_TRAINING.search(draft.folder.relative(file))
         if not (repeats or unfit or scored.intersection(indices)):
             for image in images:
                 image.split = "train"
@@ -153,6 +153,21 @@ def _order_classes(draft: Draft) -> tuple[ClassMap, Ints]:
     order, names = sorted(ids, key=ids.__getitem__), list(draft.labels)
     classes = ClassMap(tuple(names[label] for label in order), tuple(ids[label] for label in order), draft.skeleton)
     return classes, np.argsort(order)
+
+
+def _unlabelled_classes(whole: Split, images: list[DraftImage]) -> Bools | None:
+    """(I, K) by the rule of LVIS (Gupta et al., 2019)."""
+    partial = [(index, image) for index, image in enumerate(images) if image.incomplete or image.absent is not None]
+    if not partial:
+        return None
+    columns = {name: index for index, name in enumerate(whole.class_map.names)}
+    unlabelled = np.zeros((len(images), len(columns)), bool)
+    for index, image in partial:
+        unlabelled[index] = image.absent is not None
+        unlabelled[index, whole.classes[slice(*whole.offsets[index : index + 2])]] = False
+        unlabelled[index, [columns[name] for name in image.absent or () if name in columns]] = False
+        unlabelled[index, [columns[name] for name in image.incomplete if name in columns]] = True
+    return unlabelled if unlabelled.any() else None
 
 
 def _split(whole: Split, draft: Draft, members: list[int]) -> Split:

@@ -62,6 +62,10 @@ class DraftImage(msgspec.Struct, gc=False):
     listed: bool = False
     """Whether its file lists every image, even those that nobody has looked at."""
     left_out: bool = False
+    incomplete: tuple[str, ...] = ()
+    """The classes of which it may show objects that have no label."""
+    absent: tuple[str, ...] | None = None
+    """If given, the only classes with no objects here that it is known not to show."""
 
     @property
     def renamed(self) -> bool:
@@ -93,6 +97,8 @@ class Draft:
         self.class_aliases: dict[int, int] = {}
         self.set_aside: set[str] = set()
         """Images that the reader has accounted for without adding them."""
+        self.unlabelled: dict[str, str | None] = {}
+        """The stills that were left out for having no labels, with their splits."""
         self.row_noun = "object"
         """What an object's `row` counts in its file."""
         self.masks = MaskStoreBuilder()

@@ -56,10 +56,13 @@ def report_images(draft: Draft, require_images: bool) -> None:
     used = {image.match.path for image in images if image.match} | draft.set_aside
     folders, real = {parent_of(path) for path in used}, draft.search.folder.real
     others = [file for file in draft.search.files if file not in used and parent_of(file) in folders]
+    videos = {parent_of(image.match.path) for image in images if image.match and image.sequence >= 0}
     aliased = set(map(real, used)) if others else set()
     for file in () if draft.folder.chosen else others:
         if real(file) not in aliased:
             draft.report(Code.IMAGE_UNLABELLED, file, "left out")
+            if parent_of(file) not in videos:
+                draft.unlabelled[file] = None
     if not (draft.folder.chosen or draft.has_found(Code.SEVERAL_FORMATS)):
         _report_unlabelled_folders(draft, used)
     named = {folded(stem_of(image.written.replace("\\", "/"))) for image in images if not image.match}
@@ -82,6 +85,7 @@ def _report_unlabelled_folders(draft: Draft, used: set[str]) -> None:
         is_output = "runs" in draft.search.folder.relative(folder).split("/")
         if len(files) > 1 and not is_output and stems.isdisjoint(map(stem_of, files)):
             draft.report(Code.IMAGE_UNLABELLED, folder, f"{counted(len(files), 'image')}, left out", len(files))
+            draft.unlabelled |= dict.fromkeys(files)
 
 
 def settle_sizes(draft: Draft, decoding: Decoding) -> Ints:

@@ -8,6 +8,10 @@ from foveal.labels.intake.draft import Draft, DraftImage
 from foveal.labels.intake.folder import parent_of
 
 _BACKGROUND = re.compile(r"(?i)(?<![a-z])(backgrounds?|bg|negatives?|neg|empty|null)(?![a-z])")
+NOT_FOR_TRAINING = re.compile(r"(?i)val|test|dev\b|h[eo]ld.?out|pred|submission")
+_DERIVED = re.compile(
+    r"(?i)mask|segmentation|preview|vis[uz]|\bvi[sz]\b|plot|crop|thumb|result|output|annotated|\bdocs?\b"
+)
 
 
 def settle_unlabelled(draft: Draft) -> None:
@@ -41,9 +45,23 @@ def settle_unlabelled(draft: Draft) -> None:
             continue
         if any(counts[group, False] > counts[group, True] for group in groups(image, path)):
             draft.report(Code.IMAGE_UNLABELLED, path, "left out, as most images beside it have no labels either")
+            if image.sequence < 0:
+                draft.unlabelled[path] = image.split
             draft.leave_out(image)
         elif not image.listed:
             draft.report(Code.IMAGE_UNLABELLED, path, "kept as background")
+
+
+def spare_and_withheld(draft: Draft) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Of the images left out, those that a model may label for training, and those that seem to be for scoring."""
+    folder, spare, withheld = draft.search.folder, [], []
+    for path, split in draft.unlabelled.items():
+        place = parent_of(folder.relative(path))
+        if {split, folder.split_of(path)} & {"val", "test"} or NOT_FOR_TRAINING.search(place):
+            withheld.append(path)
+        elif not (_BACKGROUND.search(place) or _DERIVED.search(place)):
+            spare.append(path)
+    return tuple(spare), tuple(withheld)
 
 
 def _leave_out_aliases(draft: Draft) -> None:

@@ -38,6 +38,7 @@ class Holds:
     sequences: bool = False
     class_ids: bool = False
     unused_classes: bool = False
+    unlabelled_classes: bool = False
 
 
 @dataclass

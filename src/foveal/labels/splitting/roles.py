@@ -57,7 +57,7 @@ def scoring_split(
         return name, dataset.splits[name]
     if name == "val" or (name == "train" and "all" in dataset.splits):
         train, val = train_and_val(dataset, **known)
-        if name == "val" and known.get("val") and val.fingerprint()[IMAGES] != known["val"].get(IMAGES):
+        if name == "val" and known.get("val") and val.fingerprint()[IMAGES] not in known["val"].values():
             warn("These are not the images that the model was validated on. Any that it trained on will flatter it.")
         return name, val if name == "val" else train
     raise InputError(f"has no split named {name!r}", suggest(name, dataset.splits), source)
