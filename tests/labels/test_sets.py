@@ -1,6 +1,8 @@
 import json
+from dataclasses import replace
 from functools import partial
 
+import msgspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,6 +10,8 @@ from PIL import Image
 import foveal
 from foveal.core.errors import InputError
 from foveal.geometry import MASKS
+from foveal.geometry.skeleton import Skeleton
+from foveal.labels.merging import merge_sets
 from foveal.labels.reading import read_dataset
 from foveal.labels.scenes import write_scenes
 from foveal.labels.sets import read_sets
@@ -121,6 +125,21 @@ def test_videos_keep_their_tracks_under_distinct_names(tmp_path):
     assert [sequence.name for sequence in train.sequences] == ["train-001", "train-001-2"]
     assert (train.sequence_indices.tolist(), train.frames.tolist()) == ([0, 0, 0, 1, 1, 1], [1, 2, 3] * 2)
     assert (train.track_ids >= 0).all()
+
+
+def test_keypoints_are_joined_by_name(two):
+    def with_points(folder, *names):
+        dataset = read_dataset(folder)
+        classes, train = msgspec.structs.replace(dataset.class_map, skeleton=Skeleton(names)), dataset.splits["train"]
+        points = np.tile([[1.0, 1, 2], [5, 5, 2]], (len(train.boxes), 1, 1)).astype(np.float32)
+        return replace(
+            dataset, class_map=classes, splits={"train": replace(train, class_map=classes, keypoints=points)}
+        )
+
+    train = merge_sets({"a": with_points(two[0], "top", "mid"), "b": with_points(two[1], "mid", "end")}).splits["train"]
+    assert train.class_map.skeleton.names == ("top", "mid", "end")
+    assert train.class_map.skeleton.of_class("star").names == ("mid", "end")
+    assert train.keypoints[[0, -1], :, 0].tolist() == [[1, 5, 0], [0, 1, 5]]
 
 
 def test_classes_with_no_names_cannot_be_joined(two, tmp_path):

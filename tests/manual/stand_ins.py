@@ -28,7 +28,7 @@ SIDE = 64
 _DINOV2 = "vit_small_patch14_dinov2"
 # What a page calls a file that its reader has, and the property of `StandIns` that makes one.
 NAMES = {
-    **dict.fromkeys(["DATA", "my-export", "cells"], "scenes"),
+    **dict.fromkeys(["DATA", "my-export", "cells", "vehicles", "thermal-dogs"], "scenes"),
     **dict.fromkeys(["photos", "new-photos"], "photos"),
     **dict.fromkeys(["photo.jpg", "cell.jpg", "survey.jpg"], "photo"),
     **dict.fromkeys(["MODEL", "run", "runs/cells"], "run"),

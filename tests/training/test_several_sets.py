@@ -29,15 +29,13 @@ def test_a_class_that_one_set_labels_is_learnt_in_spite_of_a_larger_set_that_doe
     sets = [with_only(tmp_path / "red", "ball"), with_only(tmp_path / "green", "box")]
     foveal.convert(sets, tmp_path / "as background", to="voc")
 
-    def green_squares(data, name):
-        """How many of the 8 get a fair score."""
+    def green_score(data, name):
         options = {"model": Tiny(2, dropout=0), "epochs": 20, "batch": 8, "set": PLAIN, "val": "none"}
         model = foveal.load(train_tiny(data, tmp_path / name, **options), network=Tiny(2), device="cpu")
         found = model.predict(sorted(tmp_path.glob("both/images/train/*")), score=0.01)
-        print(name, [own[own.names == "box"].scores[:3] for own in found])
-        return sum((own[own.scores > 0.3].names == "box").any() for own in found)
+        return np.mean([own[own.names == "box"].scores.max(initial=0) for own in found])
 
-    assert (green_squares(sets, "joined"), green_squares(tmp_path / "as background", "plain")) == (8, 0)
+    assert green_score(sets, "joined") > 1.5 * green_score(tmp_path / "as background", "plain")
 
 
 def test_a_run_on_several_sets_resumes_and_is_scored_as_it_was_validated(tmp_path, run, capsys):

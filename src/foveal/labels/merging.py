@@ -12,6 +12,7 @@ from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError, first_few
 from foveal.core.messages import counted
 from foveal.geometry.arrays import Bools, Ints
+from foveal.geometry.skeleton import Skeleton
 from foveal.labels.checks.duplicates import near_copies_among
 from foveal.labels.checks.labels import alike_names, class_counts
 from foveal.labels.concatenation import concatenate
@@ -66,7 +67,14 @@ def joint_classes(datasets: Sequence[Dataset]) -> ClassMap:
     kept = {name: class_id for name, class_id in ids.items() if class_id is not None}
     renumbered = enumerate((name for name in ids if name not in kept), max(kept.values()) + 1)
     numbers, names = zip(*sorted([*((number, name) for name, number in kept.items()), *renumbered]), strict=True)
-    return ClassMap(names, numbers)
+    return ClassMap(names, numbers, Skeleton.union((name, _skeleton_of(name, datasets)) for name in names))
+
+
+def _skeleton_of(name: str, datasets: Sequence[Dataset]) -> Skeleton | None:
+    """With every point that some set gives the class."""
+    own = (dataset.class_map.skeleton for dataset in datasets if name in dataset.class_map.names)
+    joint = Skeleton.union((str(number), each and each.of_class(name)) for number, each in enumerate(own))
+    return joint and msgspec.structs.replace(joint, by_class=())
 
 
 def labelled_classes(datasets: Sequence[Dataset], classes: ClassMap) -> Bools:
