@@ -84,7 +84,7 @@ class Geometry(ABC):
 
     def headings(self, column: Column, boxes: Floats) -> Floats:
         """(N, D) angles, or NaN, each of which would be spread evenly if the objects lay in any direction."""
-        return np.zeros((len(column), 0))
+        return np.zeros((len(boxes), 0))
 
     @abstractmethod
     def bounds(self, column: Column) -> Floats:
