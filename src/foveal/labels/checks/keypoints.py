@@ -50,7 +50,7 @@ def _check_places(split: Split, skeleton: Skeleton) -> Iterator[Finding]:
         return
     places, seen, boxes, owners = split.keypoints[..., :2], split.keypoints[..., 2], split.boxes[:, None], split.owners
     sides = split.sizes[owners, None, ::-1]
-    outside = ((places < -1) | ((places > sides + 1) & (sides > 0))).any(axis=2)
+    outside = np.asarray(((places < -1) | ((places > sides + 1) & (sides > 0))).any(axis=2))
     beyond = np.maximum(boxes[..., :2] - places, places - boxes[..., 2:]).max(axis=2)
     far = beyond * seen > 2 * _FAR * box_sides(split.boxes).max(axis=1, keepdims=True)
     for row in np.flatnonzero((outside | far).any(axis=1)).tolist():

@@ -68,7 +68,7 @@ class Labels:
 
     def add_objects(self, image: int, drawn: list[Drawn]) -> None:
         owners = [one for one in drawn if one.kind not in POINTED]
-        by_group, rest = grouped(owners, lambda one: one.group), []
+        by_group, rest = grouped(owners, lambda one: one.group), list[Drawn]()
         for one in (one for one in drawn if one.kind in POINTED):
             fellows = by_group.get(one.group, []) if one.group != "0" else []
             has_room = len(fellows) == 1 and not any("skeleton" in (one.kind, had.kind) for had in fellows[0].points)

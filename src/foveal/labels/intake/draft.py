@@ -203,7 +203,7 @@ class Draft:
         index = len(self._records) // RECORD.itemsize
         if box and len(box) == 8:
             if self.legacy_shapes:
-                box, rings = None, [*rings, list(box)]
+                rings, box = [*rings, list(box)], None
             else:
                 self.corners[index], box = array("d", box), box_around(box)
         if keypoints and not self.legacy_shapes:
