@@ -13,7 +13,9 @@ from foveal.core.decoding import Decoding
 from foveal.core.instances import Frame, Instances
 from foveal.geometry import KEYPOINTS, MASKS
 from foveal.geometry.skeleton import COCO_SIGMAS, Skeleton
+from foveal.labels.dataset import Split
 from foveal.labels.formats import WRITERS
+from foveal.labels.formats.coco import encode
 from foveal.labels.reading import read_dataset
 from foveal.labels.writing import write_dataset, write_predictions
 from tests.label_sets import (
@@ -292,6 +294,9 @@ def test_cvats_skeleton_tracks_are_filled_in_and_written_back(tmp_path, margin):
 def test_predicted_points_are_written_as_visible_or_unlabelled(tmp_path):
     points, frame = [[[15, 24, 0.9], [35, 24, 0.1], [20, 50, 1.0]]], Frame(100, 80, picture(tmp_path / "a.jpg"))
     found = Instances(np.array([CAT[1:]]), [0], [0.75], keypoints=points, frame=frame)
-    write_predictions([found], ClassMap(("cat",), (1,), Skeleton(tuple(EARS))), tmp_path / "out", "coco", Decoding())
+    classes = ClassMap(("cat",), (1,), Skeleton(tuple(EARS)))
+    write_predictions([found], classes, tmp_path / "out", "coco", Decoding())
     (written,) = json.loads((tmp_path / "out/annotations/all.json").read_text())["annotations"]
     assert (written["keypoints"], written["num_keypoints"]) == ([15, 24, 2, 0, 0, 0, 20, 50, 2], 2)
+    taught = Split.from_instances(classes, [frame.source], [(80, 100)], [found])
+    assert json.loads(encode(taught, [(0, "a.jpg")]))["annotations"] == [written]

@@ -22,8 +22,8 @@ from foveal.geometry.skeleton import Skeleton, pairs_by_name
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding
 from foveal.labels.formats import WRITERS
-from foveal.labels.intake.points import visibilities
 from foveal.labels.output.folder import Holds, Output
+from foveal.labels.output.points import with_visibilities
 from foveal.labels.reading import require_known_sizes
 
 
@@ -107,10 +107,7 @@ def _within(dataset: Dataset, holds: Holds) -> Dataset:
     lost: dict[str, Any] = {own.field: None for own in GEOMETRIES[1:] if own not in holds.geometries}
     splits = {}
     for name, given in dataset.splits.items():
-        split = replace(given, class_map=classes, **lost)
-        if split.keypoints is not None:
-            seen = visibilities(split.keypoints[..., 2:])
-            split = replace(split, keypoints=np.concatenate([split.keypoints[..., :2] * (seen > 0), seen], axis=2))
+        split = with_visibilities(replace(given, class_map=classes, **lost))
         splits[name] = split if holds.crowds else split.keep_objects(~split.crowd)
     return replace(dataset, class_map=classes, splits=splits)
 

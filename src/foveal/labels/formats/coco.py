@@ -28,7 +28,7 @@ from foveal.labels.intake.skeletons import describe_points
 from foveal.labels.intake.text import read_head
 from foveal.labels.output.folder import Holds, Output
 from foveal.labels.output.formatting import rounded
-from foveal.labels.output.points import class_points
+from foveal.labels.output.points import class_points, with_visibilities
 
 HOLDS = Holds(
     geometries=(MASKS, ROTATED_BOXES, KEYPOINTS),
@@ -118,6 +118,7 @@ def write(dataset: Dataset, output: Output) -> None:
 
 def encode(split: Split, names: Iterable[tuple[int, str]], info: dict[str, str] | None = None) -> bytes:
     """The COCO file of a split, given each image's index and file name."""
+    split = with_visibilities(split)
     ids, categories = _image_ids(split), _categories(split.class_map)
     images, annotations, category_ids = [], [], [category["id"] for category in categories]
     for index, name in names:
