@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.thresholds import Thresholds
 from foveal.engine.folder import RunFolder
-from foveal.labelling.teaching import images, running
+from foveal.labelling.teaching import images, labels, running
 from foveal.labels.scenes import write_scenes
 from foveal.reporting.provenance import training_images
 from foveal.training.config import read_config
@@ -38,7 +39,9 @@ def world(tmp_path_factory):
 @pytest.fixture(scope="module")
 def strong(world):
     trained = train_tiny(world / "other", world / "strong", model=Tiny(dropout=0), epochs=30, batch=8, set=PLAIN)
-    return foveal.load(trained, network=Tiny(), device="cpu")
+    model = foveal.load(trained, network=Tiny(), device="cpu")
+    model.card = replace(model.card, scores={})  # It is trusted, however it scores.
+    return model
 
 
 @pytest.fixture
@@ -112,10 +115,10 @@ def test_a_run_that_is_stopped_at_every_stage_ends_as_a_whole_one(world, photos,
             train_tiny(world / "few", run, unlabelled=photos)
     with pytest.raises(InputError, match="another --seed"):
         train_tiny(world / "few", run, unlabelled=photos, seed=1)
-    with pytest.raises(InputError, match="already holds other files"):
+    with pytest.raises(InputError, match="another --unlabelled"):
         train_tiny(world / "few", run)
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(images, "as_labels", lambda *_: die())
+        patch.setattr(labels, "as_labels", lambda *_: die())
         resume_tiny(run)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr("foveal.training.launching.write_config", lambda *_: die())
@@ -131,19 +134,19 @@ def test_a_run_that_is_stopped_at_every_stage_ends_as_a_whole_one(world, photos,
 
 
 def test_the_time_is_shared_and_labelling_stops_when_its_share_is_spent(world, run, monkeypatch, capsys):
-    monkeypatch.setattr(running, "_LABELLING_SHARE", 1e-9)
+    monkeypatch.setattr(running, "_STUDENT_SHARE", 1)
     train_tiny(world / "few", run, unlabelled=world / "more" / "images", epochs=None, time=3)
     student, teacher = (read_config(folder.config) for folder in (RunFolder(run), RunFolder(run).teacher))
     assert (student.request.time, teacher.recipe.seconds) == (3, 1)
     spent = json.loads((run / "teaching" / "plan.json").read_text())["seconds"]
-    assert student.recipe.seconds == pytest.approx(max(1, 3 - spent))
+    assert 0.3 <= student.recipe.seconds <= max(0.31, 3 - spent)
     assert "The teacher labelled 1 of 64 images" in capsys.readouterr().err
 
 
 def test_a_segmenter_teaches_masks_in_tiles(world, photos, run, monkeypatch):
     def eager(path, device):
         model = foveal.load(path, device=device)
-        model.card, model.max_objects = model.card.with_thresholds(Thresholds(0.001)), 3
+        model.card, model.max_objects = replace(model.card.with_thresholds(Thresholds(0.001)), scores={}), 3
         return model
 
     monkeypatch.setattr(running, "load", eager)
@@ -159,16 +162,74 @@ def test_a_segmenter_teaches_masks_in_tiles(world, photos, run, monkeypatch):
 def test_doubtful_detections_are_stored_as_ignore_regions(world, photos, run, strong, monkeypatch):
     boxes = np.array([[0, 0, 20, 20], [1, 0, 20, 20], [30, 30, 50, 50], [40, 0, 60, 20]])
     found = Instances(boxes, np.array([1, 0, 2, 0]), np.array([0.6, 0.5, 0.5, 0.4]))
-    labels = images.as_labels(found, Thresholds(0.5, (0.7, 0.5, 0.5)))
-    monkeypatch.setattr(images, "as_labels", lambda *_: labels)
+    taught = labels.as_labels(found, Thresholds(0.5, (0.7, 0.5, 0.5)))
+    monkeypatch.setattr(labels, "as_labels", lambda *_: taught)
     train_tiny(world / "few", run, unlabelled=photos, epochs=1)
     objects = read_training_data(read_config(RunFolder(run).config).request, RunFolder(run)).train.objects(4)
     assert objects.boxes.tolist() == boxes[[0, 2, 3]].tolist()
     assert (objects.classes[:2].tolist(), objects.crowd.tolist()) == ([1, 2], [False, False, True])
 
 
+@pytest.fixture
+def half_labelled(world, tmp_path):
+    """A YOLO set with 4 labelled training images, 1 empty label file, and images with none in every split."""
+    foveal.convert(world / "few", data := tmp_path / "half", to="yolo")
+    more = sorted(world.glob("more/images/train/*"))
+    for number, (file, folder) in enumerate(zip(more, ["train"] * 19 + ["test"] * 4 + ["background"], strict=False)):
+        (data / "images" / folder).mkdir(exist_ok=True)
+        shutil.copy(file, data / "images" / folder / f"new-{number}.jpg")
+    (data / "labels" / "train" / "new-0.txt").touch()
+    Image.open(data / "images" / "test" / "new-20.jpg").resize((96, 96)).save(data / "images" / "train" / "twin.png")
+    return data
+
+
+def test_images_that_lie_in_the_set_with_no_labels_are_taught_by_default(half_labelled, run, tmp_path, capsys):
+    with pytest.raises(foveal.FovealError, match="--resume"):
+        train_tiny(half_labelled, run, epochs=10, hooks=[After(2, terminate)])
+    said = capsys.readouterr().err
+    assert "19 images of the set have no labels, so a teacher" in said
+    assert "1 for looking like a validation or test image" in said
+    assert set() < set(taught_names(run)) <= {f"new-{number}.jpg" for number in range(1, 19)}
+    assert (run / "teaching" / "labels.jpg").exists()
+    resume_tiny(run, data=half_labelled.rename(tmp_path / "moved"))
+    assert "Model-labelled by a teacher" in (run / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "options", [{"unlabelled": "none", "epochs": 10}, {"epochs": 9}, {"epochs": None, "time": "2m"}], ids=str
+)
+def test_a_short_run_gets_no_teacher_that_it_did_not_ask_for(half_labelled, run, options):
+    with pytest.raises(Killed):
+        train_tiny(half_labelled, run, hooks=[After(1, die)], **options)
+    assert not (run / "teaching").exists()
+
+
+def test_with_no_model_named_the_student_goes_on_from_the_teacher(world, photos, run, capsys):
+    foveal.train(world / "few", out=run, unlabelled=photos, epochs=1, task="detect", workers=0)
+    assert "The class head keeps what it knows" in capsys.readouterr().err.partition("Training the student")[2]
+
+
+def test_no_frame_between_held_out_frames_is_taught(world, tmp_path):
+    write_scenes(data := tmp_path / "clip", {"train": 60}, 64, seed=4)
+    listing = json.loads((file := data / "annotations" / "train.json").read_text().replace("train-0", "frame_0"))
+    for image in data.glob("images/train/*"):
+        image.rename(image.with_name(image.name.replace("train-", "frame_")))
+    listing["images"] = listing["images"][1::2]
+    listing["annotations"] = [row for row in listing["annotations"] if row["image_id"] % 2 == 0]
+    file.write_text(json.dumps(listing))
+    read = read_training_data(Request(data=str(data)))
+    usable = images.usable_images(list(map(Path, read.spare_images)), read)[0]
+    assert [file.stem for file in usable] == [f"frame_{number:04d}" for number in range(1, 2 * len(read.train), 2)]
+
+
+def test_a_poor_teacher_labels_nothing(world, photos, run, strong, monkeypatch, capsys):
+    monkeypatch.setattr(strong, "card", replace(strong.card, scores={"operating_point": {"f1": 0.2}}))
+    assert train_tiny(world / "few", run, unlabelled=photos, epochs=1).steps == 1
+    assert "too poor to learn from" in capsys.readouterr().err
+
+
 def test_a_teacher_that_finds_nothing_leaves_the_labelled_data(world, photos, run, monkeypatch, capsys):
-    monkeypatch.setattr(images, "as_labels", lambda *_: Instances.empty())
+    monkeypatch.setattr(labels, "as_labels", lambda *_: Instances.empty())
     assert train_tiny(world / "few", run, unlabelled=photos, epochs=1).steps == 1
     assert "add no image" in capsys.readouterr().err
 

@@ -13,7 +13,7 @@ from foveal.models.download import DownloadError
 from foveal.models.owlvit import published
 from foveal.models.owlvit.network import OwlVit
 from foveal.training.config import write_config
-from foveal.training.configuring import configure_run
+from foveal.training.configuring import NewRun, read_new_data
 from foveal.training.options import Options
 from foveal.training.overrides import Overrides
 from foveal.training.probing import Probe
@@ -43,7 +43,9 @@ def stand_ins(tmp_path_factory):
 
 def configured(data, **options):
     request = Options.of({"data": data, "out": "unused", "task": "detect"} | options).request
-    return configure_run(request, Overrides.read(request), None, torch.device("cpu"), 1, None).config
+    return NewRun(
+        request, Overrides.read(request), read_new_data(request), None, torch.device("cpu"), 1, None
+    ).configure()
 
 
 @pytest.mark.parametrize(

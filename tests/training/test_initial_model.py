@@ -8,7 +8,7 @@ from foveal.models.download import DownloadError
 from foveal.models.storage import write_model
 from foveal.training import initial_model
 from foveal.training.config import write_config
-from foveal.training.configuring import configure_run
+from foveal.training.configuring import NewRun, read_new_data
 from foveal.training.data import read_training_data
 from foveal.training.initial_model import ModelChooser, inheriting
 from foveal.training.options import Request
@@ -38,7 +38,7 @@ def chosen(data, device, **options):
 
 def configured(data, **options):
     request, overrides = completed(data=str(data), epochs=2, weights="none", size=64, **options)
-    return configure_run(request, overrides, None, torch.device("cpu"), 1, None).config
+    return NewRun(request, overrides, read_new_data(request), None, torch.device("cpu"), 1, None).configure()
 
 
 def test_on_a_gpu_auto_falls_back_aloud_but_a_named_model_fails(tiny_scenes, monkeypatch, capsys):

@@ -8,7 +8,7 @@ from foveal import Instances
 from foveal.core.classes import ClassMap
 from foveal.engine.ranks import Ranks
 from foveal.labels.dataset import Split
-from foveal.loading.subsets import balanced_order
+from foveal.loading.subsets import balanced_order, pool_order
 from foveal.training.recipes import built_in
 from foveal.training.sampling import BatchSampler
 
@@ -20,6 +20,17 @@ def test_the_first_images_hold_every_class_however_rare_and_little_background():
     assert sorted(order) == list(range(107))
     first = Counter(tuple(classes[image]) for image in order[:13])
     assert (first[1,], first[0, 2], first[()]) == (5, 2, 1)
+
+
+def test_real_images_enter_a_pool_before_a_teachers_and_get_more_views():
+    images = [Instances([[0, 0, 9, 9]], [0])] * 20
+    split = Split.from_instances(ClassMap.numbered("a"), ["x"] * 20, [(9, 9)] * 20, images)
+    priority, recipe = pool_order(split, np.arange(20) >= 2).tolist(), built_in("quick", "")
+    assert set(priority[:2]) == {0, 1}
+    sampler = BatchSampler(recipe, 0, {"train": 20}, (64, 64), Ranks(), priority)
+    stage = replace(recipe.stages[0], pool=48)
+    seen = {(key.image, key.view) for step in range(100) for key in sampler.request(stage, step).keys}
+    assert seen == {(image, view) for image in range(20) for view in range(6 if image < 2 else 2)}
 
 
 @pytest.mark.parametrize(("pool", "views"), [(6, 1), (10, 1), (23, 3)])

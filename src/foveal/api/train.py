@@ -4,15 +4,18 @@ from functools import partial
 from typing import Any
 
 from foveal.engine.hooks import Hook
-from foveal.labelling.teaching.running import teach
+from foveal.labelling.teaching.running import going_on, teach
 from foveal.labels.sets import Sources
 from foveal.models.detector import Detector
 from foveal.reporting.run import write_final_report
 from foveal.tracking.training.initial_tracker import add_tracker
 from foveal.tracking.training.tasks import tracking_task
+from foveal.training.data import TrainingData
 from foveal.training.launching import Launcher, Run
 from foveal.training.options import Options
 from foveal.training.running import run_loop
+
+_LOOP = partial(run_loop, tracking_task=tracking_task, report=write_final_report)
 
 
 def train(
@@ -20,10 +23,13 @@ def train(
 ) -> Run:
     """Train a model. The options are those of `foveal train`; `model` may also be a `Detector` of your own."""
     name, custom = (None, model) if isinstance(model, Detector) else (model, None)
-    given = Options.of(options | {"data": data, "model": name})
-    student, seconds = teach(given, lambda asked: Launcher(asked, custom, add_tracker).preview(), train)
-    launcher = Launcher(student, custom, add_tracker, seconds)
-    return launcher.run(partial(run_loop, tracking_task=tracking_task, report=write_final_report), hooks)
+    given = going_on(Options.of(options | {"data": data, "model": name}))
+    return Launcher(given, custom, add_tracker, partial(teach, options=given, train=_train_teacher)).run(_LOOP, hooks)
+
+
+def _train_teacher(options: Options, data: TrainingData) -> tuple[Run, float]:
+    launcher = Launcher(options, None, add_tracker, data=data)
+    return launcher.run(_LOOP, ()), launcher.fetching_seconds
 
 
 # For `help` and editors, the signature names every option.

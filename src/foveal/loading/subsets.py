@@ -3,7 +3,7 @@
 import numpy as np
 
 from foveal.core.messages import counted, note
-from foveal.geometry.arrays import Ints
+from foveal.geometry.arrays import Bools, Ints
 from foveal.labels.dataset import Split
 from foveal.loading.clips import Timeline
 
@@ -11,6 +11,7 @@ FEWEST_VALIDATION_IMAGES = 16
 _LONGEST_PIECE = 150
 _TURNS_TO_BACKGROUND = 4
 """Images of each class, for each one that has no objects."""
+_TAUGHT_TO_REAL, _MOST_REPEATS = 3, 4
 
 
 def subset(split: Split, images: int) -> Split:
@@ -34,6 +35,14 @@ def balanced_order(split: Split) -> Ints:
     is_empty = np.isinf(turns)
     turns[is_empty] = _TURNS_TO_BACKGROUND * (1 + np.arange(is_empty.sum()))
     return order[np.argsort(turns, kind="stable")]
+
+
+def pool_order(split: Split, is_taught: Bools) -> Ints:
+    """One round of a pool of views. Real labels come before a teacher's and, where they are few, again after them."""
+    order = balanced_order(split)
+    real, taught = order[~is_taught[order]], order[is_taught[order]]
+    repeats = min(_MOST_REPEATS, round(len(taught) / (_TAUGHT_TO_REAL * len(real))))
+    return np.concatenate([real, taught, *[real] * (repeats - 1)])
 
 
 def validation_sample(val: Split, share: float) -> Split:

@@ -53,7 +53,8 @@ def _command(*words: str) -> str:
 
 
 def _on_data(report: ReportData, command: str, *words: str) -> str:
-    options = {name: value for name, value in report.data_options.items() if name != "val" or command == "train"}
+    given = report.data_options.items()
+    options = {name: value for name, value in given if name not in ("val", "unlabelled") or command == "train"}
     flags = [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
         for name, value in options.items()

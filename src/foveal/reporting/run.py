@@ -54,10 +54,10 @@ def run_report(
     return ReportData(
         model=str(folder.path),
         data=request.sets,
-        data_options={name: getattr(request, name) for name in (*DataOptions.__annotations__, "val")},
+        data_options={name: getattr(request, name) for name in (*DataOptions.__annotations__, "val", "unlabelled")},
         card=config.card(),
         metrics=best.metrics if best else stored.scores if (stored := stored_card(folder.path)) else {},
-        settings=_settings(config),
+        settings=_settings(config) | _teaching(folder, data),
         training=training,
         splits={name: split.source if isinstance(split, Tiles) else split for name, split in splits.items()},
         findings=data.findings if data else None,
@@ -72,8 +72,12 @@ def _settings(config: RunConfig) -> dict[str, object]:
         "Batch": recipe.batch,
         "Optimizer": f"{recipe.optimizer.kind}, at a learning rate of {recipe.optimizer.lr:g}",
         "Seed": config.seed,
-        **({"Model-labelled by a teacher": config.request.unlabelled} if config.request.unlabelled else {}),
     }
+
+
+def _teaching(folder: RunFolder, data: TrainingData | None) -> dict[str, object]:
+    images = f"{data.taught:,} of the {counted(len(data.images), 'training image')}" if data else "some training images"
+    return {"Model-labelled by a teacher": images} if folder.taught_labels.exists() else {}
 
 
 def with_predictions(report: ReportData, model: Model, val: Split) -> ReportData:

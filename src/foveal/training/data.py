@@ -1,5 +1,6 @@
 """The images that a run trains and is validated on."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, quietly, warn
 from foveal.core.tiles import require_tile
 from foveal.engine.folder import RunFolder
+from foveal.geometry.arrays import Bools
 from foveal.labels.checks.shared_clips import check_frame_numbers
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding, announce
@@ -22,7 +24,7 @@ from foveal.labels.sets import read_sets
 from foveal.labels.splitting.roles import report_class_mismatch, scoring_split, train_and_val, training_split
 from foveal.loading.tiles import Tiles, cut_into_tiles
 from foveal.training.options import NONE, Request
-from foveal.training.taught import with_taught
+from foveal.training.taught import root_of, with_taught
 
 
 class TrainingData(NamedTuple):
@@ -32,9 +34,27 @@ class TrainingData(NamedTuple):
     findings: Sequence[Finding]
     """What reading the labels found."""
     labelled_files: Sequence[bytes] = ()
-    """The images of every split that was read, whether the run uses it or not."""
+    """The images of every split that was read, whether the run uses it or not, and those withheld from training."""
     held_out: Sequence[str] = ()
-    """As a `Dataset`'s."""
+    spare_images: Sequence[str] = ()
+    """Both are a `Dataset`'s."""
+    taught: int = 0
+    """How many of the training images, the last ones, a teacher has labelled."""
+
+    @property
+    def images(self) -> Split:
+        """The training images, not cut into tiles."""
+        return self.train.source if isinstance(self.train, Tiles) else self.train
+
+    @property
+    def is_taught(self) -> Bools:
+        """For each image or tile of `train`."""
+        images = self.train.images if isinstance(self.train, Tiles) else np.arange(len(self.train))
+        return images >= len(self.images) - self.taught
+
+    @property
+    def held_out_files(self) -> list[bytes]:
+        return sorted(set(self.labelled_files) - set(self.train.files.tolist()))
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -51,6 +71,15 @@ class TrainingData(NamedTuple):
 
     def in_tiles(self, tile: int | None) -> "TrainingData":
         return self._replace(train=_in_tiles(self.train, tile)) if tile else self
+
+    def with_taught(self, run: RunFolder, request: Request) -> "TrainingData":
+        """With the images that the run's teacher has labelled, if it has any."""
+        if not run.taught_labels.exists():
+            return self
+        train = with_taught(self.images, run.taught_labels, root_of(request.unlabelled, self.spare_images))
+        taught = len(train) - len(self.images)
+        note(f"The teacher's labels add {counted(taught, 'model-labelled image')} to train on.")
+        return self._replace(train=train, taught=taught).in_tiles(request.tile)
 
     def keeping_tiles_in(self, folder: Path) -> "TrainingData":
         return self._replace(train=replace(self.train, store=folder)) if isinstance(self.train, Tiles) else self
@@ -76,7 +105,7 @@ def read_training_data(
     name, train = training_split(dataset)
     val, findings = None, list(dataset.findings)
     origin = f" (with a part held out of {counted(len(dataset.held_out), 'set')})" if dataset.held_out else ""
-    read = list(dataset.splits.values())
+    read = [dataset]
     if request.val is None:
         whole = len(train)
         train, val = train_and_val(dataset, **known)
@@ -89,7 +118,7 @@ def read_training_data(
         announce(other.findings)
         val = scoring_split(other, None, request.val)[1]
         findings += other.findings
-        read += other.splits.values()
+        read.append(replace(other, withheld_images=(*other.withheld_images, *other.spare_images)))
         report_class_mismatch(train.class_map, val, request.val, "their objects are left out")
         val = val.with_classes(train.class_map).with_white_level_of(train.decoding)
         if shared := len(set(val.files.tolist()) & set(train.files.tolist())):
@@ -108,10 +137,10 @@ def read_training_data(
         f"Data: {dataset.format}, {counted(len(train.class_map), 'class', 'classes')}; "
         f"{counted(len(train), 'image')} with {counted(len(train.boxes), 'object')} to train on, {validation}."
     )
-    if run and request.unlabelled and run.taught_labels.exists():
-        train = with_taught(train, run.taught_labels, request.unlabelled)
-    files = [file for split in read for file in split.files.tolist()]
-    return TrainingData(train, val, findings, files, dataset.held_out).in_tiles(request.tile)
+    files = [file for own in read for split in own.splits.values() for file in split.files.tolist()]
+    files += (os.fsencode(file) for own in read for file in own.withheld_images)
+    data = TrainingData(train, val, findings, files, dataset.held_out, dataset.spare_images)
+    return data.with_taught(run, request) if run and run.taught_labels.exists() else data.in_tiles(request.tile)
 
 
 def read_recorded_data(request: Request, run: RunFolder | None, recorded: dict[str, dict[str, str]]) -> TrainingData:

@@ -27,8 +27,7 @@ from foveal.labels.dataset import Split
 from foveal.loading.image_source import DECODED_BYTES, Decoded, ImageSource
 from foveal.loading.loader import Batch, BatchDataset, load_batches, painted_within, prefetch_to_device
 from foveal.loading.sampling import BatchRequest, SampleKey
-from foveal.loading.subsets import balanced_order, subset, validation_sample
-from foveal.loading.tiles import Tiles
+from foveal.loading.subsets import pool_order, subset, validation_sample
 from foveal.metrics.detection import Metrics, deciding_error, deciding_score, score_detections
 from foveal.metrics.operating_point import thresholds_at
 from foveal.metrics.thresholds import best_common, fit_thresholds
@@ -74,8 +73,7 @@ class DetectionTask(Task[Stage, Any]):
     """Where the feature cache may spill to."""
 
     def __post_init__(self) -> None:
-        train = self.data.train
-        self._whole = self.data.val or subset(train.source if isinstance(train, Tiles) else train, _CALIBRATION_IMAGES)
+        self._whole = self.data.val or subset(self.data.images, _CALIBRATION_IMAGES)
         self.scored = self._whole
         """The images that give the scores or, with no validation, only the threshold."""
         self.predictions: list[Instances] | None = None
@@ -93,7 +91,8 @@ class DetectionTask(Task[Stage, Any]):
     def sampler(self) -> BatchSampler:
         counts = {name: len(split) for name, split in self.sources.items()}
         recipe, size = self.config.recipe, self.model.preparation.size
-        priority = balanced_order(self.data.train).tolist() if any(stage.pool for stage in recipe.stages) else ()
+        is_pooled = any(stage.pool for stage in recipe.stages)
+        priority = pool_order(self.data.train, self.data.is_taught).tolist() if is_pooled else ()
         return BatchSampler(recipe, self.config.seed, counts, size, self.ranks, priority)
 
     def roles(self) -> dict[str, Role]:

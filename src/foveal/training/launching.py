@@ -24,7 +24,7 @@ from foveal.engine.state import TrainerState
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 from foveal.training.config import RunConfig, read_config, write_config
-from foveal.training.configuring import AddTracker, NewRun, configure_run
+from foveal.training.configuring import AddTracker, NewRun, read_new_data
 from foveal.training.data import TrainingData
 from foveal.training.initial_model import inheriting
 from foveal.training.options import Options, Request
@@ -34,6 +34,7 @@ from foveal.training.running import Machine
 from foveal.training.undertraining import undertraining
 
 RunLoop = Callable[[RunFolder, RunConfig, TrainingData, Detector | None, Machine, float], None]
+Teach = Callable[[NewRun, RunFolder], None]
 
 
 @dataclass(frozen=True)
@@ -57,20 +58,26 @@ class Launcher:
     """One process's part in a run. It keeps the data and the detector that opening the folder has loaded."""
 
     def __init__(
-        self, options: Options, custom: Detector | None, add_tracker: AddTracker, seconds: float | None = None
+        self,
+        options: Options,
+        custom: Detector | None,
+        add_tracker: AddTracker,
+        teach: Teach | None = None,
+        data: TrainingData | None = None,
     ) -> None:
-        """`seconds` is what a teacher has left of `--time`."""
+        """`data` is that of the options, if it has been read already."""
         if options.devices > 1 and under_torchrun():
             raise InputError("--devices starts processes, and so does torchrun", "Leave --devices out.")
         if options.devices > 1 and custom is not None:
             raise InputError("other processes cannot be given your own detector", "Start your script with torchrun.")
         self._options, self._detector, self._add_tracker = options, custom, add_tracker
-        self._seconds = seconds or options.time
+        self._teach, self._data = teach, data
+        self.fetching_seconds = 0.0
+        """What a new run's start took that its time budget leaves out."""
         self._folder = RunFolder(Path(options.out or options.resume or "").expanduser())
         self._started, self._ranks, self._stack = time.monotonic(), ranks_from_environment(), ExitStack()
         self._device = choose_device(options.device, self._ranks.local_rank)
         self._rank_count = max(options.devices, self._ranks.count)
-        self._data: TrainingData | None = None
         require_devices(options.devices, self._device)
 
     def run(self, run_loop: RunLoop, hooks: Sequence[Hook]) -> Run:
@@ -94,15 +101,6 @@ class Launcher:
         assert state.best is not None
         advice = undertraining(state, is_timed=bool(config.recipe.seconds))
         return Run(folder.path, folder.model("best"), state.step, state.best.metrics, advice)
-
-    def preview(self) -> NewRun:
-        """What a new run would be on the labelled data alone. Nothing is written."""
-        request, overrides = self._asked()
-        return configure_run(request, overrides, self._detector, self._device, self._rank_count, self._add_tracker)
-
-    def _asked(self) -> tuple[Request, Overrides]:
-        overrides = Overrides.read(replace(self._options, time=self._seconds))
-        return inheriting(self._options.request, overrides), overrides
 
     def _train(self, config: RunConfig, run_loop: RunLoop, hooks: Sequence[Hook]) -> None:
         options, tiles = self._options, self._folder.path / "tiles.tmp"
@@ -132,15 +130,19 @@ class Launcher:
             self._branch(source)
 
     def _create(self) -> None:
-        request, overrides = self._asked()
+        overrides = Overrides.read(self._options)
+        request = inheriting(self._options.request, overrides)
         if self._has_only_begun(request):
             self._resume()
             return
-        self._folder.require_unused(is_taught=bool(self._options.unlabelled))
-        config, self._data, self._detector, fetching_seconds = configure_run(
-            request, overrides, self._detector, self._device, self._rank_count, self._add_tracker, self._folder
-        )
-        self._started += fetching_seconds
+        self._folder.require_unused(is_taught=self._teach is not None)
+        data, machine = self._data or read_new_data(request), (self._device, self._rank_count)
+        new = NewRun(request, overrides, data, self._detector, *machine, self._add_tracker, self._started)
+        if self._teach:
+            self._teach(new, self._folder)
+        config = new.configure()
+        self.fetching_seconds, self._started = new.started - self._started, new.started
+        self._data, self._detector = new.data, new.model.detector
         self._claim(config)
         tensors = {f"model/{name}": tensor for name, tensor in self._detector.state_dict().items()}
         plan = plan_run(config.recipe, len(self._data.train))
@@ -188,7 +190,7 @@ class Launcher:
     def _claim(self, config: RunConfig) -> None:
         self._require_enough_images(config)
         self._stack.enter_context(self._folder.locked())
-        self._folder.require_unused(is_taught=bool(self._options.unlabelled))
+        self._folder.require_unused(is_taught=self._teach is not None)
 
     def _require_enough_images(self, config: RunConfig) -> None:
         if config.recipe.batch < self._rank_count:

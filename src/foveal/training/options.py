@@ -112,7 +112,12 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
         str | None, Flag("DATA|none", "other data to validate on (default: the set's own)", clean=_absolute_or_none)
     ] = None
     unlabelled: Annotated[
-        str | None, Flag("IMAGES", "a folder or glob of more images, for a strong model to label", clean=_absolute)
+        str | None,
+        Flag(
+            "IMAGES|none",
+            "a folder or glob of images for a teacher to label (default: the set's own)",
+            clean=_absolute_or_none,
+        ),
     ] = None
     format: str | None = None
     images: Annotated[str | None, Flag(clean=_absolute)] = None

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from foveal.core.errors import InputError, suggest
 from foveal.core.messages import counted
 from foveal.core.seeds import Stream, generator
 from foveal.engine.ranks import Ranks
+from foveal.labels.groups import grouped
 from foveal.loading.sampling import BatchRequest, SampleKey, draw_images
 from foveal.training.recipe import Recipe, Stage
 
@@ -21,7 +23,7 @@ class BatchSampler:
     """The model's own."""
     ranks: Ranks
     priority: Sequence[int] = ()
-    """The training images, in the order in which they enter a stage's pool."""
+    """The training images, in the order in which they enter a stage's pool. One that comes again gets a new view."""
 
     def request(self, stage: Stage, step: int) -> BatchRequest:
         """The batch of a step, over all ranks."""
@@ -51,8 +53,17 @@ class BatchSampler:
     def _pooled_keys(self, stage: Stage, step: int) -> tuple[SampleKey, ...]:
         batch = self.recipe.batch_in(stage, self.ranks.count)
         drawn = draw_images(self.seed, step, max(batch, stage.pool or 0), batch, batch, cached=True)
-        views = ((self.priority[place], view) for view, place in (divmod(n, len(self.priority)) for n in drawn))
-        return tuple(SampleKey(image, Stream.VIEW, (image, view), stage.augment) for image, view in views)
+        return tuple(SampleKey(view[0], Stream.VIEW, view, stage.augment) for view in map(self._pooled_view, drawn))
+
+    def _pooled_view(self, number: int) -> tuple[int, int]:
+        """An image, and how often it has come before."""
+        rounds, place = divmod(number, len(self.priority))
+        places = self._places[image := self.priority[place]]
+        return image, rounds * len(places) + places.index(place)
+
+    @cached_property
+    def _places(self) -> dict[int, list[int]]:
+        return grouped(range(len(self.priority)), self.priority.__getitem__)
 
     def _keys(self, stage: Stage, step: int) -> tuple[SampleKey, ...]:
         keys: list[SampleKey] = []

@@ -1,47 +1,60 @@
 """The images that a teacher has labelled, as part of a run's training data."""
 
 import glob
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from foveal.core.instances import Instances
-from foveal.core.messages import counted, note
-from foveal.geometry import Geometry
-from foveal.labels.dataset import Split
-from foveal.labels.intake.pairing import ExifRule
+from foveal.core.files import write_atomically
+from foveal.labels.concatenation import concatenate
+from foveal.labels.dataset import Split, pack_paths
+from foveal.labels.formats import coco
+from foveal.labels.intake.points import visibilities
 from foveal.labels.reading import read_dataset
 from foveal.loading.ignore_regions import regions_of, with_regions
 
 
-def root_of(images: str) -> Path:
-    """The folder, or the one in which a glob begins. The teacher's labels name their files from there."""
-    source = Path(images)
-    places = (source, *source.parents)
+class _Listing(msgspec.Struct):
+    images: list[coco.CocoImage]
+
+
+def root_of(images: str | None, spare: Sequence[str]) -> Path:
+    """From where a teacher's labels name their files: the folder of `images`, or else that of a set's spare ones."""
+    if images is None:
+        is_one_drive = len({Path(file).anchor for file in spare}) == 1
+        return Path(os.path.commonpath([Path(file).parent for file in spare]) if is_one_drive else "")
+    places = (Path(images), *Path(images).parents)
     return next(place for place in places if place.is_dir() or not (glob.has_magic(str(place)) or place.is_file()))
 
 
-def with_taught(train: Split, labels: Path, images: str) -> Split:
+def write_taught(labels: Split, file: Path, root: Path) -> None:
+    if labels.keypoints is not None:
+        seen = visibilities(labels.keypoints[..., 2:])
+        labels = replace(labels, keypoints=np.concatenate([labels.keypoints[..., :2] * (seen > 0), seen], axis=2))
+    paths = map(labels.path, range(len(labels)))
+    names = ((path.relative_to(root) if path.is_relative_to(root) else path).as_posix() for path in paths)
+    info = {"description": "Model-labelled by the teacher of foveal train"}
+    write_atomically(file, coco.encode(labels, enumerate(names), info), durable=True)
+
+
+def with_taught(train: Split, file: Path, root: Path) -> Split:
     """The training images and then the teacher's, all as stills."""
-    exif: ExifRule = "apply" if train.decoding.apply_exif else "ignore"
-    dataset = read_dataset(labels, format="coco", images=root_of(images), exif=exif, require_images=False)
-    parts = [train, *(split.with_classes(train.class_map) for split in dataset.splits.values())]
-    geometries = [geometry for part in parts for geometry in part.geometries]
-    joined = Split.from_instances(
-        train.class_map,
-        [part.path(index) for part in parts for index in range(len(part))],
-        np.concatenate([part.sizes for part in parts]),
-        list(chain.from_iterable(_stills(part, geometries) for part in parts)),
-    )
-    note(f"The teacher's labels add {counted(len(joined) - len(train), 'model-labelled image')} to train on.")
-    return replace(joined, decoding=train.decoding)
+    names = {image.id: str(image.file_name) for image in msgspec.json.decode(file.read_bytes(), type=_Listing).images}
+    parts = [_as_stills(train)]
+    for split in read_dataset(file, format="coco", require_images=False).splits.values():
+        files = pack_paths(root / names[key] for key in split.image_ids or ())
+        parts.append(replace(split.with_classes(train.class_map), files=files, scores=None))
+    return concatenate(parts)
 
 
-def _stills(split: Split, geometries: Sequence[Geometry]) -> Iterator[Instances]:
-    for index in range(len(split)):
-        objects = split.objects(index, geometries)
-        shapes = {geometry.field: objects.column(geometry) for geometry in geometries}
-        yield with_regions(objects.replace(scores=None, track_ids=None, **shapes), regions_of(split, index))
+def _as_stills(split: Split) -> Split:
+    """A benchmark's unscored people are no objects of its split, and are kept as crowds."""
+    if not any(sequence.benchmark for sequence in split.sequences):
+        return split
+    objects = [with_regions(split.objects(index), regions_of(split, index)) for index in range(len(split))]
+    stills = Split.from_instances(split.class_map, map(split.path, range(len(split))), split.sizes, objects)
+    return replace(stills, decoding=split.decoding, unlabelled=split.unlabelled)

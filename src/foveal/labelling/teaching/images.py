@@ -1,50 +1,49 @@
-"""Which unlabelled images a teacher may label, and the labels that it gives them."""
+"""Which unlabelled images a teacher may label: none that the labelled data has, or that shows what it is scored on."""
 
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
-from foveal.core.messages import counted, note, progress_of, warn
-from foveal.core.thresholds import Thresholds
-from foveal.geometry.arrays import Pixels, Size
-from foveal.geometry.boxes import box_ious
-from foveal.inference.model import Model
+from foveal.core.messages import counted, note, warn
 from foveal.labelling.photos import find_photos
-from foveal.labels.checks.duplicates import near_copies_among
 from foveal.labels.dataset import Split
-from foveal.labels.splitting.similarity import Thumbnails, identical_files, thumbnail
-from foveal.loading.ignore_regions import with_regions
-from foveal.media.images import read_header, read_image
+from foveal.labels.splitting.file_names import names_of
+from foveal.labels.splitting.grouping import find_clips
+from foveal.labels.splitting.similarity import Thumbnails, identical_files
+from foveal.media.images import read_header
 from foveal.training.data import TrainingData
 
-_DOUBTFUL = 0.5
-"""From this share of its class's threshold, a detection is neither an object nor background."""
-_SAME_OBJECT_IOU = 0.5
 
-
-def usable_images(source: Path, data: TrainingData) -> list[Path]:
-    """Those that can be opened and are not in the labelled data, under whatever name."""
+def named_images(source: Path, data: TrainingData) -> list[Path]:
+    """The usable ones of `--unlabelled`, which must have some."""
     photos = find_photos(source)
-    files = [photos.root / name for name in photos.names]
+    usable, fault = usable_images([photos.root / name for name in photos.names], data)
+    if usable:
+        return usable
+    if fault:
+        cause = f"none of its unlabelled images can be read: {fault}"
+        raise InputError(cause, "Use JPEG, PNG, BMP, WebP or TIFF files.", source)
+    cause = "holds only images that the labelled data has too, or that lie among its validation frames"
+    raise InputError(cause, "Name others with --unlabelled.", source)
+
+
+def usable_images(files: Sequence[Path], data: TrainingData) -> tuple[list[Path], str | None]:
+    """With what is wrong with the first that cannot be read. Look-alikes are found later, once they are decoded."""
     groups = identical_files([*files, *data.labelled_files])
     copies = {index for group in groups if max(group) >= len(files) for index in group if index < len(files)}
-    faults = {file: _fault(file) for index, file in enumerate(files) if index not in copies}
-    unreadable = [f"{file.name} {fault}" for file, fault in faults.items() if fault]
-    if not faults:
-        raise InputError("holds only images that the labelled data has too", "Name others with --unlabelled.", source)
-    if len(unreadable) == len(faults):
-        cause = f"none of its unlabelled images can be read: {unreadable[0]}"
-        raise InputError(cause, "Use JPEG, PNG, BMP, WebP or TIFF files.", source)
     if copies:
         note(f"Left out {counted(len(copies), 'unlabelled image')} that the labelled data has too.")
-    if unreadable:
+    faults = {file: _fault(file) for index, file in enumerate(files) if index not in copies}
+    if unreadable := [f"{file.name} {fault}" for file, fault in faults.items() if fault]:
         warn(f"Left out {counted(len(unreadable), 'unlabelled image')} that cannot be read: {unreadable[0]}.")
-    return [file for file, fault in faults.items() if not fault]
+    readable = [file for file, fault in faults.items() if not fault]
+    if frames := _among_held_out_frames(readable, data):
+        note(f"Left out {counted(len(frames), 'unlabelled frame')} from the part of a clip that is held out.")
+    return [file for index, file in enumerate(readable) if index not in frames], next(iter(unreadable), None)
 
 
 def _fault(file: Path) -> str | None:
@@ -57,40 +56,18 @@ def _fault(file: Path) -> str | None:
     return None
 
 
-def label_images(teacher: Model, files: Sequence[Path], data: TrainingData, deadline: float) -> Split:
-    """Of the files that it reaches by that monotonic time, those with an object that look like no held-out image."""
-    decoding, thresholds = teacher.card.decoding, teacher.card.thresholds
-    held_out = sorted(set(data.labelled_files) - set(data.train.files.tolist()))
-    known = Thumbnails(held_out, decoding)[np.arange(len(held_out))]
-    thumbnails: list[Pixels] = []
-
-    def images() -> Iterator[tuple[tuple[Path, Size], Pixels]]:
-        for file in progress_of(files, "Labelling", log=True):
-            if thumbnails and time.monotonic() > deadline:
-                return
-            try:
-                image = read_image(file, decoding)
-            except InputError as error:
-                warn(f"Skipped {file}: {error.cause}.")
-                continue
-            thumbnails.append(thumbnail(image))
-            yield (file, (image.shape[0], image.shape[1])), image
-
-    doubtful = Thresholds(_DOUBTFUL * thresholds.common, tuple(_DOUBTFUL * own for own in thresholds.by_class))
-    found = [(*tag, as_labels(objects, thresholds)) for tag, objects in teacher.detect(images(), doubtful)]
-    alike = dict(near_copies_among(np.array(thumbnails), known)) if held_out and found else {}
-    # An image in which nothing was found is not known to be empty.
-    kept = [entry for index, entry in enumerate(found) if index not in alike and not entry[2].is_crowd.all()]
-    note(
-        f"The teacher labelled {len(found):,} of {counted(len(files), 'image')}. Left out of those: {len(alike):,} "
-        f"for looking like a validation or test image, and {len(found) - len(alike) - len(kept):,} with no object."
-    )
-    paths, sizes, labels = zip(*kept, strict=True) if kept else ((), (), ())
-    return replace(Split.from_instances(teacher.card.classes, paths, sizes, labels), decoding=decoding)
-
-
-def as_labels(found: Instances, thresholds: Thresholds) -> Instances:
-    """The detections that reach their thresholds, and an ignore region for each other one that is no duplicate."""
-    is_sure = thresholds.reached_by(found)
-    sure, doubtful = found[is_sure].replace(embeddings=None, crowd=np.zeros(is_sure.sum(), bool)), found.boxes[~is_sure]
-    return with_regions(sure, doubtful[(box_ious(doubtful, sure.boxes) < _SAME_OBJECT_IOU).all(axis=1)])
+def _among_held_out_frames(files: Sequence[Path], data: TrainingData) -> set[int]:
+    """The frames of a labelled clip whose nearest labelled frame is not for training."""
+    folders = {os.fsencode(file.parent) for file in files}
+    beside = [file for file in dict.fromkeys(data.labelled_files) if os.path.dirname(file) in folders]  # noqa: PTH120
+    held_out = set(data.held_out_files)
+    if held_out.isdisjoint(beside):
+        return set()
+    paths = [*files, *map(os.fsdecode, beside)]
+    stills = Split.from_instances(data.train.class_map, paths, [(0, 0)] * len(paths), [Instances.empty()] * len(paths))
+    is_held_out, frames = np.array([False] * len(files) + [file in held_out for file in beside]), set()
+    for clip in find_clips(stills, names_of(stills), Thumbnails(paths, data.train.decoding)):
+        if (is_known := clip.images >= len(files)).any():
+            nearness = np.interp(clip.numbers, clip.numbers[is_known], is_held_out[clip.images[is_known]])
+            frames |= set(clip.images[~is_known & (nearness >= 0.5)].tolist())
+    return frames

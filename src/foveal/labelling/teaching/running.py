@@ -1,11 +1,10 @@
-"""What comes before a run with `--unlabelled`: its teacher is trained, and labels those images."""
+"""What comes before a taught run: its teacher is trained, and labels images for it."""
 
 import math
 import random
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -18,65 +17,44 @@ from foveal.core.versions import decode_versioned
 from foveal.engine.folder import RunFolder
 from foveal.engine.ranks import under_torchrun
 from foveal.inference.model import load
-from foveal.labelling.teaching.images import label_images, usable_images
-from foveal.labels.formats import coco
+from foveal.labelling.teaching.images import named_images, usable_images
+from foveal.labelling.teaching.labels import draw_labels, label_images
+from foveal.labelling.teaching.spare import spare_images, wants_teacher
+from foveal.models.download import DownloadError
 from foveal.training.config import read_config
 from foveal.training.configuring import NewRun
-from foveal.training.data import read_training_data
-from foveal.training.options import Options, Request
+from foveal.training.data import TrainingData
+from foveal.training.launching import Run
+from foveal.training.options import NONE, Options, Request
 from foveal.training.resuming import PLACES, read_same_data
-from foveal.training.taught import root_of
+from foveal.training.taught import root_of, write_taught
 
 TEACHING_FORMAT = 1
-_TEACHER_SHARE, _LABELLING_SHARE, _LEAST_STUDENT_SHARE = 1 / 3, 1 / 4, 1 / 3
+_TEACHER_SHARES, _USUAL_TEACHER_SECONDS = (1 / 4, 1 / 3), 60
+_STUDENT_SHARE, _LEAST_STUDENT_SHARE = 0.4, 0.1
+"""Labelling stops in time to leave the first. The second holds even if the teacher overran."""
+_LEAST_F1 = 1 / 3
 _SHARED = ("data", "images", "val", "format", "exif", "crowds_as_objects", "task", "tile", "seed", "epochs")
 """The options that hold for the teacher too."""
+
+Train = Callable[[Options, TrainingData], tuple[Run, float]]
+"""Trains on data that has been read. It also gives the seconds that fetching the starting weights took."""
 
 
 class Plan(Settings, frozen=True, kw_only=True):
     format: int = TEACHING_FORMAT
     request: Request
     seconds: float | None = None
-    """What the teacher's training and labelling took, once they are done."""
+    """What had been spent when the labels were done."""
 
 
-def teach(
-    options: Options, preview: Callable[[Options], NewRun], train: Callable[..., object]
-) -> tuple[Options, float | None]:
-    """Does what is left to do before the student starts. Returns its options, and the seconds that it may take.
-
-    `preview` configures a run without starting it, and `train` is `foveal.train`.
-    """
+def going_on(options: Options) -> Options:
+    """With the earlier options of a run that was stopped before its student began. The student's may still change."""
     folder = RunFolder(Path(options.out or options.resume or "").expanduser())
-    teaching, file = RunFolder(folder.teaching), folder.teaching / "plan.json"
     is_branch = options.resume and Path(options.resume).expanduser().resolve() != folder.path.resolve()
-    if is_branch or folder.config.exists() or not (file.exists() if options.resume else options.unlabelled):
-        return options, None
-    if under_torchrun():
-        raise InputError("a teacher cannot be trained under torchrun", "Use --devices, or leave --unlabelled out.")
-    folder.require_unused(is_taught=True)
-    if file.exists():
-        plan = decode_versioned(file.read_bytes(), Plan, TEACHING_FORMAT, file, "Restore it.")
-        options = _going_on(options, plan.request, folder)
-    else:
-        teaching.require_unused()
-        plan = Plan(request=options.request)
-    files, seconds = _checked_images(options, preview)
-    with teaching.locked():
-        write_atomically(file, msgspec.json.encode(plan := replace(plan, request=options.request)), durable=True)
-        if plan.seconds is None:
-            seconds += _train_and_label(options, folder, files, train)
-            write_atomically(file, msgspec.json.encode(plan := replace(plan, seconds=seconds)), durable=True)
-        else:
-            with quietly():
-                read_same_data(folder.teacher, read_config(folder.teacher.config), options)
-    left = options.time and max(options.time - (plan.seconds or 0), _LEAST_STUDENT_SHARE * options.time)
-    note(f"Training the student{f', for the {duration(left)} that are left' if left else ''}:")
-    return options, left
-
-
-def _going_on(options: Options, earlier: Request, folder: RunFolder) -> Options:
-    """Options that concern only the student may still change, as it has not begun."""
+    if is_branch or folder.config.exists() or (plan := _stored_plan(folder)) is None:
+        return options
+    earlier = plan.request
     if options.resume:
         omitted = {name: value for name, value in asdict(earlier).items() if getattr(options, name) is None}
         options = replace(options, **omitted, out=options.resume, resume=None, fresh=())
@@ -87,49 +65,98 @@ def _going_on(options: Options, earlier: Request, folder: RunFolder) -> Options:
     return options
 
 
-def _checked_images(options: Options, preview: Callable[[Options], NewRun]) -> tuple[list[Path], float]:
-    """With the seconds that this took. Whatever would stop the student is found here, before the teacher's turn."""
-    started = time.monotonic()
-    no_tracker = InputError("a teacher labels no tracks", "Leave --unlabelled out, or train a detector.")
-    if options.task == "track":
-        raise no_tracker
-    if options.data is None:
-        raise InputError("a teacher needs some labelled data", "Give: foveal train DATA --unlabelled IMAGES --out RUN.")
-    with quietly():
-        data = read_training_data(options.request)
-    files = usable_images(Path(options.unlabelled or ""), data)
-    with quietly():
-        student, _, _, fetching_seconds = preview(options)
-    if student.architecture.tracker:
-        raise no_tracker
-    if student.fingerprint.get("val") != data.fingerprint().get("val"):
-        cause = "was validated on Foveal 0.1's hold-out, some of which a teacher would train on"
-        raise InputError(cause, "Name a validation set with --val.", options.weights)
-    random.Random(options.seed or 0).shuffle(files)  # The time may not be enough for all.
-    return files, time.monotonic() - started - fetching_seconds
+def teach(run: NewRun, folder: RunFolder, options: Options, train: Train) -> None:
+    """Does what is left to do before the student starts, and gives it the labels and the time that is left."""
+    teaching, plan = RunFolder(folder.teaching), _stored_plan(folder)
+    labelled, shared = run.data, replace(options, tile=run.request.tile)  # The student may yet choose tiles of its own.
+    if plan is None:
+        teaching.require_unused()
+    if not (files := _images_to_label(run, is_begun=plan is not None)):
+        return
+    with teaching.locked():
+        plan = _store(Plan(request=options.request, seconds=plan.seconds if plan else None), folder)
+        if plan.seconds is not None:
+            with quietly():
+                read_same_data(folder.teacher, read_config(folder.teacher.config), options)
+            run.started -= plan.seconds
+        else:
+            try:
+                teacher = _train_teacher(run, folder, shared, labelled, train, len(files))
+            except DownloadError as error:
+                if options.unlabelled:
+                    raise
+                warn(f"The run goes on with no teacher, as {error.cause}.")
+                return
+            _label(run, teacher, folder, files, options.device)
+            _store(replace(plan, seconds=time.monotonic() - run.started), folder)
+    run.add_taught(folder)
+    if budget := options.time:
+        run.shorten(left := max(budget - (time.monotonic() - run.started), _LEAST_STUDENT_SHARE * budget))
+    if run.takes_any_model:
+        run.start_from(folder.teacher.path)
+    start = ", from the teacher's weights" if run.takes_any_model else ""
+    note(f"Training the student{start}{f', for the {duration(left)} that are left' if budget else ''}:")
 
 
-def _train_and_label(options: Options, folder: RunFolder, files: Sequence[Path], train: Callable[..., object]) -> float:
-    """Returns the seconds that both took, in which downloads and earlier attempts at labelling do not count."""
-    run, budget = folder.teacher, options.time
-    given: dict[str, Any] = {name: getattr(options, name) for name in (*_SHARED, "device", "devices", "workers")}
-    note(f"Training a teacher, to label {counted(len(files), 'image')}:")
+def _stored_plan(folder: RunFolder) -> Plan | None:
+    file = folder.teaching / "plan.json"
+    return decode_versioned(file.read_bytes(), Plan, TEACHING_FORMAT, file, "Restore it.") if file.exists() else None
+
+
+def _store(plan: Plan, folder: RunFolder) -> Plan:
+    write_atomically(folder.teaching / "plan.json", msgspec.json.encode(plan), durable=True)
+    return plan
+
+
+def _images_to_label(run: NewRun, is_begun: bool) -> list[Path]:
+    """In a random order, as the time may not be enough for all. Whatever would stop the student is found here."""
+    source = run.request.unlabelled
+    if source == NONE or not (source or is_begun or wants_teacher(run)):
+        return []
+    if under_torchrun():
+        raise InputError("a teacher cannot be trained under torchrun", "Use --devices, or leave --unlabelled out.")
+    if run.request.task == "track" or (not run.takes_any_model and run.model.architecture.tracker):
+        if source:
+            raise InputError("a teacher labels no tracks", "Leave --unlabelled out, or train a detector.")
+        return []
+    files = named_images(Path(source), run.data) if source else usable_images(spare_images(run), run.data)[0]
+    if not run.takes_any_model:
+        with quietly():
+            run.recipe()
+    random.Random(run.request.seed or 0).shuffle(files)
+    return files
+
+
+def _train_teacher(
+    run: NewRun, folder: RunFolder, options: Options, data: TrainingData, train: Train, image_count: int
+) -> Run:
+    """The run's clock takes in the teacher's earlier attempts, and leaves out its downloads."""
+    own, (least, most) = folder.teacher, _TEACHER_SHARES
+    given = {name: getattr(options, name) for name in (*_SHARED, "device", "devices", "workers")}
+    given["time"] = options.time and max(least * options.time, min(most * options.time, _USUAL_TEACHER_SECONDS))
+    given["resume" if own.config.exists() else "out"] = own.path
+    if own.config.exists():
+        run.started -= own.load_checkpoint(tensors=False)[1].seconds
+    note(f"Training a teacher, to label {counted(image_count, 'image')}:")
     try:
-        place = {"resume" if run.config.exists() else "out": run.path}
-        train(**given, **place, time=budget and _TEACHER_SHARE * budget)
+        teacher, fetching_seconds = train(Options.of(given), data)
     except FovealError as error:
-        error.remedy = error.remedy.replace(run.resume_command, folder.resume_command)
+        error.remedy = error.remedy.replace(own.resume_command, folder.resume_command)
         raise
-    started = time.monotonic()
-    with quietly():
-        data = read_same_data(run, read_config(run.config), options)
-    deadline = started + _LABELLING_SHARE * (budget or math.inf)
-    if len(labels := label_images(load(run.path, device=options.device), files, data, deadline)):
-        root = root_of(options.unlabelled or "")
-        names = (labels.path(index).relative_to(root).as_posix() for index in range(len(labels)))
-        info = {"description": "Model-labelled by the teacher of foveal train --unlabelled"}
-        write_atomically(folder.taught_labels, coco.encode(labels, enumerate(names), info), durable=True)
-        note(f"Its {counted(int((~labels.crowd).sum()), 'model-labelled object')} are in {folder.taught_labels}.")
-    else:
-        warn("The teacher's labels add no image, so the student trains on the labelled data alone.")
-    return run.load_checkpoint(tensors=False)[1].seconds + time.monotonic() - started
+    run.started += fetching_seconds
+    return teacher
+
+
+def _label(run: NewRun, teacher: Run, folder: RunFolder, files: Sequence[Path], device: str | None) -> None:
+    model, alone = load(teacher.path, device=device), "so the student trains on the labelled data alone"
+    if (f1 := model.card.scores.get("operating_point", {}).get("f1", 1)) < _LEAST_F1:
+        warn(f"The teacher's F1 on validation is {f1:.2f}, which is too poor to learn from, {alone}.")
+        return
+    deadline = run.started + (1 - _STUDENT_SHARE) * (run.request.time or math.inf)
+    if not len(labels := label_images(model, files, run.data, deadline)):
+        warn(f"The teacher's labels add no image, {alone}.")
+        return
+    write_taught(labels, folder.taught_labels, root_of(run.request.unlabelled, run.data.spare_images))
+    draw_labels(labels, sheet := folder.teaching / "labels.jpg")
+    objects = counted(int((~labels.crowd).sum()), "model-labelled object")
+    note(f"Its {objects} are in {folder.taught_labels}. {sheet} shows a sample, with ignore regions hatched.")
