@@ -5,7 +5,9 @@ from .api.demo import demo as demo
 from .api.discover import discover as discover
 from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
+from .api.label import label as label
 from .api.models import list_models as list_models
+from .api.pick import pick as pick
 from .api.predict import predict as predict
 from .api.report import report as report
 from .api.score import score as score
@@ -20,6 +22,7 @@ from .engine.hooks import Update as Update
 from .inference.model import Model as Model
 from .inference.model import load as load
 from .labelling.discovery.running import Discovery as Discovery
+from .labelling.new_set import LabelledSet as LabelledSet
 from .models.detector import Detector as Detector
 from .models.detector import Loss as Loss
 from .models.detector import Targets as Targets

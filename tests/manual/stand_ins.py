@@ -22,6 +22,7 @@ from foveal.tracking.training import comparison
 from foveal.training.options import Options
 from tests.clips import write_clip
 from tests.engine.runs import After
+from tests.labelling.networks import Detector, Segmenter
 from tests.scenes import write_clips
 
 SIDE = 64
@@ -37,6 +38,7 @@ NAMES = {
     **dict.fromkeys(["VIDEOS", "LABELS"], "sequences"),
     "BCCD_Dataset": "bccd",
     "yolo-set": "yolo_set",
+    "box-set": "box_set",
     "PREDICTIONS": "predictions",
     "clip.mp4": "video",
     "det.txt": "detections",
@@ -88,6 +90,11 @@ class StandIns:
     @cached_property
     def yolo_set(self):
         foveal.convert(self.scenes, folder := self._folder / "yolo", to="yolo")
+        return folder
+
+    @cached_property
+    def box_set(self):
+        foveal.convert(self.scenes, folder := self._folder / "boxes", to="voc")
         return folder
 
     @cached_property
@@ -158,6 +165,8 @@ def cut_down(patch, stand_ins):
     patch.setattr(backbones, "_dinov2_weights", lambda _: small_network(_DINOV2, num_classes=0).state_dict())
     patch.setattr(repository, "_download", lambda _: stand_ins.hub_model)
     patch.setattr(import_module("foveal.api.demo"), "_SCENES", {"train": 4, "val": 2, "test": 2})
+    patch.setattr("foveal.labelling.naming.running.ZeroShot", Detector)
+    patch.setattr("foveal.models.sam.Sam", Segmenter)
     patch.setattr(comparison, "_FITTING_FRAMES", 4)
 
 

@@ -16,7 +16,9 @@ from foveal.cli import (
     discover,
     eval,
     export,
+    label,
     models,
+    pick,
     predict,
     report,
     score,
@@ -28,7 +30,23 @@ from foveal.core.messages import printable
 
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (demo, check, convert, train, report, eval, compare, score, predict, track, discover, export, models)
+    for module in (
+        demo,
+        check,
+        convert,
+        train,
+        report,
+        eval,
+        compare,
+        score,
+        predict,
+        track,
+        label,
+        pick,
+        discover,
+        export,
+        models,
+    )
 }
 
 

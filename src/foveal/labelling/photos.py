@@ -20,7 +20,7 @@ from foveal.media.images import (
     read_range,
 )
 
-_RUN_MARKS = ("discovery.json", "metrics.jsonl")
+_RUN_MARKS = ("discovery.json", "metrics.jsonl", "model-labelled.json")
 
 
 class Photos(NamedTuple):

@@ -231,6 +231,8 @@ class Dataset:
     """Those that may not be trained on, as they seem to be for validation or testing."""
     held_out: tuple[str, ...] = ()
     """Of several sets: the digest of the images' names in each part of `val` that one of them gave up for it."""
+    description: str = ""
+    """Who or what made the labels, for the formats that have a place to say so."""
 
 
 def offsets_of(counts: Sequence[int] | Ints | Bools) -> Ints:

@@ -16,6 +16,7 @@ from foveal.core.errors import InputError, suggest
 from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
 from foveal.core.instances import Instances
 from foveal.geometry import BOXES, GEOMETRIES, KEYPOINTS, Geometry
+from foveal.geometry.arrays import Size
 from foveal.geometry.boxes import box_sides
 from foveal.geometry.masks import mask_array
 from foveal.geometry.skeleton import Skeleton, pairs_by_name
@@ -67,10 +68,16 @@ def write_predictions(
     frames = [objects.frame for objects in found if objects.frame]
     files = [frame.source for frame in frames if isinstance(frame.source, Path)]
     sizes = [(frame.height, frame.width) for frame in frames]
+    split = split_of_predictions(found, files, sizes, class_map, decoding)
+    return write_dataset(Dataset("predictions", class_map, {"all": split}), out, format)[1]
+
+
+def split_of_predictions(
+    found: Sequence[Instances], files: Sequence[Path], sizes: Sequence[Size], class_map: ClassMap, decoding: Decoding
+) -> Split:
     split = Split.from_instances(class_map, files, sizes, list(map(_without_empty_masks, found)))
     # Boxes with no area would be dropped, with a warning, by whatever reads the labels.
-    split = replace(split.keep_objects(box_sides(split.boxes).min(axis=1) > 0.01), decoding=decoding)
-    return write_dataset(Dataset("predictions", class_map, {"all": split}), out, format)[1]
+    return replace(split.keep_objects(box_sides(split.boxes).min(axis=1) > 0.01), decoding=decoding)
 
 
 def _without_empty_masks(objects: Instances) -> Instances:

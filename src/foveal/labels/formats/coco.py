@@ -110,7 +110,8 @@ def write(dataset: Dataset, output: Output) -> None:
     for split_name, split in dataset.splits.items():
         if split.image_ids and _image_ids(split) is not split.image_ids:
             output.losses["image ids that are text, replaced by numbers: {}"] += len(split)
-        content = encode(split, output.put_images(split, f"images/{split_name}"))
+        info = {"description": dataset.description} if dataset.description else {}
+        content = encode(split, output.put_images(split, f"images/{split_name}"), info)
         # In a folder, CVAT and Datumaro find only COCO's own names.
         for prefix in ("", "instances_", *(["person_keypoints_"] if dataset.class_map.skeleton else [])):
             output.put(f"annotations/{prefix}{split_name}.json", content)

@@ -11,11 +11,14 @@ UNREADABLE_SUFFIXES = (
     *(".dcm", ".dicom", ".nii", ".fits", ".svs", ".ndpi", ".czi", ".nd2", ".lif", ".lsm", ".ecw"),
 )
 """Pictures of other kinds. They are named as skipped."""
+CONTACT_SHEET = "foveal-sheet.jpg"
+"""It lies in a set that Foveal has labelled, and is not one of its images."""
+_LEFT_BEHIND = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", CONTACT_SHEET)
 
 
 def is_junk(name: str) -> bool:
     """Whether a file or folder is one that operating systems and tools leave behind."""
-    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin")
+    return name.startswith(".") or name.lower() in _LEFT_BEHIND
 
 
 def is_image_file(path: str | Path) -> bool:

@@ -23,12 +23,12 @@ _CLASS_LAYERS = ("class_labels_classifier", "class_embed", "enc_score_head")
 
 
 @contextmanager
-def _transformers() -> Iterator[ModuleType]:
+def quiet_transformers(users: str = "hub models") -> Iterator[ModuleType]:
     """The library, with its progress bars and loading reports off: what they would say is checked here."""
     try:
         import transformers
     except ImportError as error:
-        raise InputError("hub models need the transformers package", install_extra("hub")) from error
+        raise InputError(f"{users} need the transformers package", install_extra("hub")) from error
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -57,7 +57,7 @@ def _configuration(transformers: ModuleType, config: dict[str, Any], class_count
 
 def new_network(config: dict[str, Any], class_count: int) -> nn.Module:
     """With random weights."""
-    with _transformers() as transformers:
+    with quiet_transformers() as transformers:
         try:
             configuration = _configuration(transformers, config, class_count)
             network: Any = transformers.AutoModelForObjectDetection.from_config(configuration, dtype=torch.float32)
@@ -74,7 +74,7 @@ def new_network(config: dict[str, Any], class_count: int) -> nn.Module:
 
 def read_network(repository: Repository, class_count: int) -> tuple[nn.Module, dict[str, Any]]:
     """The trained network, and settings from which `new_network` builds its like without a download."""
-    with _transformers() as transformers:
+    with quiet_transformers() as transformers:
         config, tensors = repository.config(), repository.tensors()
         try:
             configuration = _configuration(transformers, config, class_count)

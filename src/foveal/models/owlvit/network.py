@@ -25,7 +25,7 @@ from foveal.models.quick.masks import BoxMasks
 
 DIMENSIONS = Dimensions()
 DETAIL, _DETAIL_STRIDE = "resnet18.a1_in1k", 8
-_PREPARATION = Preparation(size=(CANVAS, CANVAS), mean=(122.771, 116.746, 104.094), std=(68.5005, 66.6322, 70.3232))
+PREPARATION = Preparation(size=(CANVAS, CANVAS), mean=(122.771, 116.746, 104.094), std=(68.5005, 66.6322, 70.3232))
 _MOST_PATCHES, _LEAST_GIOU = 3, 0.5
 """An object is learnt by the patch whose box fits it best, and by the next ones if theirs fit this well."""
 
@@ -65,9 +65,13 @@ class ClassHead(nn.Module):
 
     def forward(self, tokens: Tensor, queries: Tensor) -> Tensor:
         """(B, P, K) logits, from (B, P, C) tokens and (K, D) class vectors."""
-        likeness = F.normalize(self.dense0(tokens), dim=2) @ queries.T
+        likeness = self.embed(tokens) @ queries.T
         logits: Tensor = (likeness + self.logit_shift(tokens)) * (F.elu(self.logit_scale(tokens)) + 1)
         return logits.float()
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """(B, P, D) unit vectors, in the space of the class vectors."""
+        return F.normalize(self.dense0(tokens), dim=2)
 
 
 class OwlOutputs(NamedTuple):
@@ -89,7 +93,7 @@ class OwlVit(Detector):
     max_iou = 0.5
 
     def __init__(self, class_count: int, masks: bool = False) -> None:
-        super().__init__(class_count, _PREPARATION)
+        super().__init__(class_count, PREPARATION)
         width, text_width = DIMENSIONS.image_width, DIMENSIONS.text_width
         self.loss_weights = {"class": 1.0, "box": 1.0, "refine": 1.0}
         self.backbone = Encoders(DIMENSIONS)
@@ -108,7 +112,7 @@ class OwlVit(Detector):
 
     def outputs(self, features: list[Tensor], size: tuple[int, int], targets: Targets | None = None) -> OwlOutputs:
         patches, detail = features
-        tokens, priors = patches.permute(0, 2, 3, 1).flatten(1, 2), _priors(size, patches.device)
+        tokens, priors = patches.permute(0, 2, 3, 1).flatten(1, 2), box_priors(size, patches.device)
         logits = self.class_head(tokens, self.queries + self.shared_query) + self.class_bias
         with torch.no_grad():
             boxes = self.box_head(tokens, priors)
@@ -149,7 +153,7 @@ class OwlVit(Detector):
         return roles | {name: Role("pretrained", roles[name].kind) for name in tuned}
 
 
-def _priors(size: tuple[int, int], device: torch.device) -> Tensor:
+def box_priors(size: tuple[int, int], device: torch.device) -> Tensor:
     """(P, 4) the logits of a box of a patch's size at each patch's bottom right corner, as shares of the canvas."""
     rows, columns = (torch.arange(1, side // PATCH + 1, device=device) / GRID for side in size)
     y, x = torch.meshgrid(rows, columns, indexing="ij")

@@ -1,0 +1,1 @@
+"""Boxes from class names alone, with an open-vocabulary detector."""
