@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLD := .venv-minimums/bin
+STUDIO ?= $(HOME)/.cache/foveal-label-studio
 
-.PHONY: browser demo minimums test
+.PHONY: browser demo label-studio minimums test
 
 demo: .venv/.installed
 	$(BIN)/foveal demo
@@ -19,12 +20,21 @@ minimums: browser
 	$(PYTHON) -m venv --clear .venv-minimums
 	$(OLD)/pip install --quiet uv
 	$(OLD)/uv pip compile --quiet --python $(OLD)/python --resolution lowest-direct pyproject.toml \
-		$(addprefix --extra ,hub openvino tensorboard wandb mlflow) -o .venv-minimums/pins.txt
+		$(addprefix --extra ,hub openvino serve tensorboard wandb mlflow) -o .venv-minimums/pins.txt
 	$(OLD)/pip install --quiet -c .venv-minimums/pins.txt -e '.[dev]'
 	$(OLD)/pip install --quiet --no-deps -r requirements-oracles.txt
 	$(OLD)/pytest -n 2 --dist loadfile $(TESTS)
 
-# The report is tested in Chromium. Without one those tests skip, except where CI is set.
+# Pre-labels in a real Label Studio. It calls home, so it runs where there is only loopback.
+label-studio: .venv/.installed-dev browser $(STUDIO)/bin/label-studio
+	LABEL_STUDIO=$(STUDIO)/bin/label-studio unshare -rn sh -c \
+		'ip link set lo up && $(BIN)/pytest tests/serving/real_label_studio.py'
+
+$(STUDIO)/bin/label-studio:
+	$(PYTHON) -m venv $(STUDIO)
+	$(STUDIO)/bin/pip install --quiet 'label-studio>=1.23'
+
+# The report and the server's page are tested in Chromium. Without one those tests skip, except where CI is set.
 browser:
 	@command -v chromium || command -v chromium-browser || command -v google-chrome \
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq \

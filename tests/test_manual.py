@@ -29,6 +29,7 @@ NOT_RUN = {
     r"ruff |mypy$|lint-imports$|pytest": "it is what runs this test",
     r"foveal train .*--devices ": "it wants several GPUs; tests/engine/test_distributed.py has two ranks on a CPU",
     r"(srun )?torchrun |head=\$\(scontrol ": "it needs a cluster",
+    r"foveal serve |curl |export |docker ": "a server runs until it is stopped; tests/serving starts its own",
     r"(python )?benchmarks/": "it takes minutes, on real data",
 }
 DOCS = ROOT / "docs"

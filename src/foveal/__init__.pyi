@@ -11,6 +11,7 @@ from .api.pick import pick as pick
 from .api.predict import predict as predict
 from .api.report import report as report
 from .api.score import score as score
+from .api.serve import serve as serve
 from .api.track import track as track
 from .api.train import train as train
 from .core.errors import FovealError as FovealError

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import numpy as np
 import onnx
 import pytest
@@ -194,6 +195,22 @@ def test_running_an_export_takes_no_torch_and_sets_up_no_telemetry(exports, scen
     command = [sys.executable, "-c", f"{code}; {guard}", first_image(scenes), *exports.values()]
     subprocess.run(command, check=True, env=environment | {"HOME": str(tmp_path)})
     assert not any(tmp_path.iterdir())  # Either would store an identifier for the machine there.
+
+
+def test_the_command_serves_an_export_without_torch_until_it_is_terminated(exports, scenes, capsys):
+    code = "import sys; from foveal.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
+    command = [sys.executable, "-c", code, "serve", exports["onnx"], "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            with httpx.Client(base_url=json.loads(process.stdout.readline())["url"], trust_env=False) as client:
+                assert client.get("/").is_success
+                answer = client.post("/predict", content=first_image(scenes).read_bytes()).json()
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+    assert main(["predict", str(exports["onnx"]), str(first_image(scenes)), "--json"]) == 0
+    assert answer["objects"]
+    assert answer == json.loads(capsys.readouterr().out) | {"file": "image"}
 
 
 def test_wrong_requests_are_refused_before_any_work(exports, trained, tmp_path, capsys):

@@ -1,25 +1,12 @@
-import os
-import shutil
 from contextlib import contextmanager
 
 import pytest
 
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu", "--disable-sync"]
-
-
-@pytest.fixture(scope="package")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no Chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=_QUIET)
+from tests.browser import browser  # noqa: F401
 
 
 @pytest.fixture
-def opened(browser):
+def opened(browser):  # noqa: F811
     """Opens a report, and fails on any console message, script error, dialog or request."""
 
     @contextmanager

@@ -22,6 +22,7 @@ from foveal.cli import (
     predict,
     report,
     score,
+    serve,
     track,
     train,
 )
@@ -45,6 +46,7 @@ _COMMANDS = {
         pick,
         discover,
         export,
+        serve,
         models,
     )
 }

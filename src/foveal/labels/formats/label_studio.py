@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from foveal.core.errors import InputError, first_few
-from foveal.geometry.masks import Rle
 from foveal.labels.findings import Code
+from foveal.labels.formats.label_studio_brush import unpack_brush
 from foveal.labels.formats.label_studio_tasks import Annotation, Result, Task, image_path, read_tasks
 from foveal.labels.groups import grouped
 from foveal.labels.intake.documents import REPAIR, validating
@@ -168,7 +168,7 @@ def _add_region(draft: Draft, image: int, row: int, region: _Region, names: list
     keypoints = Points.named(region.keypoints) if region.keypoints else None
     add = partial(draft.add_object, image, label, row, score=score)
     if shape.rle:
-        if (rle := _brush_mask(shape.rle, height, width)) is None:
+        if (rle := unpack_brush(shape.rle, height, width)) is None:
             raise InputError(f"its brush mask is damaged, or is not {width} x {height}", REPAIR, file, place)
         in_pixels = [point._replace(x=point.x * width, y=point.y * height) for point in region.keypoints]
         return add(rle=rle, keypoints=Points.named(in_pixels) if keypoints else None)
@@ -184,35 +184,3 @@ def _add_region(draft: Draft, image: int, row: int, region: _Region, names: list
         points = np.reshape(turned(box, degrees, (x, y)), (-1, 2)) / scale
         return add(points.ravel().tolist(), fractions=True, keypoints=keypoints)
     return add(rings=[points.ravel().tolist()], fractions=True, keypoints=keypoints)
-
-
-def _brush_mask(packed: list[int], height: int, width: int) -> Rle | None:
-    """A stream of bits that holds RGBA pixels, of which the alpha is the mask. None where it does not fit the image.
-
-    Its head has the count of values (32 bits), their width (5) and four widths for lengths (4 each), the widths less
-    one. Each stretch then has whether one value repeats (1), which width its length has (2), that length less one,
-    and its one value or all of them.
-    """
-    position = 0
-
-    def take(count: int) -> int:
-        nonlocal position
-        position += count
-        return int(bits[position - count : position], 2)
-
-    values, ends = [], [0]
-    try:
-        bits = "".join(f"{byte:08b}" for byte in bytes(packed))
-        total, value_width, length_widths = take(32), take(5) + 1, [take(4) + 1 for _ in range(4)]
-        while ends[-1] < total == 4 * height * width:
-            repeats, length = take(1), take(length_widths[take(2)]) + 1
-            for step in [length] if repeats else [1] * length:
-                values.append(take(value_width))
-                ends.append(min(ends[-1] + step, total))
-    except ValueError:
-        return None
-    if not values or position > len(bits):
-        return None
-    alphas, counts = np.array(values), np.diff(np.array(ends) // 4)
-    # A stroke's edge is soft.
-    return Rle.from_bitmap(np.repeat(2 * alphas > alphas[counts > 0].max(), counts).reshape(height, width))

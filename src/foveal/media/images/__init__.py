@@ -4,7 +4,7 @@ from foveal.media.images.headers import MAX_PIXELS, ImageHeader, ImageTooLargeEr
 from foveal.media.images.names import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, is_image_file, is_junk
 from foveal.media.images.pillow import encode_image, image_pixels, open_image
 from foveal.media.images.pixels import DEEP_IMAGES_SAMPLED, array_pixels
-from foveal.media.images.reading import read_header, read_image, read_range, read_reduced
+from foveal.media.images.reading import read_extent, read_header, read_image, read_range, read_reduced
 
 __all__ = [
     "DEEP_IMAGES_SAMPLED",
@@ -19,6 +19,7 @@ __all__ = [
     "is_image_file",
     "is_junk",
     "open_image",
+    "read_extent",
     "read_header",
     "read_image",
     "read_range",

@@ -39,6 +39,18 @@ def read_header(path: str | Path) -> ImageHeader:
         return header_of(image)._replace(cut_short=is_cut_short(image, file))
 
 
+def read_extent(path: str | Path, content: bytes) -> tuple[int, int, int]:
+    """The height and width as stored, and about how many bytes decoding would unpack. Nothing is decoded."""
+    with open_file(path, content) as file:
+        if file.read(4) in TIFF_STARTS:
+            from foveal.media.images.tiff import open_tiff
+
+            with open_tiff(file, path) as tiff:
+                return *tiff.header()[:2], tiff.unpacked_bytes()
+        image = identify(file, path)
+        return image.height, image.width, 4 * image.height * image.width
+
+
 def read_image(
     path: str | Path, decoding: Decoding, content: bytes | None = None, warned: set[str] | None = None
 ) -> Pixels:

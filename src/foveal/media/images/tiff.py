@@ -88,6 +88,13 @@ class Tiff:
         height, width = self._size[::-1] if self._orientation >= 5 else self._size
         return ImageHeader(height, width, 1, deep and not self._needs_pillow(), False, left_out, self._page_count)
 
+    def unpacked_bytes(self) -> int:
+        """Every band is decoded, and a tile may be larger than its picture."""
+        if self._bands_are_columns:
+            return int(self._tiff.series[0].nbytes)
+        pages = self._channel_pages or [self._page]
+        return sum(max(page.size, math.prod(page.chunks)) * math.ceil(page.bitspersample / 8) for page in pages)
+
     def samples(self) -> NDArray[Any]:
         """(H, W, 1 or 3) upright grey or RGB values at the file's own depth, at their lowest where there is no data."""
         if self._needs_pillow():

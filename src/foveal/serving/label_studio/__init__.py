@@ -1,0 +1,1 @@
+"""Pre-labels for Label Studio, through its protocol for ML back ends."""
