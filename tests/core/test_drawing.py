@@ -55,8 +55,7 @@ def test_every_object_of_a_sparse_scene_has_a_caption_and_none_overlap(painted):
 def test_in_a_dense_scene_captions_give_way_but_each_class_keeps_one(painted):
     objects = grid(16, 14, 16, ("red cell", "white cell"))
     objects.draw(BLACK)
-    hidden = box_intersections(np.array([spot for spot, _ in painted]), objects.boxes).sum()
-    assert {colour for _, colour in painted} == {colour_of(0), colour_of(1)} and hidden < 0.03 * 256 * 14**2
+    assert [colour for _, colour in painted] == [colour_of(0), colour_of(1)]
 
 
 def test_a_rotated_box_is_drawn_in_place_of_the_upright_one():

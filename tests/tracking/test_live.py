@@ -96,15 +96,17 @@ def test_a_stream_is_counted_across_a_break_and_its_password_is_kept(kind, tmp_p
     assert_no_secret(tmp_path, said, repr(report), loud_ffmpeg())
 
 
-def test_a_slow_model_drops_frames_and_the_tracker_is_told(tmp_path, monkeypatch):
+def test_a_slow_model_drops_frames_and_the_tracker_is_told(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("foveal.media.live.source._SETTLING_SECONDS", 0.5)
     skip, skipped = foveal.ByteTrack.skip, []
     monkeypatch.setattr(foveal.ByteTrack, "skip", lambda self, frames: (skipped.append(frames), skip(self, frames)))
     with Camera("ts", walk, rate=50) as camera:
-        model = model_that(lambda number: time.sleep(0.1) if number <= 12 else signal.raise_signal(signal.SIGINT))
+        model = model_that(lambda number: time.sleep(0.15) if number <= 12 else signal.raise_signal(signal.SIGINT))
         (report,) = foveal.track(model, camera.url, out=tmp_path, video=False).sequences
-    numbers = np.unique(np.loadtxt(report.results, delimiter=",")[:, 0])
+    first = int(np.loadtxt(report.results, delimiter=",", ndmin=2)[0, 0])
     assert report.frames > 24 and report.dropped == report.frames - 12
-    assert sum(skipped) == report.frames - numbers[0] - 11
+    assert sum(skipped) == report.frames - first - 11
+    assert capsys.readouterr().err.count("There is time for only") == 1
 
 
 def test_a_start_after_a_kill_adds_to_what_was_written(tmp_path, no_drops):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from foveal.geometry.arrays import Colour, Floats, Pixels, Window
+from foveal.geometry.arrays import Bounds, Colour, Floats, Pixels, Window
 from foveal.geometry.boxes import box_areas, box_intersections
 
 # Pillow's own font is the fallback; it has only Latin letters.
@@ -27,22 +27,33 @@ class Caption(NamedTuple):
     """Whether it is shown even if it covers something."""
 
 
-def paint_captions(pixels: Pixels, captions: Sequence[Caption], size: int) -> None:
-    """In place. Each in turn takes the first free spot at its box, with a shorter text if need be, or is left out."""
+def paint_captions(pixels: Pixels, captions: Sequence[Caption], size: int, *, thins_out: bool = False) -> None:
+    """In place. With `thins_out`, where most find no room only the needed ones stay, since a few more are clutter."""
+    placed = list(_placed(captions, size, *pixels.shape[:2]))
+    is_dense = thins_out and len(placed) < len(captions) / 2
+    for caption, label, spot in placed:
+        if caption.is_needed or not is_dense:
+            _paint(pixels, label, spot, caption.colour)
+
+
+def _placed(
+    captions: Sequence[Caption], size: int, height: int, width: int
+) -> Iterator[tuple[Caption, Floats, Bounds]]:
+    """Each in turn takes the first free spot at its box, with a shorter text if need be, or is left out."""
     objects = np.array([caption.box for caption in captions]).reshape(-1, 4)
     allowances, taken = _MOST_HIDDEN * box_areas(objects), np.zeros((0, 4))
     for caption in sorted(captions, key=lambda caption: not caption.is_needed)[:_MOST_CAPTIONS]:
-        labels, corners = zip(*_spots(caption, size, *pixels.shape[:2]), strict=True)
+        labels, corners = zip(*_spots(caption, size, height, width), strict=True)
         spots = np.array(corners)
         is_apart = ~box_intersections(spots, taken).any(axis=1)
         is_free = is_apart & (box_intersections(spots, objects) <= allowances).all(axis=1)
         if is_free.any() or caption.is_needed:
             best = int((is_free if is_free.any() else is_apart).argmax())
             taken = np.concatenate([taken, spots[best : best + 1]])
-            _paint(pixels, labels[best], corners[best], caption.colour)
+            yield caption, labels[best], corners[best]
 
 
-def _spots(caption: Caption, size: int, height: int, width: int) -> Iterator[tuple[Floats, tuple[int, int, int, int]]]:
+def _spots(caption: Caption, size: int, height: int, width: int) -> Iterator[tuple[Floats, Bounds]]:
     """Each text above its box, inside it and below it, kept within the picture."""
     left, top, _, bottom = map(round, caption.box)
     for text in caption.texts:
@@ -54,7 +65,7 @@ def _spots(caption: Caption, size: int, height: int, width: int) -> Iterator[tup
             yield label, (x, y, x + columns, y + rows)
 
 
-def _paint(pixels: Pixels, label: Floats, spot: tuple[int, int, int, int], colour: Colour) -> None:
+def _paint(pixels: Pixels, label: Floats, spot: Bounds, colour: Colour) -> None:
     left, top, right, bottom = spot
     pixels[top:bottom, left:right] = label[..., None] * colour
 

@@ -43,7 +43,7 @@ def draw_instances(image: Pixels, objects: Instances, *, fill: bool = True, capt
         paint = partial(_outline, geometry) if geometry == MASKS and not fill else geometry.draw
         paint(objects.column(geometry)[shown], pixels, colours, side / 800)
     if captions:
-        paint_captions(pixels, _captions(objects, shared), max(9, side // 55))
+        paint_captions(pixels, _captions(objects, shared), max(9, side // 55), thins_out=objects.track_ids is None)
     return pixels
 
 

@@ -149,3 +149,19 @@ def test_it_needs_tracks_in_the_order_of_time():
     counter.update(at([]), 5)
     with pytest.raises(InputError, match="new counter for each video"):
         counter.update(at([]), 4)
+
+
+def test_true_tracks_give_the_counts_that_their_ends_imply(sample_data):
+    """Everyone in TUD-Campus walks straight across. The first and last x of each centre, and the frames in between 200
+    and 400, are: 1: 460 to 632, none; 2: 328 to 10, 19; 3: 104 to 624, 23; 4: 223 to 593, 35; 5: 162 to 480, 43;
+    6: 190 to 221, 6; 7: 10 to 389, 20; 8: 344 to 445, 13."""
+    rows = np.loadtxt(sample_data / "mot" / "TUD-Campus" / "gt" / "gt.txt", delimiter=",")
+    lines = {"left": (300, 0, 300, 480), "right": (500, 0, 500, 480)}
+    counter = Counter(lines, {"middle": (200, 0, 400, 0, 400, 480, 200, 480)})
+    for frame in range(1, 72):
+        _, ids, left, top, width, height = rows[rows[:, 0] == frame].T[:6]
+        boxes = np.stack([left, top, left + width, top + height], axis=1)
+        counter.update(Instances(boxes, 0 * ids, track_ids=ids), frame / 25)
+    counter.finish()
+    assert counter.lines == {"left": {"in": 4, "out": 1}, "right": {"in": 3, "out": 0}}
+    assert counter.zones == {"middle": {"visits": 7, "seconds": pytest.approx(159 / 25, abs=0.2)}}

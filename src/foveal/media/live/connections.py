@@ -50,7 +50,7 @@ class _Stream:
                     str(address.target), "r", options=_options(), metadata_errors="replace", timeout=TIMEOUT_SECONDS
                 )
         except av.FFmpegError as error:
-            refusal = _explained(error)
+            refusal = _explained(error, address)
         if refusal:  # PyAV's error holds the address too, so it must not become this one's context.
             raise InputError(*refusal, address.shown)
         container = self._container
@@ -117,7 +117,7 @@ def _options() -> dict[str, str]:
     return options | ({"ca_file": authorities} if authorities else {})
 
 
-def _explained(error: Exception) -> tuple[str, str]:
+def _explained(error: Exception, address: Address) -> tuple[str, str]:
     """The cause and the remedy, from the error's code alone."""
     import av
 
@@ -127,4 +127,7 @@ def _explained(error: Exception) -> tuple[str, str]:
         return f"sent no video for {TIMEOUT_SECONDS:g} s", "Check the address, and that the camera is on."
     if isinstance(error, av.InvalidDataError | av.ArgumentError):
         return "is not a stream that can be read", "Name the address of the video itself, not of a page or a playlist."
-    return f"cannot be opened ({getattr(error, 'strerror', '')})", "Check the address, and that the camera is on."
+    remedy = "Check the address, and that the camera is on."
+    if address.shown.startswith(("https", "rtsps")):
+        remedy += " If it signed its own certificate, name that file in the environment variable SSL_CERT_FILE."
+    return f"cannot be opened ({getattr(error, 'strerror', '')})", remedy

@@ -18,6 +18,9 @@ from foveal.media.video_sources import VideoFrame, VideoSource, usable_frame_rat
 
 _FASTEST_RATE = 240
 """Some cameras state their clock's rate, 90,000, as that of their frames."""
+_SETTLING_SECONDS = 10
+_SMOOTH_RATE = 10
+"""With fewer frames a second, a tracker loses fast or small objects."""
 
 
 class LiveSource(VideoSource):
@@ -47,12 +50,15 @@ class LiveSource(VideoSource):
     def frames(self, decoding: Decoding, doing: str) -> Iterator[VideoFrame]:
         """Those that the reader has time for."""
         connection, rate, last, seconds = self._connection, self.frame_rate, 0, None
+        taken, has_warned = 0, False
         with closing(Receiver(self.address, connection)) as receiver:
             deadline = monotonic() + self._seconds
             while arrival := receiver.take(deadline):
                 self.breaks = receiver.breaks
                 skipped = 0 if seconds is None else max(0, round((arrival.seconds - seconds) * rate) - 1)
-                last, seconds = arrival.number, arrival.seconds
+                last, seconds, taken = arrival.number, arrival.seconds, taken + 1
+                if not has_warned and seconds > _SETTLING_SECONDS:
+                    has_warned = self._warn_if_slow(taken, last, seconds)
                 yield VideoFrame(last, seconds, self.address.shown, arrival.picture.pixels(), skipped, arrival.time)
         self.breaks = receiver.breaks
         if not last:
@@ -60,6 +66,14 @@ class LiveSource(VideoSource):
         if connection.is_recording and receiver.is_damaged:
             self.flaws.append("it is damaged or cut short")
             warn(f"{self.address.shown}: {self.flaws[0]}. Kept the {counted(last, 'frame')} that could be read.")
+
+    def _warn_if_slow(self, taken: int, received: int, seconds: float) -> bool:
+        if is_slow := taken < min(received / 2, _SMOOTH_RATE * seconds):
+            warn(
+                f"There is time for only {taken / seconds:.2g} of {self.address.shown}'s {received / seconds:.0f} "
+                "frames a second, so fast objects will be missed. A smaller model or an export keeps up better."
+            )
+        return is_slow
 
     @cached_property
     def _connection(self) -> Connection:
