@@ -32,12 +32,12 @@ from tests.streams import Camera
 
 RATE, SIZE, SIDE = 30, 64, 12
 FRAMES = round(60 * RATE * float(sys.argv[1] if sys.argv[1:] else 60))
-room = threading.Semaphore(24)
+room = threading.Semaphore(8)
 """The frames by which the camera may be ahead."""
 
 
 def scene(frame):
-    room.acquire(timeout=0.5)  # A dropped frame gives no room back.
+    room.acquire(timeout=0.2)  # No room comes back from a frame that is dropped, or that FFmpeg studies.
     pixels = np.zeros((SIZE, SIZE, 3), np.uint8)
     for lane in range(4):
         left, top = (frame + 13 * lane) % (SIZE - SIDE), 2 + 16 * lane
@@ -50,8 +50,7 @@ class Squares(Runner):
 
     def run(self, pixels, min_score, limit=None):
         self.done += 1
-        for _ in range(min(2, 24 - room._value)):
-            room.release()
+        room.release()
         if self.done in (FRAMES // 60, *range(FRAMES // 6, FRAMES + 1, FRAMES // 6)):
             measure(self.done)
         if self.done == FRAMES:

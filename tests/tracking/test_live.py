@@ -113,14 +113,14 @@ def test_a_start_after_a_kill_adds_to_what_was_written(tmp_path, no_drops):
     """What a kill leaves is what is on the disk in mid-run, so a copy of that stands for it."""
     first, killed = tmp_path / "first", tmp_path / "killed"
     with Camera("ts", walk, rate=20, speed=4) as camera:
-        model = stopping(lambda number: number > 35 and shutil.copytree(first, killed))
+        model = stopping(lambda number: number > 45 and shutil.copytree(first, killed))
         foveal.track(model, camera.url, out=first, line=DOOR)
         before = {file.name: file.read_bytes() for file in killed.iterdir()}
         assert len(list(read_frames(killed / f"{camera.name}.mp4"))) >= 10
         assert before[f"{camera.name}.txt"] == (first / f"{camera.name}.txt").read_bytes()
         assert [(row["class"], row["in"]) for row in rows_of(killed / "counts.csv")] == [("green", "0"), ("red", "1")]
         camera.scene, camera.frame = lambda frame: walk(max(1, frame - 10)), 0
-        foveal.track(stopping(lambda number: number > 40), camera.url, out=killed, line=DOOR)
+        foveal.track(stopping(lambda number: number > 45), camera.url, out=killed, line=DOOR)
         with pytest.raises(foveal.InputError, match="another command, source or choice of classes"):
             foveal.track(colour_model(), camera.url, out=killed, classes=["red"])
     assert all((killed / name).read_bytes().startswith(content) for name, content in before.items())

@@ -14,7 +14,8 @@ from foveal.tracking.counting.counter import Counter, Event
 _TOTALS = ("in", "out", "visits", "seconds")
 _COUNTS = ("sequence", "name", "class", *_TOTALS)
 _EVENTS = ("sequence", "seconds", "name", "event", "class", "track", "duration", "time")
-_REFRESH_SECONDS = 10
+_REFRESH_SECONDS, _IDLE_REFRESH_SECONDS = 1, 10
+"""Writing durably takes a frame's time. With no events, only the seconds inside zones change."""
 
 
 class CountTables:
@@ -26,14 +27,16 @@ class CountTables:
             folder / "counts.csv",
         )
         self._finished = self._path.read_bytes() if self._path.is_file() else csv_lines([_COUNTS])
-        self._live, self._refreshed = live, -math.inf
+        self._live, self._refreshed, self._is_behind = live, -math.inf, False
 
     def add(self, sequence: str, counter: Counter, events: Sequence[Event], frame: VideoFrame) -> None:
         """What `frame` has brought. A live source's totals are kept up to date, since it may end in a kill."""
         self._write_events(sequence, events, frame)
-        if self._live and (events or frame.seconds >= self._refreshed + _REFRESH_SECONDS):
+        self._is_behind |= bool(events)
+        pause = _REFRESH_SECONDS if self._is_behind else _IDLE_REFRESH_SECONDS
+        if self._live and frame.seconds >= self._refreshed + pause:
             write_atomically(self._path, self._with_totals(sequence, counter), durable=True)
-            self._refreshed = frame.seconds
+            self._refreshed, self._is_behind = frame.seconds, False
 
     def finish(self, sequence: str, counter: Counter, last: VideoFrame) -> None:
         self._write_events(sequence, counter.finish(), last)
