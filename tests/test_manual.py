@@ -30,6 +30,7 @@ NOT_RUN = {
     r"foveal train .*--devices ": "it wants several GPUs; tests/engine/test_distributed.py has two ranks on a CPU",
     r"(srun )?torchrun |head=\$\(scontrol ": "it needs a cluster",
     r"foveal serve |curl |export |docker ": "a server runs until it is stopped; tests/serving starts its own",
+    r"foveal (track|predict) \w+ (rtsp://|0 )": "it needs a camera; tests/tracking/test_live.py serves its own",
     r"(python )?benchmarks/": "it takes minutes, on real data",
 }
 DOCS = ROOT / "docs"
@@ -104,7 +105,7 @@ def test_a_page_can_be_followed(page, stand_ins, tmp_path, monkeypatch):
             Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
         elif language == "json":
             json.loads(block)
-        else:
+        elif language != "text":  # That is a command's output.
             for words in commands(block):
                 if any(re.match(pattern, " ".join(words)) for pattern in NOT_RUN):
                     only_parse(words)

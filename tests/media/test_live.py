@@ -41,6 +41,16 @@ def test_a_wrong_address_is_not_quoted(given, said):
     assert is_live(given) and "secret" not in repr(raised.value)
 
 
+@pytest.mark.parametrize(
+    "given", ["rtsp:/admin:a secret@cam.example/1", "rtsps://cam.example:7441/secret", "http://cam.example/?key=secret"]
+)
+def test_no_error_quotes_an_address_whole(given):
+    error = InputError(f"{given!r} is wrong", "See https://example.org/help.", given)
+    assert "secret" not in f"{error} {error!r} {error.file}" and str(error).endswith(
+        "wrong. See https://example.org/help."
+    )
+
+
 def test_files_are_not_taken_for_live_sources(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "0").mkdir()

@@ -56,7 +56,7 @@ def _own_colours(objects: Instances) -> Ints:
 
     In a video they would flicker, so there an object that is on no track has its class's.
     """
-    colours = np.arange(len(objects))
+    colours: Ints = np.arange(len(objects))
     if objects.frame and objects.frame.number:
         colours = objects.classes
     elif len(PALETTE) < len(objects) <= _MOST_COLOURED_APART:

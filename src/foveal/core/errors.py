@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable
 from os import PathLike
 
-_ADDRESS = re.compile(r"\b(rtsps?|https?):[/\\]+(?:.*@|\S*[?=])\S*", re.IGNORECASE)
+_ADDRESS = re.compile(
+    r"\b(?=(\w+))(?:(?:rt[sm]ps?|https?):[/\\]+(?:.*@|\S*[?=])|rt[sm]ps?:[/\\]+[^\s/\\]+[/\\])\S*", re.IGNORECASE
+)
 
 
 class FovealError(Exception):

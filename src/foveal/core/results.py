@@ -1,5 +1,6 @@
 """`Instances` in the forms that other programs take."""
 
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.geometry.arrays import Ints, Size
 from foveal.geometry.masks import Rle
-from foveal.geometry.rotated import corners_of
+from foveal.geometry.rotated import ROTATED_BOXES, corners_of
 
 if TYPE_CHECKING:
     import supervision
@@ -44,7 +45,7 @@ def supervision_detections(objects: Instances) -> "supervision.Detections":
     data: dict[str, Any] = {"class_name": objects.names}
     if objects.rotated_boxes is not None:
         upright = objects.boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-        is_rotated = objects.rotated_boxes[:, 2:4].all(axis=1)
+        is_rotated = ROTATED_BOXES.present(objects.rotated_boxes)
         data["xyxyxyxy"] = np.where(is_rotated[:, None, None], corners_of(objects.rotated_boxes), upright)
     if objects.keypoints is not None:
         data["keypoints"] = objects.keypoints.copy()
@@ -55,7 +56,7 @@ def supervision_detections(objects: Instances) -> "supervision.Detections":
         for bitmap, mask in zip(bitmaps, objects.masks, strict=True):
             if patch := mask and mask.to_patch(*size):
                 bitmap[patch.region] = patch.bitmap
-    scores, tracks = (None if column is None else column.copy() for column in (objects.scores, objects.track_ids))
+    scores, tracks = copy(objects.scores), copy(objects.track_ids)
     return supervision.Detections(objects.boxes.copy(), bitmaps, scores, _class_ids(objects), tracks, data)
 
 

@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from foveal.geometry.arrays import Pixels
 from foveal.media.images import MAX_PIXELS
 from foveal.media.live.addresses import Address
 from foveal.media.video import CONTAINERS, decode_around_damage, pixel_stretch, shown_pixels
+
+if TYPE_CHECKING:
+    import av
 
 TIMEOUT_SECONDS = 10.0
 _WITHOUT_TIMESTAMPS = ("mpjpeg", "mjpeg")
@@ -70,15 +73,18 @@ class _Stream:
         with av.logging.Capture() as log:
             for frame in decode_around_damage(self._container, self._stream, [0.0]):
                 log.clear()
-                yield frame and Picture(
-                    frame.time if self._is_timed else None, partial(shown_pixels, frame, pixel_stretch(self._stream))
-                )
+                yield None if frame is None else self._picture(frame)
 
     def close(self) -> None:
         import av
 
         with av.logging.Capture():
             self._container.close()
+
+    def _picture(self, frame: "av.VideoFrame") -> Picture:
+        return Picture(
+            frame.time if self._is_timed else None, partial(shown_pixels, frame, pixel_stretch(self._stream))
+        )
 
 
 class _Camera:

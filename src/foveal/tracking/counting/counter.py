@@ -98,7 +98,8 @@ class Counter:
             raise InputError("these objects have no track ids to count by", "Pass them through a tracker first.")
         if not self._seconds <= seconds < math.inf:
             raise InputError(f"a frame at {seconds} s cannot follow the last", "Make a new counter for each video.")
-        self._seconds, events = seconds, []
+        self._seconds = seconds
+        events: list[Event] = []
         tracked = tracked[(tracked.tracks >= 0) & np.isfinite(tracked.boxes).all(axis=1)]
         for track_id, name, box in zip(
             *(own.tolist() for own in (tracked.tracks, tracked.names, tracked.boxes)), strict=True
