@@ -49,7 +49,7 @@ def test_a_files_bytes_are_one_image(model, path, wrap):
     [
         *(({"score": score}, "is not a number") for score in ({"cat": 0.5}, "0.5", [0.5], True)),
         *(({"classes": classes}, "classes cannot be") for classes in (0, [0], {"cat": 0.5})),
-        ({"source": 3}, "type int is not an image"),
+        ({"source": 3.0}, "type float is not an image"),
         ({"source": b"text"}, "the bytes given: cannot be read as an image"),
         ({"source": PIXELS, "out": "pictures"}, "cannot be of the type ndarray"),
         ({"model": None}, "a model cannot be of the type NoneType"),
