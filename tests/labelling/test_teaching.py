@@ -204,6 +204,15 @@ def test_a_short_run_gets_no_teacher_that_it_did_not_ask_for(half_labelled, run,
     assert not (run / "teaching").exists()
 
 
+def test_images_in_which_little_is_found_are_taken_for_background(half_labelled, run, monkeypatch, capsys):
+    found = iter([labels.as_labels(Instances([[0, 0, 9, 9]], [0]), Thresholds(0.5))] * 3)
+    monkeypatch.setattr(labels, "as_labels", lambda *_: next(found, Instances.empty()))
+    with pytest.raises(Killed):
+        train_tiny(half_labelled, run, epochs=10, hooks=[After(1, die)])
+    assert "seem to be background" in capsys.readouterr().err
+    assert not RunFolder(run).taught_labels.exists()
+
+
 def test_with_no_model_named_the_student_goes_on_from_the_teacher(world, photos, run, capsys):
     foveal.train(world / "few", out=run, unlabelled=photos, epochs=1, task="detect", workers=0)
     assert "The class head keeps what it knows" in capsys.readouterr().err.partition("Training the student")[2]

@@ -7,12 +7,13 @@ from typing import Any, Unpack, cast
 
 from foveal.core.errors import InputError
 from foveal.core.files import PathLike, as_path
+from foveal.core.sources import Sources, name_of_sets, paths_of
 from foveal.inference.evaluation import split_to_score
 from foveal.inference.model import load
 from foveal.labels.findings import announce
 from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
-from foveal.labels.sets import Sources, name_of_sets, paths_of, read_sets
+from foveal.labels.sets import read_sets
 from foveal.labels.splitting.roles import with_class_named
 from foveal.reporting.comparison import compare_models
 from foveal.reporting.provenance import validation_data

@@ -7,11 +7,12 @@ from typing import Unpack
 import msgspec
 
 from foveal.core.files import PathLike, require_unused
+from foveal.core.sources import Sources
 from foveal.labels.checks.summary import SplitSummary, summarise_split
 from foveal.labels.findings import Finding
 from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
-from foveal.labels.sets import Sources, read_sets
+from foveal.labels.sets import read_sets
 from foveal.labels.writing import require_writable, write_dataset
 
 

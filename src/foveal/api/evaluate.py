@@ -7,13 +7,14 @@ import msgspec
 
 from foveal.core.files import PathLike
 from foveal.core.messages import counted, note
+from foveal.core.sources import Sources, name_of_sets, paths_of
 from foveal.inference.evaluation import found_in_split, object_counts, split_to_score, warn_if_crowded
 from foveal.inference.exports.runner import Exported
 from foveal.inference.model import Model, load
 from foveal.labels.findings import announce
 from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
-from foveal.labels.sets import Sources, name_of_sets, paths_of, read_sets
+from foveal.labels.sets import read_sets
 from foveal.labels.splitting.roles import with_class_named
 from foveal.metrics.splits import score_split, thresholds_for
 from foveal.reporting.data import Predicted, ReportData

@@ -2,8 +2,8 @@ import os
 from pathlib import Path
 
 from foveal.core.files import PathLike
+from foveal.core.sources import Sources, paths_of
 from foveal.engine.folder import RunFolder
-from foveal.labels.sets import Sources, paths_of
 from foveal.models.detector import Detector
 from foveal.models.devices import choose_device
 from foveal.reporting.page import require_room_for_report

@@ -3,9 +3,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from foveal.core.sources import Sources
 from foveal.engine.hooks import Hook
 from foveal.labelling.teaching.running import going_on, teach
-from foveal.labels.sets import Sources
 from foveal.models.detector import Detector
 from foveal.reporting.run import write_final_report
 from foveal.tracking.training.initial_tracker import add_tracker

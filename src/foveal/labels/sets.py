@@ -1,31 +1,16 @@
-"""The one set or the several that a command is given."""
+"""Reads the one set or the several that a command is given."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from foveal.core.errors import InputError
-from foveal.core.files import PathLike
+from foveal.core.sources import Sources, paths_of
 from foveal.labels.checks.labels import class_counts
 from foveal.labels.dataset import Dataset
 from foveal.labels.merging import joint_classes, labelled_classes, merge_sets
 from foveal.labels.splitting.roles import IMAGES, train_and_val
-
-Sources = PathLike | Sequence[PathLike]
-
-
-def paths_of(sources: Sources) -> tuple[str, ...]:
-    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
-    if not paths:
-        raise InputError("the list of data sets is empty", "Name one folder or label file, or more.")
-    return tuple(dict.fromkeys(map(os.fspath, paths)))
-
-
-def name_of_sets(sources: Sources) -> str:
-    """For messages."""
-    return " + ".join(paths_of(sources))
 
 
 def read_sets(

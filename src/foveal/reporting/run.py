@@ -7,13 +7,13 @@ from dataclasses import replace
 from foveal.core.errors import FovealError, InputError, first_line
 from foveal.core.instances import Instances
 from foveal.core.messages import counted, duration, note, warn
+from foveal.core.sources import Sources, name_of_sets
 from foveal.engine.folder import RunFolder
 from foveal.engine.state import TrainerState
 from foveal.inference.evaluation import found_in_split
 from foveal.inference.model import Model, load
 from foveal.labels.dataset import Split
 from foveal.labels.options import DataOptions
-from foveal.labels.sets import Sources, name_of_sets
 from foveal.loading.tiles import Tiles
 from foveal.metrics.splits import score_split
 from foveal.models.detector import Detector

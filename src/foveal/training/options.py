@@ -11,7 +11,7 @@ import pytimeparse2
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PathLike
 from foveal.core.settings import Count, Positive, Settings, Side, flatten
-from foveal.labels.sets import Sources, name_of_sets, paths_of
+from foveal.core.sources import Sources, name_of_sets, paths_of
 from foveal.training.recall import parse_recalls
 
 S = TypeVar("S", bound=Settings)

@@ -28,8 +28,11 @@ _SAME_OBJECT_IOU = 0.5
 _SHEET_IMAGES, _SHEET_COLUMNS = 20, 5
 
 
-def label_images(teacher: Model, files: Sequence[Path], data: TrainingData, deadline: float) -> Split:
-    """Of the files that it reaches by that monotonic time, those with an object that look like no held-out image."""
+def label_images(teacher: Model, files: Sequence[Path], data: TrainingData, deadline: float) -> tuple[Split, int]:
+    """Of the files that it reaches by that monotonic time, those with an object that look like no held-out image.
+
+    Also returns how many had no object.
+    """
     decoding, thresholds, held_out = teacher.card.decoding, teacher.card.thresholds, data.held_out_files
     known = Thumbnails(held_out, decoding)[np.arange(len(held_out))]
     thumbnails: list[Pixels] = []
@@ -51,12 +54,13 @@ def label_images(teacher: Model, files: Sequence[Path], data: TrainingData, dead
     alike = dict(near_copies_among(np.array(thumbnails), known)) if held_out and found else {}
     # An image in which nothing was found is not known to be empty.
     kept = [entry for index, entry in enumerate(found) if index not in alike and not entry[2].is_crowd.all()]
+    empty = len(found) - len(alike) - len(kept)
     note(
         f"The teacher labelled {len(found):,} of {counted(len(files), 'image')}. Left out of those: {len(alike):,} "
-        f"for looking like a validation or test image, and {len(found) - len(alike) - len(kept):,} with no object."
+        f"for looking like a validation or test image, and {empty:,} with no object."
     )
     paths, sizes, labels = zip(*kept, strict=True) if kept else ((), (), ())
-    return replace(Split.from_instances(teacher.card.classes, paths, sizes, labels), decoding=decoding)
+    return replace(Split.from_instances(teacher.card.classes, paths, sizes, labels), decoding=decoding), empty
 
 
 def as_labels(found: Instances, thresholds: Thresholds) -> Instances:

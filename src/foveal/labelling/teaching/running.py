@@ -19,7 +19,7 @@ from foveal.engine.ranks import under_torchrun
 from foveal.inference.model import load
 from foveal.labelling.teaching.images import named_images, usable_images
 from foveal.labelling.teaching.labels import draw_labels, label_images
-from foveal.labelling.teaching.spare import spare_images, wants_teacher
+from foveal.labelling.teaching.spare import seem_background, spare_images, wants_teacher
 from foveal.models.download import DownloadError
 from foveal.training.config import read_config
 from foveal.training.configuring import NewRun
@@ -153,8 +153,12 @@ def _label(run: NewRun, teacher: Run, folder: RunFolder, files: Sequence[Path], 
         warn(f"The teacher's F1 on validation is {f1:.2f}, which is too poor to learn from, {alone}.")
         return
     deadline = run.started + (1 - _STUDENT_SHARE) * (run.request.time or math.inf)
-    if not len(labels := label_images(model, files, run.data, deadline)):
+    labels, empty = label_images(model, files, run.data, deadline)
+    if not len(labels):
         warn(f"The teacher's labels add no image, {alone}.")
+        return
+    if not run.request.unlabelled and seem_background(len(labels) / (len(labels) + empty), run.data.images):
+        warn(f"The images with no labels seem to be background, {alone}. Put such in a folder called `background`.")
         return
     write_taught(labels, folder.taught_labels, root_of(run.request.unlabelled, run.data.spare_images))
     draw_labels(labels, sheet := folder.teaching / "labels.jpg")

@@ -3,8 +3,11 @@
 import random
 from pathlib import Path
 
+import numpy as np
+
 from foveal.core.messages import counted, duration, note
 from foveal.engine.ranks import under_torchrun
+from foveal.labels.dataset import Split
 from foveal.training.configuring import NewRun
 from foveal.training.options import NONE
 
@@ -12,6 +15,7 @@ _FEWEST_IMAGES, _FEWEST_EPOCHS, _FEWEST_SECONDS = 16, 10, 135
 """The teacher's third of that time is the least in which the default model tries OWL-ViT."""
 _MOST_IMAGES, _MOST_IMAGES_A_SECOND = 500, 10
 """A user who has not asked for a teacher should not wait long for one, nor for the checks of images it never sees."""
+_LEAST_FILLED = 1 / 3
 
 
 def wants_teacher(run: NewRun) -> bool:
@@ -33,6 +37,11 @@ def spare_images(run: NewRun) -> list[Path]:
     if len(files) > most:
         note(f"It takes {most:,} of them at random. To offer it all, name them with --unlabelled.")
     return random.Random(run.request.seed or 0).sample(files, min(most, len(files)))
+
+
+def seem_background(share_with_objects: float, labelled: Split) -> bool:
+    """A teacher finds objects in few such images, and all of those are false."""
+    return share_with_objects < _LEAST_FILLED * len(np.unique(labelled.owners[~labelled.crowd])) / len(labelled)
 
 
 def _obstacle(run: NewRun) -> str | None:
