@@ -5,7 +5,6 @@ import subprocess
 import sys
 from dataclasses import dataclass, fields
 
-import msgspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -187,7 +186,7 @@ def test_prediction_restores_it(split, tile):
 
 def test_it_is_written_read_and_drawn(split, tmp_path):
     found = labels(split).replace(scores=[0.9] * 3, frame=Frame(160, 120, split.path(0)))
-    (tmp_path / "found.jsonl").write_bytes(msgspec.json.encode(PointedLine.of(found)))
+    (tmp_path / "found.jsonl").write_text(found.to_json())
     [read] = predictions.match_predictions(predictions.read_predictions(tmp_path / "found.jsonl"), split)
     assert read.points.tolist() == CENTRES.tolist()
     assert under_points(found.draw(split.image(0)), found) == [1, 1, 1]

@@ -19,7 +19,6 @@ from foveal.inference.exports.description import Description
 from foveal.inference.exports.runner import Exported
 from foveal.inference.exports.runtimes import RUNTIMES
 from foveal.inference.predictor import Predictor
-from foveal.labels.predictions import ImagePrediction
 from foveal.labels.reading import read_dataset
 from foveal.labels.splitting.roles import scoring_split
 from tests.clips import write_clip
@@ -91,7 +90,7 @@ def test_a_limit_that_is_set_is_kept_or_refused():
 def test_reaching_a_models_own_limit_is_said_and_recorded(tmp_path, caplog):
     model = loaded(max_iou=None, max_objects=300)
     found = model.predict([lit(299), lit(400)], score=0.5)
-    assert [msgspec.to_builtins(ImagePrediction.of(one))["limit_reached"] for one in found] == [False, True]
+    assert [msgspec.json.decode(one.to_json())["limit_reached"] for one in found] == [False, True]
     assert caplog.text.count("at most 300 objects") == 1
     large = np.tile(lit(400), (2, 2, 1))
     assert [foveal.load(model, tile=SIDE).predict(one).limit_reached for one in (large, large // 5)] == [True, False]

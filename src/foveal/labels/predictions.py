@@ -1,4 +1,4 @@
-"""Predictions as files: Foveal's JSON Lines, both ways, and COCO results or labels."""
+"""Predictions as files: Foveal's JSON Lines, and COCO results or labels."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -64,21 +64,6 @@ class ImagePrediction(msgspec.Struct):
     height: int
     objects: list[Detection]
     limit_reached: bool = False
-
-    @classmethod
-    def of(cls, objects: Instances, frame_number: int | None = None) -> "ImagePrediction":
-        frame, classes = objects.frame, objects.class_map
-        assert frame is not None
-        assert classes is not None
-        assert objects.scores is not None
-        scores, size = objects.scores.astype(float).round(7).tolist(), (frame.height, frame.width)
-        shapes = {own.json_key: own.to_json(objects.column(own), size) for own in objects.geometries}
-        found = [
-            Detection(classes.names[index], classes.ids[index], score, **dict(zip(shapes, values, strict=True)))
-            for index, score, *values in zip(objects.classes.tolist(), scores, *shapes.values(), strict=True)
-        ]
-        name = str(frame.source).encode(errors="backslashreplace").decode()
-        return cls(name, frame_number, frame.width, frame.height, found, objects.limit_reached)
 
 
 class _CocoResult(msgspec.Struct, gc=False):
