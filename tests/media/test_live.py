@@ -1,9 +1,11 @@
+import av
+import numpy as np
 import pytest
 
 from foveal import InputError
 from foveal.media.live.addresses import is_live, parse_address
 from foveal.media.live.receiver import Clock
-from foveal.media.writers import GrowingText
+from foveal.media.writers import GrowingText, GrowingVideo
 
 
 @pytest.mark.parametrize(
@@ -72,3 +74,12 @@ def test_a_torn_last_line_does_not_spoil_the_next(tmp_path):
     text.write(b"5,6\n")
     text.close()
     assert file.read_bytes() == b"head\n1,2\n3,\n5,6\n"
+
+
+def test_a_video_plays_on_after_a_break_of_a_night(tmp_path):
+    video = GrowingVideo(tmp_path / "door.mp4", 25, live=True)
+    for seconds in (0, 2, 40_000, 40_001, 40_003):
+        video.write(np.zeros((16, 16, 3), np.uint8), seconds)
+    video.close()
+    with av.open(video.path) as container:
+        assert [frame.time for frame in container.decode()] == [0, 2, 3602, 3603, 3605]

@@ -26,6 +26,8 @@ _ENCODERS = {
 # An index for each second makes all but the last second playable after a kill, and none of it stays in memory.
 _FRAGMENTS = {"movflags": "empty_moov+default_base_moof+skip_trailer", "frag_duration": "1000000", "flush_packets": "1"}
 _TICK = Fraction(1, 90_000)
+_LONGEST_PAUSE = round(3600 / _TICK)
+"""An MP4 cannot hold a frame for over 6.6 hours, and a camera may be off all night."""
 _BT601, _LIMITED_RANGE = 6, 1
 
 
@@ -76,7 +78,7 @@ class GrowingVideo(_Growing):
         super().__init__(path, live=live)
         self._frame_rate = Fraction(frame_rate).limit_denominator(1001)
         self._stream: av.VideoStream | None = None
-        self._last_tick = -1
+        self._last_tick, self._ticks_cut = -1, 0
 
     @classmethod
     def of(cls, source: VideoSource, folder: Path) -> "GrowingVideo":
@@ -94,8 +96,7 @@ class GrowingVideo(_Growing):
             self._stream = stream = self._stream or self._open(*pixels.shape[:2])
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame = frame.reformat(stream.width, stream.height, "yuv420p", dst_color_range=_LIMITED_RANGE)
-            frame.pts = self._last_tick = max(self._last_tick + 1, round(seconds / _TICK))
-            frame.time_base = _TICK
+            frame.pts, frame.time_base = self._next_tick(seconds), _TICK
             self._mux(stream, frame)
 
     def close(self) -> None:
@@ -104,6 +105,12 @@ class GrowingVideo(_Growing):
                 with self._stream.container:
                     self._mux(self._stream, None)
                 self._partial.replace(self.path)
+
+    def _next_tick(self, seconds: float) -> int:
+        pause = round(seconds / _TICK) - self._ticks_cut - self._last_tick
+        self._ticks_cut += max(0, pause - _LONGEST_PAUSE)
+        self._last_tick += min(max(1, pause), _LONGEST_PAUSE)
+        return self._last_tick
 
     def _open(self, height: int, width: int) -> "av.VideoStream":
         import av
