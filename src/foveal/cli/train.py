@@ -28,7 +28,8 @@ def run(options: argparse.Namespace) -> None:
     from foveal.training.config import read_config
 
     tune_for_training()
-    result = foveal.train(**keywords(options) | {"data": options.data or None})
+    options.data = options.data or None
+    result = foveal.train(**keywords(options))
     if os.environ.get("RANK", "0") != "0":
         return
     if options.json:

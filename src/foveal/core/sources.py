@@ -13,7 +13,7 @@ def paths_of(sources: Sources) -> tuple[str, ...]:
     paths = [sources] if isinstance(sources, str | os.PathLike) else sources
     if not paths:
         raise InputError("the list of data sets is empty", "Name one folder or label file, or more.")
-    return tuple(dict.fromkeys(map(os.fspath, paths)))
+    return tuple(dict.fromkeys(os.fspath(path) for path in paths))
 
 
 def name_of_sets(sources: Sources) -> str:

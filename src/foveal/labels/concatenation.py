@@ -9,6 +9,7 @@ import numpy as np
 from foveal.geometry import GEOMETRIES, MASKS
 from foveal.labels.dataset import Split, offsets_of
 from foveal.labels.mask_store import MaskStore
+from foveal.labels.sequences import VideoSequence
 
 _ALWAYS_SET = ("files", "sizes", "boxes", "classes", "crowd", "areas")
 
@@ -43,7 +44,8 @@ def _filled(parts: Sequence[Split], name: str, value: np.generic) -> Any:
 
 def _video(parts: Sequence[Split]) -> dict[str, Any]:
     """Tracks are scored by their sequence's name, so namesakes are numbered."""
-    sequences, names = [], set()
+    sequences: list[VideoSequence] = []
+    names: set[str] = set()
     for sequence in (own for part in parts for own in part.sequences):
         name = f"{sequence.name}-{len(sequences) + 1}" if sequence.name in names else sequence.name
         sequences.append(replace(sequence, name=name))

@@ -87,7 +87,7 @@ def _inside(regions: Tensor, boxes: Tensor, points: Tensor | None) -> Tensor:
     x1, y1, x2, y2 = boxes.detach()[..., None, :, :].movedim(-1, 0).contiguous()
     left, top, right, bottom = regions[:, None].unbind(2)
     width, height = x2.minimum(right) - x1.maximum(left), y2.minimum(bottom) - y1.maximum(top)
-    inside = (width.minimum(height) >= 0) & (2 * width * height >= (x2 - x1) * (y2 - y1))
+    inside: Tensor = (width.minimum(height) >= 0) & (2 * width * height >= (x2 - x1) * (y2 - y1))
     if points is not None:
         x, y = points.T
         inside |= (x >= left) & (x <= right) & (y >= top) & (y <= bottom)

@@ -63,7 +63,7 @@ def _among_held_out_frames(files: Sequence[Path], data: TrainingData) -> set[int
     held_out = set(data.held_out_files)
     if held_out.isdisjoint(beside):
         return set()
-    paths = [*files, *map(os.fsdecode, beside)]
+    paths = [*files, *(Path(os.fsdecode(file)) for file in beside)]
     stills = Split.from_instances(data.train.class_map, paths, [(0, 0)] * len(paths), [Instances.empty()] * len(paths))
     is_held_out, frames = np.array([False] * len(files) + [file in held_out for file in beside]), set()
     for clip in find_clips(stills, names_of(stills), Thumbnails(paths, data.train.decoding)):
