@@ -1,4 +1,4 @@
-"""No weights are downloaded: a patch's token is its colour, and the ViT that is trained on is random."""
+"""No weights are downloaded: a patch's token is its colour, bright ones draw attention, and the ViT is random."""
 
 import json
 import shutil
@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import timm
 import torch
-import torch.nn.functional as F
 import yaml
 from PIL import Image
 from pycocotools.coco import COCO
@@ -16,16 +15,19 @@ from pycocotools.coco import COCO
 import foveal
 from foveal.cli.main import main
 from foveal.engine.loop import Loop
-from foveal.labelling.discovery import rounds
+from foveal.geometry.masks import Rle, mask_array
+from foveal.labelling.discovery import passes, rounds
+from foveal.labelling.discovery.folder import DiscoveryFolder
 from foveal.labelling.maskcut.patches import Patches, PatchReader
+from foveal.labelling.photos import find_photos
 from tests.engine.runs import Killed
 
 VIT = "vit_tiny_patch16_224"
 
 
 def colour_tokens(image):
-    colours = torch.from_numpy(cv2.resize(image, (16, 12), interpolation=cv2.INTER_AREA)) / 255 - 0.5
-    return Patches(F.normalize(colours, dim=2)[None], np.ones((12, 16)))
+    colours = cv2.resize(image, (16, 12), interpolation=cv2.INTER_AREA) / np.float32(255) - 0.5
+    return Patches(colours / np.linalg.norm(colours, axis=2, keepdims=True), 5 * colours.max(axis=2))
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +43,7 @@ def offline(monkeypatch):
 
 @pytest.fixture
 def by_colour(monkeypatch):
-    monkeypatch.setattr(rounds.Rounds, "patches", staticmethod(colour_tokens))
+    monkeypatch.setattr(passes.Passes, "reader", staticmethod(colour_tokens))
 
 
 @pytest.fixture
@@ -63,6 +65,7 @@ def test_first_masks_become_labels_groups_and_sheets(photos, by_colour, capsys):
     assert main(["discover", str(photos), "--out", str(run), "--rounds", "0", "--groups", "2", "--json"]) == 0
     printed = capsys.readouterr()
     result, labels = json.loads(printed.out), COCO(run / "labels.json")
+    assert "Model-labelled" in labels.dataset["info"]["description"]
     assert "broken.jpg: cannot be read as an image" in printed.err
     assert (result["images"], result["skipped"], result["model"]) == (9, ["broken.jpg"], None)
     names = {image["file_name"]: number for number, image in labels.imgs.items()}
@@ -111,7 +114,7 @@ def test_a_kill_costs_only_the_image_in_hand(photos, by_colour, tmp_path, monkey
             raise Killed
         return colour_tokens(image)
 
-    monkeypatch.setattr(rounds.Rounds, "patches", staticmethod(dying))
+    monkeypatch.setattr(passes.Passes, "reader", staticmethod(dying))
     with pytest.raises(Killed):
         foveal.discover(photos, out=run, rounds=0)
     with (run / "rounds" / "found-0.jsonl").open("a") as journal:
@@ -128,11 +131,12 @@ def test_a_kill_costs_only_the_image_in_hand(photos, by_colour, tmp_path, monkey
 
 def test_rounds_train_on_the_one_loop_resume_and_leave_a_model(photos, by_colour, tiny_scenes, tmp_path, monkeypatch):
     run = tmp_path / "run"
+    monkeypatch.setattr(rounds, "_LEAST_AGREEMENT", 0)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Loop, "_evaluate", lambda self: (_ for _ in ()).throw(Killed))
         foveal.discover(photos, out=run, rounds=2, time=3, backbone=VIT)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(rounds, "merge_labels", lambda *arguments: 1 / 0)  # A fault is never passed over in silence.
+        patch.setattr(passes, "merge_labels", lambda *arguments: 1 / 0)  # A fault is never passed over in silence.
         foveal.discover(resume=run)
     result = foveal.discover(resume=run)
     first, second = (yaml.safe_load((run / "rounds" / name / "config.yaml").read_text())["recipe"] for name in "12")
@@ -145,11 +149,65 @@ def test_rounds_train_on_the_one_loop_resume_and_leave_a_model(photos, by_colour
     assert "segm" in foveal.train(tiny_scenes, out=tmp_path / "tuned", weights=result.path, epochs=1, size=64).metrics
 
 
+def test_a_round_that_learnt_too_little_changes_no_label(photos, by_colour, tmp_path, capsys):
+    result = foveal.discover(photos, out=tmp_path / "run", epochs=1, backbone=VIT)
+    assert "so it changes no label. Its model is poor" in capsys.readouterr().err
+    revised = DiscoveryFolder(result.path).journal("revised").entries.values()
+    labels = json.loads(result.labels.read_text())["annotations"]
+    assert [label["segmentation"]["counts"] for label in labels] == [mask for own in revised for mask in own.masks]
+    assert (result.summary["kept_round"], len(labels)) == (0, 8)
+    assert foveal.load(result).card.architecture.options == {"max_iou": 0.45}
+
+
+class Finder:
+    """Stands for a round's model. It finds each disc, or as many as it can, and one more object in a corner."""
+
+    def __init__(self, can):
+        self.can = can
+
+    def predict(self, image, score):
+        disc, corner = image.max(axis=2) > 200, np.zeros(image.shape[:2], bool)
+        corner[:5, : self.can] = True
+        finds = disc.any(axis=0).argmax() < 9 * self.can
+        masks = [Rle.from_bitmap(bitmap) for bitmap in [corner, disc][: 1 + finds]]
+        boxes, scores = [mask.box() for mask in masks], [0.3, 0.9][: len(masks)]
+        return foveal.Instances(boxes, [0] * len(masks), scores, mask_array(masks))
+
+    def stream(self, images, score):
+        return (self.predict(image, score) for image in images)
+
+
+def test_a_round_that_is_worse_than_an_earlier_one_gives_neither_labels_nor_model(
+    photos, by_colour, tmp_path, monkeypatch
+):
+    finders, published = {"1": Finder(2), "2": Finder(8), "3": Finder(7)}, []
+    monkeypatch.setattr(rounds.Rounds, "_trained", lambda self, round, labels: self.passes.folder.run(round))
+    monkeypatch.setattr(rounds, "load", lambda path, device: finders[path.name])
+    monkeypatch.setattr(rounds, "read_model", lambda path: [path.parent.name])
+    monkeypatch.setattr(rounds, "write_model", lambda path, round: published.append(round))
+    result = foveal.discover(photos, out=tmp_path / "run", rounds=3)
+    assert result.summary["agreement"] == pytest.approx([2 / 8, 1, 7 / 8], abs=0.01)
+    assert (result.summary["kept_round"], published) == (2, ["2"])
+    boxes = [label["bbox"] for label in json.loads(result.labels.read_text())["annotations"]]
+    assert {box[2] for box in boxes if box[3] == 5} == {8}
+
+
+def test_a_folder_of_format_1_resumes_with_its_own_masks(photos, by_colour, tmp_path):
+    run, mask = tmp_path / "run", Rle.from_bitmap(np.eye(96, 128, dtype=bool)).counts
+    (run / "rounds").mkdir(parents=True)
+    plan = {"format": 1, "images": str(photos), "fingerprint": find_photos(photos).fingerprint(), "decoding": {}}
+    plan |= {"rounds": 0, "time": 0.0, "backbone": "dinov2-small", "groups": None, "seed": 0, "summary": None}
+    (run / "discovery.json").write_text(json.dumps(plan))
+    entry = {"file": "0.png", "height": 96, "width": 128, "scores": [0.5], "masks": [mask], "looks": "ADwAAAAA"}
+    (run / "rounds" / "found-0.jsonl").write_text(json.dumps(entry) + "\n")
+    labels = json.loads(foveal.discover(resume=run).labels.read_text())
+    assert (len(labels["images"]), labels["annotations"][0]["segmentation"]["counts"]) == (9, mask)
+
+
 def test_tokens_keep_the_images_shape():
     tokens, attention = PatchReader.load(VIT, torch.device("cpu"))(np.zeros((90, 160, 3), np.uint8))
-    assert tokens.shape == (2, 18, 32, 192)
-    assert (attention.shape, attention.sum()) == ((18, 32), pytest.approx(1))
-    assert torch.allclose(tokens.norm(dim=3), torch.ones(()))
+    assert (tokens.shape, attention.shape) == ((18, 32, 192), (18, 32))
+    assert np.linalg.norm(tokens, axis=2) == pytest.approx(1, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +215,7 @@ def test_tokens_keep_the_images_shape():
     [
         ("--rounds -1", "--rounds cannot be -1"),
         ("--rounds 0 --time 1m", "--rounds 0 has none"),
+        ("--epochs 5 --time 1m", "Give one of them"),
         ("--backbone test_resnet", "is not a plain vision transformer"),
         ("--resume elsewhere", "Give IMAGES --out RUN, or --resume RUN"),
     ],

@@ -1,79 +1,96 @@
 import numpy as np
 import pytest
 import scipy.linalg
-import torch
-import torch.nn.functional as F
 
-from foveal.labelling.maskcut.first_masks import elect, first_masks, objectness
-from foveal.labelling.maskcut.maskcut import Proposal, cut_vectors, foreground_parts, outline, pictured, propose
+from foveal import Instances
+from foveal.geometry.masks import Rle, mask_array
+from foveal.labelling.maskcut.first_masks import elect, first_masks
+from foveal.labelling.maskcut.foreground import ForegroundProbe
+from foveal.labelling.maskcut.graph import PatchGraph
+from foveal.labelling.maskcut.objectness import objectness
+from foveal.labelling.maskcut.padding import pictured
 from foveal.labelling.maskcut.patches import Patches
+from foveal.labelling.maskcut.proposals import cut_vectors, propose
 
 
 def tokens_of(kinds):
-    """(1, H, W, C) from a grid of whole numbers: patches of one number look alike, and unlike all others."""
-    noise = torch.randn(*kinds.shape, 16, generator=torch.Generator().manual_seed(0))
-    return F.normalize(F.one_hot(torch.from_numpy(kinds), 16) + 0.05 * noise, dim=2)[None]
+    """(H, W, C) from a grid of whole numbers: patches of one number look alike, and unlike all others."""
+    tokens = np.eye(16)[kinds] + np.random.default_rng(0).normal(0, 0.05, (*kinds.shape, 16))
+    return (tokens / np.linalg.norm(tokens, axis=2, keepdims=True)).astype(np.float32)
+
+
+def graph_of(kinds, attention=0.0):
+    return PatchGraph.of(Patches(tokens_of(kinds), np.zeros(kinds.shape) + attention), kinds >= 0)
+
+
+def log_odds(kinds, masks, attention=0.0, foreground=None):
+    return objectness(np.array([mask.ravel() for mask in masks]), graph_of(kinds, attention), foreground)
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_cut_is_the_second_generalised_eigenvector(seed):
-    points = np.random.default_rng(seed).normal(size=(200, 3)) * [2.5, 1, 1]
+def test_the_cuts_are_the_generalised_eigenvectors_from_the_second(seed):
+    points = np.random.default_rng(seed).normal(size=(100, 3)) * [2.5, 1, 1]
     weights = np.where(np.linalg.norm(points[:, None] - points, axis=2) < 3.5, 1, 1e-5)
-    weights[:20] = weights[:, :20] = 0
-    degrees = np.diag(weights.sum(axis=1)[20:])
-    expected = scipy.linalg.eigh(degrees - weights[20:, 20:], degrees)[1][:, 1]
-    got = cut_vectors(torch.tensor(weights, dtype=torch.float32)[None])[0].numpy()
-    assert not got[:20].any()
-    assert got[20:] * np.sign(got[20:] @ expected) == pytest.approx(expected, abs=0.01 * np.abs(expected).max())
+    degrees = np.diag(weights.sum(axis=1))
+    expected = scipy.linalg.eigh(degrees - weights, degrees)[1].T[1:4]
+    got = cut_vectors(weights, 3)
+    assert got * np.sign(np.vecdot(got, expected))[:, None] == pytest.approx(expected, abs=1e-6)
 
 
-def test_graphs_with_nothing_to_cut_give_finite_vectors():
-    assert cut_vectors(torch.stack([torch.zeros(30, 30), torch.ones(30, 30), torch.eye(30)])).isfinite().all()
+def test_every_object_is_proposed_once_and_look_alikes_apart():
+    kinds, objects = np.zeros((12, 20), np.int64), np.zeros((12, 20), np.int64)
+    places = [(1, 1, 1), (1, 7, 1), *((kind, 1 + kind % 2 * 6, 2 * kind) for kind in range(3, 9))]
+    for number, (kind, top, left) in enumerate(places):
+        kinds[top : top + 2, left : left + 3], objects[top : top + 2, left : left + 3] = kind, number + 1
+    proposals = propose(graph_of(kinds))
+    assert [(proposals == (objects == number).ravel()).all(axis=1).sum() for number in range(1, 9)] == [1] * 8
 
 
-def test_the_foreground_has_the_extreme_patch_unless_it_lies_along_the_rim():
-    vector, free = np.ones((4, 6)), np.ones((4, 6), bool)
-    vector[1:3, 1], vector[1, 4], rim = -2, -3, outline(free)
-    assert [np.argwhere(part).tolist() for part in foreground_parts(vector, free, rim)] == [[[1, 4]], [[1, 1], [2, 1]]]
-    vector[0, 0] = 3.5
-    assert [int(part.sum()) for part in foreground_parts(vector, free, rim)] == [1, 2]
+def test_a_whole_object_beats_its_part_its_halo_and_the_ground():
+    kinds = np.zeros((12, 16), np.int64)
+    kinds[4:8, 5:11], kinds[9:] = 1, 2
+    part, halo = kinds == 1, kinds == 1
+    part[:, 8:], halo[3:9, 4:12] = False, True
+    whole, *others = log_odds(kinds, [kinds == 1, part, halo, kinds == 2, kinds == 0])
+    assert whole > max(others) + 1
 
 
-def test_objectness_falls_at_the_rim_and_where_little_attention_is():
-    patches, attention, whole = np.zeros((10, 10), bool), np.ones((10, 10)), np.ones((10, 10), bool)
-    patches[:3, 4:7] = True
-    assert objectness(patches, attention, whole) == pytest.approx((1 - 3 / 8) ** 2 / 2)
-    assert objectness(np.roll(patches, 2, axis=0), attention + 4 * np.roll(patches, 2, axis=0), whole) == 1
+def test_attention_to_a_part_and_the_sets_foreground_each_decide_between_equals():
+    kinds = np.zeros((12, 16), np.int64)
+    kinds[4:8, 2:6], kinds[4:8, 10:14] = 1, 2
+    both, attention = [kinds == 1, kinds == 2], np.zeros(kinds.shape)
+    attention[4, 10:14] = 8
+    assert np.diff(log_odds(kinds, both)) == pytest.approx(0, abs=0.5)
+    assert np.diff(log_odds(kinds, both, attention)) == pytest.approx(2, abs=0.5)
+    assert np.diff(log_odds(kinds, both, attention, foreground=1.0 * (kinds == 1))) < -5
+    # One of two objects fits the foreground as well as one alone does.
+    alone, together = (log_odds(kinds, both, foreground=1.0 * mask)[0] for mask in (kinds == 1, kinds > 0))
+    assert together == pytest.approx(alone)
 
 
-def test_each_pass_finds_something_new_on_a_grid_that_is_not_square():
-    kinds = np.zeros((10, 17), np.int64)
-    kinds[2:6, 2:7], kinds[5:9, 10:15] = 1, 2
-    found = [proposal.patches for proposal in propose(tokens_of(kinds), kinds >= 0, shares=(0.5,))]
-    assert np.sum(found, axis=0).max() == 1
-    for kind in (1, 2):
-        assert any(np.array_equal(patches, kinds == kind) for patches in found)
+def test_the_probe_learns_what_most_images_agree_on_and_forgets_one_that_is_taken_out():
+    kinds = np.zeros((12, 16), np.int64)
+    kinds[4:8, 2:6], kinds[4:8, 10:14] = 1, 2
+
+    def share(kind, score):
+        mask = Rle.from_bitmap((kinds == kind).repeat(4, 0).repeat(4, 1))
+        return ForegroundProbe.of(tokens_of(kinds), Instances([mask.box()], [0], [score], mask_array([mask])))
+
+    def means(probe):
+        return [probe(tokens_of(kinds))[kinds == kind].mean() for kind in range(3)]
+
+    right, wrong = share(1, 1.0), share(2, 1.0)
+    probe = sum([right] * 23 + [wrong] * 8 + [share(2, 0.1)] * 8, right)
+    assert means(probe) == pytest.approx(np.array([0, 24, 8]) * 16 / (32 * 16 + 10), abs=0.03)  # 10 is the ridge.
+    assert means(right + wrong - wrong) == pytest.approx(means(right), abs=1e-4)
 
 
-def test_a_part_too_small_to_propose_leaves_the_graph_too(monkeypatch):
-    degrees = []
-
-    def lone_patch(weights):
-        degrees.append(weights[0, 8].sum().item())
-        return torch.eye(30)[None, 8]
-
-    monkeypatch.setattr("foveal.labelling.maskcut.maskcut.cut_vectors", lone_patch)
-    assert propose(tokens_of(np.zeros((5, 6), np.int64)), np.ones((5, 6), bool), shares=(0.5,)) == []
-    assert degrees[0] > degrees[1] == 0
-
-
-def test_votes_pool_where_proposals_nearly_coincide():
-    def row(start, stop, weight):
-        return Proposal(((np.arange(12) >= start) & (np.arange(12) < stop))[None], weight)
-
-    first, second = elect([row(8, 12, 0.35), row(0, 5, 0.3), row(1, 5, 0.1), row(5, 7, 0.01)])
-    assert (first.score, second.score) == pytest.approx((0.4, 0.35))
-    assert first.agreement[0, :6] == pytest.approx([0.75, 1, 1, 1, 1, 0])
+def test_votes_pool_where_proposals_nearly_coincide_and_a_winner_puts_out_its_parts():
+    spans, odds = [(8, 12), (0, 5), (1, 5), (0, 2)], [3.5, 3, 1.25, 2]
+    proposals = np.array([(np.arange(12) >= start) & (np.arange(12) < stop) for start, stop in spans])
+    first, second = elect(proposals, np.log(odds))
+    assert (first.score, second.score) == pytest.approx((2 / 3, 3.5**0.5 / (1 + 3.5**0.5)))  # 3 + 0.8 x 1.25 is 4.
+    assert first.agreement[:6] == pytest.approx([3 / 4.25, 1, 1, 1, 1, 0])
 
 
 def test_masks_are_in_the_images_pixels_and_a_blank_image_has_none():

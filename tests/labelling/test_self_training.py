@@ -12,6 +12,7 @@ from foveal.labelling.discovery.rounds import confident_masks
 from foveal.labelling.maskcut.grouping import embed, group
 from foveal.labelling.maskcut.merging import merge_labels
 from foveal.models.dense.assignment import Assignment
+from foveal.models.dense.grid import grid_of
 from foveal.models.dense.soft_labels import soft_label_losses
 from tests.models.dense.scenes import targets_of
 
@@ -24,9 +25,9 @@ def test_drop_loss_spares_only_boxes_that_overlap_no_label():
         Assignment(torch.zeros(2, 4).long(), positive, positive.float()),
         targets_of([(0, 0, 10, 10, 0)], []),
     )
-    logits = torch.zeros(2, 4, 1, requires_grad=True)
+    logits, grid = torch.zeros(2, 4, 1, requires_grad=True), grid_of([torch.zeros(2, 1, 2, 2)], [16])
     plain, dropped = (
-        soft_label_losses(logits, boxes, None, assignment, replace(targets, drop_loss=iou)) for iou in (None, 0.01)
+        soft_label_losses(logits, boxes, grid, assignment, replace(targets, drop_loss=iou)) for iou in (None, 0.01)
     )
     assert (plain["class"].total.item(), dropped["class"].total.item()) == pytest.approx(
         (2 * math.log(2), 1.5 * math.log(2))
@@ -46,20 +47,22 @@ def spans_of(objects):
     return [tuple(mask.box()[[0, 2]].tolist()) for mask in objects.masks]
 
 
-def test_merging_keeps_confident_predictions_and_the_labels_that_they_do_not_stand_for():
-    previous = strips((0, 10), (10, 20), (20, 30), scores=[0.3, 0.2, 0.1])
-    predicted = strips((0, 5), (10, 14), (35, 35), (20, 30), scores=[0.9, 0.7, 0.7, 0.69])
-    merged = merge_labels(previous, predicted, 0.7)
-    assert spans_of(merged) == [(0, 5), (10, 14), (10, 20), (20, 30)]
-    assert merged.scores.tolist() == pytest.approx([0.9, 0.7, 0.2, 0.1])
-    assert merged.boxes[0].tolist() == [0, 0, 5, 4]
-    assert spans_of(merge_labels(previous, predicted, 0.95)) == spans_of(previous)
-    assert spans_of(merge_labels(previous[:0], predicted, 0.8)) == [(0, 5)]
+def test_merging_averages_scores_and_keeps_the_labels_masks():
+    previous = strips((0, 10), (10, 20), (20, 30), scores=[0.9, 0.2, 0.1])
+    predicted = strips((0, 8), (10, 14), (16, 20), (35, 35), (32, 40), (1, 4), scores=[0.7, 0.7, 0.6, 0.6, 0.5, 0.4])
+    merged = merge_labels(previous, predicted)
+    # Two objects replace the doubtful label that joined them, and a part of a better label is dropped.
+    assert spans_of(merged) == [(0, 10), (10, 14), (16, 20), (32, 40), (20, 30)]
+    assert merged.scores.tolist() == pytest.approx([0.8, 0.35, 0.3, 0.25, 0.05])
+    assert merged.boxes[1].tolist() == [10, 0, 14, 4]
+    assert spans_of(merge_labels(previous, predicted[:0])) == spans_of(previous)
+    assert spans_of(merge_labels(previous[:0], predicted[:1])) == [(0, 8)]
+    assert len(merge_labels(previous[:0], predicted[:0])) == 0
 
 
 def test_a_look_is_the_mean_token_under_the_mask():
-    tokens, bitmap = torch.zeros(1, 2, 4, 3), np.zeros((20, 40), bool)
-    tokens[0, :, :, 2], tokens[0, 0, 1], tokens[0, 1, 2] = 1, torch.eye(3)[0], torch.eye(3)[1]
+    tokens, bitmap = np.zeros((2, 4, 3)), np.zeros((20, 40), bool)
+    tokens[:, :, 2], tokens[0, 1], tokens[1, 2] = 1, np.eye(3)[0], np.eye(3)[1]
     bitmap[:10, 10:20], bitmap[10:, 20:30] = True, True
     objects = Instances([[10, 0, 30, 20]], [0], masks=mask_array([Rle.from_bitmap(bitmap)]))
     assert embed(objects, tokens)[0] == pytest.approx([0.5**0.5, 0.5**0.5, 0], abs=1e-4)
@@ -73,8 +76,8 @@ def test_groups_follow_looks_and_never_outnumber_them():
 
 
 def test_doubtful_first_masks_are_not_trained_on():
-    """The 90th percentile of the scores is 0.8, so those under 0.4 go."""
+    """The 90th percentile of the scores is 0.8, so those under 0.44 go."""
     mask = Patch(0, 0, np.ones((4, 4), bool)).to_rle(8, 8).counts
-    scores = [[0.8, 0.41, 0.39], [0.8, 0.1], [0.2], []]
+    scores = [[0.8, 0.45, 0.43], [0.8, 0.1], [0.2], []]
     first = [Entry(f"{number}.png", 8, 8, own, [mask] * len(own)) for number, own in enumerate(scores)]
-    assert [entry.scores for entry in confident_masks(first)] == [[0.8, 0.41], [0.8], [], []]
+    assert [entry.scores for entry in confident_masks(first)] == [[0.8, 0.45], [0.8]]

@@ -16,6 +16,7 @@ def discover(
     out: PathLike | None = None,
     rounds: int | None = None,
     time: str | float | None = None,
+    epochs: int | None = None,
     backbone: str | None = None,
     groups: int | None = None,
     seed: int | None = None,
@@ -23,7 +24,7 @@ def discover(
     device: str | None = None,
 ) -> Discovery:
     """Find objects in unlabelled images, and train a segmenter on them. The options are those of `foveal discover`."""
-    given = {"rounds": rounds, "time": parse_time(time), "groups": groups, "seed": seed}
+    given = {"rounds": rounds, "time": parse_time(time), "epochs": epochs, "groups": groups, "seed": seed}
     options = checked_options(given | {"backbone": backbone and short_name(backbone)}, DiscoveryOptions, "discover")
     if bool(out) == bool(resume) or not (images or resume):
         raise InputError("discover needs images and a folder", "Give IMAGES --out RUN, or --resume RUN.")

@@ -14,8 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "foveal discover IMAGES --out RUN [options]\n       foveal discover --resume RUN"
     parser.add_argument("images", nargs="?", metavar="IMAGES", help="a folder or a quoted glob")
     parser.add_argument("--out", metavar="RUN", help="a new folder for the labels, the model and the pictures")
-    parser.add_argument("--rounds", type=int, metavar="N", help="of training; 0 stops at the first masks (default: 2)")
+    parser.add_argument("--rounds", type=int, metavar="N", help="of training; 0 stops at the first masks (default: 1)")
     parser.add_argument("--time", metavar="90s|5m|2h", help="for training, over all rounds (default: by the images)")
+    parser.add_argument("--epochs", type=int, metavar="N", help="of each round, in place of --time")
     parser.add_argument("--backbone", metavar="NAME", help="a self-supervised ViT (default: dinov2-small)")
     parser.add_argument("--groups", type=int, metavar="N", help="how many groups to sort the objects into")
     parser.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
@@ -32,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
         print_json(files | {"image_folder": str(result.image_folder)} | summary)
         return
     lines = [
-        f"\nFound {counted(summary['objects'], 'object')} in {counted(summary['images'], 'image')}.",
+        f"\nFound {counted(summary['objects'], 'model-labelled object')} in {counted(summary['images'], 'image')}.",
         f"  {result.path / 'sheet.jpg'}: look at this first",
         f"  {result.labels}: COCO labels, to correct in a labelling tool",
     ]

@@ -24,7 +24,7 @@ from foveal.labelling.journal import Journal
 from foveal.labels.dataset import Split
 from foveal.labels.formats import coco
 
-DISCOVERY_FORMAT = 1
+DISCOVERY_FORMAT = 2
 """Covers the folder's layout and the lines of its journals too."""
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -37,7 +37,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     scores: list[float] = []
     masks: list[str] = []
     embeddings: bytes = msgspec.field(default=b"", name="looks")
-    """(N, C) in float16, in the last round."""
+    """(N, C) in float16, or nothing until they are needed."""
 
     @classmethod
     def of(cls, file: str, height: int, width: int, objects: Instances) -> "Entry":
@@ -64,6 +64,7 @@ class DiscoveryOptions(Settings, frozen=True, kw_only=True):
 
     rounds: _Natural | None = None
     time: Positive | None = None
+    epochs: Count | None = None
     backbone: str | None = None
     groups: Count | None = None
     seed: _Natural | None = None
@@ -77,7 +78,9 @@ class Plan(Settings, frozen=True, kw_only=True):
     decoding: Decoding
     rounds: int
     time: float
-    """Seconds of training, over all rounds."""
+    """Seconds of training, over all rounds; 0 where there are `epochs` or no rounds."""
+    epochs: int | None = None
+    """Of each round."""
     backbone: str
     groups: int | None
     seed: int
@@ -99,8 +102,8 @@ class DiscoveryFolder:
     def training_labels(self, round: int) -> Path:
         return self.path / "rounds" / f"train-{round}.json"
 
-    def journal(self, round: int) -> Journal[Entry]:
-        return Journal(self.path / "rounds" / f"found-{round}.jsonl", Entry)
+    def journal(self, name: int | str) -> Journal[Entry]:
+        return Journal(self.path / "rounds" / f"found-{name}.jsonl", Entry)
 
     def write_plan(self, plan: Plan) -> None:
         write_atomically(self.plan, msgspec.json.format(msgspec.json.encode(plan)), durable=True)

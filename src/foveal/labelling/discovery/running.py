@@ -13,12 +13,13 @@ from foveal.core.files import PathLike
 from foveal.core.messages import counted, duration, note, printable, warn
 from foveal.engine.folder import RunFolder
 from foveal.engine.loop import Interrupted
-from foveal.labelling.discovery.folder import DiscoveryFolder, DiscoveryOptions, Plan
+from foveal.labelling.discovery.folder import DISCOVERY_FORMAT, DiscoveryFolder, DiscoveryOptions, Plan
+from foveal.labelling.discovery.passes import Passes
 from foveal.labelling.discovery.results import write_results
-from foveal.labelling.discovery.rounds import Rounds, Train, confident_masks
+from foveal.labelling.discovery.rounds import Outcome, Rounds, Train
 from foveal.labelling.photos import Photos, find_photos
 
-_ROUNDS = 2
+_ROUNDS = 1
 _BACKBONE = "dinov2-small"
 _SECONDS_PER_IMAGE, _SHORTEST_ROUND = 2.0, 240.0
 """In a shorter round, a CPU caches one view of each image, which the model learns by heart."""
@@ -35,7 +36,8 @@ class Discovery:
     model: Path | None
     """None if nothing was trained."""
     summary: dict[str, Any]
-    """The numbers of `images`, `objects` and `groups`, the objects after each of the `rounds`, and files `skipped`."""
+    """The numbers of `images`, `objects` and `groups`, and the files `skipped`. `rounds` has the objects in the
+    first masks and after each round, `agreement` each round's, and `kept_round` is that which the labels are from."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -61,7 +63,8 @@ def run_discovery(
         raise InputError(cause, "Restore them, or name a new --out.", source)
     plan = earlier or _plan(options, source, photos)
     if plan.summary is None:
-        plan = _finish(Rounds(folder, plan, photos.root, device, train), photos.names, resumed=earlier is not None)
+        passes = Passes(folder, replace(plan, format=DISCOVERY_FORMAT), photos.root, device)
+        plan = _finish(passes, train, photos.names, resumed=earlier is not None)
     else:
         note(f"{folder.path} has finished; there is nothing to resume.")
     assert plan.summary is not None
@@ -69,51 +72,60 @@ def run_discovery(
     return Discovery(folder.path, folder.labels, photos.root, model, plan.summary)
 
 
-def _finish(work: Rounds, files: list[str], resumed: bool) -> Plan:
+def _finish(passes: Passes, train: Train, files: list[str], resumed: bool) -> Plan:
     """Returns the plan with its summary."""
-    folder, plan = work.folder, work.plan
-    work.patches  # noqa: B018 (weights that cannot be had should leave no folder behind)
+    folder, plan = passes.folder, passes.plan
+    passes.reader  # noqa: B018 (weights that cannot be had should leave no folder behind)
     with RunFolder(folder.path).locked():
         folder.write_plan(plan)
-        training = f"{counted(plan.rounds, 'round')} of training, {duration(plan.time)} in all"
+        length = f"{counted(plan.epochs, 'epoch')} each" if plan.epochs else f"{duration(plan.time)} in all"
+        training = f"{counted(plan.rounds, 'round')} of training, {length}"
         note(
             f"{'Resuming' if resumed else 'Discovering'}: {counted(len(files), 'image')}, {plan.backbone}, "
             f"{training if plan.rounds else 'no training'}."
         )
         try:
-            plan = replace(plan, summary=_work_through(work, files))
+            plan = replace(plan, summary=_work_through(passes, train, files))
         except KeyboardInterrupt as error:
             raise Interrupted("stopped, with the work so far kept", f"Go on with: {folder.resume_command}") from error
         folder.write_plan(plan)
     return plan
 
 
-def _work_through(work: Rounds, files: list[str]) -> dict[str, Any]:
-    entries = work.first(files)
-    counts = [sum(len(entry.masks) for entry in entries)]
-    if not counts[0]:
+def _work_through(passes: Passes, train: Train, files: list[str]) -> dict[str, Any]:
+    first = passes.first(files)
+    count, outcome = sum(len(entry.masks) for entry in first), Outcome(first, [], [], 0)
+    if not count:
         warn("No object was found, so there is nothing to train on. Objects must stand out from what is around them.")
-    elif work.plan.rounds:
-        entries = confident_masks(entries)
-        for round in range(1, work.plan.rounds + 1):
-            entries = work.later(round, entries)
-            counts.append(sum(len(entry.masks) for entry in entries))
-        work.publish_model()
-    groups = write_results(work.folder, work.plan, work.root, entries)
-    skipped = sorted(map(printable, set(files) - {entry.file for entry in entries}))
-    return {"images": len(entries), "objects": counts[-1], "groups": groups, "rounds": counts, "skipped": skipped}
+    elif passes.plan.rounds:
+        outcome = Rounds(passes, train).run(first)
+    counts = [count, *outcome.objects]
+    return {
+        "images": len(first),
+        "objects": counts[-1],
+        "groups": write_results(passes.folder, passes.plan, passes.root, passes.embedded(outcome.entries)),
+        "rounds": counts,
+        "agreement": outcome.agreements,
+        "kept_round": outcome.kept,
+        "skipped": sorted(map(printable, set(files) - {entry.file for entry in first})),
+    }
 
 
 def _plan(options: DiscoveryOptions, source: Path, photos: Photos) -> Plan:
     rounds = _ROUNDS if options.rounds is None else options.rounds
-    if options.time and not rounds:
-        raise InputError("--time is for training, and --rounds 0 has none", "Leave one of them out.")
+    if options.time and options.epochs:
+        raise InputError("--epochs and --time both set the length of training", "Give one of them.")
+    if (options.time or options.epochs) and not rounds:
+        given = "--time" if options.time else "--epochs"
+        raise InputError(f"{given} is for training, and --rounds 0 has none", "Leave one of them out.")
+    seconds = options.time or rounds * max(_SHORTEST_ROUND, _SECONDS_PER_IMAGE * len(photos.names))
     return Plan(
         images=str(source),
         fingerprint=photos.fingerprint(),
         decoding=photos.decoding(),
         rounds=rounds,
-        time=options.time or rounds * max(_SHORTEST_ROUND, _SECONDS_PER_IMAGE * len(photos.names)),
+        time=0 if options.epochs else seconds,
+        epochs=options.epochs,
         backbone=options.backbone or _BACKBONE,
         groups=options.groups,
         seed=options.seed or 0,

@@ -1,6 +1,7 @@
-"""An image's first masks: MaskCut's proposals voted on, and their edges moved to the image's own."""
+"""An image's first masks: its proposals voted on, and their edges moved to the image's own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import cv2
@@ -12,16 +13,17 @@ from foveal.core.preprocessing import resize
 from foveal.geometry.arrays import Bools, Floats, Pixels
 from foveal.geometry.masks import mask_array
 from foveal.geometry.soft_masks import SoftMask
-from foveal.labelling.maskcut.maskcut import Proposal, outline, pictured, propose
+from foveal.labelling.maskcut.graph import PatchGraph
 from foveal.labelling.maskcut.merging import distinct, with_tight_boxes
+from foveal.labelling.maskcut.objectness import objectness
+from foveal.labelling.maskcut.padding import pictured
 from foveal.labelling.maskcut.patches import Patches
+from foveal.labelling.maskcut.proposals import propose
 
 _FAINTEST_CONTRAST = 2.0
 _THUMBNAIL = 64
-_SAME_IOU = 0.6
-_LEAST_SCORE = 0.05
-_LEAST_SHARE_OF_BEST = 0.25
-_SMALL_AREA = 0.05
+_SAME_IOU, _MOST_SHARED = 0.6, 0.3
+_LEAST_SCORE = 0.1
 _MOST_OBJECTS = 10
 CELLS_PER_PATCH = 6
 _GRABCUT_ITERATIONS = 2
@@ -30,19 +32,18 @@ _LEAST_KEPT = 0.25
 _LEAST_PART = 0.15
 
 
-def first_masks(image: Pixels, patches: Patches, refined: bool = True) -> Instances:
-    """Scored objects of one class, by falling confidence."""
+def first_masks(image: Pixels, patches: Patches, foreground: Floats | None = None) -> Instances:
+    """Scored objects of one class, by falling confidence. `foreground` is what a probe makes of the (H, W) patches."""
     (height, width), (rows, columns) = image.shape[:2], patches.attention.shape
-    picture = pictured(image, rows, columns)
-    proposals = [] if _is_blank(image) else propose(patches.tokens, picture)
-    weighed = [
-        one._replace(weight=one.weight * objectness(one.patches, patches.attention, picture)) for one in proposals
-    ]
     cells, found = resize(image, CELLS_PER_PATCH * rows, CELLS_PER_PATCH * columns), []
-    for agreement, score in elect(weighed):
-        mask = refine(cells, enlarged(agreement)) if refined else enlarged(agreement)
-        found += [(score * size**0.5, part) for part, size in separate(mask)]
-    found.sort(key=lambda item: -item[0])
+    if not _is_blank(image):
+        graph = PatchGraph.of(patches, pictured(image, rows, columns))
+        proposals = propose(graph)
+        log_odds = objectness(proposals, graph, foreground)
+        elected = takewhile(lambda one: one.score >= _LEAST_SCORE, elect(proposals, log_odds))
+        for agreement, score in islice(elected, _MOST_OBJECTS):
+            mask = refine(cells, enlarged(graph.on_grid(agreement)))
+            found += [(score * size**0.5, part) for part, size in separate(mask)]
     whole = np.array([0, 0, width, height], np.float32)
     masks = mask_array(SoftMask(part - np.float32(0.5), whole, whole).to_rle(height, width) for _, part in found)
     scores = np.array([score for score, _ in found])
@@ -57,36 +58,25 @@ def _is_blank(image: Pixels) -> bool:
 
 class Elected(NamedTuple):
     agreement: Floats
-    """(H, W) the share of its votes that include each patch."""
+    """(N,) the share of its votes that include each patch."""
     score: float
 
 
-def objectness(patches: Bools, attention: Floats, picture: Bools) -> float:
-    """From 0 to 1. Graphs agree on sky and floor too, but an object is framed, not tiny, and draws attention."""
-    framed = (1 - outline(picture)[outline(patches)].mean()) ** 2
-    noticed = min(1.0, np.median(attention[patches]) / (2 * np.median(attention[picture])))
-    return float(framed * noticed * min(1.0, patches.mean() / _SMALL_AREA) ** 0.5)
+def elect(proposals: Bools, log_odds: Floats) -> Iterator[Elected]:
+    """Of (P, N) proposals, those that nearly coincide pool their odds as votes (after Arica et al., "CuVLER", 2024).
 
-
-def elect(proposals: Sequence[Proposal]) -> list[Elected]:
-    """Proposals that nearly coincide pool their votes, the best supported first (Arica et al., "CuVLER", 2024)."""
-    if not proposals:
-        return []
-    masks = np.array([proposal.patches.ravel() for proposal in proposals], np.float32)
-    votes = np.array([proposal.weight for proposal in proposals], np.float32)
+    The best supported comes first, and puts out of the running all that it is part of, holds or overlaps much.
+    """
+    masks, votes = proposals.astype(np.float32), np.exp(log_odds.astype(np.float64))
     shared, areas = masks @ masks.T, masks.sum(axis=1)
-    alike = shared > _SAME_IOU * (areas[:, None] + areas - shared)
-    elected: list[Elected] = []
-    while len(elected) < _MOST_OBJECTS:
-        support = (alike @ votes) * (votes > 0)
-        score = float(support.max())
-        if score < max(_LEAST_SCORE, _LEAST_SHARE_OF_BEST * elected[0].score if elected else 0):
-            break
-        members = alike[support.argmax()]
-        agreement = (votes * members) @ masks / score
-        elected.append(Elected(agreement.reshape(proposals[0].patches.shape), min(1.0, score)))
-        votes = votes * ~members
-    return elected
+    ious = shared / (areas[:, None] + areas - shared)
+    likeness = ious * (ious > _SAME_IOU)
+    while votes.any():
+        support = (likeness @ votes) * (votes > 0)
+        winner = support.argmax()
+        members, root = votes * (likeness[winner] > 0), support[winner] ** 0.5
+        yield Elected((members / members.sum()).astype(np.float32) @ masks, float(root / (1 + root)))
+        votes *= shared[winner] <= _MOST_SHARED * np.minimum(areas, areas[winner])
 
 
 def enlarged(agreement: Floats) -> Bools:
@@ -103,8 +93,7 @@ def refine(pixels: Pixels, coarse: Bools) -> Bools:
     if not coarse.any() or near.all():
         return coarse
     states = np.where(coarse, cv2.GC_PR_FGD, np.where(near, cv2.GC_PR_BGD, cv2.GC_BGD)).astype(np.uint8)
-    depth = ndimage.distance_transform_edt(coarse)
-    states[depth > max(2 * CELLS_PER_PATCH, 0.7 * depth.max())] = cv2.GC_FGD
+    states[ndimage.distance_transform_edt(coarse) > 2 * CELLS_PER_PATCH] = cv2.GC_FGD
     (around,) = ndimage.find_objects(ndimage.maximum_filter(near, 4 * CELLS_PER_PATCH + 1).astype(np.uint8))
     cut, models = np.ascontiguousarray(states[around]), np.zeros((2, 1, 65))
     cv2.setRNGSeed(0)  # Its colour models start from k-means.

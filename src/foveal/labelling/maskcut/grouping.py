@@ -3,30 +3,20 @@
 import math
 import warnings
 
-import cv2
 import numpy as np
 from scipy.cluster.vq import kmeans2
-from torch import Tensor
 
 from foveal.core.instances import Instances
 from foveal.geometry.arrays import Floats, Ints
+from foveal.labelling.maskcut.patches import coverage
 
 _MOST_GROUPS = 30
 _TRIES = 5
 
 
-def embed(objects: Instances, tokens: Tensor) -> Floats:
-    """(N, C) unit vectors: the mean of the last of the (L, H, W, C) tokens under each mask."""
-    assert objects.masks is not None
-    last = tokens[-1].numpy(force=True)
-    means = np.zeros((len(objects), last.shape[2]), np.float32)
-    for mean, mask in zip(means, objects.masks, strict=True):
-        patch = mask.to_patch(mask.height, mask.width)
-        cells = np.array([last.shape[1] / mask.width, last.shape[0] / mask.height] * 2) * patch.box()
-        (left, top), (right, bottom) = np.floor(cells[:2]).astype(int), np.ceil(cells[2:] - 1e-6).astype(int)
-        weights = cv2.resize(patch.bitmap.astype(np.float32), (right - left, bottom - top), None, 0, 0, cv2.INTER_AREA)
-        mean[:] = np.tensordot(weights + 1e-6, last[top:bottom, left:right], 2)
-    return _unit(means)
+def embed(objects: Instances, tokens: Floats) -> Floats:
+    """(N, C) unit vectors: the mean of the (H, W, C) tokens under each mask."""
+    return _unit(np.tensordot(coverage(objects, tokens.shape[:2]) + 1e-9, tokens, 2))
 
 
 def group(vectors: Floats, count: int | None, seed: int) -> list[Ints]:

@@ -6,27 +6,37 @@ from foveal.core.instances import Instances
 from foveal.geometry import MASKS
 from foveal.geometry.arrays import Floats
 
-_SAME_IOU = 0.5
-_MOST_PREDICTIONS = 30
+_SAME_IOU, _MOST_INSIDE = 0.5, 0.6
 
 
-def merge_labels(previous: Instances, predicted: Instances, least_score: float) -> Instances:
-    """The high-confidence predictions, and each previous label that none of them matches. Masks are run lengths."""
-    confident = with_tight_boxes(predicted[predicted.confidence >= least_score])[:_MOST_PREDICTIONS]
-    if not len(confident) or not len(previous):
-        return confident if len(confident) else previous
-    unmatched = _mask_ious(previous, confident).max(axis=1) < _SAME_IOU
-    return Instances.concatenate([confident, previous[unmatched]])
+def merge_labels(previous: Instances, predicted: Instances) -> Instances:
+    """Each object scores the mean of what the labels and the model give it, by falling score. Masks are run lengths.
+
+    Where both have it, it keeps the label's mask, whose edges are the image's own.
+    """
+    predicted = with_tight_boxes(predicted)
+    same = _overlaps(previous, predicted) >= _SAME_IOU
+    seconded = previous.replace(scores=previous.confidence + (same * predicted.confidence).max(axis=1, initial=0))
+    merged = Instances.concatenate([seconded, predicted[~same.any(axis=0)]])
+    return distinct(merged.replace(scores=merged.confidence / 2))
 
 
 def distinct(objects: Instances) -> Instances:
-    """Without each whose mask mostly repeats an earlier one's."""
-    return objects[np.tril(_mask_ious(objects, objects), -1).max(axis=1) < _SAME_IOU] if len(objects) else objects
+    """By falling score, without any that lies mostly inside a better one, or has most of a better one inside it."""
+    objects = objects[np.argsort(-objects.confidence, kind="stable")]
+    inside = _overlaps(objects, objects, over_first=True) > _MOST_INSIDE
+    kept = np.zeros(len(objects), bool)
+    for index, nested in enumerate(inside | inside.T):
+        kept[index] = not (nested & kept).any()
+    return objects[kept]
 
 
-def _mask_ious(first: Instances, second: Instances) -> Floats:
-    masks = first.column(MASKS)
-    return MASKS.similarity(masks, second.column(MASKS), (masks[0].height, masks[0].width), second.is_crowd)
+def _overlaps(first: Instances, second: Instances, over_first: bool = False) -> Floats:
+    """(N, M) the masks' intersections, over their unions or over the first ones' areas."""
+    if not len(first) or not len(second):
+        return np.zeros((len(first), len(second)))
+    masks, as_crowds = first.column(MASKS), np.full(len(second), over_first)
+    return MASKS.similarity(masks, second.column(MASKS), (masks[0].height, masks[0].width), as_crowds)
 
 
 def with_tight_boxes(objects: Instances) -> Instances:

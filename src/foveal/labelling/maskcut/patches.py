@@ -3,33 +3,42 @@
 import math
 from typing import Any, NamedTuple
 
+import cv2
+import numpy as np
 import torch
 import torch.nn.functional as F
 from timm.models import VisionTransformer
-from torch import Tensor
 
 from foveal.core.errors import InputError
+from foveal.core.instances import Instances
 from foveal.core.preprocessing import resize
+from foveal.geometry import MASKS
 from foveal.geometry.arrays import Floats, Pixels
 from foveal.models.backbones import Transformer, build_backbone
 
 _PATCHES = 576
-_LAYERS = 2
 _MOST_ELONGATION = 4.0
 
 
 class Patches(NamedTuple):
     """On a grid of about the image's shape."""
 
-    tokens: Tensor
-    """(L, H, W, C) unit vectors from the last L layers."""
+    tokens: Floats
+    """(H, W, C) unit vectors from the last layer."""
     attention: Floats
-    """(H, W) what the class token attends to in the last layer."""
+    """(H, W) the logits of the class token's attention in that layer, averaged over its heads."""
+
+
+def coverage(objects: Instances, grid: tuple[int, ...]) -> Floats:
+    """(N, H, W) the share of each patch that each mask covers. Masks are run lengths."""
+    bitmaps = (mask.to_bitmap().astype(np.float32) for mask in objects.column(MASKS))
+    shares = [cv2.resize(bitmap, grid[::-1], interpolation=cv2.INTER_AREA) for bitmap in bitmaps]
+    return np.array(shares, np.float32).reshape(len(objects), *grid)
 
 
 class PatchReader:
     def __init__(self, backbone: Transformer, device: torch.device) -> None:
-        backbone.taps = list(range(backbone.taps[-1] + 1))[-_LAYERS:]
+        backbone.taps = backbone.taps[-1:]
         self._backbone, self._device = backbone.eval().to(device), device
         preparation = backbone.preparation()
         self._mean, self._std = torch.tensor([preparation.mean, preparation.std], device=device)
@@ -53,8 +62,8 @@ class PatchReader:
         network: Any = self._backbone.network
         last, projected = network.blocks[-1].attn, []
         with last.qkv.register_forward_hook(lambda _, __, output: projected.append(output[0])):
-            maps = self._backbone(((pixels - self._mean) / self._std).permute(2, 0, 1)[None])
+            (features,) = self._backbone(((pixels - self._mean) / self._std).permute(2, 0, 1)[None])
         queries, keys, _ = projected[0].unflatten(1, (3, last.num_heads, -1)).unbind(1)
-        attention = (last.scale * (queries[0] * keys[-rows * columns :]).sum(dim=2)).softmax(dim=0).mean(dim=1)
-        tokens = F.normalize(torch.cat(maps).permute(0, 2, 3, 1), dim=3)
-        return Patches(tokens, attention.view(rows, columns).numpy(force=True))
+        attention = last.scale * (queries[0] * keys[-rows * columns :]).sum(dim=2).mean(dim=1)
+        tokens = F.normalize(features[0].permute(1, 2, 0), dim=2)
+        return Patches(tokens.numpy(force=True), attention.view(rows, columns).numpy(force=True))

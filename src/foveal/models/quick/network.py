@@ -34,6 +34,8 @@ class QuickOptions(Settings, frozen=True):
     """The share of the backbone's channels that are hidden from each training sample."""
     fine: bool = False
     """For small objects: read the backbone's map at stride 4 instead of 32, and find boxes that hold no point."""
+    max_iou: Share = 0.6
+    """NMS drops a box that overlaps a better one by more."""
 
 
 class QuickOutputs(NamedTuple):
@@ -52,11 +54,10 @@ class QuickOutputs(NamedTuple):
 class Quick(Detector):
     mask_head: BoxMasks | None
     takes_drop_loss = True
-    max_iou = 0.6
 
     def __init__(self, class_count: int, backbone: Backbone, options: QuickOptions, masks: bool = False) -> None:
         super().__init__(class_count, backbone.preparation())
-        width = options.width
+        width, self.max_iou = options.width, options.max_iou
         self.loss_weights = {"class": 1.0, "box": 1.0}
         self.backbone, self.overhang = backbone, _OVERHANG if options.fine else 0.0
         self.region_channels = backbone.channels
