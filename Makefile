@@ -20,7 +20,7 @@ minimums: browser
 	$(PYTHON) -m venv --clear .venv-minimums
 	$(OLD)/pip install --quiet uv
 	$(OLD)/uv pip compile --quiet --python $(OLD)/python --resolution lowest-direct pyproject.toml \
-		$(addprefix --extra ,hub openvino serve tensorboard wandb mlflow) -o .venv-minimums/pins.txt
+		$(addprefix --extra ,hub ncnn openvino serve tensorboard wandb mlflow) -o .venv-minimums/pins.txt
 	$(OLD)/pip install --quiet -c .venv-minimums/pins.txt -e '.[dev]'
 	$(OLD)/pip install --quiet --no-deps -r requirements-oracles.txt
 	$(OLD)/pytest -n 2 --dist loadfile $(TESTS)

@@ -8,7 +8,7 @@ from torch import nn
 import foveal
 from foveal.deploy.graph import trace
 from foveal.inference.exports.description import OUTPUTS, feed
-from foveal.inference.exports.runtimes import RUNTIMES
+from foveal.inference.exports.runtimes import GRAPH_RUNTIMES
 
 POINTS, CLASSES = 1200, 3
 
@@ -44,7 +44,7 @@ def test_both_runtimes_select_as_pytorch_does(max_iou, max_objects, tmp_path):
     pixels[..., 4:, 1:] = np.stack(untied, 1).reshape(POINTS, -1, 2)
     pixels[..., 2:4, 0] = np.where(pixels[..., 2:4, 0] < 30, 0, pixels[..., 2:4, 0])
     outputs = detector(detector.normalise(torch.from_numpy(pixels)))
-    for runtime in RUNTIMES:
+    for runtime in GRAPH_RUNTIMES:
         runtime.write(graph, "", path := tmp_path / f"model{runtime.suffix}")
         for least in (-20, 0, 0.6, 0.995, 1):
             counts, boxes, classes, scores = map(runtime(path, "cpu")(feed(pixels, least)).get, OUTPUTS)

@@ -15,7 +15,7 @@ _MAX_DROP, _MAX_INT8_DROP = 0.005, 0.02
 def export(
     model: PathLike,
     *,
-    to: Literal["onnx", "openvino"],
+    to: Literal["onnx", "openvino", "ncnn"],
     out: PathLike,
     int8: bool = False,
     data: PathLike | None = None,
@@ -24,12 +24,12 @@ def export(
     network: Detector | None = None,
     **data_options: Unpack[DataOptions],
 ) -> dict[str, Any]:
-    """Write a model for ONNX Runtime or OpenVINO, if it proves to be the same there.
+    """Write a model for ONNX Runtime, OpenVINO or ncnn, if it proves to be the same there.
 
     The options and the result are those of `foveal export --json`. `network` is as in `load`.
     """
     require_data_options(data_options, "export")
-    runtime = runtime_named(to)
+    runtime = runtime_named(to, int8)
     allowed_drop = _allowed_drop(max_drop, int8, data is not None)
     path = destination(Path(out).expanduser(), runtime)
     detector, card = exportable(model, network)

@@ -1,4 +1,4 @@
-"""Write a model for ONNX Runtime or OpenVINO, and prove that it is the same."""
+"""Write a model for ONNX Runtime, OpenVINO or ncnn, and prove that it is the same."""
 
 import argparse
 from typing import Any
@@ -11,8 +11,8 @@ from foveal.core.messages import printable
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder or a model file")
-    parser.add_argument("--to", required=True, choices=("onnx", "openvino"), help="the format")
-    parser.add_argument("--out", required=True, metavar="PATH", help="a new .onnx or .xml file, or a new folder")
+    parser.add_argument("--to", required=True, choices=("onnx", "openvino", "ncnn"), help="the format")
+    parser.add_argument("--out", required=True, metavar="PATH", help="a new folder, or .onnx, .xml or .param file")
     parser.add_argument("--int8", action="store_true", help="compute in 8-bit integers, calibrated on --data")
     parser.add_argument("--data", metavar="DATA", help="a data set on whose validation split both models are scored")
     parser.add_argument(

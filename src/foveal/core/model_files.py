@@ -4,7 +4,7 @@ from pathlib import Path
 
 EXPORT_STEM = "model"
 """Of an export's files, where it was given a folder."""
-_EXPORT_SUFFIXES = (".onnx", ".xml")
+_EXPORT_SUFFIXES = (".onnx", ".xml", ".param")
 
 
 def model_file(path: Path) -> Path:

@@ -2,8 +2,9 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from msgspec.structs import replace
@@ -12,14 +13,17 @@ from foveal.core.card import ModelCard
 from foveal.core.errors import InputError, suggest
 from foveal.core.files import PathLike, writing
 from foveal.core.messages import counted, note, warn
+from foveal.deploy import ncnn_graph
 from foveal.deploy.parity_check import EXACT, PROBES, QUANTISED, require_agreement, require_same_ap
 from foveal.deploy.placing import staged
 from foveal.deploy.probes import generated_probes, views_of
 from foveal.geometry.arrays import Pixels
 from foveal.inference.evaluation import found_in_split, split_to_score
 from foveal.inference.exports.description import KEY, Description
+from foveal.inference.exports.ncnn_runtime import Ncnn
 from foveal.inference.exports.runner import Exported
-from foveal.inference.exports.runtimes import RUNTIMES, Runtime, require
+from foveal.inference.exports.runtime import Runtime, require
+from foveal.inference.exports.runtimes import RUNTIMES, GraphRuntime
 from foveal.inference.model import Model
 from foveal.inference.predictor import Predictor
 from foveal.inference.runner import Runner
@@ -32,9 +36,6 @@ from foveal.metrics.detection import Metrics
 from foveal.metrics.splits import score_split
 from foveal.models.detector import Detector
 from foveal.models.opening import open_detector
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 _CALIBRATION_IMAGES = 128
 
@@ -64,15 +65,20 @@ def export_detector(
     probes = list(views_of(splits.val, PROBES, card) if splits else generated_probes(card))
     description = Description.of(replace(card, scores={}), detector, "int8" if int8 else "fp32")
     with staged(path, runtime) as draft:
-        graph = _graph(detector, card, runtime, splits.calibration if splits else None, draft)
-        _write(graph, description, runtime, draft)
+        note(f"Tracing {card.architecture.name} at {card.preparation.size[1]} x {card.preparation.size[0]} px.")
+        if issubclass(runtime, GraphRuntime):
+            save = _graph_saver(detector, description, runtime, splits.calibration if splits else None, draft)
+        else:
+            save = _ncnn_saver(detector, description, draft)
+        with writing(draft):
+            save(description.card)
         exported = Exported(runtime, draft, device)
         result["agreement"] = require_agreement(source, exported, probes, QUANTISED if int8 else EXACT, card.thresholds)
         if splits:
             result["exported"] = _score("the export", Model(exported, card), splits)
             require_same_ap(result["source"], result["exported"], allowed_drop)
-            scored = replace(card, scores=result["exported"])
-            _write(graph, replace(description, card=scored), runtime, draft)
+            with writing(draft):
+                save(replace(card, scores=result["exported"]))
         result["bytes"] = {
             "source": sum(tensor.nbytes for tensor in detector.state_dict().values()),
             "exported": sum(file.stat().st_size for file in runtime.files(draft)),
@@ -84,11 +90,14 @@ def export_detector(
     return result
 
 
-def runtime_named(name: str) -> type[Runtime]:
+def runtime_named(name: str, int8: bool) -> type[Runtime]:
     runtimes = {runtime.name: runtime for runtime in RUNTIMES}
     if name not in runtimes:
         raise InputError(f"Foveal cannot export to {name!r}", suggest(name, runtimes))
-    for module in ("onnx", "onnxscript", "onnxruntime"):
+    if int8 and not issubclass(runtimes[name], GraphRuntime):
+        cause = f"--int8 is not for {name}, whose Python package has no quantiser"
+        raise InputError(cause, "Leave it out, or export with --to onnx, which also runs on ARM.")
+    for module in runtimes[name].converters:
         require(module, name)
     runtimes[name].library()
     return runtimes[name]
@@ -129,28 +138,32 @@ def _score(name: str, model: Model, splits: ExportSplits) -> Metrics:
     return score_split(splits.val, list(found_in_split(model, splits.val, splits.source)), False, model.card)
 
 
-def _graph(
-    detector: Detector, card: ModelCard, runtime: type[Runtime], calibration: Split | None, path: Path
-) -> "ModelProto":
-    from foveal.deploy.graph import trace  # These need the extra, which has been found by now.
+def _graph_saver(
+    detector: Detector, description: Description, runtime: type[GraphRuntime], calibration: Split | None, path: Path
+) -> Callable[[ModelCard], None]:
+    """Converts once. The function that it returns writes the export with a card, which gains scores later."""
+    from onnx.helper import set_model_props  # These need the extra, which has been found by now.
+
+    from foveal.deploy.graph import trace
     from foveal.deploy.quantising import quantised
 
-    note(f"Tracing {card.architecture.name} at {card.preparation.size[1]} x {card.preparation.size[0]} px.")
-    graph = trace(detector)
-    if calibration is None:
-        return graph
-    note(f"Calibrating on {counted(min(len(calibration), _CALIBRATION_IMAGES), 'training image')}.")
-    prepared = map(card.preparation.prepare, views_of(calibration, _CALIBRATION_IMAGES, card))
-    with writing(path):
-        return quantised(graph, prepared, runtime.needs_integer_outputs, path.with_name("quantised.onnx"))
+    graph, card = trace(detector), description.card
+    if calibration is not None:
+        note(f"Calibrating on {counted(min(len(calibration), _CALIBRATION_IMAGES), 'training image')}.")
+        prepared = map(card.preparation.prepare, views_of(calibration, _CALIBRATION_IMAGES, card))
+        with writing(path):
+            graph = quantised(graph, prepared, runtime.needs_integer_outputs, path.with_name("quantised.onnx"))
 
-
-def _write(graph: "ModelProto", description: Description, runtime: type[Runtime], path: Path) -> None:
-    from onnx.helper import set_model_props
-
-    set_model_props(graph, {KEY: (text := description.to_text())})
-    with writing(path):
+    def save(card: ModelCard) -> None:
+        set_model_props(graph, {KEY: (text := replace(description, card=card).to_text())})
         runtime.write(graph.SerializeToString(), text, path)
+
+    return save
+
+
+def _ncnn_saver(detector: Detector, description: Description, path: Path) -> Callable[[ModelCard], None]:
+    described = ncnn_graph.convert(detector, description, path)
+    return lambda card: Ncnn.describe(replace(described, card=card), path)
 
 
 def _latency(runner: Runner, image: Pixels, threshold: float) -> float:

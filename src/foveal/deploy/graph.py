@@ -1,20 +1,14 @@
 """A detector as one ONNX graph, from 8-bit pixels to objects."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import onnx
 import torch
 from torch import Tensor, nn
 
 from foveal.core.errors import FovealError, first_line
 from foveal.deploy.selection import NO_NMS, UNBOUNDED, select, select_in_onnx
+from foveal.deploy.tracing import for_tracing, quietly
 from foveal.inference.exports.description import INPUTS, OUTPUTS
-from foveal.models.backbones import Transformer
 from foveal.models.detector import Detector
-from foveal.models.folding import folded
 
 OPSET = 18
 
@@ -55,9 +49,7 @@ def _keeping(kept: Tensor, counts: Tensor, columns: list[Tensor]) -> tuple[Tenso
 
 def trace(detector: Detector) -> onnx.ModelProto:
     """Of a detector on the CPU, which is left as it is."""
-    detector = folded(detector, detector.example_input())
-    if isinstance(detector.backbone, Transformer):  # OpenVINO would resample its positions a little differently.
-        detector.backbone.fix_size(detector.preparation.size)
+    detector = for_tracing(detector)
     example = torch.zeros(2, *detector.preparation.size, 3, dtype=torch.uint8), torch.zeros(1)
     try:
         with quietly(), torch.no_grad():
@@ -87,18 +79,3 @@ def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
     for output in graph.output[1:]:
         output.type.tensor_type.shape.dim[1].dim_param = "objects"
     return model
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """The exporter's warnings concern its own internals, and the parity check tests the result."""
-    names = "", "torch", "torch.onnx", "onnxscript", "onnx_ir"
-    loggers = {logger: logger.level for logger in map(logging.getLogger, names)}
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for logger, level in loggers.items():
-            logger.setLevel(level)

@@ -40,7 +40,7 @@ class Tolerance(NamedTuple):
     remedy: str
 
 
-EXACT = Tolerance(0.995, 0.005, 0.99, 0.99, only_reported=False, remedy="Try the other format, or a newer runtime.")
+EXACT = Tolerance(0.995, 0.005, 0.99, 0.99, only_reported=False, remedy="Try another format, or a newer runtime.")
 QUANTISED = Tolerance(0.5, 1.0, 0.5, 0.9, only_reported=True, remedy="Export without --int8, or train for longer.")
 
 

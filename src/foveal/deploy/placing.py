@@ -9,7 +9,8 @@ from tempfile import TemporaryDirectory
 from foveal.core.errors import InputError
 from foveal.core.files import PARTIAL_SUFFIX, require_unused, writing
 from foveal.core.model_files import EXPORT_STEM
-from foveal.inference.exports.runtimes import RUNTIMES, Runtime
+from foveal.inference.exports.runtime import Runtime
+from foveal.inference.exports.runtimes import RUNTIMES
 
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", *(runtime.suffix for runtime in RUNTIMES))
 

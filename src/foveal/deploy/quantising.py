@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import onnx
 from onnxruntime.quantization import QuantType, quantize_static
 
-from foveal.deploy.graph import quietly
+from foveal.deploy.tracing import quietly
 from foveal.geometry.arrays import Pixels
 from foveal.inference.exports.description import feed
 

@@ -7,7 +7,7 @@ from onnx import TensorProto
 from onnxscript import opset18 as op
 from torch import Tensor
 
-from foveal.models.postprocess import CANDIDATES_PER_OBJECT, LOW_CONFIDENCE, THINNING
+from foveal.core.limits import CANDIDATES_PER_OBJECT, LOW_CONFIDENCE, THINNING
 
 NO_NMS = 1.0
 UNBOUNDED = 1 << 26

@@ -7,12 +7,10 @@ from torch import Tensor
 from torchvision.ops import batched_nms
 
 from foveal.core.instances import Instances
+from foveal.core.limits import CANDIDATES_PER_OBJECT, LOW_CONFIDENCE, THINNING
 
 USUAL_LIMIT = 300
 """Of an image's objects, where the threshold is too low to bound them."""
-CANDIDATES_PER_OBJECT = 10
-"""Under a limit, the (point, class) pairs that enter NMS, whose cost grows with the square of their number."""
-LOW_CONFIDENCE, THINNING = 0.05, 3
 
 
 class Selected(NamedTuple):

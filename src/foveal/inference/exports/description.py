@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -52,7 +52,10 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.json.encode(self).decode()
 
 
-def read_description(metadata: Mapping[str, str], path: Path) -> Description:
+D = TypeVar("D", bound=Description)
+
+
+def read_description(metadata: Mapping[str, str], path: Path, kind: type[D]) -> D:
     if KEY not in metadata:
         raise InputError("is not one of Foveal's exports, as it lacks their description", AGAIN, path)
-    return decode_versioned(metadata[KEY], Description, EXPORT_FORMAT, path, AGAIN, card=MODEL_FORMAT)
+    return decode_versioned(metadata[KEY], kind, EXPORT_FORMAT, path, AGAIN, card=MODEL_FORMAT)

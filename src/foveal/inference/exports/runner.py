@@ -5,8 +5,8 @@ from pathlib import Path
 from foveal.core.instances import Instances
 from foveal.geometry import GEOMETRIES
 from foveal.geometry.arrays import Pixels
-from foveal.inference.exports.description import feed, read_description
-from foveal.inference.exports.runtimes import Runtime
+from foveal.inference.exports.description import Description, read_description
+from foveal.inference.exports.runtime import Runtime
 from foveal.inference.runner import Runner
 
 _CROWDED = 100
@@ -16,7 +16,7 @@ _CROWDED = 100
 class Exported(Runner):
     def __init__(self, runtime: type[Runtime], path: Path, device: str | None) -> None:
         self._runtime = runtime(path, device)
-        self.description = read_description(self._runtime.metadata, path)
+        self.description = read_description(self._runtime.metadata, path, Description)
         super().__init__(self.description.card.preparation, self.description.max_objects, self._runtime.on_cpu)
 
     def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
@@ -30,11 +30,9 @@ class Exported(Runner):
         return [objects.replace(limit_reached=len(objects) == len(every) >= _CROWDED) for objects, every in pairs]
 
     def _run(self, pixels: Pixels, min_score: float) -> list[Instances]:
-        outputs = self._runtime(feed(pixels, min_score))
-        decoders = {each.field: self.description.decoder(each) for each in GEOMETRIES if each.field in outputs}
-        found = []
-        for image, count in enumerate(outputs.pop("counts")):
-            own, size = {name: values[image, :count] for name, values in outputs.items()}, self.preparation.size
+        found, size = [], self.preparation.size
+        for own in self._runtime.objects(pixels, min_score):
+            decoders = {each.field: self.description.decoder(each) for each in GEOMETRIES if each.field in own}
             columns = {name: decoder.column(own[name], own["boxes"], size) for name, decoder in decoders.items()}
             found.append(Instances(own["boxes"], own["classes"], own["scores"]).replace(**columns))
         return found

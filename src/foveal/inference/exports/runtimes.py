@@ -1,58 +1,30 @@
-"""ONNX Runtime and OpenVINO, behind one interface."""
+"""ONNX Runtime and OpenVINO, which run one graph from pixels to objects, and the list of all runtimes."""
 
-import os
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from numpy.typing import NDArray
-
-from foveal.core.cores import usable_cores
-from foveal.core.errors import InputError, first_line, install_extra
-from foveal.inference.exports.description import AGAIN, KEY
-
-
-def require(module: str, extra: str) -> Any:
-    """An optional library. Both runtimes report their use to their makers unless told not to before they load."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
-    try:
-        return import_module(module)
-    except ImportError as error:
-        cause = f"this needs {module}, which cannot be imported ({first_line(error)})"
-        raise InputError(cause, install_extra(extra)) from error
+from foveal.core.errors import InputError
+from foveal.geometry.arrays import Pixels
+from foveal.inference.exports.description import AGAIN, KEY, feed
+from foveal.inference.exports.ncnn_runtime import Ncnn
+from foveal.inference.exports.runtime import Outputs, Runtime, thread_count
 
 
-class Runtime(ABC):
-    """An export, opened on a device."""
-
-    name: ClassVar[str]
-    """Of the format, and of the extra that installs it."""
-    module: ClassVar[str]
-    title: ClassVar[str]
-    suffix: ClassVar[str]
+class GraphRuntime(Runtime):
+    converters = ("onnx", "onnxscript", "onnxruntime")
     needs_integer_outputs: ClassVar[bool]
     """Whether a convolution runs in integers only if its output is quantised too, which costs some accuracy."""
-    metadata: Mapping[str, str]
-    on_cpu: bool
 
     @abstractmethod
-    def __init__(self, path: Path, device: str | None) -> None: ...
+    def __call__(self, inputs: Outputs) -> Outputs: ...
 
-    @abstractmethod
-    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]: ...
-
-    @classmethod
-    def library(cls) -> Any:
-        return require(cls.module, cls.name)
-
-    @classmethod
-    def files(cls, path: Path) -> list[Path]:
-        """All that an export at `path` consists of, with `path` last."""
-        return [path]
+    def objects(self, pixels: Pixels, min_score: float) -> list[Outputs]:
+        outputs = self(feed(pixels, min_score))
+        counts = enumerate(outputs.pop("counts"))
+        return [{name: values[image, :count] for name, values in outputs.items()} for image, count in counts]
 
     @classmethod
     @abstractmethod
@@ -69,7 +41,7 @@ class Runtime(ABC):
             raise InputError(f"is damaged, or is not an {cls.title} model ({last_line})", AGAIN, path) from error
 
 
-class OnnxRuntime(Runtime):
+class OnnxRuntime(GraphRuntime):
     name, module, title, suffix = "onnx", "onnxruntime", "ONNX", ".onnx"
     needs_integer_outputs = True
 
@@ -83,7 +55,7 @@ class OnnxRuntime(Runtime):
             raise InputError(f"ONNX Runtime cannot use device {device!r} here", remedy)
         options = library.SessionOptions()
         options.log_severity_level = 4
-        options.intra_op_num_threads = _threads()
+        options.intra_op_num_threads = thread_count()
         # Threads that spin between calls would take the cores from image decoding.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         gpu = [] if self.on_cpu else [("CUDAExecutionProvider", {"device_id": int(index or 0), "use_tf32": 0})]
@@ -91,7 +63,7 @@ class OnnxRuntime(Runtime):
             self._session = library.InferenceSession(path.read_bytes(), options, [*gpu, "CPUExecutionProvider"])
         self.metadata = self._session.get_modelmeta().custom_metadata_map
 
-    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    def __call__(self, inputs: Outputs) -> Outputs:
         names = [output.name for output in self._session.get_outputs()]
         return dict(zip(names, self._session.run(names, inputs), strict=True))
 
@@ -100,7 +72,7 @@ class OnnxRuntime(Runtime):
         path.write_bytes(graph)
 
 
-class OpenVino(Runtime):
+class OpenVino(GraphRuntime):
     name, module, title, suffix = "openvino", "openvino", "OpenVINO", ".xml"
     needs_integer_outputs = False
 
@@ -114,13 +86,14 @@ class OpenVino(Runtime):
         if not weights.is_file():
             raise InputError(f"lacks its weights, {weights.name}", "Copy both files into one folder.", path)
         # Left to itself, it computes in half precision where the hardware has that, and no parity would be proved.
-        settings = {"INFERENCE_PRECISION_HINT": "f32"} | ({"INFERENCE_NUM_THREADS": _threads()} if self.on_cpu else {})
+        threads = {"INFERENCE_NUM_THREADS": thread_count()} if self.on_cpu else {}
+        settings = {"INFERENCE_PRECISION_HINT": "f32", **threads}
         with self._reading(path):
             model = core.read_model(path.read_bytes(), weights.read_bytes())
             self.metadata = {KEY: model.get_rt_info(KEY).astype(str)} if model.has_rt_info(KEY) else {}
             self._request = core.compile_model(model, chosen, settings).create_infer_request()
 
-    def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    def __call__(self, inputs: Outputs) -> Outputs:
         outputs = self._request.infer(inputs, share_inputs=True)
         return {name: values for port, values in outputs.items() for name in port.names}
 
@@ -136,10 +109,5 @@ class OpenVino(Runtime):
         library.save_model(model, path, compress_to_fp16=False)
 
 
-RUNTIMES: tuple[type[Runtime], ...] = (OnnxRuntime, OpenVino)
-
-
-def _threads() -> int:
-    """As PyTorch would take. With 0 a runtime counts the machine's physical cores, even those that it may not use."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdigit() else 0 if usable_cores() == os.cpu_count() else usable_cores()
+GRAPH_RUNTIMES: tuple[type[GraphRuntime], ...] = (OnnxRuntime, OpenVino)
+RUNTIMES: tuple[type[Runtime], ...] = (*GRAPH_RUNTIMES, Ncnn)
