@@ -150,7 +150,7 @@ def _graph_saver(
     graph, card = trace(detector), description.card
     if calibration is not None:
         note(f"Calibrating on {counted(min(len(calibration), _CALIBRATION_IMAGES), 'training image')}.")
-        prepared = map(card.preparation.prepare, views_of(calibration, _CALIBRATION_IMAGES, card))
+        prepared = list(map(card.preparation.prepare, views_of(calibration, _CALIBRATION_IMAGES, card)))
         with writing(path):
             graph = quantised(graph, prepared, runtime.needs_integer_outputs, path.with_name("quantised.onnx"))
 

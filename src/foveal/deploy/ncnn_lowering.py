@@ -63,6 +63,11 @@ def _max(values: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tenso
     return best if keepdim else best.squeeze(dim), places
 
 
+def _norm(values: Tensor, order: float = 2, dims: Sequence[int] | None = None, keepdim: bool = False) -> Any:
+    """pnnx would turn `F.normalize` into a layer that reduces over the wrong axis of a matrix."""
+    return (values * values).sum(dims, keepdim).sqrt() if order == 2 else NotImplemented
+
+
 def _slice(maps: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Any:
     """Every other row or column of (B, C, H, W) maps is a pooling of single cells."""
     if step == 1 or maps.ndim != 4 or dim < 2:
@@ -91,13 +96,16 @@ def _roi_align(
 
 _LOWERINGS: dict[Any, Callable[..., Any]] = {
     aten._assert_tensor_metadata.default: lambda *_, **__: None,
+    aten.clamp_min.default: lambda tensor, least: tensor.clamp(min=least),
     aten.contiguous.default: lambda tensor, **_: tensor,
     aten.to.dtype: lambda tensor, *_, **__: tensor,
     aten.view.default: torch.reshape,
     aten.view_as.default: lambda tensor, other: tensor.reshape(_shape(other)),
+    aten.expand_as.default: lambda tensor, other: tensor.expand(_shape(other)),
     aten.gather.default: _gather,
     aten.index.Tensor: _index,
     aten.index_select.default: _index_select,
+    aten.linalg_vector_norm.default: _norm,
     aten.max.dim: _max,
     aten.scatter.src: _scatter,
     aten.slice.Tensor: _slice,

@@ -1,16 +1,20 @@
 """ONNX Runtime and OpenVINO, which run one graph from pixels to objects, and the list of all runtimes."""
 
+import io
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from foveal.core.errors import InputError
+from foveal.core.messages import warn
 from foveal.geometry.arrays import Pixels
 from foveal.inference.exports.description import AGAIN, KEY, feed
 from foveal.inference.exports.ncnn_runtime import Ncnn
 from foveal.inference.exports.runtime import Outputs, Runtime, thread_count
+
+_CUDA = "CUDAExecutionProvider"
 
 
 class GraphRuntime(Runtime):
@@ -48,20 +52,36 @@ class OnnxRuntime(GraphRuntime):
     def __init__(self, path: Path, device: str | None) -> None:
         library = self.library()
         kind, _, index = (f"cuda:{device}" if device and device.isdigit() else device or "auto").partition(":")
-        has_cuda = "CUDAExecutionProvider" in library.get_available_providers()
+        has_cuda = _CUDA in library.get_available_providers()
         self.on_cpu = kind == "cpu" or (kind == "auto" and not has_cuda)
         if not self.on_cpu and not (has_cuda and kind in ("auto", "cuda") and (not index or index.isdigit())):
             remedy = "Use cpu, or install onnxruntime-gpu in its place and use cuda."
             raise InputError(f"ONNX Runtime cannot use device {device!r} here", remedy)
-        options = library.SessionOptions()
+        if not self.on_cpu:
+            library.preload_dlls()  # CUDA's libraries, from the packages that came with PyTorch.
+        gpu = [] if self.on_cpu else [(_CUDA, {"device_id": int(index or 0), "use_tf32": 0})]
+        with self._reading(path):
+            self._session = self.session(path.read_bytes(), [*gpu, "CPUExecutionProvider"])
+        if not self.on_cpu and _CUDA not in self._session.get_providers():
+            cause = "ONNX Runtime cannot start CUDA"
+            remedy = (
+                "Install the onnxruntime-gpu that was built for this machine's CUDA and cuDNN, or use --device cpu."
+            )
+            if kind == "cuda":
+                raise InputError(cause, remedy)
+            warn(f"{cause}, so it runs on the CPU. {remedy}")
+            self.on_cpu = True
+        self.metadata = self._session.get_modelmeta().custom_metadata_map
+
+    @classmethod
+    def session(cls, graph: bytes, providers: Sequence[Any]) -> Any:
+        options = cls.library().SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = thread_count()
         # Threads that spin between calls would take the cores from image decoding.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        gpu = [] if self.on_cpu else [("CUDAExecutionProvider", {"device_id": int(index or 0), "use_tf32": 0})]
-        with self._reading(path):
-            self._session = library.InferenceSession(path.read_bytes(), options, [*gpu, "CPUExecutionProvider"])
-        self.metadata = self._session.get_modelmeta().custom_metadata_map
+        with redirect_stdout(io.StringIO()):  # Where a provider fails, it says so there and takes the next.
+            return cls.library().InferenceSession(graph, options, providers)
 
     def __call__(self, inputs: Outputs) -> Outputs:
         names = [output.name for output in self._session.get_outputs()]
