@@ -3,6 +3,7 @@ from .api.compare import compare as compare
 from .api.convert import convert as convert
 from .api.demo import demo as demo
 from .api.discover import discover as discover
+from .api.doctor import doctor as doctor
 from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
 from .api.label import label as label

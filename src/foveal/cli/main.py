@@ -14,6 +14,7 @@ from foveal.cli import (
     convert,
     demo,
     discover,
+    doctor,
     eval,
     export,
     label,
@@ -48,6 +49,7 @@ _COMMANDS = {
         export,
         serve,
         models,
+        doctor,
     )
 }
 

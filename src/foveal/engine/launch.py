@@ -23,6 +23,7 @@ _LOOPBACK = "127.0.0.1"
 _CONNECTING = timedelta(seconds=30)
 _WAITING = timedelta(hours=1)
 """The longest wait for a rank that is alive. Rank 0 reads the data and fetches the weights while the others wait."""
+_HAS_LIBUV = sys.platform != "win32"
 
 _Children = Sequence[subprocess.Popen[bytes]]
 
@@ -45,7 +46,7 @@ def joined(ranks: Ranks, device: torch.device) -> Iterator[None]:
         yield
     elif is_launched_rank():
         try:
-            parent = dist.TCPStore(_LOOPBACK, int(os.environ[_PARENT_PORT]), timeout=_CONNECTING)
+            parent = dist.TCPStore(_LOOPBACK, int(os.environ[_PARENT_PORT]), timeout=_CONNECTING, use_libuv=_HAS_LIBUV)
         except dist.DistError as error:
             raise FovealError(f"rank {ranks.rank} stops, because rank 0 is gone", LOST_REMEDY) from error
         try:
@@ -67,7 +68,14 @@ def launched(count: int, device: torch.device, arguments: Sequence[str]) -> Iter
     # Left to itself, the store would listen on every interface.
     listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
-    store = dist.TCPStore(_LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+    store = dist.TCPStore(
+        _LOOPBACK,
+        port,
+        is_master=True,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
+        use_libuv=_HAS_LIBUV,
+    )
     own_threads, threads = torch.get_num_threads(), max(1, torch.get_num_threads() // count)
     shared = {_PARENT_PORT: port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "OMP_NUM_THREADS": threads}
     ranks = Ranks(0, count, 0, count)
@@ -137,7 +145,7 @@ def _process_group(ranks: Ranks, device: torch.device, store: dist.Store, childr
         store.add("arrived", 1)
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        backend = "nccl" if device.type == "cuda" else "gloo"
+        backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
         dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.count, timeout=_WAITING)
         heartbeat = Heartbeat(ranks, store.clone(), lambda: _kill(children))
         yield

@@ -19,6 +19,7 @@ from foveal.engine.ranks import Ranks
 from foveal.engine.recipe import BaseRecipe, BaseStage
 from foveal.engine.scheduler import Scheduler
 from foveal.engine.task import B, StageSetup, Task
+from foveal.models.devices import to_device, typed_memory_errors
 
 
 class Outcome(NamedTuple):
@@ -153,7 +154,8 @@ class Learner(Generic[B]):
     def _try_backward(self, batches: Sequence[B], step: int) -> Tensor | None:
         """Accumulate the window's gradients. Returns this rank's loss terms, or None if memory ran out."""
         try:
-            return self._backward(batches, step)
+            with typed_memory_errors():
+                return self._backward(batches, step)
         except torch.OutOfMemoryError as error:
             if self.ranks.count > 1:
                 remedy = "Resume with more devices, so that each holds less of the batch."
@@ -166,7 +168,7 @@ class Learner(Generic[B]):
             raise FovealError(f"torch.compile failed ({first_line(error)})", remedy) from error
 
     def _backward(self, batches: Sequence[B], step: int) -> Tensor:
-        weights = torch.tensor(list(self._weights.values())).to(self.device, non_blocking=True)
+        weights = to_device(torch.tensor(list(self._weights.values())), self.device)
         boost = self.recipe.batch * len(batches) if self.recipe.optimizer.sum_over_images else 1
         window = torch.zeros_like(weights)
         for offset, batch in enumerate(batches):
@@ -202,7 +204,7 @@ class Learner(Generic[B]):
         The statistics are averaged in the same collective, so that all ranks hold, evaluate and save the same model.
         """
         statistics = [buffer for buffer in self._buffers if buffer.is_floating_point()]
-        cast = torch.tensor(votes, dtype=losses.dtype).to(self.device, non_blocking=True)
+        cast = to_device(torch.tensor(votes, dtype=losses.dtype), self.device)
         packed = self.ranks.sum_(torch.cat([losses, cast, *(buffer.flatten() for buffer in statistics)]))
         figures, means = (packed / self.ranks.count).tensor_split([len(losses) + len(votes)])
         if self.ranks.count > 1:

@@ -9,6 +9,7 @@ from foveal.core.instances import Instances
 from foveal.geometry.arrays import Pixels
 from foveal.inference.runner import Runner
 from foveal.models.detector import Detector
+from foveal.models.devices import placed, to_device, typed_memory_errors
 from foveal.models.folding import folded
 from foveal.models.packing import pack_convolutions
 
@@ -19,25 +20,27 @@ class Predictor(Runner):
     def __init__(self, detector: Detector, device: torch.device) -> None:
         super().__init__(detector.preparation, detector.max_objects, on_cpu=device.type == "cpu")
         self.device = device
-        detector = detector.to(device)
-        self.detector: Detector = folded(detector, detector.example_input()).to(memory_format=torch.channels_last)
+        self.detector: Detector = placed(folded(detector, detector.example_input()), device)
         if device.type == "cpu":
             pack_convolutions(self.detector)
         self.tracker = self.detector.tracker
 
-    @torch.inference_mode()
     def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:
-        images = self.detector.normalise(torch.from_numpy(pixels).to(self.device))
-        detector = copy.copy(self.detector)  # Other threads may be running it with another limit.
-        detector.limit = limit
         try:
-            if detector.tracker is None:
-                return detector.decode(detector(images), min_score)
-            features = detector.backbone(images)
-            outputs = detector.outputs(features, (images.shape[2], images.shape[3]))
-            return [
-                objects.replace(embeddings=detector.tracker.features(embeddings).numpy(force=True))
-                for objects, embeddings in detector.embed(images, features, outputs, min_score)
-            ]
+            with torch.inference_mode(), typed_memory_errors():
+                return self._run(pixels, min_score, limit)
         except torch.OutOfMemoryError as error:
             raise FovealError(f"{self.device} ran out of memory", "Free it, or pass --device cpu.") from error
+
+    def _run(self, pixels: Pixels, min_score: float, limit: int | None) -> list[Instances]:
+        images = self.detector.normalise(to_device(pixels, self.device))
+        detector = copy.copy(self.detector)  # Other threads may be running it with another limit.
+        detector.limit = limit
+        if detector.tracker is None:
+            return detector.decode(detector(images), min_score)
+        features = detector.backbone(images)
+        outputs = detector.outputs(features, (images.shape[2], images.shape[3]))
+        return [
+            objects.replace(embeddings=detector.tracker.features(embeddings).numpy(force=True))
+            for objects, embeddings in detector.embed(images, features, outputs, min_score)
+        ]

@@ -15,7 +15,7 @@ from foveal.core.preprocessing import Preparation
 from foveal.geometry import BOXES, MASKS, Geometry
 from foveal.geometry.arrays import Ints
 from foveal.geometry.soft_masks import MaskSpan
-from foveal.models.devices import to_device
+from foveal.models.devices import laid_out, to_device
 from foveal.models.embeddings import pooled_embeddings
 from foveal.models.heads.head import Head
 from foveal.models.heads.masks import MaskHead, MaskTargets
@@ -248,11 +248,11 @@ class Detector(nn.Module, ABC):
         return self.outputs(self.backbone(images), (images.shape[2], images.shape[3]), targets)
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        """(B, H, W, 3) 8-bit RGB to (B, 3, H, W) network input, channels-last in memory."""
+        """(B, H, W, 3) 8-bit RGB to (B, 3, H, W) network input, in the device's layout."""
         if self.preparation.channels == "bgr":
             pixels = pixels.flip(3)
-        mean, std = torch.tensor([self.preparation.mean, self.preparation.std]).to(pixels.device, non_blocking=True)
-        return pixels.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
+        mean, std = to_device(torch.tensor([self.preparation.mean, self.preparation.std]), pixels.device)
+        return laid_out(pixels.float().sub_(mean).div_(std).permute(0, 3, 1, 2))
 
     def example_input(self) -> Tensor:
         """One small fixed image of noise, normalised and on the model's device, to trace the network with."""

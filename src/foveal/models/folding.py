@@ -20,8 +20,11 @@ M = TypeVar("M", bound=nn.Module)
 
 @torch.no_grad()
 def folded(network: M, example: Tensor) -> M:
-    """A faster copy in evaluation mode. The pairs are found by running `example`, so any network will do."""
-    twin = _frozen_copy(network)
+    """A faster copy in evaluation mode. The pairs are found by running `example`, so any network will do.
+
+    The copy is on the CPU, where it is checked: a GPU's TF32 rounds too coarsely to tell a wrong fold from a right one.
+    """
+    twin, example = _frozen_copy(network), example.cpu()
     # A convolution may also feed something other than its norm, which only the outputs would show.
     expected = _probe(twin, example)
     merge_blocks(twin)
@@ -42,7 +45,7 @@ def folded(network: M, example: Tensor) -> M:
 
 
 def _frozen_copy(network: M) -> M:
-    return copy.deepcopy(network).eval().requires_grad_(False)
+    return copy.deepcopy(network).cpu().eval().requires_grad_(False)
 
 
 def _find_pairs(network: nn.Module, run: Callable[[], Any]) -> list[tuple[nn.Conv2d, nn.BatchNorm2d]]:

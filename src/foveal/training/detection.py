@@ -32,6 +32,7 @@ from foveal.metrics.detection import Metrics, deciding_error, deciding_score, sc
 from foveal.metrics.operating_point import thresholds_at
 from foveal.metrics.thresholds import best_common, fit_thresholds
 from foveal.models.detector import Detector, Loss, Role, Targets
+from foveal.models.devices import to_device
 from foveal.models.storage import write_model
 from foveal.training.cache import DISK_BYTES, MEMORY_BYTES, TensorCache
 from foveal.training.config import RunConfig
@@ -124,7 +125,7 @@ class DetectionTask(Task[Stage, Any]):
         targets = replace(targets, drop_loss=self.stage.drop_loss)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             if isinstance(batch.inputs, Tensor):
-                outputs = self.model(self.model.normalise(batch.inputs.to(self.device, non_blocking=True)), targets)
+                outputs = self.model(self.model.normalise(to_device(batch.inputs, self.device)), targets)
             else:
                 outputs = self.model.outputs(batch.inputs, batch.size, targets)
         return self.model.losses(outputs, targets)

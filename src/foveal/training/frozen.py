@@ -14,6 +14,7 @@ from foveal.engine.task import OneOffWork
 from foveal.loading.loader import Batch
 from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.models.detector import Detector
+from foveal.models.devices import laid_out, placed, to_device
 from foveal.models.folding import folded
 from foveal.training.cache import TensorCache
 
@@ -71,13 +72,13 @@ class FrozenBackbone:
     def __init__(self, detector: Detector, dtype: torch.dtype) -> None:
         example = detector.example_input()
         self._detector, self._dtype, self._device = detector, dtype, example.device
-        self._network = folded(detector.backbone, example).to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = placed(folded(detector.backbone, example), self._device).to(dtype)
         self._shapes: list[torch.Size] = []
 
     @torch.no_grad()
     def run(self, pixels: Tensor) -> list[Tensor]:
         """The (B, C, H, W) maps of (B, H, W, 3) pixels."""
-        images = self._detector.normalise(pixels.to(self._device, non_blocking=True))
+        images = self._detector.normalise(to_device(pixels, self._device))
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
             return list(self._network(images.to(self._dtype)))
 
@@ -93,6 +94,6 @@ class FrozenBackbone:
         lengths = [math.prod(shape) for shape in self._shapes]
         levels = torch.stack([row.to(self._device) for row in rows]).split(lengths, dim=1)
         return [
-            level.to(self._dtype).contiguous().view(-1, *shape).permute(0, 3, 1, 2)
+            laid_out(level.to(self._dtype).contiguous().view(-1, *shape).permute(0, 3, 1, 2))
             for level, shape in zip(levels, self._shapes, strict=True)
         ]

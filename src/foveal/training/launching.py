@@ -22,7 +22,7 @@ from foveal.engine.plan import plan_run
 from foveal.engine.ranks import ranks_from_environment, under_torchrun
 from foveal.engine.state import TrainerState
 from foveal.models.detector import Detector
-from foveal.models.devices import choose_device
+from foveal.models.devices import as_current, choose_device
 from foveal.training.config import RunConfig, read_config, write_config
 from foveal.training.configuring import AddTracker, NewRun, read_new_data
 from foveal.training.data import TrainingData
@@ -86,6 +86,7 @@ class Launcher:
             if not self._ranks.leads:
                 stack.callback(logger.setLevel, logger.level)
                 logger.setLevel(logging.ERROR)
+            stack.enter_context(as_current(self._device))
             stack.enter_context(joined(self._ranks, self._device))
             if not is_launched_rank():
                 self._ranks.from_leader(self._open)

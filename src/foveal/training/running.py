@@ -20,7 +20,7 @@ from foveal.engine.scheduler import Scheduler
 from foveal.inference.evaluation import warn_if_crowded
 from foveal.models.catalogue import build_detector
 from foveal.models.detector import Detector
-from foveal.models.devices import choose_dtype, precision_name
+from foveal.models.devices import choose_dtype, placed, precision_name, typed_memory_errors
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.storage import CUSTOM
 from foveal.models.weights import require_fit
@@ -76,7 +76,7 @@ def run_loop(
     if config.architecture.tracker and detector.tracker is None:
         detector.tracker = IdentityDecoder(config.architecture.tracker)
     detector.preparation = config.preparation
-    detector.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    placed(detector, machine.device)
     detects = config.architecture.detects
     dtype, workers = choose_dtype(recipe.precision, machine.device), machine.worker_count() if detects else 0
     new_task = tracking_task if detector.tracker else DetectionTask
@@ -101,7 +101,8 @@ def run_loop(
     recorder = RunRecorder(folder, learner, [Display(), *machine.hooks], task, report) if ranks.leads else None
     clock = Clock(recipe.seconds, state.seconds + time.monotonic() - started)
     try:
-        Loop(learner, state, folder, clock, recorder, request.patience, request.save_every).run()
+        with typed_memory_errors():
+            Loop(learner, state, folder, clock, recorder, request.patience, request.save_every).run()
     except torch.OutOfMemoryError as error:
         cause = f"{machine.device} ran out of memory at step {state.step:,}, where splitting the batch cannot help"
         raise FovealError(cause, f"Free it, then go on with: {folder.resume_command}") from error

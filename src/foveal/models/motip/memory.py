@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from foveal.models.devices import to_device
+
 RECALLED = (0, 1, 3, 7, 15)
 """The detections of a trajectory that the small decoder looks at, counted back from its last."""
 
@@ -49,7 +51,7 @@ class Memory(NamedTuple):
         (_, frames, columns), device = present.shape, present.device
         counts = present.cumsum(dim=1).mT.contiguous()
         seen = counts[..., frames - query_frames :, None]
-        wanted = (seen - torch.tensor(RECALLED).to(device, non_blocking=True)).clamp(min=1)
+        wanted = (seen - to_device(torch.tensor(RECALLED), device)).clamp(min=1)
         times = torch.searchsorted(counts, wanted.flatten(2)).clamp(max=frames - 1).view_as(wanted).transpose(1, 2)
         places = times * columns + torch.arange(columns, device=device)[:, None]
         ages = torch.arange(frames - query_frames + 1, frames + 1, device=device)[:, None, None] - times

@@ -6,6 +6,7 @@ from torchvision.ops import roi_align
 
 from foveal.models.dense.assignment import rows_at
 from foveal.models.detector import Loss, Targets
+from foveal.models.devices import laid_out
 from foveal.models.overlap import giou
 
 _CELLS, _WIDTH = 10, 32
@@ -39,7 +40,7 @@ class BoxRefiner(nn.Module):
         around = boxes + _MARGIN * torch.cat([-sides[..., :2], sides[..., 2:]], dim=2)
         regions = torch.cat([images.expand(-1, boxes.shape[1], 1).float(), around], dim=2).flatten(0, 1)
         crops = roi_align(self.reduce(features).float(), regions, _CELLS, 1 / self.stride, 1, aligned=True)
-        moves: Tensor = self.moves(self.tower(crops.contiguous(memory_format=torch.channels_last)))
+        moves: Tensor = self.moves(self.tower(laid_out(crops)))
         return boxes + _REACH * sides * moves.view_as(boxes)
 
     def loss(self, features: Tensor, targets: Targets) -> Loss:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchvision.ops import roi_align
 
 from foveal.models.detector import Loss
+from foveal.models.devices import laid_out
 from foveal.models.heads.masks import MaskTargets, dice_loss
 
 _CELLS = 14
@@ -51,7 +52,7 @@ class BoxMasks(nn.Module):
         """(N, S, S) logits that tile (N, 4) boxes, each in one of the (N,) images of a (B, C, H, W) map."""
         regions = torch.cat([images[:, None].float(), boxes], dim=1)
         crops = roi_align(self.reduce(features).float(), regions, _CELLS, 1 / self.stride, 1, aligned=True)
-        quarters: Tensor = self.cells(self.tower((crops + self.place).contiguous(memory_format=torch.channels_last)))
+        quarters: Tensor = self.cells(self.tower(laid_out(crops + self.place)))
         # A pixel shuffle, spelt out because torch's has no gradient for a batch of none.
         return torch.unflatten(quarters, 1, (2, 2)).permute(0, 3, 1, 4, 2).flatten(3).flatten(1, 2)
 

@@ -18,6 +18,7 @@ from foveal.inference.runner import batched
 from foveal.loading.clips import Clip
 from foveal.loading.sampling import SampleKey
 from foveal.models.detector import Detector, Loss, Targets
+from foveal.models.devices import to_device
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.trajectories import FALSE, Observations, identity_loss, lay_out
 from foveal.tracking.tracks import best_pairs
@@ -80,8 +81,8 @@ class ClipBatch:
             settings = clip.length, decoder.shape.words, clip.identities, clip.occlusion, clip.switch
             clips.append((observations, [lay_out(observations, *settings, random) for _ in range(clip.decodings)]))
             kept = torch.from_numpy(random.random(own.shape, np.float32) >= clip.dropout)
-            embeddings.append(own * kept.to(own.device, non_blocking=True) / max(1 - clip.dropout, 1e-3))
-        joined = torch.cat(embeddings).to(decoder.head.weight.device, non_blocking=True)
+            embeddings.append(own * to_device(kept, own.device) / max(1 - clip.dropout, 1e-3))
+        joined = to_device(torch.cat(embeddings), decoder.head.weight.device)
         return identity_loss(decoder, clips, joined, clip.checkpoint_decoder)
 
 
@@ -134,7 +135,7 @@ def detect_jointly(
     def run(frames: Sequence[tuple[int, int]], learns: bool) -> dict[str, Loss]:
         pixels = torch.stack([clips[number].pixels[time] for number, time in frames])
         truth = [clips[number].objects[time] for number, time in frames]
-        images = detector.normalise(pixels.to(device, non_blocking=True))
+        images = detector.normalise(to_device(pixels, device))
         targets = replace(Targets.pad(truth, device), drop_loss=drop_loss) if learns else None
         if learns and len(with_gradient) > settings.checkpoint:
             features, outputs = checkpoint(forward, images, targets, use_reentrant=False)

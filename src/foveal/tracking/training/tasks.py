@@ -25,6 +25,7 @@ from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.metrics.detection import Metrics
 from foveal.metrics.operating_point import thresholds_at
 from foveal.models.detector import Detector, Loss
+from foveal.models.devices import placed, to_device
 from foveal.models.folding import folded
 from foveal.models.motip.decoder import IDENTITY, IdentityDecoder
 from foveal.models.motip.trajectories import Observations
@@ -132,7 +133,7 @@ class TrackingTask(DetectionTask):
     def _detected_clips(self, requests: Iterator[BatchRequest], clip: Clip) -> Generator[ClipBatch, None, None]:
         """The frozen detector runs folded and in fp32, as it will when it tracks."""
         views = self.stage.views or 0
-        detector = folded(self.model, self.model.example_input()).to(memory_format=torch.channels_last)
+        detector = placed(folded(self.model, self.model.example_input()), self.device)
         view_count = views * (clip.pool or len(self.data.train)) * (1 if self._timeline.is_video else clip.length)
         compute, chunk = partial(_identified_rows, detector, self.device), 2 if self.device.type == "cpu" else 8
         self._views = ViewCache(self._load, compute, chunk, self.new_cache(), view_count)
@@ -223,7 +224,7 @@ def _decoder_of(model: nn.Module) -> IdentityDecoder:
 
 @torch.no_grad()
 def _identified_rows(detector: Detector, device: torch.device, batch: Batch) -> list[Tensor]:
-    images = detector.normalise(batch.pixels.to(device, non_blocking=True))
+    images = detector.normalise(to_device(batch.pixels, device))
     features = detector.backbone(images)
     embedded = detector.embed(images, features, detector.outputs(features, batch.request.size), LEAST_SCORE)
     return [
