@@ -4,10 +4,11 @@ Values are real, so a whole run works on it. It refuses what the real device wou
 call at which the host would wait for it. It sees calls from Python, not those within PyTorch's own operators.
 """
 
+import sys
+
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 CPU = torch.device("cpu")
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose", "__contains__"}
@@ -21,7 +22,9 @@ def is_on_device(tensor):
 
 
 def _tensors(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    if isinstance(tree, list | tuple):
+        return [leaf for branch in tree for leaf in _tensors(branch)]
+    return [tree] if isinstance(tree, Tensor) else []
 
 
 class StandIn(TorchFunctionMode):
@@ -31,10 +34,10 @@ class StandIn(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         name, options = getattr(function, "__name__", ""), dict(options or {})
-        given = _tensors((arguments, options))
-        there = [tensor for tensor in given if is_on_device(tensor)]
         if name == "__get__":
-            return self._attribute(function, arguments[0], bool(there))
+            return self._attribute(function, arguments[0], is_on_device(arguments[0]))
+        given = arguments[:1] if name == "__deepcopy__" else _tensors([arguments, *options.values()])
+        there = [tensor for tensor in given if is_on_device(tensor)]
         if name in ("to", "cpu"):
             return self._moved(function, arguments[0], arguments[1:], options)
         if name in ("_parse_to", "device"):
@@ -46,11 +49,17 @@ class StandIn(TorchFunctionMode):
         if there:
             self._check(name, arguments, options, [tensor for tensor in given if not is_on_device(tensor)])
         if goes_there and name in ("tensor", "as_tensor", "new_tensor"):
-            self.waits.append(name)
+            self._wait(name)
         result = function(*arguments, **options)
         if name == "as_tensor" and goes_there and not there:
             result = result.clone()
         return self._marked(result) if goes_there and name not in _MAY_MIX else result
+
+    def _wait(self, name):
+        caller = sys._getframe()
+        while caller.f_back and "foveal." not in caller.f_globals["__name__"]:
+            caller = caller.f_back
+        self.waits.append(f"{name} in {caller.f_code.co_name}")
 
     def _attribute(self, getter, tensor, is_there):
         if not is_there:
@@ -71,7 +80,7 @@ class StandIn(TorchFunctionMode):
             assert not (non_blocking and self.device.type == "mps"), "MPS may read the source after it is freed"
             assert goes_there or not non_blocking, "the host would read the copy before it arrives"
             if not non_blocking:
-                self.waits.append("to the device" if goes_there else "to the host")
+                self._wait("to the device" if goes_there else "to the host")
         result = tensor.to(dtype=dtype, copy=copy or goes_there != was_there, memory_format=layout)
         return self._marked(result) if goes_there else result
 
@@ -80,13 +89,13 @@ class StandIn(TorchFunctionMode):
             indices = _tensors(arguments[1])
             assert is_on_device(arguments[0]), f"a tensor on the CPU is indexed by one on {self.device}"
             if any(index.dtype == torch.bool or not is_on_device(index) for index in indices):
-                self.waits.append("an index")
+                self._wait("an index")
             left_behind = [tensor for tensor in left_behind if all(tensor is not index for index in indices)]
         if name not in _MAY_MIX:
             assert not any(tensor.ndim for tensor in left_behind), f"{name} has tensors on {self.device} and the CPU"
         assert name != "__array__" and (name != "numpy" or options.get("force")), "NumPy cannot read a GPU's memory"
         if name in _READS or name in _SHAPED_BY_VALUES or name == "numpy" or (name == "where" and len(arguments) == 1):
-            self.waits.append(name)
+            self._wait(name)
         if name == "batch_norm" and self.device.type == "mps" and arguments[0].requires_grad:
             assert arguments[0].is_contiguous(), "channels-last corrupts batch norm's gradients on MPS"
 

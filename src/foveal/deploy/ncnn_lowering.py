@@ -9,6 +9,7 @@ import torchvision.ops  # noqa: F401 (it registers roi_align)
 from torch import Tensor, fx, nn
 
 aten = torch.ops.aten
+_RESHAPES = aten.alias, aten.flatten, aten.reshape, aten.squeeze, aten.unflatten, aten.unsqueeze, aten.view
 _STEEP = 1e6
 """Makes a ramp into a step."""
 
@@ -34,19 +35,14 @@ def _gather(values: Tensor, dim: int, index: Tensor) -> Any:
     return (values * _one_hot(index, values, dim)).sum(dim, keepdim=True)
 
 
-def _index_select(values: Tensor, dim: int, index: Tensor) -> Any:
-    if _shape(index) != [1] or dim != 0:
+def _index(values: Tensor, indices: Sequence[Tensor | None]) -> Any:
+    """Rows, as a product with a matrix that has a 1 for each."""
+    index, *others = indices
+    if others or index is None:
         return NotImplemented
     count, *rest = _shape(values)
-    chosen = (1 - (index.reshape(1, 1) - torch.arange(float(count))[None]).abs()).relu()
-    return (chosen @ values.reshape(count, -1)).reshape(1, *rest)
-
-
-def _index(values: Tensor, indices: Sequence[Tensor | None]) -> Any:
-    index, *others = indices
-    if others or index is None or set(_shape(index)) != {1}:
-        return NotImplemented
-    return _index_select(values, 0, index.reshape(1)).reshape(*_shape(index), *_shape(values)[1:])
+    chosen = (1 - (index.reshape(-1, 1) - torch.arange(float(count))[None]).abs()).relu()
+    return (chosen @ values.reshape(count, -1)).reshape(*_shape(index), *rest)
 
 
 def _scatter(values: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
@@ -61,6 +57,11 @@ def _max(values: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tenso
     best = values.amax(dim, keepdim=True)
     places = (_positions(values, dim) + _shape(values)[dim] * (best - values).ceil()).amin(dim, keepdim=keepdim)
     return best if keepdim else best.squeeze(dim), places
+
+
+def _log_softmax(values: Tensor, dim: int) -> Tensor:
+    lowered = values - values.amax(dim, keepdim=True)
+    return lowered - lowered.exp().sum(dim, keepdim=True).log()
 
 
 def _norm(values: Tensor, order: float = 2, dims: Sequence[int] | None = None, keepdim: bool = False) -> Any:
@@ -104,7 +105,10 @@ _LOWERINGS: dict[Any, Callable[..., Any]] = {
     aten.expand_as.default: lambda tensor, other: tensor.expand(_shape(other)),
     aten.gather.default: _gather,
     aten.index.Tensor: _index,
-    aten.index_select.default: _index_select,
+    aten.argmax.default: lambda *arguments: _max(*arguments)[1],
+    aten.gt.Tensor: lambda first, second: (first - second).clamp(0, 1).ceil(),
+    aten.log_softmax.int: _log_softmax,
+    aten.zeros_like.default: lambda tensor, **_: torch.zeros(_shape(tensor)),
     aten.linalg_vector_norm.default: _norm,
     aten.max.dim: _max,
     aten.scatter.src: _scatter,
@@ -125,12 +129,40 @@ class _Lowering(fx.Interpreter):
         self._varying.add(node)
         arguments, options = self.fetch_args_kwargs_from_env(node)
         lowered = NotImplemented
-        if node.target in _LOWERINGS:
+        if any(map(_is_squeezed, (node, *node.all_input_nodes))):
+            lowered = _squeezed(node, arguments, options)
+        elif node.target in _LOWERINGS:
             lowered = _LOWERINGS[node.target](*arguments, **options)
         elif node.target is aten.unbind.int and node.all_input_nodes[0].target is aten.permute.default:
             permuted, _ = self.fetch_args_kwargs_from_env(node.all_input_nodes[0])
             lowered = _unbind_permuted(*permuted, *arguments[1:])
         return super().run_node(node) if lowered is NotImplemented else lowered
+
+
+def _is_squeezed(node: fx.Node) -> bool:
+    """ncnn holds four dimensions, so a (1, 1, A, B, C) tensor, of one image and one object, goes without its first."""
+    value = node.meta.get("val")
+    return isinstance(value, Tensor) and value.ndim == 5 and value.shape[:2] == (1, 1)
+
+
+def _squeezed(node: fx.Node, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """A node with such an input or output. Dimensions that are counted from the last mean the same either way."""
+
+    def fitted(result: Tensor, value: Tensor) -> Tensor:
+        shape = list(value.shape[value.ndim == 5 and value.shape[:2] == (1, 1) :])
+        return result if _shape(result) == shape else result.reshape(shape)
+
+    operator, value = node.target, node.meta["val"]
+    if not isinstance(operator, torch._ops.OpOverload):  # It picks one of several results.
+        return NotImplemented
+    if operator.overloadpacket in _RESHAPES:
+        return fitted(arguments[0], value)
+    names = [argument.name for argument in operator._schema.arguments]
+    given = dict(zip(names, arguments, strict=False)) | options
+    if isinstance(dim := given.get("dim"), int) and dim >= 0:
+        given["dim"] = dim - node.all_input_nodes[0].meta["val"].ndim - (operator is aten.stack.default)
+    result = operator(*list(given.values())[: len(arguments)], **{name: given[name] for name in options})
+    return fitted(result, value) if isinstance(value, Tensor) else list(map(fitted, result, value))
 
 
 def _unbind_permuted(tensor: Tensor, order: Sequence[int], dim: int = 0) -> list[Tensor]:

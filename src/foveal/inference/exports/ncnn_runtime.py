@@ -13,7 +13,7 @@ from foveal.geometry import GEOMETRIES
 from foveal.geometry.arrays import Floats, Ints, Pixels
 from foveal.inference.exports.description import AGAIN, KEY, Description, read_description
 from foveal.inference.exports.runtime import Outputs, Runtime, thread_count
-from foveal.inference.exports.suppression import ranked, survivors
+from foveal.inference.exports.suppression import REVISIONS, ranked, survivors
 
 INPUTS, OUTPUTS = ("image", "source", "box"), ("boxes", "scores")
 """Each head adds an output, named as its geometry's column. Only those depend on the last two inputs."""
@@ -70,10 +70,14 @@ class Ncnn(Runtime):
             pairs = pairs.take(survivors(boxes[pairs.sources], pairs.classes, described.max_iou, most))
         if described.thinned:
             pairs = pairs.thinned(limit)
-        found = {"boxes": boxes[pairs.sources], "classes": pairs.classes, "scores": pairs.scores}
+        found: Outputs = {"boxes": boxes[pairs.sources], "classes": pairs.classes, "scores": pairs.scores}
         shared = {name: extractor.extract(name, type=1)[1] for name in self._shared}  # 1 keeps ncnn's own layout.
-        fields = (geometry.field for geometry in GEOMETRIES if geometry.field in described.shapes)
-        return found | {field: self._head(field, shared, pairs.sources, found["boxes"]) for field in fields}
+        for geometry in (geometry for geometry in GEOMETRIES if geometry.field in described.shapes):
+            values = found[geometry.field] = self._head(geometry.field, shared, pairs.sources, found["boxes"])
+            if geometry in REVISIONS:
+                found["boxes"], kept = REVISIONS[geometry](values, pairs.classes)
+                found, pairs = {name: column[kept] for name, column in found.items()}, pairs.take(np.flatnonzero(kept))
+        return found
 
     def _head(self, field: str, shared: Mapping[str, Any], sources: Ints, boxes: Floats) -> Floats:
         """(N, ...) for N objects. ncnn computes only the layers between the blobs given and the one asked for."""

@@ -1,13 +1,15 @@
-"""`Detector.select` in NumPy, for a runtime that cannot rank. P candidates, K classes, N objects."""
+"""`Detector.select` and `Head.revise` in NumPy, for a runtime that cannot rank. P candidates, K classes, N objects."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from foveal.core.limits import CANDIDATES_PER_OBJECT, LOW_CONFIDENCE, THINNING
-from foveal.geometry import BOXES, Geometry
-from foveal.geometry.arrays import Column, Floats, Ints
-from foveal.geometry.boxes import box_sides
+from foveal.core.limits import CANDIDATES_PER_OBJECT, LOW_CONFIDENCE, ROTATED_MAX_IOU, ROTATED_RIVALS, THINNING
+from foveal.geometry import ROTATED_BOXES, Geometry
+from foveal.geometry.arrays import Bools, Floats, Ints
+from foveal.geometry.boxes import box_ious, box_sides
+from foveal.geometry.rotated import hulls_of, rotated_ious
 
 
 class Pairs(NamedTuple):
@@ -31,14 +33,24 @@ def ranked(boxes: Floats, scores: Floats, min_score: float, limit: int | None) -
     return pairs.take(np.argsort(-pairs.scores, kind="stable")[: limit and CANDIDATES_PER_OBJECT * limit])
 
 
-def survivors(shapes: Column, classes: Ints, max_iou: float, most: int | None, geometry: Geometry = BOXES) -> Ints:
-    """(N,) the rows that NMS within each class keeps, of shapes that come by falling confidence."""
+def survivors(boxes: Floats, classes: Ints, max_iou: float, most: int | None) -> Ints:
+    """(N,) the rows that NMS within each class keeps, of boxes that come by falling confidence."""
     kept: list[int] = []
-    waiting = np.arange(len(shapes))
+    waiting = np.arange(len(boxes))
     while len(waiting) and len(kept) != most:
         kept.append(best := waiting[0])
         waiting = waiting[1:]
-        if len(rivals := np.flatnonzero(classes[waiting] == classes[best])):
-            ious = geometry.similarity(shapes[waiting[rivals]], shapes[[best]], (0, 0), np.zeros(1, bool))
-            waiting = np.delete(waiting, rivals[ious[:, 0] > max_iou])
+        waiting = waiting[(classes[waiting] != classes[best]) | (box_ious(boxes[[best]], boxes[waiting])[0] <= max_iou)]
     return np.array(kept, np.int64)
+
+
+def _revise_rotated(values: Floats, classes: Ints) -> tuple[Floats, Bools]:
+    distances = np.square(values[:, None, :2] - values[:, :2]).sum(axis=2)
+    distances[(classes[:, None] != classes) | ~np.tri(len(values), k=-1, dtype=bool)] = np.inf
+    rivals = np.argsort(distances, axis=1, kind="stable")[:, :ROTATED_RIVALS]
+    overlaps = rotated_ious(values[:, None], values[rivals]) > ROTATED_MAX_IOU
+    return hulls_of(values), ~(overlaps & np.isfinite(np.take_along_axis(distances, rivals, axis=1))).any(axis=1)
+
+
+REVISIONS: dict[Geometry, Callable[[Floats, Ints], tuple[Floats, Bools]]] = {ROTATED_BOXES: _revise_rotated}
+"""For each head that has a `revise`: from its output and the classes, better boxes and the objects to keep."""

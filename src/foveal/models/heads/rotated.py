@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from foveal.core.limits import ROTATED_MAX_IOU, ROTATED_RIVALS
 from foveal.geometry import ROTATED_BOXES
 from foveal.geometry.rotated import hulls_of, rotated_ious
 from foveal.models.heads.regions import RegionHead, RegionTargets, block, cell_centres, sample
@@ -24,8 +25,6 @@ _REACH = 0.1
 """A unit of the second step's output, as a share of the region."""
 _JITTER = 0.4
 """The errors that training adds to the first step's boxes, in those units."""
-_MAX_IOU, _RIVALS = 0.4, 8
-"""A box is dropped if it overlaps one of that many nearest, more confident boxes of its class by more than this."""
 _FAR = 1e12
 
 
@@ -70,10 +69,10 @@ class RotatedBoxHead(RegionHead):
         x, y, order = values[..., 0], values[..., 1], torch.arange(values.shape[1], device=values.device)
         distances = (x[:, :, None] - x[:, None]).square() + (y[:, :, None] - y[:, None]).square()
         distances = distances.where((classes[:, :, None] == classes[:, None]) & (order[:, None] > order), _FAR)
-        nearest, rivals = F.pad(distances, (0, _RIVALS), value=2 * _FAR).topk(_RIVALS, largest=False)
+        nearest, rivals = F.pad(distances, (0, ROTATED_RIVALS), value=2 * _FAR).topk(ROTATED_RIVALS, largest=False)
         rivals = rivals.where(nearest < _FAR, 0).flatten(1)[..., None].expand(-1, -1, 5)
         ious = rotated_ious(values[:, :, None], values.gather(1, rivals).view(*nearest.shape, 5), torch)
-        return hulls_of(values, torch), ious.where(nearest < _FAR, 0).amax(dim=2) <= _MAX_IOU
+        return hulls_of(values, torch), ious.where(nearest < _FAR, 0).amax(dim=2) <= ROTATED_MAX_IOU
 
     def loss(self, features: Tensor, size: tuple[int, int], targets: RegionTargets) -> tuple[Tensor, Tensor]:
         truth, (codes, regions) = targets.values, self._first(features, size, targets.boxes)
