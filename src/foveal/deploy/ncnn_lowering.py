@@ -129,7 +129,7 @@ class _Lowering(fx.Interpreter):
         self._varying.add(node)
         arguments, options = self.fetch_args_kwargs_from_env(node)
         lowered = NotImplemented
-        if any(map(_is_squeezed, (node, *node.all_input_nodes))):
+        if any(_is_squeezed(own.meta["shape"]) for own in (node, *node.all_input_nodes)):
             lowered = _squeezed(node, arguments, options)
         elif node.target in _LOWERINGS:
             lowered = _LOWERINGS[node.target](*arguments, **options)
@@ -139,30 +139,29 @@ class _Lowering(fx.Interpreter):
         return super().run_node(node) if lowered is NotImplemented else lowered
 
 
-def _is_squeezed(node: fx.Node) -> bool:
+def _is_squeezed(shape: Any) -> bool:
     """ncnn holds four dimensions, so a (1, 1, A, B, C) tensor, of one image and one object, goes without its first."""
-    value = node.meta.get("val")
-    return isinstance(value, Tensor) and value.ndim == 5 and value.shape[:2] == (1, 1)
+    return isinstance(shape, torch.Size) and len(shape) == 5 and shape[:2] == (1, 1)
 
 
 def _squeezed(node: fx.Node, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     """A node with such an input or output. Dimensions that are counted from the last mean the same either way."""
 
-    def fitted(result: Tensor, value: Tensor) -> Tensor:
-        shape = list(value.shape[value.ndim == 5 and value.shape[:2] == (1, 1) :])
-        return result if _shape(result) == shape else result.reshape(shape)
+    def fitted(result: Tensor, shape: torch.Size) -> Tensor:
+        wanted = list(shape[_is_squeezed(shape) :])
+        return result if _shape(result) == wanted else result.reshape(wanted)
 
-    operator, value = node.target, node.meta["val"]
-    if not isinstance(operator, torch._ops.OpOverload):  # It picks one of several results.
+    operator, shape = node.target, node.meta["shape"]
+    if not isinstance(operator, torch._ops.OpOverload) or shape is None:
         return NotImplemented
     if operator.overloadpacket in _RESHAPES:
-        return fitted(arguments[0], value)
+        return fitted(arguments[0], shape)
     names = [argument.name for argument in operator._schema.arguments]
     given = dict(zip(names, arguments, strict=False)) | options
     if isinstance(dim := given.get("dim"), int) and dim >= 0:
-        given["dim"] = dim - node.all_input_nodes[0].meta["val"].ndim - (operator is aten.stack.default)
+        given["dim"] = dim - len(node.all_input_nodes[0].meta["shape"]) - (operator is aten.stack.default)
     result = operator(*list(given.values())[: len(arguments)], **{name: given[name] for name in options})
-    return fitted(result, value) if isinstance(value, Tensor) else list(map(fitted, result, value))
+    return fitted(result, shape) if isinstance(result, Tensor) else list(map(fitted, result, shape))
 
 
 def _unbind_permuted(tensor: Tensor, order: Sequence[int], dim: int = 0) -> list[Tensor]:
@@ -175,6 +174,8 @@ class Lowered(nn.Module):
     def __init__(self, network: fx.GraphModule) -> None:
         super().__init__()
         self.network = network
+        for node in network.graph.nodes:  # Read while tracing, the shapes of these stand-ins would join the trace.
+            node.meta["shape"] = fx.node.map_aggregate(node.meta.get("val"), lambda own: getattr(own, "shape", None))
 
     def forward(self, *inputs: Tensor) -> Any:
         return _Lowering(self.network).run(*inputs)
