@@ -42,7 +42,7 @@ def exports(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
     with pytest.MonkeyPatch.context() as patch:
         trace_once(patch, "trained")
-        outs = {"onnx": folder / "cells.onnx", "openvino": folder / "cells"}
+        outs = {"onnx": folder / "cells.onnx", "openvino": folder / "cells", "ncnn": folder / "pi"}
         return {to: Path(foveal.export(trained, to=to, out=out)["path"]) for to, out in outs.items()}
 
 
@@ -62,13 +62,16 @@ def test_an_export_leaves_only_its_own_files_which_hold_no_path(exports):
         "cells/model.bin",
         "cells/model.xml",
         "cells.onnx",
+        "pi/model.bin",
+        "pi/model.json",
+        "pi/model.param",
     ]
     assert not any(b".py" in file.read_bytes()[:100_000] for file in files if file.suffix != ".bin")
     assert not any(foveal.load(path).card.scores for path in exports.values())
     assert "BatchNormalization" not in {node.op_type for node in onnx.load(exports["onnx"]).graph.node}
 
 
-@each_format
+@pytest.mark.parametrize("to", ["onnx", "openvino", "ncnn"])
 def test_an_export_predicts_scores_and_tracks_as_its_source(to, exports, trained, scenes, tmp_path):
     model = exports[to] if to == "onnx" else exports[to].parent
     expected, got = (foveal.predict(one, first_image(scenes))[0] for one in (trained, model))
@@ -173,7 +176,9 @@ def test_the_example_needs_only_the_runtime(exports, scenes, tmp_path):
     picture = Image.open(first_image(scenes)).resize((701, 533))
     picture.save(tmp_path / "large.jpg")
     Image.fromarray(np.array(picture.convert("L"), np.uint16) * 257).save(tmp_path / "deep.png")
-    for path, image in zip([*exports.values()] * 2, [first_image(scenes), *sorted(tmp_path.iterdir())], strict=False):
+    for path, image in zip(
+        [exports["onnx"], exports["openvino"]] * 2, [first_image(scenes), *sorted(tmp_path.iterdir())], strict=False
+    ):
         expected = foveal.load(path).predict(image)
         rows = [line.split() for line in subprocess.check_output([*command, path, image], text=True).splitlines()]
         assert [row[:2] for row in rows] == [[one.names[0], f"{one.scores[0]:.2f}"] for one in expected]
@@ -218,6 +223,7 @@ def test_wrong_requests_are_refused_before_any_work(exports, trained, tmp_path, 
         return refusal(capsys, "export", model, "--to", "onnx", "--out", out, *arguments)
 
     assert "--int8 needs images" in said("--int8")
+    assert "--int8 is not for ncnn" in said("--to", "ncnn", "--int8", "--data", tmp_path)
     assert "from 0 to 1" in said("--data", tmp_path, "--max-drop", "nan")
     assert "never overwrites" in said(out=exports["onnx"])
     assert "already holds files" in said(out=trained.path)
@@ -240,6 +246,15 @@ def test_bad_exports_are_explained(exports, scenes, tmp_path, capsys):
     assert "lacks its weights" in said(xml)
     xml.with_suffix(".bin").write_bytes(b"short")
     assert "is damaged" in said(xml)
+    layers = shutil.copytree(exports["ncnn"].parent, tmp_path / "pi é") / "model.param"
+    layers.write_bytes(layers.read_bytes().replace(b"\n", b"\r\n"))
+    assert len(foveal.load(layers).predict(first_image(scenes)))
+    for file in (layers, layers.with_suffix(".bin")):
+        file.write_bytes((whole := file.read_bytes())[:500])
+        assert "is damaged" in said(layers)
+        file.write_bytes(whole)
+    layers.with_suffix(".json").unlink()
+    assert "lacks model.json" in said(layers)
     model = onnx.load(exports["onnx"])
     model.metadata_props[0].value = '{"format": 3}'
     onnx.save(model, tmp_path / "newer.onnx")

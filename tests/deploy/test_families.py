@@ -1,4 +1,4 @@
-"""Every family's export is the same model as its source, in both runtimes."""
+"""Every family's export is the same model as its source, in every runtime."""
 
 import json
 
@@ -61,7 +61,13 @@ def test_a_model_that_has_learnt_passes_the_parity_check(family, tmp_path, monke
     )
     write_model(source := tmp_path / "model.safetensors", detector.state_dict(), card)
     data = write_set(tmp_path / "data", pixels, labels)
-    for runtime in ("onnx", "openvino"):
+    for runtime in ("onnx", "openvino", "ncnn"):
+        if runtime == "ncnn" and "dfine" in family:
+            if not architecture.masks:
+                with pytest.raises(foveal.InputError, match="ncnn cannot run dfine-n, as it has no layer for topk"):
+                    foveal.export(source, to=runtime, out=tmp_path / runtime)
+            assert not (tmp_path / runtime).exists()
+            continue
         result = foveal.export(source, to=runtime, out=tmp_path / runtime, data=data)
         assert result["agreement"]["objects"] > (150 if "owlvit" in family else 300)  # It has a box for 32 x 32 px.
         for part in ("bbox", "segm") if architecture.masks else ("bbox",):
@@ -70,3 +76,6 @@ def test_a_model_that_has_learnt_passes_the_parity_check(family, tmp_path, monke
         model = foveal.load(result["path"])
         assert model.card == structs.replace(card, scores=result["exported"])
         assert [len(objects) for objects in model.predict(list(np.zeros((2, 9, 70, 3), np.uint8)), score=1)] == [0, 0]
+    if "owlvit" in family:  # The one whose cost is a transformer's. Its boxes lead to more layers, yet stay floats.
+        result = foveal.export(source, to="onnx", out=tmp_path / "int8", data=data, int8=True, max_drop=0.05)
+        assert result["bytes"]["exported"] < 0.6 * result["bytes"]["source"]

@@ -34,15 +34,20 @@ class Spelt(foveal.Detector):
         return torch.cat([corners, corners + 60 * outputs[..., 2:4] - 5], dim=2), outputs[..., 4:]
 
 
-@pytest.mark.parametrize(("max_iou", "max_objects"), [(None, 50), (None, None), (0.05, 50), (0.8, None)])
-def test_both_runtimes_select_as_pytorch_does(max_iou, max_objects, tmp_path):
-    detector = Spelt(max_iou, max_objects).eval()
-    graph = trace(detector).SerializeToString()
+def spelt_candidates():
     pixels = np.random.default_rng(0).integers(256, size=(3, POINTS, 7, 3), dtype=np.uint8)
     pixels[1, :, 4:, 0] //= 2
     untied = np.divmod(16 * np.arange(POINTS * CLASSES), 256)
     pixels[..., 4:, 1:] = np.stack(untied, 1).reshape(POINTS, -1, 2)
     pixels[..., 2:4, 0] = np.where(pixels[..., 2:4, 0] < 30, 0, pixels[..., 2:4, 0])
+    return pixels
+
+
+@pytest.mark.parametrize(("max_iou", "max_objects"), [(None, 50), (None, None), (0.05, 50), (0.8, None)])
+def test_both_runtimes_select_as_pytorch_does(max_iou, max_objects, tmp_path):
+    detector = Spelt(max_iou, max_objects).eval()
+    graph = trace(detector).SerializeToString()
+    pixels = spelt_candidates()
     outputs = detector(detector.normalise(torch.from_numpy(pixels)))
     for runtime in GRAPH_RUNTIMES:
         runtime.write(graph, "", path := tmp_path / f"model{runtime.suffix}")

@@ -58,6 +58,8 @@ class StandIn(TorchFunctionMode):
     def _wait(self, name):
         caller = sys._getframe()
         while caller.f_back and "foveal." not in caller.f_globals["__name__"]:
+            if caller.f_globals["__name__"] == "torch.nn.utils.clip_grad":
+                return  # It asks C++ where the gradients are, and is told the truth.
             caller = caller.f_back
         self.waits.append(f"{name} in {caller.f_code.co_name}")
 

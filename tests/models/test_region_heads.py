@@ -61,7 +61,8 @@ def test_points_and_corners_land_on_their_labels_in_tiles_and_in_exports(task, t
     detector, architecture, pixels, labels = learnt.with_region_head("quick", task)
     card = ModelCard(task=task, architecture=architecture, classes=CLASSES, preparation=detector.preparation)
     write_model(source := tmp_path / "model.safetensors", detector.state_dict(), card)
-    models = [source, *(foveal.export(source, to=to, out=tmp_path / to)["path"] for to in ("onnx", "openvino"))]
+    formats = "onnx", "openvino", "ncnn"
+    models = [source, *(foveal.export(source, to=to, out=tmp_path / to)["path"] for to in formats)]
     enlarged = np.asarray(Image.fromarray(pixels[0].numpy()).resize((192, 192)))
     in_last_tile = np.pad(enlarged, ((0, 0), (400, 0), (0, 0)))
     for path in models:

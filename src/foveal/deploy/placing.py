@@ -20,7 +20,7 @@ def destination(out: Path, runtime: type[Runtime]) -> Path:
     if out.suffix.lower() != runtime.suffix:
         if out.suffix.lower() in _MODEL_SUFFIXES:
             remedy = f"End it in {runtime.suffix}, or name a folder."
-            raise InputError(f"is no name for an {runtime.title} export", remedy, out)
+            raise InputError(f"is no name for an export to {runtime.title}", remedy, out)
         require_unused(out)
         out = out / f"{EXPORT_STEM}{runtime.suffix}"
     for file in runtime.files(out):

@@ -58,7 +58,8 @@ class OnnxRuntime(GraphRuntime):
             remedy = "Use cpu, or install onnxruntime-gpu in its place and use cuda."
             raise InputError(f"ONNX Runtime cannot use device {device!r} here", remedy)
         if not self.on_cpu:
-            library.preload_dlls()  # CUDA's libraries, from the packages that came with PyTorch.
+            with redirect_stdout(io.StringIO()):
+                library.preload_dlls()  # CUDA's libraries, from the packages that came with PyTorch.
         gpu = [] if self.on_cpu else [(_CUDA, {"device_id": int(index or 0), "use_tf32": 0})]
         with self._reading(path):
             self._session = self.session(path.read_bytes(), [*gpu, "CPUExecutionProvider"])
