@@ -1,6 +1,8 @@
 """Export a model in every form, and compare each with PyTorch: AP, size, and time from a file to its boxes.
 
-usage: python benchmarks/exports.py MODEL DATA
+usage: python benchmarks/exports.py MODEL DATA [--cpu-time]
+
+--cpu-time counts the processor's time and not the clock's, for one thread on a machine that has other work.
 """
 
 import statistics
@@ -9,36 +11,39 @@ import tempfile
 import time
 from pathlib import Path
 
-from commands import foveal as command
-
 import foveal
+from foveal.cli.process import tune_for_prediction
 from foveal.labels.reading import read_dataset
 from foveal.labels.splitting.roles import train_and_val
 
-TURNS = 5
+TURNS, FILES = 5, 20
 FORMS = {
-    "ONNX": ["onnx"],
-    "ONNX, INT8": ["onnx", "--int8"],
-    "OpenVINO": ["openvino"],
-    "OpenVINO, INT8": ["openvino", "--int8"],
+    "ONNX": {"to": "onnx"},
+    "ONNX, INT8": {"to": "onnx", "int8": True},
+    "OpenVINO": {"to": "openvino"},
+    "OpenVINO, INT8": {"to": "openvino", "int8": True},
+    "ncnn": {"to": "ncnn"},
 }
+
+clock = time.process_time if "--cpu-time" in sys.argv else time.perf_counter
 
 
 def milliseconds(model, files):
     model.predict(files[0])
-    started = time.perf_counter()
+    started = clock()
     for file in files:
         model.predict(file)
-    return 1000 * (time.perf_counter() - started) / len(files)
+    return 1000 * (clock() - started) / len(files)
 
 
-source, data = sys.argv[1:]
+source, data = (argument for argument in sys.argv[1:] if argument != "--cpu-time")
+tune_for_prediction()
 val = train_and_val(read_dataset(data))[1]
-files = [val.path(index) for index in range(min(30, len(val)))]
+files = [val.path(index) for index in range(min(FILES, len(val)))]
 with tempfile.TemporaryDirectory() as scratch:
     models, figures = {"PyTorch": foveal.load(source)}, {}
     for name, form in FORMS.items():
-        result = command("export", source, "--to", *form, "--out", Path(scratch) / name, "--data", data, "--json").json
+        result = foveal.export(source, out=Path(scratch) / name, data=data, max_drop=1, **form)
         models[name] = foveal.load(result["path"])
         for row, side in (("PyTorch", "source"), (name, "exported")):
             scores = " / ".join(f"{result[side][part]['AP']:.3f}" for part in ("bbox", "segm") if part in result[side])

@@ -36,6 +36,8 @@ def in_ncnn(detector, folder):
 @pytest.mark.parametrize(("max_iou", "max_objects"), [(None, 50), (0.05, 50), (0.8, None)])
 def test_it_selects_as_pytorch_does(max_iou, max_objects, tmp_path):
     detector, pixels = Spelt(max_iou, max_objects).eval(), spelt_candidates()[:2]
+    detector.backbone = nn.Conv2d(3, 3, 1, bias=False).requires_grad_(False)  # pnnx tells the batch's axis by it.
+    nn.init.dirac_(detector.backbone.weight)
     runtime, outputs = in_ncnn(detector, tmp_path), detector(detector.normalise(torch.from_numpy(pixels)))
     for least in (-20, 0.6, 0.995, 1):
         detector.limit = -least if least < 0 else None
@@ -88,7 +90,7 @@ def test_a_vision_transformer_gives_the_same_candidates(tmp_path, monkeypatch):
     np.testing.assert_allclose(found["boxes"], expected.boxes[:10], atol=0.05)
 
 
-@pytest.mark.parametrize(("operator", "name"), [(lambda x: x.topk(3).values, "topk"), (torch.lgamma, "aten::lgamma")])
+@pytest.mark.parametrize(("operator", "name"), [(lambda x: x.topk(3).values, "topk"), (torch.lgamma, "torch.lgamma")])
 def test_an_operator_that_ncnn_lacks_is_named(operator, name, tmp_path):
     class Unusual(Tiny):
         def candidates(self, outputs):

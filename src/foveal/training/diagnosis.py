@@ -3,6 +3,7 @@
 import copy
 import math
 import platform
+from collections.abc import Iterable
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -20,9 +21,11 @@ from foveal.models.detector import Detector, Targets
 from foveal.models.devices import DeviceChoice, as_current, placed, precision_name, to_device, usable_dtypes
 
 _PACKAGES = "foveal", "torch", "torchvision", "timm", "numpy", "av", "transformers", "onnxruntime", "openvino", "ncnn"
-_NETWORK = Architecture("quick-resnet10t", "resnet10t", {"dropout": 0.0})
+_NETWORK = Architecture("quick-test_resnet", "test_resnet", {"dropout": 0.0})
 _CLASSES, _IMAGES, _SIDE = 3, 4, 96
-_RATE, _LOSS_SCALE = 1e-4, 128.0
+_LOSS_SCALE = 128.0
+_LEAST_COSINE = 0.9
+"""Adam's first update is the sign of the gradient."""
 _FULL, _HALF = (0.01, 0.98), (0.05, 0.7)
 """How far the loss may be from the CPU's, as a share, and the least cosine between the gradients."""
 
@@ -30,7 +33,7 @@ _FULL, _HALF = (0.01, 0.98), (0.05, 0.7)
 class _Step(NamedTuple):
     loss: float
     gradient: Tensor
-    loss_after: float
+    update: Tensor
 
 
 def diagnose(choice: DeviceChoice) -> dict[str, Any]:
@@ -75,17 +78,21 @@ def _checked_step(detector: Detector, device: torch.device, dtype: torch.dtype, 
     except RuntimeError as error:
         return result | {"problem": f"it fails ({first_line(error)})"}
     loss_error = abs(step.loss / expected.loss - 1)
-    cosine = F.cosine_similarity(step.gradient.double(), expected.gradient.double(), dim=0).item()
+    cosine = _cosine(step.gradient, expected.gradient)
     if not math.isfinite(loss_error + cosine):
         return result | {"problem": "its values are not finite"}
     most_error, least_cosine = _FULL if dtype == torch.float32 else _HALF
     problems = {
         "its loss differs from the CPU's": loss_error > most_error,
         "its gradient differs from the CPU's": cosine < least_cosine,
-        "its update does not lower the loss": not step.loss_after < step.loss,
+        "its update does not follow its gradient": not _cosine(step.update, -step.gradient.sign()) > _LEAST_COSINE,
     }
     problem = next(filter(problems.get, problems), None)
     return result | {"loss_error": loss_error, "gradient_cosine": cosine, "problem": problem}
+
+
+def _cosine(first: Tensor, second: Tensor) -> float:
+    return F.cosine_similarity(first.double(), second.double(), dim=0).item()
 
 
 def _step(detector: Detector, device: torch.device | None, dtype: torch.dtype) -> _Step:
@@ -94,15 +101,15 @@ def _step(detector: Detector, device: torch.device | None, dtype: torch.dtype) -
     scenes, objects = zip(*(generate_scene(np.random.default_rng(seed), _SIDE) for seed in range(_IMAGES)), strict=True)
     images, targets = detector.normalise(to_device(np.stack(scenes), place)), Targets.pad(objects, place)
     detector, images = (placed(detector, device), images) if device else (detector, images.contiguous())
+    with torch.autocast(place.type, dtype, enabled=dtype != torch.float32):
+        outputs = detector(images, targets)
+    terms = detector.losses(outputs, targets).values()
+    loss = torch.stack([term.total / term.count.clamp(min=1) for term in terms]).sum()
+    (_LOSS_SCALE * loss).backward()
+    before, gradient = _joined(detector.parameters()), _joined(own.grad for own in detector.parameters())
+    torch.optim.AdamW(detector.parameters(), weight_decay=0, fused=True).step()
+    return _Step(loss.item(), gradient, _joined(detector.parameters()) - before)
 
-    def loss() -> Tensor:
-        with torch.autocast(place.type, dtype, enabled=dtype != torch.float32):
-            outputs = detector(images, targets)
-        terms = detector.losses(outputs, targets).values()
-        return torch.stack([term.total / term.count.clamp(min=1) for term in terms]).sum()
 
-    (_LOSS_SCALE * (before := loss())).backward()
-    gradient = torch.cat([own.grad.flatten() for own in detector.parameters() if own.grad is not None]).cpu()
-    torch.optim.AdamW(detector.parameters(), _RATE, fused=True).step()
-    with torch.no_grad():
-        return _Step(before.item(), gradient, loss().item())
+def _joined(tensors: Iterable[Tensor | None]) -> Tensor:
+    return torch.cat([tensor.detach().flatten() for tensor in tensors if tensor is not None]).cpu()

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from foveal.core.errors import InputError
+from foveal.core.errors import FovealError, InputError
 from foveal.geometry import GEOMETRIES
 from foveal.geometry.arrays import Floats, Ints, Pixels
 from foveal.inference.exports.description import AGAIN, KEY, Description, read_description
@@ -110,7 +110,10 @@ class Ncnn(Runtime):
 
 
 def _array(extractor: Any, name: str) -> Floats:
-    return np.array(extractor.extract(name)[1])
+    failed, blob = extractor.extract(name)
+    if failed or blob.empty():
+        raise FovealError(f"ncnn cannot compute this network's {name}", "Free some memory, or export with --to onnx.")
+    return np.array(blob)
 
 
 def _checksums(path: Path) -> tuple[int, ...]:
