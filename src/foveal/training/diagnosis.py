@@ -26,7 +26,7 @@ _CLASSES, _IMAGES, _SIDE = 3, 4, 96
 _LOSS_SCALE = 128.0
 _LEAST_COSINE = 0.9
 """Adam's first update is the sign of the gradient."""
-_FULL, _HALF = (0.01, 0.98), (0.05, 0.7)
+_FULL, _HALF = (0.01, 0.98), (0.05, 0.9)
 """How far the loss may be from the CPU's, as a share, and the least cosine between the gradients."""
 
 
