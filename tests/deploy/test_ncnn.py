@@ -18,7 +18,7 @@ from foveal.inference.exports.ncnn_runtime import Ncnn
 from foveal.inference.exports.suppression import REVISIONS
 from foveal.models.catalogue import name_architecture
 from foveal.models.heads.rotated import RotatedBoxHead
-from tests.deploy.test_selection import POINTS, Spelt, spelt_candidates
+from tests.deploy.test_selection import Spelt, spelt_candidates
 from tests.models import learnt
 from tests.tiny import Tiny
 
@@ -44,7 +44,7 @@ def test_it_selects_as_pytorch_does(max_iou, max_objects, tmp_path):
         for found, expected in zip(
             runtime.objects(pixels, least), detector.decode(outputs, max(least, 0)), strict=True
         ):
-            assert least != 0.6 or len(expected) == max_objects or len(expected) > POINTS / 2
+            assert least > 0 or len(expected) >= 20
             np.testing.assert_allclose(found["boxes"], expected.boxes, atol=1e-4)
             np.testing.assert_allclose(found["scores"], expected.scores, atol=1e-6)
             assert found["classes"].tolist() == expected.classes.tolist()

@@ -102,7 +102,7 @@ def test_a_hub_model_is_tuned_on_mps(tiny_scenes, tmp_path, run):
     save_tiny("detr", tmp_path / "detr")
     with StandIn("mps"):
         trained = foveal.train(
-            tiny_scenes, out=run, model=tmp_path / "detr", size=64, epochs=1, workers=0, device="mps"
+            tiny_scenes, out=run, model=str(tmp_path / "detr"), size=64, epochs=1, workers=0, device="mps"
         )
     assert lines(run, "update") and trained.metrics["bbox"]["AP"] is not None
 

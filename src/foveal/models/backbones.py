@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from foveal.core.card import Origin
 from foveal.core.errors import InputError, first_line, suggest
 from foveal.core.preprocessing import Preparation
+from foveal.models.devices import laid_out
 from foveal.models.download import downloading
 from foveal.models.weights import renamed
 
@@ -61,7 +62,9 @@ class Pyramid(Backbone):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.network(images)
-        return [maps[level].permute(0, 3, 1, 2) if self.channels_last else maps[level] for level in self.levels]
+        return [
+            laid_out(maps[level].permute(0, 3, 1, 2)) if self.channels_last else maps[level] for level in self.levels
+        ]
 
 
 class FinePyramid(Pyramid):

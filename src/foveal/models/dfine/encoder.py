@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from foveal.models.blocks import Adapter, ConvNorm
+from foveal.models.devices import laid_out
 from foveal.models.dfine.layers import LINEAR, Mlp, SelfAttention
 from foveal.models.dfine.settings import Size
 
@@ -33,7 +34,7 @@ class GlobalContext(nn.Module):
         tokens = level.flatten(2).transpose(1, 2)
         tokens = self.attention(tokens, sine_positions(rows, columns, width, level.device))
         updated: Tensor = self.norm(tokens + self.mlp(tokens))
-        return updated.reshape(-1, rows, columns, width).permute(0, 3, 1, 2)
+        return laid_out(updated.reshape(-1, rows, columns, width).permute(0, 3, 1, 2))
 
 
 class RepBlock(nn.Module):

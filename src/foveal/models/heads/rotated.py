@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from foveal.core.limits import ROTATED_MAX_IOU, ROTATED_RIVALS
 from foveal.geometry import ROTATED_BOXES
 from foveal.geometry.rotated import hulls_of, rotated_ious
+from foveal.models.devices import to_device
 from foveal.models.heads.regions import RegionHead, RegionTargets, block, cell_centres, sample
 
 _CELLS, _WIDTH = 10, 32
@@ -76,7 +77,8 @@ class RotatedBoxHead(RegionHead):
 
     def loss(self, features: Tensor, size: tuple[int, int], targets: RegionTargets) -> tuple[Tensor, Tensor]:
         truth, (codes, regions) = targets.values, self._first(features, size, targets.boxes)
-        first = (codes - _encoded(truth, regions)).abs() @ codes.new_tensor([2, 2, 1, 0.5, 0.5, 0.25, 0.25])
+        weights = to_device(torch.tensor([2, 2, 1, 0.5, 0.5, 0.25, 0.25]), codes.device)
+        first = (codes - _encoded(truth, regions)).abs() @ weights
         starts = _decoded(codes.detach(), regions)
         starts = _moved(starts, _JITTER * torch.randn_like(starts).clamp(-2.5, 2.5))
         found = self._corrected(features, size, starts)

@@ -15,6 +15,7 @@ from foveal.models.backbones import WITHOUT_WEIGHTS, Backbone
 from foveal.models.dense.assignment import Assignment, rows_at, settle_claims
 from foveal.models.dense.soft_labels import class_weights_for, quality_focal_loss
 from foveal.models.detector import Detector, Loss, Role, Targets
+from foveal.models.devices import laid_out
 from foveal.models.download import downloading
 from foveal.models.family import Caching, Family, Rules
 from foveal.models.overlap import giou, iou
@@ -38,7 +39,7 @@ class Encoders(nn.Module):
         self.image, self.detail = ImageEncoder(dimensions), _detail(pretrained=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return [self.image(images).permute(0, 3, 1, 2), *self.detail(images)]
+        return [laid_out(self.image(images).permute(0, 3, 1, 2)), *self.detail(images)]
 
 
 def _detail(pretrained: bool) -> "timm.models.FeatureListNet":

@@ -18,6 +18,7 @@ from foveal.models.dense.detector import MAX_LOG_CELLS, DenseDetector, predictor
 from foveal.models.dense.grid import Grid, boxes_from_distances, by_level, grid_of, predict_levels
 from foveal.models.dense.soft_labels import soft_label_assigner, soft_label_losses
 from foveal.models.detector import Loss, Targets
+from foveal.models.devices import to_device
 from foveal.models.family import Family, Rules
 from foveal.models.rtmdet.masks import DynamicMasks
 
@@ -125,7 +126,7 @@ class Rtmdet(DenseDetector):
 
     def candidates(self, outputs: RtmdetOutputs) -> tuple[Tensor, Tensor]:
         height, width = outputs.size
-        limits = outputs.boxes.new_tensor([width, height, width, height])
+        limits = to_device(torch.tensor([width, height, width, height], dtype=torch.float32), outputs.boxes.device)
         return torch.minimum(outputs.boxes.relu(), limits), outputs.logits.sigmoid()
 
 
