@@ -16,7 +16,7 @@ from foveal.cli.process import tune_for_prediction
 from foveal.labels.reading import read_dataset
 from foveal.labels.splitting.roles import train_and_val
 
-TURNS, FILES = 5, 20
+TURNS, FILES = 5, 30
 FORMS = {
     "ONNX": {"to": "onnx"},
     "ONNX, INT8": {"to": "onnx", "int8": True},

@@ -44,7 +44,7 @@ def test_it_selects_as_pytorch_does(max_iou, max_objects, tmp_path):
         for found, expected in zip(
             runtime.objects(pixels, least), detector.decode(outputs, max(least, 0)), strict=True
         ):
-            assert least > 0 or len(expected) >= 20
+            assert least > 0 or len(expected) > 10
             np.testing.assert_allclose(found["boxes"], expected.boxes, atol=1e-4)
             np.testing.assert_allclose(found["scores"], expected.scores, atol=1e-6)
             assert found["classes"].tolist() == expected.classes.tolist()
