@@ -83,6 +83,6 @@ def _with_masks(split: Split, drawn: dict[int, Rle]) -> Split:
         return split
     sizes, areas = split.sizes[split.owners], split.areas.copy()
     areas[list(drawn)] = [mask.area() for mask in drawn.values()]
-    given = split.masks
-    masks = (drawn.get(row) or (given and given.mask(row, *size)) for row, size in enumerate(sizes.tolist()))
-    return replace(split, masks=MaskStore.pack(mask_array(masks), sizes), areas=areas)
+    masks = np.concatenate([objects.column(MASKS) for objects in split.labels([MASKS])])
+    masks[list(drawn)] = mask_array(drawn.values())
+    return replace(split, masks=MaskStore.pack(masks, sizes), areas=areas)

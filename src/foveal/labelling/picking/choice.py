@@ -56,4 +56,4 @@ def herd(doubts: Floats, embeddings: Floats, labelled: Floats, count: int, admit
 
 
 def _units(vectors: Floats) -> Floats:
-    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)).astype(np.float32)
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12), np.float32)
