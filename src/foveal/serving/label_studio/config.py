@@ -82,4 +82,4 @@ def _labels(holder: Element, names: Sequence[str]) -> dict[str, str]:
     for label, value in labels:
         stored |= {name.strip(): value for name in label.get("predicted_values", "").split(",")}
     folded = {name.casefold(): value for name, value in stored.items()}
-    return {name: value for name in names if (value := stored.get(name) or folded.get(name.casefold()))}
+    return {name: own for name in names if (own := stored.get(name) or folded.get(name.casefold()))}
