@@ -74,7 +74,7 @@ async def _read_form(request: Request, limits: Limits) -> tuple[str, bytes, list
     parser.spool_max_size = limits.max_bytes  # Users' pictures never reach the disk.
     try:
         form = await parser.parse()
-    except MultiPartException as error:
+    except (MultiPartException, ValueError) as error:
         raise InputError(f"the form cannot be read ({first_line(error)})", _HOW) from error
     try:
         if not isinstance(image := form.get("image"), UploadFile):
