@@ -55,6 +55,7 @@ def serve(
 
 
 def run_until_interrupted(server: "Server") -> None:
-    with server, suppress(KeyboardInterrupt):
-        server.wait()
-    note("Stopped.")
+    with server:
+        with suppress(KeyboardInterrupt):
+            server.wait()
+        note("Stopping, once the requests in the queue are answered.")

@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import uvicorn
@@ -49,7 +49,8 @@ class Server:
         metrics = Metrics()
         self._worker = Worker(model, metrics)
         app = build_app(model, self._worker, metrics, limits, token, studio)
-        self._http = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False))
+        protocols: dict[str, Any] = {"http": "h11", "ws": "none", "lifespan": "off"}  # h11 bounds the size of headers.
+        self._http = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, **protocols))
         self._stopped = threading.Event()
         self._worker.start()
         threading.Thread(target=self._run, args=[listener], name="foveal-http", daemon=True).start()
