@@ -170,6 +170,11 @@ def test_predictions_on_a_video_are_drawn_and_can_be_scored(model, sequence, tmp
     assert foveal.score(tmp_path / "out" / "predictions.jsonl", sequence)["bbox"]["AP75"] == 1
 
 
+def test_predictions_on_a_video_can_be_tracked_without_their_pixels(model, tmp_path):
+    tracker, found = foveal.ByteTrack(0.2), foveal.predict(model, write_clip(tmp_path / "clip.mp4", SCENES[:3]))
+    assert [tracker.update(objects).track_ids.tolist() for objects in found] == [[1, 2]] * 3
+
+
 def test_a_video_becomes_pre_labels(model, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     foveal.predict(model, write_clip(tmp_path / "clip.mp4", SCENES[:4]), out=tmp_path / "out", to="coco")
