@@ -64,7 +64,7 @@ def _log_softmax(values: Tensor, dim: int) -> Tensor:
     return lowered - lowered.exp().sum(dim, keepdim=True).log()
 
 
-def _norm(values: Tensor, order: float = 2, dims: Sequence[int] | None = None, keepdim: bool = False) -> Any:
+def _norm(values: Tensor, order: float = 2, dims: list[int] | None = None, keepdim: bool = False) -> Any:
     """pnnx would turn `F.normalize` into a layer that reduces over the wrong axis of a matrix."""
     return (values * values).sum(dims, keepdim).sqrt() if order == 2 else NotImplemented
 
@@ -128,7 +128,7 @@ class _Lowering(fx.Interpreter):
             return super().run_node(node)
         self._varying.add(node)
         arguments, options = self.fetch_args_kwargs_from_env(node)
-        lowered = NotImplemented
+        lowered: Any = NotImplemented
         if any(_is_squeezed(own.meta["shape"]) for own in (node, *node.all_input_nodes)):
             lowered = _squeezed(node, arguments, options)
         elif node.target in _LOWERINGS:
