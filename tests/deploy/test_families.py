@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from msgspec import structs
 from PIL import Image
@@ -78,4 +79,6 @@ def test_a_model_that_has_learnt_passes_the_parity_check(family, tmp_path, monke
         assert [len(objects) for objects in model.predict(list(np.zeros((2, 9, 70, 3), np.uint8)), score=1)] == [0, 0]
     if "owlvit" in family:  # The one whose cost is a transformer's. Its boxes lead to more layers, yet stay floats.
         result = foveal.export(source, to="onnx", out=tmp_path / "int8", data=data, int8=True, max_drop=0.05)
-        assert result["bytes"]["exported"] < 0.6 * result["bytes"]["source"]
+        tensors = onnx.load(result["path"]).graph.initializer
+        matrices = [own for own in tensors if own.data_type == onnx.TensorProto.INT8 and len(own.dims) == 2]
+        assert len(matrices) == 2 * 6  # The linear layers of both blocks, and none of the heads'.
