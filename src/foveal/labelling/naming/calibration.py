@@ -47,11 +47,11 @@ def chance_peak(found: Sequence[Candidates]) -> float:
 
 
 def _peaks_of(best: Floats) -> Floats:
-    """The mean of (I, K) best scores in each image, weighted by their cubes.
+    """The mean of (I, K) best scores in each image, weighted by their squares.
 
     Unlike a plain mean it holds for a rare class, and unlike a maximum it settles as the images grow in number.
     """
-    means: Floats = (best**4).sum(axis=0) / (best**3).sum(axis=0).clip(min=1e-12)
+    means: Floats = (best**3).sum(axis=0) / (best**2).sum(axis=0).clip(min=1e-12)
     return means
 
 
@@ -82,13 +82,13 @@ def reranked(found: Sequence[Candidates], class_peaks: Floats) -> list[Instances
 
 
 def as_labels(candidates: Instances, thresholds: Floats) -> Instances:
-    """Objects and ignore regions. Of two boxes of a class that overlap much, or nest, the better one stands.
+    """Objects and ignore regions. A box gives way to a better one of its class that overlaps it much, or holds it.
 
     Classes do not compete for a box: their scores are on different scales, and the wrong one would often win.
     """
     kept = candidates[candidates.confidence >= _DOUBTFUL * thresholds[candidates.classes]]
-    boxes, areas = kept.boxes, box_areas(kept.boxes)
-    nested = box_intersections(boxes, boxes) >= _NESTED * np.minimum(areas[:, None], areas)
+    boxes = kept.boxes
+    nested = box_intersections(boxes, boxes) >= _NESTED * box_areas(boxes)[:, None]
     clashes = (kept.classes[:, None] == kept.classes) & (nested | (box_ious(boxes, boxes) >= _DUPLICATE_IOU))
     kept = kept[survivors(kept.confidence, clashes)]
     return kept.replace(crowd=kept.confidence < thresholds[kept.classes])

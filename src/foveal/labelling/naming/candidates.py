@@ -55,7 +55,7 @@ class Candidates(msgspec.Struct):
 
 
 def survivors(scores: Floats, clashes: Bools) -> Ints:
-    """Of greedy non-maximum suppression, by falling score. `clashes` is (N, N)."""
+    """Of greedy non-maximum suppression, by falling score. `clashes[i, j]` says whether j would suppress i."""
     kept: list[int] = []
     for row in np.argsort(-scores, kind="stable").tolist():
         if not clashes[row, kept].any():
