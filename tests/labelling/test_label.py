@@ -199,15 +199,25 @@ def test_a_box_that_looks_like_the_best_ones_takes_the_score_of_one_that_does_no
     assert [*first.scores, *second.scores] == pytest.approx([0.8, 0.1, 0.3])
 
 
-def test_a_rare_class_keeps_its_peak_among_many_images_without_it():
+def test_a_rare_class_keeps_most_of_its_peak_among_many_images_without_it():
     found = [candidates([score], [[1.0]]) for score in [0.6] * 3 + [0.02] * 500]
-    assert calibration.peaks(found, 1) == pytest.approx([0.6], abs=0.01)
+    assert calibration.peaks(found, 1) == pytest.approx([0.51], abs=0.01)  # The plain mean is 0.023.
 
 
 def test_a_part_of_an_object_is_dropped_but_not_an_object_of_another_class_within_it():
     boxes = np.array([[0, 0, 100, 100], [10, 10, 40, 40], [10, 10, 40, 40], [90, 0, 190, 100]])
     found = Instances(boxes, np.array([0, 0, 1, 0]), np.array([0.9, 0.8, 0.7, 0.6]))
     assert calibration.as_labels(found, np.array([0.5, 0.5])).scores == pytest.approx([0.9, 0.7, 0.6])
+
+
+def test_a_large_object_does_not_give_way_to_a_better_one_that_is_seen_within_its_box():
+    found = Instances(np.array([[10, 10, 40, 40], [0, 0, 100, 100]]), np.array([0, 0]), np.array([0.9, 0.6]))
+    assert len(calibration.as_labels(found, np.array([0.5]))) == 2
+
+
+def test_a_few_outstanding_boxes_do_not_lift_the_threshold_over_the_usual_ones():
+    found = [candidates([score], [[1.0]]) for score in [0.5] * 2 + [0.07] * 200]
+    assert calibration.thresholds_for(calibration.peaks(found, 1), 0.03) < 0.07
 
 
 def test_masks_are_added_and_all_else_is_kept(tiny_scenes, out, tmp_path):
