@@ -47,6 +47,23 @@ def detections(job):
     return [[own.xyxy.tolist(), own.cls.int().tolist(), own.conf.tolist()] for own in found]
 
 
+def timed_shapes(job):
+    """The same as `timed_training`, with the head of `job.task`. It gives the validation images' objects as well."""
+    heads = {"pose": ["Pose", ["nc", "kpt_shape"]], "obb": ["OBB", ["nc", 1]]}
+    model = _on_resnet(job, heads[job.task]) if job.setup == "resnet18-tuned" else YOLO(f"yolov8n-{job.task}.yaml")
+    _train(job, model, time=job.budget / 3600, cache="ram", imgsz=job.size, **SETUPS[job.setup])
+    model, images = YOLO(Path(job.scratch) / "run" / "weights" / "last.pt"), {}
+    for file in work.images_in(job.data, "val"):
+        [found] = model.predict(file, device=job.device, imgsz=job.size, conf=work.SCORING_THRESHOLD)
+        boxes = found.obb if job.task == "obb" else found.boxes
+        columns = {"box": boxes.xyxy, "class_id": boxes.cls.int(), "score": boxes.conf}
+        columns |= {"corners": boxes.xyxyxyxy} if job.task == "obb" else {"keypoints": found.keypoints.data}
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+        objects = [dict(zip(columns, row, strict=True)) for row in rows]
+        images[str(file)] = [own | {"class": found.names[own["class_id"]]} for own in objects]
+    return {"images": images}
+
+
 def loading(job):
     cv2.setNumThreads(0)
     data, batch = check_det_dataset(str(Path(job.data) / "data.yaml")), work.LOADING.batch
@@ -88,11 +105,12 @@ def prediction(job):
 def _train(job, model, **options):
     # Left alone, it keeps one core free.
     model.add_callback("on_train_start", lambda _: torch.set_num_threads(job.threads))
-    options |= {"imgsz": work.TRAINING.size, "device": job.device, "amp": job.device != "cpu", "pretrained": False}
+    options = {"imgsz": work.TRAINING.size} | options
+    options |= {"device": job.device, "amp": job.device != "cpu", "pretrained": False}
     model.train(data=Path(job.data) / "data.yaml", project=job.scratch, name="run", plots=False, val=False, **options)
 
 
-def _on_resnet(job):
+def _on_resnet(job, last=("Detect", ["nc"])):
     """YOLOv8n's neck and head on the ImageNet ResNet-18 that Foveal's default model starts from."""
     import timm
 
@@ -102,9 +120,9 @@ def _on_resnet(job):
     for joined, width in ((2, 128), (1, 64), (6, 128), (3, 256)):
         head.append(enlarge if len(head) < 6 else [-1, 1, "Conv", [width // 2, 3, 2]])
         head += [[[-1, joined], 1, "Concat", [1]], [-1, 1, "C2f", [width]]]
-    head.append([[9, 12, 15], 1, "Detect", ["nc"]])
+    head.append([[9, 12, 15], 1, *last])
     file = Path(job.scratch) / "resnet18.yaml"
-    file.write_text(json.dumps({"nc": work.CLASSES, "backbone": backbone, "head": head}))
+    file.write_text(json.dumps({"nc": work.CLASSES, "kpt_shape": [17, 3], "backbone": backbone, "head": head}))
 
     def load_weights(trainer):
         published = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).state_dict().values()
@@ -119,4 +137,4 @@ def _on_resnet(job):
 
 if __name__ == "__main__":
     settings.update(sync=False)
-    work.serve(training, timed_training, detections, loading, loss, prediction)
+    work.serve(training, timed_training, timed_shapes, detections, loading, loss, prediction)

@@ -1,5 +1,7 @@
 """Keypoints and rotated boxes, from each family's training step to an export."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -24,10 +26,7 @@ from tests.models import learnt
 from tests.models.dfine.scenes import total
 
 KEYS = {"pose": "keypoints", "obb": "obb"}
-EVERY = [
-    *((name, task) for name in ("quick", "quick-owlvit", "yolov8-n", "rtmdet-tiny") for task in KEYS),
-    ("dfine-n", "pose"),
-]
+EVERY = [*product(("quick", "quick-owlvit", "yolov8-n", "rtmdet-tiny", "dfine-n"), KEYS)]
 
 
 @pytest.mark.usefixtures("tiny_owlvit")

@@ -125,5 +125,5 @@ DFINE = Family(
     _build,
     options=Options,
     published=COCO_ONLY,
-    tasks=("detect", "segment", "pose"),
+    tasks=("detect", "segment", "pose", "obb"),
 )
