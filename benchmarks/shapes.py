@@ -1,4 +1,4 @@
-"""Train keypoints or rotated boxes for a time budget, with Foveal's defaults and with Ultralytics, and score both alike.
+"""Train keypoints or rotated boxes for a time budget, with the defaults and with Ultralytics, and score both alike.
 
 usage: python benchmarks/shapes.py DATA --task pose|obb [--seconds 180] [--peer-python PATH [--peer-size PX]]
 """
