@@ -24,8 +24,8 @@ _MARGIN, _LENGTH_MARGIN, _PIXEL_MARGIN = 1.2, 0.2, 6.0
 """A region's side is a multiple of the box's, plus a share of its longer side, plus some pixels."""
 _REACH = 0.1
 """A unit of the second step's output, as a share of the region."""
-_JITTER = 0.4
-"""The errors that training adds to the first step's boxes, in those units."""
+_JITTER = 0.8
+"""The largest deviation of the errors that training adds to its starts, in those units."""
 _FAR = 1e12
 
 
@@ -54,12 +54,12 @@ class RotatedBoxHead(RegionHead):
 
     def __init__(self, channels: Sequence[int]) -> None:
         super().__init__(channels, _WIDTH)
-        self.turn, self.correct = _Regressor(7), _Regressor(5)
+        self.turn, self.correct = _Regressor(7), _Regressor(6)
 
     def predict(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
         """(B, N, 5), with the longer side as the width."""
         features, size = outputs.regions[images], outputs.size
-        found = self._corrected(features, size, _decoded(*self._first(features, size, boxes)))
+        found = self._corrected(features, size, _decoded(*self._first(features, size, boxes)))[0]
         x, y, width, height, angle = found.unbind(2)
         angle = angle + (height > width) * (math.pi / 2)
         angle = angle - math.pi * (angle / math.pi + 0.5).floor()
@@ -79,12 +79,15 @@ class RotatedBoxHead(RegionHead):
         truth, (codes, regions) = targets.values, self._first(features, size, targets.boxes)
         weights = to_device(torch.tensor([2, 2, 1, 0.5, 0.5, 0.25, 0.25]), codes.device)
         first = (codes - _encoded(truth, regions)).abs() @ weights
-        starts = _decoded(codes.detach(), regions)
-        starts = _moved(starts, _JITTER * torch.randn_like(starts).clamp(-2.5, 2.5))
-        found = self._corrected(features, size, starts)
+        # Every other start is a true box, as the second step must also leave a good box where it is.
+        is_true = torch.arange(truth.shape[1], device=truth.device)[:, None] % 2 == 1
+        starts = torch.where(is_true, truth, _decoded(codes.detach(), regions))
+        errors = _JITTER * torch.rand_like(truth[..., :1]) * torch.randn_like(truth).clamp(-2.5, 2.5)
+        found, quality = self._corrected(features, size, _moved(starts, errors))
+        ious = rotated_ious(found, truth, torch)
         # The IoU has no gradient where boxes do not touch.
         apart = ((found[..., :2] - truth[..., :2]).abs() / regions[..., 2:4]).sum(dim=2)
-        second = 2 * (1 - rotated_ious(found, truth, torch)) + apart
+        second = 2 * (1 - ious) + apart + F.binary_cross_entropy_with_logits(quality, ious.detach(), reduction="none")
         return (targets.weights * (first + second)).sum(), targets.weights.sum()
 
     def _first(self, features: Tensor, size: tuple[int, int], boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -95,9 +98,11 @@ class RotatedBoxHead(RegionHead):
         upright = _encoded(torch.cat([centres, sides, level], dim=2), regions)
         return upright + self.turn(features, size, regions, sides), regions
 
-    def _corrected(self, features: Tensor, size: tuple[int, int], boxes: Tensor) -> Tensor:
+    def _corrected(self, features: Tensor, size: tuple[int, int], boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Better (B, N, 5) boxes, and the (B, N) logits of their IoU with their objects."""
         regions = torch.cat([boxes[..., :2], _region_sides(boxes), boxes[..., 4:]], dim=2)
-        return _moved(boxes, self.correct(features, size, regions, boxes[..., 2:4]))
+        outputs = self.correct(features, size, regions, boxes[..., 2:4])
+        return _moved(boxes, outputs[..., :5]), outputs[..., 5]
 
 
 def _encoded(boxes: Tensor, regions: Tensor) -> Tensor:
