@@ -53,13 +53,13 @@ def test_it_selects_as_pytorch_does(max_iou, max_objects, tmp_path):
 @pytest.mark.parametrize("count", [0, 1, 5, 200])
 def test_rotated_boxes_are_suppressed_as_the_head_does_it(count):
     random = np.random.default_rng(count)
-    values = random.uniform([0, 0, 20, 8, -1.5], [50, 50, 40, 20, 1.5], (count, 5)).astype(np.float32)
-    classes = random.integers(2, size=count)
-    boxes, kept = REVISIONS[ROTATED_BOXES](values, classes)
-    expected = RotatedBoxHead([8]).revise(torch.from_numpy(values)[None], None, torch.from_numpy(classes)[None])
-    np.testing.assert_allclose(boxes, expected[0][0], atol=1e-4)
-    assert kept.tolist() == expected[1][0].tolist()
-    assert count < 200 or 20 < kept.sum() < 180
+    values = random.uniform([0, 0, 20, 8, -1.5, 0], [50, 50, 40, 20, 1.5, 1], (count, 6)).astype(np.float32)
+    given = values, random.integers(2, size=count), random.random(count, np.float32)
+    revised = REVISIONS[ROTATED_BOXES](*given)
+    expected = RotatedBoxHead([8]).revise(*(torch.from_numpy(column)[None] for column in given))
+    for column, wanted in zip(revised, expected, strict=True):
+        np.testing.assert_allclose(column, wanted[0], atol=1e-4)
+    assert count < 200 or 20 < (revised.scores >= 0).sum() < 180
 
 
 def test_regions_are_cut_as_roi_align_cuts_them_even_past_the_map():

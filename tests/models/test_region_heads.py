@@ -12,7 +12,7 @@ from foveal import Instances
 from foveal.core.card import ModelCard
 from foveal.core.classes import ClassMap
 from foveal.geometry.boxes import box_ious
-from foveal.geometry.rotated import hulls_of, rotated_ious
+from foveal.geometry.rotated import rotated_ious
 from foveal.geometry.skeleton import Skeleton
 from foveal.geometry.warps import Warp, shift, zoom
 from foveal.metrics.detection import score_detections
@@ -84,11 +84,12 @@ def test_every_form_of_a_box_has_one_code_and_a_square_keeps_its_angle():
     assert rotated_ious(_decoded(_encoded(boxes, regions), regions), boxes, torch).min() > 0.999
 
 
-def test_nms_keeps_slanted_neighbours_and_other_classes_and_drops_copies():
+def test_nms_keeps_slanted_neighbours_and_other_classes_and_drops_the_worse_copy():
     first = [50, 50, 100, 8, torch.pi / 4]
     values = torch.tensor([[first, [56, 44, *first[2:]], [51, 51, *first[2:]], first, [*first[:4], -torch.pi / 4]]])
-    _, kept = RotatedBoxHead([8]).revise(values, hulls_of(values, torch), torch.tensor([[0, 0, 0, 1, 0]]))
-    assert kept.tolist() == [[True, True, False, True, True]]
+    values = torch.cat([values, torch.tensor([[[0.5], [1], [1], [1], [1]]])], dim=2)
+    revised = RotatedBoxHead([8]).revise(values, torch.tensor([[0, 0, 0, 1, 0]]), torch.full((1, 5), 0.5))
+    assert revised.scores.tolist() == [[-1, 0.5, 0.5, 0.5, 0.5]]
 
 
 def test_fine_tuning_keeps_a_keypoint_head_only_if_it_has_as_many_points():

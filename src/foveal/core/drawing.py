@@ -9,8 +9,9 @@ import numpy as np
 from foveal.core.captions import Caption, paint_captions
 from foveal.core.instances import Instances
 from foveal.geometry import BOXES, MASKS, ROTATED_BOXES, Geometry
-from foveal.geometry.arrays import Bools, Colour, Column, Ints, Pixels
+from foveal.geometry.arrays import Bools, Colour, Column, Floats, Ints, Pixels
 from foveal.geometry.boxes import box_sides
+from foveal.geometry.rotated import corners_of
 from foveal.geometry.strokes import draw_line
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then Paul Tol's light ones.
@@ -83,12 +84,20 @@ def _outline(geometry: Geometry, column: Column, pixels: Pixels, colours: Sequen
 def _captions(objects: Instances, colours: Ints) -> list[Caption]:
     """The first object of each class always has one, which is then the key to that class's colour."""
     firsts, captions = set(np.unique(objects.classes, return_index=True)[1].tolist()), []
+    anchors = _anchors(objects)
     for index, (name, track) in enumerate(zip(objects.names.tolist(), objects.tracks.tolist(), strict=True)):
         texts = [name] if objects.scores is None else [f"{name} {objects.scores[index]:.2f}", name]
         texts = [f"{name} #{track}", f"#{track}"] if track >= 0 else texts
-        box = np.nan_to_num(objects.boxes[index]).clip(-1e6, 1e6).tolist()
+        box = np.nan_to_num(anchors[index]).clip(-1e6, 1e6).tolist()
         captions.append(Caption(tuple(texts), tuple(box), colour_of(colours[index]), index in firsts))
     return captions
+
+
+def _anchors(objects: Instances) -> Floats:
+    """(N, 4) the boxes at which captions go. A rotated box's is its top corner, as its bounds' may be far away."""
+    corners = corners_of(turned := objects.column(ROTATED_BOXES))
+    tops = corners[np.arange(len(corners)), (corners @ np.array([0.1, 1])).argmin(axis=1)]
+    return np.where(ROTATED_BOXES.present(turned)[:, None], np.tile(tops, 2), objects.boxes)
 
 
 def _lettering_side(objects: Instances, long_side: int) -> int:

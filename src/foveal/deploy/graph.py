@@ -9,6 +9,7 @@ from foveal.deploy.selection import NO_NMS, UNBOUNDED, select, select_in_onnx
 from foveal.deploy.tracing import for_tracing, quietly
 from foveal.inference.exports.description import INPUTS, OUTPUTS
 from foveal.models.detector import Detector
+from foveal.models.heads.decoders import DROPPED
 
 OPSET = 18
 
@@ -29,20 +30,21 @@ class _Whole(nn.Module):
         boxes = boxes.gather(1, sources[..., None].expand(-1, -1, 4))
         columns = [boxes, classes, scores]
         for head in heads:
-            columns.append(head.predict(outputs, slice(None), sources, boxes))
-            if revised := head.revise(columns[-1], boxes, classes):
-                columns[0], kept = revised
-                counts, columns = _keeping(kept, counts, columns)
+            values = head.predict(outputs, slice(None), sources, boxes)
+            if revised := head.revise(values, classes, scores):
+                columns = [revised.boxes, classes, revised.scores, *columns[3:], revised.values]
+                counts, columns = _reported(counts, columns, min_score)
+            else:
+                columns.append(values)
         return counts, *columns
 
 
-def _keeping(kept: Tensor, counts: Tensor, columns: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """The (B,) counts and (B, N, ...) columns after only some objects are kept. Those move to the front."""
-    places = torch.arange(kept.shape[1])
-    kept = kept & (places < counts[:, None])
-    order = (places + ~kept * UNBOUNDED).argsort(dim=1)
+def _reported(counts: Tensor, columns: list[Tensor], min_score: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The (B,) counts and (B, N, ...) columns by falling confidence again, after a head has revised the scores."""
     boxes, classes, scores, *others = columns
-    columns = [boxes, classes, scores * kept, *others]
+    kept = (scores >= min_score.relu()) & (torch.arange(scores.shape[1]) < counts[:, None])
+    order = scores.where(kept, DROPPED).argsort(dim=1, descending=True)
+    columns = [boxes, classes, scores.where(kept, 0), *others]
     rows = (order.view(*order.shape, *[1] * (column.ndim - 2)).expand_as(column) for column in columns)
     return kept.sum(dim=1), [column.gather(1, own) for column, own in zip(columns, rows, strict=True)]
 

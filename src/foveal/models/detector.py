@@ -232,7 +232,7 @@ class Detector(nn.Module, ABC):
                 selected = selected.thinned(self.limit)
             objects = selected.instances()
             for head in heads:
-                objects = head.applied(outputs, image, objects, selected.sources, device)
+                objects = head.applied(outputs, image, selected, objects, min_score, device)
             found.append(objects)
         return found
 

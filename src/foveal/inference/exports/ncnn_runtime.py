@@ -14,6 +14,7 @@ from foveal.geometry.arrays import Floats, Ints, Pixels
 from foveal.inference.exports.description import AGAIN, KEY, Description, read_description
 from foveal.inference.exports.runtime import Outputs, Runtime, thread_count
 from foveal.inference.exports.suppression import REVISIONS, ranked, survivors
+from foveal.models.heads.decoders import kept_rows
 
 INPUTS, OUTPUTS = ("image", "source", "box"), ("boxes", "scores")
 """Each head adds an output, named as its geometry's column. Only those depend on the last two inputs."""
@@ -75,8 +76,9 @@ class Ncnn(Runtime):
         for geometry in (geometry for geometry in GEOMETRIES if geometry.field in described.shapes):
             values = found[geometry.field] = self._head(geometry.field, shared, pairs.sources, found["boxes"])
             if geometry in REVISIONS:
-                found["boxes"], kept = REVISIONS[geometry](values, pairs.classes)
-                found, pairs = {name: column[kept] for name, column in found.items()}, pairs.take(np.flatnonzero(kept))
+                values, boxes, scores = REVISIONS[geometry](values, pairs.classes, pairs.scores)
+                found |= {geometry.field: values, "boxes": boxes, "scores": scores}
+                found = {name: column[kept_rows(scores, min_score)] for name, column in found.items()}
         return found
 
     def _head(self, field: str, shared: Mapping[str, Any], sources: Ints, boxes: Floats) -> Floats:

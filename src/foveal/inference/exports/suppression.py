@@ -7,9 +7,10 @@ import numpy as np
 
 from foveal.core.limits import CANDIDATES_PER_OBJECT, LOW_CONFIDENCE, ROTATED_MAX_IOU, ROTATED_RIVALS, THINNING
 from foveal.geometry import ROTATED_BOXES, Geometry
-from foveal.geometry.arrays import Bools, Floats, Ints
+from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_ious, box_sides
 from foveal.geometry.rotated import hulls_of, rotated_ious
+from foveal.models.heads.decoders import DROPPED, Revision
 
 
 class Pairs(NamedTuple):
@@ -44,13 +45,16 @@ def survivors(boxes: Floats, classes: Ints, max_iou: float, most: int | None) ->
     return np.array(kept, np.int64)
 
 
-def _revise_rotated(values: Floats, classes: Ints) -> tuple[Floats, Bools]:
+def _revise_rotated(values: Floats, classes: Ints, scores: Floats) -> Revision[Floats]:
+    values, scores = values[:, :5], scores * values[:, 5]
+    ranks = np.argsort(-scores, kind="stable").argsort()
     distances = np.square(values[:, None, :2] - values[:, :2]).sum(axis=2)
-    distances[(classes[:, None] != classes) | ~np.tri(len(values), k=-1, dtype=bool)] = np.inf
+    distances[(classes[:, None] != classes) | (ranks[:, None] <= ranks)] = np.inf
     rivals = np.argsort(distances, axis=1, kind="stable")[:, :ROTATED_RIVALS]
     overlaps = rotated_ious(values[:, None], values[rivals]) > ROTATED_MAX_IOU
-    return hulls_of(values), ~(overlaps & np.isfinite(np.take_along_axis(distances, rivals, axis=1))).any(axis=1)
+    is_copy = (overlaps & np.isfinite(np.take_along_axis(distances, rivals, axis=1))).any(axis=1)
+    return Revision(values, hulls_of(values), np.where(is_copy, DROPPED, scores))
 
 
-REVISIONS: dict[Geometry, Callable[[Floats, Ints], tuple[Floats, Bools]]] = {ROTATED_BOXES: _revise_rotated}
-"""For each head that has a `revise`: from its output and the classes, better boxes and the objects to keep."""
+REVISIONS: dict[Geometry, Callable[[Floats, Ints, Floats], Revision[Floats]]] = {ROTATED_BOXES: _revise_rotated}
+"""For each head that has a `revise`."""

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from foveal.core.instances import Instances
 from foveal.geometry import Geometry
-from foveal.models.heads.decoders import ColumnDecoder
+from foveal.models.heads.decoders import ColumnDecoder, Revision, kept_rows
+from foveal.models.postprocess import Selected
 
 _OBJECTS_AT_ONCE = 300
 
@@ -37,20 +38,20 @@ class Head(ABC):
     def predict(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
         """(B, N, ...) for the (B, N) candidates with (B, N, 4) boxes selected in some images. Exports trace this."""
 
-    def revise(self, values: Tensor, boxes: Tensor, classes: Tensor) -> tuple[Tensor, Tensor] | None:
-        """From what `predict` gave, better (B, N, 4) boxes and the (B, N) objects to keep. Exports trace this too."""
+    def revise(self, values: Tensor, classes: Tensor, scores: Tensor) -> Revision[Tensor] | None:
+        """From what `predict` gave for objects of (B, N) classes and scores, if it can do better. Exports trace this."""
         return None
 
-    def applied(self, outputs: Any, image: int, objects: Instances, sources: Tensor, device: torch.device) -> Instances:
-        """The objects of one image, from those (N,) candidates, with this geometry's column."""
-        boxes, classes = torch.from_numpy(objects.boxes)[None], torch.from_numpy(objects.classes)[None]
-        blocks = zip(*(part.to(device).split(_OBJECTS_AT_ONCE, dim=1) for part in (sources[None], boxes)), strict=True)
-        values = torch.cat(
-            [self.predict(outputs, slice(image, image + 1), *own).float().cpu() for own in blocks], dim=1
-        )
-        column = self.decoder.column(values[0].numpy(force=True), objects.boxes, outputs.size)
-        objects = objects.replace(**{self.geometry.field: column})
-        if revised := self.revise(values, boxes, classes):
-            better, kept = (part[0].numpy(force=True) for part in revised)
-            return objects.replace(boxes=better)[kept]
-        return objects
+    def applied(
+        self, outputs: Any, image: int, selected: Selected, objects: Instances, min_score: float, device: torch.device
+    ) -> Instances:
+        """The objects that were selected in one image, with this geometry's column. Only a last head may revise."""
+        images = slice(image, image + 1)
+        blocks = (part[None].to(device).split(_OBJECTS_AT_ONCE, dim=1) for part in (selected.sources, selected.boxes))
+        values = torch.cat([self.predict(outputs, images, *own).float().cpu() for own in zip(*blocks, strict=True)], 1)
+        entries = values[0].numpy(force=True)
+        if revised := self.revise(values, selected.classes[None].cpu(), selected.scores[None].cpu()):
+            entries, boxes, scores = (part[0].numpy(force=True) for part in revised)
+            rows = kept_rows(scores, min_score)
+            objects, entries = objects.replace(boxes=boxes, scores=scores)[rows], entries[rows]
+        return objects.replace(**{self.geometry.field: self.decoder.column(entries, objects.boxes, outputs.size)})

@@ -17,6 +17,7 @@ from foveal.core.limits import ROTATED_MAX_IOU, ROTATED_RIVALS
 from foveal.geometry import ROTATED_BOXES
 from foveal.geometry.rotated import hulls_of, rotated_ious
 from foveal.models.devices import to_device
+from foveal.models.heads.decoders import DROPPED, Revision
 from foveal.models.heads.regions import RegionHead, RegionTargets, block, cell_centres, sample
 
 _CELLS, _WIDTH = 10, 32
@@ -57,23 +58,32 @@ class RotatedBoxHead(RegionHead):
         self.turn, self.correct = _Regressor(7), _Regressor(6)
 
     def predict(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
-        """(B, N, 5), with the longer side as the width."""
+        """(B, N, 6) boxes, with the longer side as the width, and their quality.
+
+        The second step runs twice. A box that the repeat still moves far lies between objects, or on none.
+        """
         features, size = outputs.regions[images], outputs.size
-        found = self._corrected(features, size, _decoded(*self._first(features, size, boxes)))[0]
-        x, y, width, height, angle = found.unbind(2)
+        once, _ = self._corrected(features, size, _decoded(*self._first(features, size, boxes)))
+        twice, expected_iou = self._corrected(features, size, once)
+        quality = rotated_ious(once, twice, torch) * expected_iou.sigmoid()
+        x, y, width, height, angle = twice.unbind(2)
         angle = angle + (height > width) * (math.pi / 2)
         angle = angle - math.pi * (angle / math.pi + 0.5).floor()
-        return torch.stack([x, y, torch.maximum(width, height), torch.minimum(width, height), angle], dim=2)
+        return torch.stack([x, y, torch.maximum(width, height), torch.minimum(width, height), angle, quality], dim=2)
 
-    def revise(self, values: Tensor, boxes: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-        """Fast NMS (Bolya et al., 2019) by the exact IoU, in operators that any runtime has."""
+    def revise(self, values: Tensor, classes: Tensor, scores: Tensor) -> Revision[Tensor]:
+        """Scores times quality, then Fast NMS (Bolya et al., 2019) by the exact IoU, in operators that ONNX has."""
+        values, scores = values[..., :5], scores * values[..., 5]
         x, y, order = values[..., 0], values[..., 1], torch.arange(values.shape[1], device=values.device)
+        margins = scores[:, None] - scores[:, :, None]
+        is_beaten = (margins > 0) | ((margins == 0) & (order[:, None] > order))
         distances = (x[:, :, None] - x[:, None]).square() + (y[:, :, None] - y[:, None]).square()
-        distances = distances.where((classes[:, :, None] == classes[:, None]) & (order[:, None] > order), _FAR)
+        distances = distances.where((classes[:, :, None] == classes[:, None]) & is_beaten, _FAR)
         nearest, rivals = F.pad(distances, (0, ROTATED_RIVALS), value=2 * _FAR).topk(ROTATED_RIVALS, largest=False)
         rivals = rivals.where(nearest < _FAR, 0).flatten(1)[..., None].expand(-1, -1, 5)
         ious = rotated_ious(values[:, :, None], values.gather(1, rivals).view(*nearest.shape, 5), torch)
-        return hulls_of(values, torch), ious.where(nearest < _FAR, 0).amax(dim=2) <= ROTATED_MAX_IOU
+        survives = ious.where(nearest < _FAR, 0).amax(dim=2) <= ROTATED_MAX_IOU
+        return Revision(values, hulls_of(values, torch), scores.where(survives, DROPPED))
 
     def loss(self, features: Tensor, size: tuple[int, int], targets: RegionTargets) -> tuple[Tensor, Tensor]:
         truth, (codes, regions) = targets.values, self._first(features, size, targets.boxes)
