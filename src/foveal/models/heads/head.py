@@ -39,7 +39,7 @@ class Head(ABC):
         """(B, N, ...) for the (B, N) candidates with (B, N, 4) boxes selected in some images. Exports trace this."""
 
     def revise(self, values: Tensor, classes: Tensor, scores: Tensor) -> Revision[Tensor] | None:
-        """From what `predict` gave for objects of (B, N) classes and scores, if it can do better. Exports trace this."""
+        """From what `predict` gave for objects of (B, N) classes and scores. Exports trace this too."""
         return None
 
     def applied(

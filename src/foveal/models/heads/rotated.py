@@ -73,7 +73,8 @@ class RotatedBoxHead(RegionHead):
 
     def revise(self, values: Tensor, classes: Tensor, scores: Tensor) -> Revision[Tensor]:
         """Scores times quality, then Fast NMS (Bolya et al., 2019) by the exact IoU, in operators that ONNX has."""
-        values, scores = values[..., :5], scores * values[..., 5]
+        values, quality = values.split([5, 1], dim=2)
+        scores = scores * quality[..., 0]
         x, y, order = values[..., 0], values[..., 1], torch.arange(values.shape[1], device=values.device)
         margins = scores[:, None] - scores[:, :, None]
         is_beaten = (margins > 0) | ((margins == 0) & (order[:, None] > order))
