@@ -53,7 +53,7 @@ class CocoImage(msgspec.Struct, gc=False):
     video_id: Any = None
     background: Any = None
     neg_category_ids: list[int] | None = None
-    not_exhaustive_category_ids: list[int] = []
+    not_exhaustive_category_ids: list[int] | None = None
 
 
 class CocoCategory(msgspec.Struct):
@@ -250,7 +250,8 @@ def _read_file(draft: Draft, file: str, split: str | None) -> list[CocoCategory]
         read_objects(draft, file, document.annotations, images, names, points, by_datumaro)
     for entry in document.images:
         image = draft.images[images[entry.id]]
-        image.incomplete = tuple(clean_name(names[key]) for key in entry.not_exhaustive_category_ids if key in names)
+        incomplete = entry.not_exhaustive_category_ids or ()
+        image.incomplete = tuple(clean_name(names[key]) for key in incomplete if key in names)
         if entry.neg_category_ids is not None:
             image.absent = tuple(clean_name(names[key]) for key in entry.neg_category_ids if key in names)
     last = max(document.categories, key=lambda category: category.id, default=None)
