@@ -50,7 +50,7 @@ def _cues(inside: Floats, around: Floats, graph: PatchGraph) -> Cues[Floats]:
     """From the (P, N) patches of each proposal and of its surroundings. Each is (P,)."""
     grids, sides, own = graph.on_grid(inside), graph.sides(), _unit(inside @ graph.tokens)
     links = inside @ (graph.similarity > _ALIKE)
-    (left, right), (top, bottom) = _extent(grids.any(axis=1)), _extent(grids.any(axis=2))
+    (left, right), (top, bottom) = _extent(grids.max(axis=1)), _extent(grids.max(axis=2))
     return Cues(
         saliency=_mean(inside, graph.saliency) - _mean(around, graph.saliency),
         like_surroundings=np.vecdot(own, _unit(around @ graph.tokens)),
@@ -68,8 +68,8 @@ def _local_dice(inside: Floats, around: Floats, foreground: Floats) -> Floats:
     return np.asarray(2 * (inside @ foreground) / (inside.sum(axis=1) + nearby))
 
 
-def _extent(taken: Bools) -> tuple[Floats, Floats]:
-    """Where each of (P, L) rows begins and ends, from 0 to 1."""
+def _extent(taken: Floats) -> tuple[Floats, Floats]:
+    """Where the ones in each of (P, L) rows begin and end, from 0 to 1."""
     return taken.argmax(axis=1) / taken.shape[1], 1 - taken[:, ::-1].argmax(axis=1) / taken.shape[1]
 
 
