@@ -82,7 +82,8 @@ def test_wild_input_gives_finite_boxes_and_no_id_twice(threshold):
         errors = rng.choice([0, 5, 30, 1e9, np.nan, np.inf], (count, 4), p=[0.5, 0.25, 0.16, 0.03, 0.03, 0.03])
         boxes = np.array([0, 0, 30, 30]) + errors
         scores = rng.choice([0, 0.5, 1, 7, np.nan], count)
-        tracked = tracker.update(Instances(boxes, rng.integers(0, 2, count), scores))
+        image = rng.integers(256, size=(40, 40, 3), dtype=np.uint8) if rng.random() < 0.5 else None
+        tracked = tracker.update(Instances(boxes, rng.integers(0, 2, count), scores), image)
         assert np.isfinite(tracked.boxes).all() and len(set(tracked.track_ids)) == len(tracked)
         highest = tracked.track_ids.max(initial=highest)
     assert highest > 2

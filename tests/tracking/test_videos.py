@@ -122,10 +122,10 @@ def test_an_mp4_cut_before_its_index_is_explained(model, tmp_path):
 def test_an_interruption_keeps_the_results_so_far(model, sequence, tmp_path, monkeypatch):
     update, calls = foveal.ByteTrack.update, iter(range(10))
 
-    def interrupted(self, objects):
+    def interrupted(self, *frame):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return update(self, objects)
+        return update(self, *frame)
 
     monkeypatch.setattr(foveal.ByteTrack, "update", interrupted)
     with pytest.raises(KeyboardInterrupt):

@@ -35,7 +35,7 @@ class Feed(Protocol):
     thresholds: Thresholds
     """The detector's operating point."""
 
-    def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
+    def frames(self, source: VideoSource, least_score: float) -> Frames:
         """Every frame from the first, with its objects."""
 
 
@@ -48,7 +48,7 @@ class ModelFeed:
         self.classes = _subset(card.classes, chosen_classes(card.classes, classes))
         self.thresholds = chosen_thresholds(card, score)
 
-    def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
+    def frames(self, source: VideoSource, least_score: float) -> Frames:
         nothing, done = _no_detections(self.model.card.classes), 0
         for frame, objects in self.model.stream_video(source, "Tracking", least_score, self.classes.names):
             if not source.is_live:  # Its gaps are frames that were dropped, not frames that showed nothing.
@@ -89,12 +89,12 @@ class FileFeed:
             note(f"The scores, {lowest:.3g} to {highest:.3g}, are scaled to 0 to 1, and trusted from {trusted}.")
         self.thresholds = Thresholds(threshold)
 
-    def frames(self, source: VideoSource, least_score: float, with_pixels: bool) -> Frames:
+    def frames(self, source: VideoSource, least_score: float) -> Frames:
         file, offset = self._files[source.name], self._offsets[source.name]
         nothing = _no_detections(self._known)
         detections = file.frames(self._known)
         number, objects = next(detections, (-1, nothing))
-        for frame in _frames_up_to(source, file, file.survey.last_frame + offset, with_pixels):
+        for frame in _frames_up_to(source, file, file.survey.last_frame + offset):
             if number + offset != frame.number:
                 yield frame, nothing
                 continue
@@ -146,13 +146,13 @@ def _frame_offset(file: DetectionFile, source: VideoSource) -> int:
     return offset
 
 
-def _frames_up_to(source: VideoSource, file: DetectionFile, last: int, with_pixels: bool) -> Iterator[VideoFrame]:
-    """The video's, if they are wanted, and then blank ones up to the last detection."""
+def _frames_up_to(source: VideoSource, file: DetectionFile, last: int) -> Iterator[VideoFrame]:
+    """The video's, if it has any, and then blank ones up to the last detection."""
     done, seconds = 0, -1 / source.frame_rate
-    for frame in source.frames(Decoding(), f"Tracking {source.name}") if with_pixels else ():
+    for frame in source.frames(Decoding(), f"Tracking {source.name}") if source.has_frames else ():
         done, seconds = frame.number, frame.seconds
         yield frame
-    if with_pixels and source.video and done < last:
+    if source.video and done < last:
         warn(f"{file.path} goes on to frame {last:,}, but {source.video} has {done:,}. The rest is tracked, not drawn.")
     for blank in _blank_frames(source, done + 1, max(last, 1)):
         yield blank._replace(seconds=seconds + (blank.number - done) / source.frame_rate)

@@ -13,7 +13,7 @@ from foveal.geometry.arrays import Floats, Ints
 from foveal.geometry.boxes import box_areas, box_ious
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.memory import ObjectTokens
-from foveal.tracking.confidence import NormalisedConfidence
+from foveal.tracking.tracker import Cues, Tracker
 from foveal.tracking.tracks import best_pairs
 
 _NO_TOKEN = -1
@@ -30,7 +30,7 @@ class Settings:
     """The least probability that the decoder must give a track for a detection to join it."""
 
 
-class LearnedTracker:
+class LearnedTracker(Tracker):
     """Gives identities to the objects of one video, a frame at a time. A track keeps to one class."""
 
     def __init__(
@@ -40,8 +40,8 @@ class LearnedTracker:
         settings: Settings | None = None,
         warns: bool = True,
     ) -> None:
+        super().__init__(threshold)
         self._decoder, self._settings = decoder, settings or Settings()
-        self._confidence = NormalisedConfidence(threshold)
         self._device, self._warns = decoder.head.weight.device, warns
         ring = decoder.shape.window - 1, decoder.shape.words
         self._features = np.zeros((*ring, decoder.width), np.float32)
@@ -55,8 +55,7 @@ class LearnedTracker:
         """The score down to which it has a use for detections."""
         return self._confidence.score_at(self._settings.least_sureness)
 
-    def update(self, objects: Instances) -> Instances:
-        """Those of the next frame's objects that are on a track, with `track_ids`. Pass empty frames too."""
+    def follow(self, objects: Instances, cues: Cues) -> Instances:
         self._frame += 1
         confidence = self._confidence.of(objects)
         usable = (confidence >= self._settings.least_sureness) & np.isfinite(objects.boxes).all(axis=1)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from foveal.geometry.arrays import Floats, Ints
+from foveal.tracking.camera import moved_by
 
 _USUAL_FRAME_RATE = 30
 # Standard deviations, as shares of the root of a box's area, and for one frame at the usual frame rate.
@@ -34,6 +35,11 @@ class Motion:
         added[:, _EDGES] = boxes
         self._state = np.concatenate([self._state, added])
 
+    def restart(self, rows: Ints, boxes: Floats, areas: Floats) -> None:
+        """Forget how these boxes have moved."""
+        self._state[rows] = areas[:, None] * self._start
+        self._state[rows, _EDGES] = boxes
+
     def keep(self, rows: Ints) -> None:
         self._state = self._state.take(rows, axis=0)
 
@@ -49,6 +55,10 @@ class Motion:
 
     def skip(self, frames: int) -> None:
         self._state = self._state.dot(np.linalg.matrix_power(self._step, frames))
+
+    def follow(self, camera: Floats) -> None:
+        """Move every box as the camera's (2, 3) transform has moved the background."""
+        self._state[:, _EDGES] = moved_by(camera, self._state[:, _EDGES])
 
     def shift(self, offset: Floats, momentum: float) -> None:
         """Add one (4,) offset to every box, and expect the share `momentum` of it again in each frame."""

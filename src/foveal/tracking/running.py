@@ -55,8 +55,7 @@ def track_source(
     """An interruption is a live source's usual end. That of any other is raised, after the results so far are kept."""
     source.announce()
     draws = draws and source.has_frames
-    decodes = draws or bool(counter.places and source.video)  # Counts go by a video's own timestamps.
-    frames = _tracked_frames(feed, source, maker(feed.thresholds, source.frame_rate), decodes)
+    frames = _tracked_frames(feed, source, maker(feed.thresholds, source.frame_rate), draws or bool(counter.places))
     if fill_gaps:
         frames = gaps.fill_gaps(frames, source.frame_rate)
     offset, trails = counts_from_zero(source), Trails()
@@ -103,11 +102,11 @@ def track_source(
     )
 
 
-def _tracked_frames(feed: Feed, source: VideoSource, tracker: Tracker, with_pixels: bool) -> Frames:
-    for frame, objects in feed.frames(source, tracker.least_score, with_pixels):
+def _tracked_frames(feed: Feed, source: VideoSource, tracker: Tracker, keeps_pixels: bool) -> Frames:
+    for frame, objects in feed.frames(source, tracker.least_score):
         tracker.skip(frame.skipped)
-        tracked = tracker.update(objects).replace(limit_reached=objects.limit_reached)
-        yield frame if with_pixels else frame._replace(pixels=None), tracked
+        tracked = tracker.update(objects, frame.pixels).replace(limit_reached=objects.limit_reached)
+        yield frame if keeps_pixels else frame._replace(pixels=None), tracked
 
 
 def _warn_of_places_outside(counter: Counter, pixels: Pixels | None) -> None:

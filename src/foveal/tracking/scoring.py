@@ -17,7 +17,7 @@ from foveal.labels.formats.mot_rows import read_mot_rows
 from foveal.labels.sequences import MotRows
 from foveal.labels.splitting.roles import scoring_split, with_class_named
 from foveal.tracking.tracks import Tracks
-from foveal.tracking.truth import NewTracker, Truth, has_tracks, score_sequences, trial, truths_of
+from foveal.tracking.truth import Detected, NewTracker, Truth, has_tracks, score_sequences, truths_of
 
 
 def score_results(
@@ -56,9 +56,8 @@ def score_tracking(
     split: Split, found: Sequence[Instances], new_tracker: NewTracker, class_agnostic: bool, crowds_as_objects: bool
 ) -> dict[str, Any]:
     """Tracks and scores a model's objects in each image of a split. The result is empty if its tracks are faulty."""
-    truths = list(truths_of(split, crowds_as_objects))
     try:
-        return {"tracking": trial(new_tracker, truths, found, split.class_map, class_agnostic)}
+        return {"tracking": Detected(split, found, crowds_as_objects).trial(new_tracker, class_agnostic)}
     except InputError as error:
         warn(f"Tracking is not scored: {error}")
         return {}

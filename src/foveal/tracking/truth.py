@@ -15,7 +15,7 @@ from foveal.labels.formats.mot import PEDESTRIAN, class_ids
 from foveal.labels.sequences import MotRows, VideoSequence
 from foveal.media.video_sources import usable_frame_rate
 from foveal.tracking.metrics import score_tracks
-from foveal.tracking.tracker import Tracker
+from foveal.tracking.tracker import Cues, Tracker
 from foveal.tracking.tracks import Tracks, on_distractors
 
 # Person on a vehicle, static person, distractor and reflection; MOT20 adds vehicles with no motor.
@@ -92,15 +92,37 @@ def apart_for_tracking(objects: Instances) -> tuple[Instances, Instances]:
     return objects.replace(embeddings=None), objects[objects.confidence >= least].boxes_only()
 
 
-def trial(
-    new_tracker: NewTracker,
-    truths: Sequence[Truth],
-    found: Sequence[Instances],
-    classes: ClassMap,
-    as_one_class: bool = False,
-) -> dict[str, Any]:
-    """`found` has the objects of each of the split's images."""
-    return score_sequences(truths, [_tracked(new_tracker, truth, found) for truth in truths], classes, as_one_class)
+@dataclass(frozen=True)
+class Detected:
+    """A split with the objects that were found in each of its images, on which to try trackers."""
+
+    split: Split
+    found: Sequence[Instances]
+    crowds_as_objects: bool
+    has_frames: bool = True
+    kept_cues: dict[int, Cues] | None = None
+    """Where many trackers are tried, a place for the cues of each image, so that it is read only once."""
+
+    def trial(self, new_tracker: NewTracker, as_one_class: bool = False) -> dict[str, Any]:
+        truths = list(truths_of(self.split, self.crowds_as_objects))
+        tracks = [self._tracked(new_tracker(usable_frame_rate(one.sequence.frame_rate)), one) for one in truths]
+        return score_sequences(truths, tracks, self.split.class_map, as_one_class)
+
+    def _tracked(self, tracker: Tracker, truth: Truth) -> Tracks:
+        images, parts = dict(zip(truth.frames.tolist(), truth.images.tolist(), strict=True)), []
+        for frame in range(min(images), max(images) + 1):
+            if (image := images.get(frame)) is None:
+                objects = tracker.update(Instances.empty())
+            else:
+                objects = tracker.follow(self.found[image], self._cues(tracker, image))
+            parts.append(Tracks(np.full(len(objects), frame), objects.tracks, objects.boxes, objects.classes))
+        return Tracks.joined(parts)
+
+    def _cues(self, tracker: Tracker, image: int) -> Cues:
+        kept = {} if self.kept_cues is None else self.kept_cues
+        if self.has_frames and image not in kept:
+            kept[image] = tracker.cues(self.found[image], self.split.image(image))
+        return kept.get(image, Cues())
 
 
 def score_sequences(
@@ -116,12 +138,3 @@ def require_distinct_ids(labelled: Tracks, sequence: str) -> None:
     if (row := labelled.first_repeat()) is not None:
         cause = f"the labels of {sequence} use a track id twice in frame {labelled.frames[row]}"
         raise InputError(cause, "Correct them.")
-
-
-def _tracked(new_tracker: NewTracker, truth: Truth, found: Sequence[Instances]) -> Tracks:
-    tracker = new_tracker(usable_frame_rate(truth.sequence.frame_rate))
-    images, parts = dict(zip(truth.frames.tolist(), truth.images.tolist(), strict=True)), []
-    for frame in range(min(images), max(images) + 1):
-        objects = tracker.update(found[images[frame]] if frame in images else Instances.empty())
-        parts.append(Tracks(np.full(len(objects), frame), objects.tracks, objects.boxes, objects.classes))
-    return Tracks.joined(parts)

@@ -3,14 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from dataclasses import asdict, replace
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from foveal.core.card import ModelCard, Tuning
-from foveal.core.instances import Instances
 from foveal.core.thresholds import Thresholds
 from foveal.engine.task import Evaluation
 from foveal.labels.dataset import Split
@@ -18,7 +17,7 @@ from foveal.loading.clips import Timeline
 from foveal.metrics.detection import Metrics
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.tracking import bytetrack, learned
-from foveal.tracking.truth import NewTracker, trial, truths_of
+from foveal.tracking.truth import Detected, NewTracker
 
 _FITTING_FRAMES, _LONGEST_PIECE = 450, 150
 _LEAST_GAIN = 0.003
@@ -32,6 +31,8 @@ _CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
         "confirming_overlap": (0.02, 0.1),
         "patience": (0.3, 2.0, 4.0),
         "camera_weight": (0.0,),
+        "colour_weight": (0.0, 1.5),
+        "reidentifying_distance": (0.0, 0.22),
     },
     "learned": {"least_sureness": (0.15, 0.5), "starting_sureness": (0.5, 0.8), "least_chance": (0.05, 0.4)},
 }
@@ -41,12 +42,6 @@ _TRACK_SPREAD = 0.3
 _TIMED_FRAMES = 20
 _BYTETRACK_SHARE = 0.5
 """The time of its trials, in that of the learned tracker's."""
-
-
-class Detected(NamedTuple):
-    split: Split
-    found: Sequence[Instances]
-    crowds_as_objects: bool
 
 
 def fitting_part(train: Split) -> Split | None:
@@ -68,11 +63,12 @@ def compare(decoder: IdentityDecoder, thresholds: Thresholds, fitting: Detected 
     }
     defaults = {"bytetrack": asdict(bytetrack.Settings()), "learned": asdict(learned.Settings())}
     table: dict[str, dict[str, Any]] = {}
+    fitting = fitting and replace(fitting, kept_cues={})
     for name in list(makers)[: 1 + decoder.has_learnt]:
         settings = {key: defaults[name][key] for key in _CHOICES[name]}
         if fitting is not None:
             settings = _fitted(makers[name], settings, _CHOICES[name], fitting)
-        table[name] = _scores(makers[name](settings), val) | {"settings": settings}
+        table[name] = val.trial(makers[name](settings)) | {"settings": settings}
     winner = max(table, key=lambda name: table[name]["HOTA"] or 0)
     scores = {key: value for key, value in table[winner].items() if key != "settings"}
     metrics = {"tracking": scores, "trackers": {"winner": winner, **table}}
@@ -91,16 +87,12 @@ def _fitted(
     data: Detected,
 ) -> dict[str, float]:
     """Each setting in turn takes its best value."""
-    best = _scores(maker(settings), data)["HOTA"] or 0
+    best = data.trial(maker(settings))["HOTA"] or 0
     for key, values in choices.items():
-        tried = [_scores(maker(settings | {key: value}), data)["HOTA"] or 0 for value in values]
+        tried = [data.trial(maker(settings | {key: value}))["HOTA"] or 0 for value in values]
         if max(tried) > best + _LEAST_GAIN:
             settings, best = settings | {key: values[tried.index(max(tried))]}, max(tried)
     return settings
-
-
-def _scores(new_tracker: NewTracker, data: Detected) -> dict[str, Any]:
-    return trial(new_tracker, list(truths_of(data.split, data.crowds_as_objects)), data.found, data.split.class_map)
 
 
 def with_tuning(card: ModelCard, metrics: Metrics) -> ModelCard:

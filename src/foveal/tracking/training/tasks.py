@@ -41,8 +41,8 @@ from foveal.tracking.training.batches import (
     identified,
     random_for,
 )
-from foveal.tracking.training.comparison import Detected, compare, comparing_seconds, fitting_part, with_tuning
-from foveal.tracking.truth import apart_for_tracking
+from foveal.tracking.training.comparison import compare, comparing_seconds, fitting_part, with_tuning
+from foveal.tracking.truth import Detected, apart_for_tracking
 from foveal.training.config import RunConfig
 from foveal.training.detection import DetectionTask, ImageBatch
 from foveal.training.frozen import ViewCache
@@ -171,7 +171,7 @@ class BoxTrackingTask(TrackingTask):
     def evaluate(self, ema: nn.Module) -> Evaluation | None:
         def detected(split: Split | None) -> Detected:
             assert split is not None
-            return Detected(split, simulation.detections_of(split), self._crowds_as_objects)
+            return Detected(split, simulation.detections_of(split), self._crowds_as_objects, has_frames=False)
 
         if self.data.val is None:
             return None
