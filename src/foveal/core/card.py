@@ -15,7 +15,7 @@ MODEL_FORMAT = 1
 BOXES_ONLY = "motip-boxes"
 
 
-class TrackerShape(msgspec.Struct, frozen=True):
+class TrackerShape(msgspec.Struct, frozen=True, omit_defaults=True):
     size: str
     words: int
     """The most tracks that it holds at once."""
@@ -23,6 +23,8 @@ class TrackerShape(msgspec.Struct, frozen=True):
     """The frames that it spans, the newest among them."""
     looks: int
     """The width of its detector's embeddings, or 0 if it goes by boxes alone."""
+    colours: int = 0
+    """The width of the colour histograms that it reads, along with the detector's scores, or 0 if it reads neither."""
 
 
 class Tuning(msgspec.Struct, frozen=True):

@@ -28,6 +28,8 @@ class Clip(Settings, frozen=True, kw_only=True):
     """The chance that a video's clip runs backwards. A still's does half the time."""
     identities: Count = 50
     """The most that one decoding holds."""
+    false_detections: Annotated[int, msgspec.Meta(ge=0)] = 3
+    """The most in each of its frames."""
     decodings: Count = 6
     """How often each clip is decoded, with other ID tokens, occlusions and switches."""
     occlusion: Share = 0.5

@@ -5,7 +5,8 @@ from functools import cache
 import cv2
 import numpy as np
 
-from foveal.geometry.arrays import Floats, Pixels
+from foveal.geometry.arrays import Bools, Floats, Ints, Pixels
+from foveal.geometry.boxes import box_ious
 
 _ROWS, _COLUMNS, _STRIPES = 24, 12, 4
 """The grid of pixels that is read in a box, whatever its size."""
@@ -14,6 +15,7 @@ _BINS = np.linspace(5, 85, 4), np.linspace(-20, 20, 5), np.linspace(-20, 20, 5)
 _BIN_SPREAD, _COLUMN_SPREAD, _STRIPE_SPREAD = 0.35, 0.2, 0.11
 """Standard deviations, as shares of the step between bins, of a box's width, and of its height."""
 _LEVELS, _CHUNK = 32, 16
+_DUPLICATE_OVERLAP, _DUPLICATE_LIKENESS = 0.45, 0.75
 HISTOGRAM_BINS = _STRIPES * int(np.prod([len(centres) for centres in _BINS]))
 
 
@@ -32,6 +34,13 @@ def colour_histograms(image: Pixels, boxes: Floats) -> Floats:
     histograms = np.concatenate([_pixel_weights() @ _bin_shares().take(colours, axis=0) for colours in chunks])
     roots: Floats = np.sqrt(histograms).reshape(len(boxes), HISTOGRAM_BINS)
     return roots
+
+
+def are_duplicates(boxes: Floats, classes: Ints, colours: Floats, new: Ints, tracked: Ints) -> Bools:
+    """Which of a frame's `new` detections are second boxes on a `tracked` one, and so should start no track."""
+    alike = (classes[new, None] == classes[tracked]) & (colours[new] @ colours[tracked].T > _DUPLICATE_LIKENESS)
+    duplicates: Bools = (alike & (box_ious(boxes[new], boxes[tracked]) > _DUPLICATE_OVERLAP)).any(axis=1)
+    return duplicates
 
 
 def _middles(count: int) -> Floats:

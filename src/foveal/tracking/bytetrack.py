@@ -17,7 +17,7 @@ from foveal.core.instances import Instances
 from foveal.core.thresholds import Thresholds
 from foveal.geometry.arrays import Bools, Floats, Ints
 from foveal.geometry.boxes import box_sides
-from foveal.tracking.appearance import HISTOGRAM_BINS
+from foveal.tracking.appearance import HISTOGRAM_BINS, are_duplicates
 from foveal.tracking.motion import MEAN_OF_OPPOSITE_EDGES, Motion
 from foveal.tracking.tracker import Cues, Tracker
 
@@ -124,7 +124,10 @@ class ByteTrack(Tracker):
             self._remember(rows, boxes[columns], found.colours[columns], found.confidence[columns])
         if len(rows) < len(tracks):
             self._lose_unseen()
-        if len(new := _where((ids == 0) & (found.confidence >= self._settings.starting_sureness))):
+        new = _where((ids == 0) & (found.confidence >= self._settings.starting_sureness))
+        if len(new) and found.colours is not None:
+            new = new[~are_duplicates(boxes, found.classes, found.colours, new, columns)]
+        if len(new):
             ids[new] = self._start(found, new)
         self._skipped = 0
         shown = _where(ids)

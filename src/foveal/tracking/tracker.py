@@ -45,7 +45,7 @@ class Tracker(ABC):
         return self.follow(objects, Cues() if image is None else self.cues(objects, image))
 
     def cues(self, objects: Instances, image: Pixels) -> Cues:
-        """The first half of `update`. It is the same for all trackers with one threshold, which can thus share it."""
+        """The first half of `update`. It does not depend on the tracks, so trials of other settings can share it."""
         if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
             raise InputError("a tracker's image must be an array of 8-bit RGB", "Give one of shape (height, width, 3).")
         foreground = objects.boxes[self._confidence.of(objects) >= 0.5]

@@ -18,7 +18,9 @@ _SMALL_CLIP = Clip(length=40, stride=2, reverse=0.5, identities=20, decodings=1,
 def _decoder_stage(size: str) -> Stage:
     augment = replace(_AUGMENT, plain_views=True)
     stage = Stage(name="decoder", frozen=("detector",), clip=Clip(), views=2, augment=augment, schedule=_COSINE)
-    return replace(stage, batch=1) if size == "published" else replace(stage, clip=_SMALL_CLIP, batch=4)
+    if size == "published":
+        return replace(stage, batch=1)
+    return replace(stage, clip=replace(_SMALL_CLIP, false_detections=6), batch=4)
 
 
 def motip(size: str) -> Recipe:

@@ -39,7 +39,7 @@ class IdentityDecoder(nn.Module):
         """The ID vocabulary's embeddings, under the name that model files have for them."""
         self.layers = nn.ModuleList(Layer(2 * width, size.heads, shape.window, not n) for n in range(size.layers))
         self.head = nn.Linear(width, shape.words + 1, bias=False)
-        self.geometry = MotionCues(size.layers * size.heads) if size.has_geometry else None
+        self.geometry = MotionCues(size.layers * size.heads, shape.colours > 0) if size.has_geometry else None
         for module in self.modules():
             if isinstance(module, nn.Linear) or module is self.dictionary:
                 nn.init.xavier_uniform_(module.weight)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from foveal.models.motip.memory import RECALLED, Memory, ObjectTokens
 from foveal.models.overlap import iou
 
-_CUES, _HIDDEN = 16, 24
+_CUES, _EVIDENCE_CUES, _HIDDEN = 16, 4, 24
 _FINEST = 0.01
 """Distances below this share of a box's side are all alike."""
 
@@ -63,9 +63,10 @@ class Layer(nn.Module):
 class MotionCues(nn.Module):
     """Its cues are the same wherever a scene lies, however large it is, and in a mirror."""
 
-    def __init__(self, bias_count: int) -> None:
+    def __init__(self, bias_count: int, reads_evidence: bool) -> None:
         super().__init__()
-        self.pair = nn.Linear(_CUES, _HIDDEN)
+        self.reads_evidence = reads_evidence
+        self.pair = nn.Linear(_CUES + reads_evidence * _EVIDENCE_CUES, _HIDDEN)
         self.biases = nn.Linear(_HIDDEN, bias_count)
         self.vote = nn.Sequential(nn.Linear(len(RECALLED) * _HIDDEN, 48), nn.ReLU(), nn.Linear(48, 1))
 
@@ -74,8 +75,22 @@ class MotionCues(nn.Module):
         similarity = F.normalize(queries.features, dim=3) @ memory.take(F.normalize(past.features, dim=3)).mT
         with torch.no_grad():
             cues = _cues(queries.boxes, memory.take(past.boxes), memory.ages[:, :, 0].to(similarity.dtype))
+            if self.reads_evidence:
+                cues += _evidence_cues(queries, past, memory)
         hidden = self.pair(torch.stack([*cues, 4 * similarity]).movedim(0, -1)).relu()
         return self.biases(hidden), self.vote(hidden.unflatten(3, (-1, len(RECALLED))).flatten(4))[..., 0]
+
+
+def _evidence_cues(queries: ObjectTokens, past: ObjectTokens, memory: Memory) -> list[Tensor]:
+    """Each (B, T, Q, S): how unlike the colours are, both scores, and the query's IoU with a surer detection."""
+    assert queries.evidence is not None and past.evidence is not None
+    recalled = memory.take(past.evidence)
+    scores, earlier_scores = queries.evidence[..., :1], recalled[..., :1].mT
+    distances = (1 - queries.evidence[..., 1:] @ recalled[..., 1:].mT).clamp(min=0)
+    surer = queries.present[:, :, None] & (scores.mT > scores)
+    duplication = (iou(queries.boxes[:, :, :, None], queries.boxes[:, :, None]) * surer).amax(dim=3, keepdim=True)
+    cues = (distances + _FINEST).log() + 2, 6 * scores - 3, 6 * earlier_scores - 3, 6 * duplication - 1
+    return list(torch.broadcast_tensors(*cues))
 
 
 def _cues(boxes: Tensor, recalled: Tensor, ages: Tensor) -> list[Tensor]:

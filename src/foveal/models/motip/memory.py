@@ -21,6 +21,8 @@ class ObjectTokens(NamedTuple):
     classes: Tensor
     present: Tensor
     """(B, T, N)."""
+    evidence: Tensor | None = None
+    """(B, T, N, 1 + D) each score and colour histogram, for a decoder that reads them."""
 
 
 class Memory(NamedTuple):

@@ -19,8 +19,6 @@ FALSE = -1
 """The identity of a detection that is no object."""
 ABSENT = -1
 NEWBORN = -1
-_MOST_FALSE = 3
-"""In one frame."""
 
 
 class Observations(NamedTuple):
@@ -47,9 +45,16 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    seen: Observations, length: int, vocabulary: int, most: int, occlusion: float, switch: float, random: Generator
+    seen: Observations,
+    length: int,
+    vocabulary: int,
+    most: int,
+    occlusion: float,
+    switch: float,
+    random: Generator,
+    most_false: int = 3,
 ) -> Layout:
-    """With at most `most` identities, and no more than there are ID tokens."""
+    """With at most `most` identities, no more than there are ID tokens, and `most_false` false detections a frame."""
     queries = _by_identity(seen, length, min(most, vocabulary), random)
     count, times = queries.shape[1], np.arange(length)[:, None]
     starts = random.integers(length, size=count)
@@ -59,7 +64,7 @@ def lay_out(
     for time in np.flatnonzero(switched.sum(axis=1) > 1):
         tokens[time, switched[time]] = random.permutation(tokens[time, switched[time]])
     known = (tokens != ABSENT).cumsum(axis=0) - (tokens != ABSENT) > 0
-    false = _false_ones(seen, length, random)
+    false = _false_ones(seen, length, random)[:, :most_false]
     targets = np.hstack([np.where(known, np.arange(count), NEWBORN), np.full_like(false, NEWBORN)])
     return Layout(tokens, np.hstack([queries, false]), targets, random.permutation(vocabulary))
 
@@ -83,7 +88,7 @@ def _false_ones(seen: Observations, length: int, random: Generator) -> Ints:
     columns = np.arange(len(rows)) - np.searchsorted(times, times)
     grid = np.full((length, columns.max(initial=-1) + 1), ABSENT)
     grid[times, columns] = rows
-    return grid[:, :_MOST_FALSE]
+    return grid
 
 
 def identity_loss(
@@ -92,7 +97,10 @@ def identity_loss(
     embeddings: Tensor,
     checkpointed: bool = False,
 ) -> Loss:
-    """Cross entropy over the queries of all frames but the first. `embeddings` has each clip's rows in turn."""
+    """Cross entropy over the queries of all frames but the first. `embeddings` has each clip's rows in turn.
+
+    For a decoder that reads them, each row ends with a score and a colour histogram.
+    """
     moved = partial(to_device, device=embeddings.device)
     firsts = np.cumsum([0, *(len(seen.times) for seen, _ in clips)]).tolist()
     layouts = [(layout, first) for (_, own), first in zip(clips, firsts, strict=False) for layout in own]
@@ -104,14 +112,17 @@ def identity_loss(
         return moved(padded)
 
     # One more row, at the end, is what `ABSENT` indexes.
-    features = F.pad(decoder.features(embeddings), (0, 0, 0, 1))
+    looks = decoder.shape.looks
+    features = F.pad(decoder.features(embeddings[:, :looks]), (0, 0, 0, 1))
+    evidence = F.pad(embeddings[:, looks:].detach(), (0, 0, 0, 1)) if decoder.shape.colours else None
     boxes = moved(np.concatenate([*(seen.boxes for seen, _ in clips), [[0, 0, 1, 1]]], dtype=np.float32))
     classes = moved(np.concatenate([*(seen.classes for seen, _ in clips), [0]]))
 
     def tokens(grids: list[Ints], frames: slice) -> ObjectTokens:
         own = [np.where(grid == ABSENT, ABSENT, grid + first) for grid, (_, first) in zip(grids, layouts, strict=True)]
         rows = stacked([grid[frames] for grid in own])
-        return ObjectTokens(F.embedding(rows % len(features), features), boxes[rows], classes[rows], rows != ABSENT)
+        columns = F.embedding(rows % len(features), features), boxes[rows], classes[rows], rows != ABSENT
+        return ObjectTokens(*columns, None if evidence is None else evidence[rows])
 
     queries = tokens([layout.queries for layout, _ in layouts], slice(1, None))
     past = tokens([layout.tokens for layout, _ in layouts], slice(-1))

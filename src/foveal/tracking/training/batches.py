@@ -21,6 +21,7 @@ from foveal.models.detector import Detector, Loss, Targets
 from foveal.models.devices import to_device
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.models.motip.trajectories import FALSE, Observations, identity_loss, lay_out
+from foveal.tracking.appearance import colour_histograms
 from foveal.tracking.tracks import best_pairs
 
 LEAST_SCORE = 0.01
@@ -79,11 +80,22 @@ class ClipBatch:
         for key, observations, own in detected:
             random = random_for(self.seed, key, LAYOUT)
             settings = clip.length, decoder.shape.words, clip.identities, clip.occlusion, clip.switch
-            clips.append((observations, [lay_out(observations, *settings, random) for _ in range(clip.decodings)]))
-            kept = torch.from_numpy(random.random(own.shape, np.float32) >= clip.dropout)
-            embeddings.append(own * to_device(kept, own.device) / max(1 - clip.dropout, 1e-3))
+            layouts = [lay_out(observations, *settings, random, clip.false_detections) for _ in range(clip.decodings)]
+            clips.append((observations, layouts))
+            looks, evidence = own.tensor_split([decoder.shape.looks], dim=1)
+            kept = torch.from_numpy(random.random(looks.shape, np.float32) >= clip.dropout)
+            looks = looks * to_device(kept, own.device) / max(1 - clip.dropout, 1e-3)
+            embeddings.append(torch.cat([looks, evidence], dim=1))
         joined = to_device(torch.cat(embeddings), decoder.head.weight.device)
         return identity_loss(decoder, clips, joined, clip.checkpoint_decoder)
+
+
+def with_evidence(detector: Detector, found: Instances, embeddings: Tensor, pixels: Tensor) -> Tensor:
+    """The embeddings and, if the tracker reads them, each object's score and its colours in the (H, W, 3) pixels."""
+    if not (detector.tracker and detector.tracker.shape.colours):
+        return embeddings
+    evidence = np.column_stack([found.confidence, colour_histograms(pixels.numpy(force=True), found.boxes)])
+    return torch.cat([embeddings.float(), to_device(evidence.astype(np.float32), embeddings.device)], dim=1)
 
 
 def identified(found: Instances, embeddings: Tensor, truth: Instances, class_count: int) -> Tensor:
@@ -142,8 +154,9 @@ def detect_jointly(
         else:
             features, outputs = forward(images, targets)
         embedded = detector.embed(images, features, outputs, LEAST_SCORE)
-        for frame, (found, embeddings), labels in zip(frames, embedded, truth, strict=True):
-            rows[frame] = identified(found, embeddings, labels, detector.class_count)
+        for frame, (found, embeddings), labels, image in zip(frames, embedded, truth, pixels, strict=True):
+            described = with_evidence(detector, found, embeddings, image)
+            rows[frame] = identified(found, described, labels, detector.class_count)
         return {} if targets is None else detector.losses(outputs, targets)
 
     # These go first, so that their memory is free again before any is kept for the backward pass.

@@ -17,6 +17,7 @@ from foveal.loading.clips import Timeline
 from foveal.metrics.detection import Metrics
 from foveal.models.motip.decoder import IdentityDecoder
 from foveal.tracking import bytetrack, learned
+from foveal.tracking.tracker import Cues
 from foveal.tracking.truth import Detected, NewTracker
 
 _FITTING_FRAMES, _LONGEST_PIECE = 450, 150
@@ -26,7 +27,7 @@ _CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
     "bytetrack": {
         "sure_sureness": (0.3, 0.7),
         "starting_sureness": (0.4, 0.75, 0.9),
-        "least_sureness": (0.03, 0.3),
+        "least_sureness": (0.03, 0.3, 0.45),
         "sure_overlap": (0.0, 0.04, 0.25),
         "confirming_overlap": (0.02, 0.1),
         "patience": (0.3, 2.0, 4.0),
@@ -34,14 +35,19 @@ _CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
         "colour_weight": (0.0, 1.5),
         "reidentifying_distance": (0.0, 0.22),
     },
-    "learned": {"least_sureness": (0.15, 0.5), "starting_sureness": (0.5, 0.8), "least_chance": (0.05, 0.4)},
+    "learned": {
+        "starting_sureness": (0.5, 0.75, 0.9),
+        "least_sureness": (0.15, 0.45),
+        "least_chance": (0.05, 0.4),
+        "smoothing": (1.0,),
+    },
 }
 _LEARNED_TRIALS = 1 + sum(map(len, _CHOICES["learned"].values()))
 _TRACK_SPREAD = 0.3
 """How far one track's score is taken to lie from the mean of all, as a share of that mean."""
 _TIMED_FRAMES = 20
-_BYTETRACK_SHARE = 0.5
-"""The time of its trials, in that of the learned tracker's."""
+_BYTETRACK_SHARE = 1.0
+"""The time of its trials and of reading the frames, in that of the learned tracker's."""
 
 
 def fitting_part(train: Split) -> Split | None:
@@ -107,6 +113,7 @@ def comparing_seconds(decoder: IdentityDecoder, fitting: Split | None, val: Spli
     frames = range(min(len(val), _TIMED_FRAMES))
     tracker, started = learned.LearnedTracker(decoder, 0.5, warns=False), time.monotonic()
     for objects in map(val.objects, frames):
-        tracker.update(objects.replace(embeddings=np.ones((len(objects), decoder.width))))
+        cues = Cues(np.zeros((len(objects), decoder.shape.colours)))
+        tracker.follow(objects.replace(embeddings=np.ones((len(objects), decoder.width))), cues)
     tracked = _LEARNED_TRIALS * len(fitting or ()) + len(val)
     return (time.monotonic() - started) / len(frames) * tracked * (1 + _BYTETRACK_SHARE)

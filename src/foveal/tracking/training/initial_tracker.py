@@ -13,6 +13,7 @@ from foveal.core.settings import Count, Settings
 from foveal.models.detector import Detector
 from foveal.models.family import read_options
 from foveal.models.motip.decoder import SIZES
+from foveal.tracking.appearance import HISTOGRAM_BINS
 from foveal.tracking.truth import has_tracks, require_distinct_ids, truths_of
 from foveal.training.data import TrainingData
 from foveal.training.overrides import Overrides
@@ -43,7 +44,8 @@ def add_tracker(model: StartingPoint, overrides: Overrides, data: TrainingData) 
     tokens = options.words or (earlier.shape.words if earlier else max(SIZES[size].vocabulary, 2 * fullest))
     if fullest > tokens:
         warn(f"A frame has {fullest} objects, more than the tracker's {tokens} ID tokens.")
-    architecture = replace(model.architecture, tracker=TrackerShape(size, tokens, 0, width))
+    colours = earlier.shape.colours if earlier else HISTOGRAM_BINS if detects and SIZES[size].has_geometry else 0
+    architecture = replace(model.architecture, tracker=TrackerShape(size, tokens, 0, width, colours))
     return dataclasses.replace(model, architecture=architecture, tracker=earlier)
 
 

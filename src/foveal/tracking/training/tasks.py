@@ -40,6 +40,7 @@ from foveal.tracking.training.batches import (
     detect_jointly,
     identified,
     random_for,
+    with_evidence,
 )
 from foveal.tracking.training.comparison import compare, comparing_seconds, fitting_part, with_tuning
 from foveal.tracking.truth import Detected, apart_for_tracking
@@ -228,6 +229,6 @@ def _identified_rows(detector: Detector, device: torch.device, batch: Batch) -> 
     features = detector.backbone(images)
     embedded = detector.embed(images, features, detector.outputs(features, batch.request.size), LEAST_SCORE)
     return [
-        identified(found, embeddings, truth, detector.class_count).cpu()
-        for (found, embeddings), truth in zip(embedded, batch.objects, strict=True)
+        identified(found, with_evidence(detector, found, embeddings, pixels), truth, detector.class_count).cpu()
+        for (found, embeddings), truth, pixels in zip(embedded, batch.objects, batch.pixels, strict=True)
     ]
