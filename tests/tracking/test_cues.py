@@ -98,6 +98,12 @@ def test_a_low_confidence_detection_must_look_like_its_track():
     assert (then(RED), then(BLUE)) == ([1], [])
 
 
+@pytest.mark.parametrize(("kind", "expected"), [(0, [1]), (1, [1, 2])])
+def test_a_second_box_on_a_tracked_object_starts_no_track_of_its_class(kind, expected):
+    objects, image = scene((50, RED), (54, RED))
+    assert last_ids([scene((50, RED))] + [(objects.replace(classes=[0, kind]), image)] * 2) == expected
+
+
 def test_a_models_objects_bring_their_frame():
     scenes = [scene((50, RED))] + [scene()] * 40 + [scene((90, RED))]
     framed = [(objects.replace(frame=Frame(300, 100, image)), None) for objects, image in scenes]

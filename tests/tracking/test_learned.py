@@ -5,7 +5,9 @@ import torch
 import foveal
 from foveal.core.card import TrackerShape
 from foveal.models.motip.decoder import IdentityDecoder
-from foveal.tracking.learned import LearnedTracker
+from foveal.tracking.appearance import HISTOGRAM_BINS
+from foveal.tracking.learned import LearnedTracker, Settings
+from foveal.tracking.tracker import Cues
 
 
 class ByPlace(IdentityDecoder):
@@ -16,8 +18,8 @@ class ByPlace(IdentityDecoder):
         return torch.nn.functional.pad(torch.where(same.any(dim=1), 20.0, -20.0), (0, 1))[None, None]
 
 
-def tracker_of(words=3, window=4, looks=0):
-    return LearnedTracker(ByPlace(TrackerShape("small", words, window, looks)), threshold=0.5)
+def tracker_of(words=3, window=4, looks=0, colours=0, **settings):
+    return LearnedTracker(ByPlace(TrackerShape("small", words, window, looks, colours)), 0.5, Settings(**settings))
 
 
 def ids(tracker, places, scores=0.9, classes=0):
@@ -87,3 +89,25 @@ def test_dropped_frames_count_towards_the_window(dropped, expected):
     ids(tracker, [0])
     tracker.skip(dropped)
     assert ids(tracker, [0]) == expected
+
+
+def test_a_tracker_of_colours_needs_the_frame_of_any_object():
+    assert ids(tracker_of(colours=HISTOGRAM_BINS), []) == []
+    with pytest.raises(foveal.InputError, match="Pass their frame"):
+        ids(tracker_of(colours=HISTOGRAM_BINS), [0])
+
+
+@pytest.mark.parametrize(("colours", "expected"), [(1, [1]), (0, [2, 3])])
+def test_only_a_tracker_of_colours_follows_the_camera_and_ignores_a_duplicate(colours, expected):
+    tracker, pan = tracker_of(colours=colours), np.array([[1, 0, 30], [0, 1, 0]])
+    tracker.follow(foveal.Instances([[0, 0, 10, 10]], [0]), Cues(np.ones((1, 1))))
+    both = foveal.Instances([[30, 0, 40, 10], [31, 0, 41, 10]], [0, 0])
+    assert tracker.follow(both, Cues(np.ones((2, 1)), pan)).track_ids.tolist() == expected
+
+
+def test_smoothing_steadies_a_box_that_jitters(monkeypatch):
+    monkeypatch.setattr(ByPlace, "forward", lambda *_: torch.tensor([[[[20.0, 0]]]]))
+    tracker = tracker_of(colours=1, smoothing=1)
+    frames = (foveal.Instances([[left, 0, left + 40, 40]], [0]) for left in [2, -2] * 10)
+    lefts = [tracker.follow(objects, Cues(np.ones((1, 1)))).boxes[0, 0] for objects in frames]
+    assert lefts[0] == 2 and np.abs(lefts[10:]).max() < 1.5

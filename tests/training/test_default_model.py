@@ -12,6 +12,7 @@ from foveal.models import backbones
 from foveal.models.download import DownloadError
 from foveal.models.owlvit import published
 from foveal.models.owlvit.network import OwlVit
+from foveal.tracking.training.initial_tracker import add_tracker
 from foveal.training.config import write_config
 from foveal.training.configuring import NewRun, read_new_data
 from foveal.training.options import Options
@@ -20,12 +21,18 @@ from foveal.training.probing import Probe
 from foveal.training.statistics import Speed
 from tests.learnable import colour_coded_scene
 from tests.models.owlvit import tiny
-from tests.scenes import generate_large_scene
+from tests.scenes import generate_large_scene, write_clips
 
 
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
     write_scenes(folder := tmp_path_factory.mktemp("scenes"), {"train": 40, "val": 4}, 320)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    write_clips(folder := tmp_path_factory.mktemp("clips"), {"train": 4, "val": 1}, size=320, frames=15)
     return folder
 
 
@@ -44,7 +51,7 @@ def stand_ins(tmp_path_factory):
 def configured(data, **options):
     request = Options.of({"data": data, "out": "unused", "task": "detect"} | options).request
     return NewRun(
-        request, Overrides.read(request), read_new_data(request), None, torch.device("cpu"), 1, None
+        request, Overrides.read(request), read_new_data(request), None, torch.device("cpu"), 1, add_tracker
     ).configure()
 
 
@@ -88,6 +95,23 @@ def test_crowded_images_need_a_better_trial(scenes, monkeypatch, capsys):
     monkeypatch.setattr("foveal.training.default_model._CROWDED_OBJECTS", 2)
     assert configured(scenes, epochs=20).architecture.name == "quick-resnet18"
     assert "it needs 0.55 in crowded images" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("recall", "options", "name", "reason"),
+    [
+        (0.6, {"time": 120}, "owlvit", "it needs 0.55 for tracking"),
+        (0.6, {"time": 46}, "resnet18", "time is too short"),
+        (0.6, {"epochs": 20}, "resnet18", "no --time"),
+    ],
+)
+def test_a_tracker_starts_from_owlvit_if_every_frame_can_be_afforded(
+    clips, monkeypatch, capsys, recall, options, name, reason
+):
+    monkeypatch.setattr(Probe, "box_recall", lambda *_: recall)
+    run = configured(clips, task="track", set={"clip.length": 6}, **options)
+    assert (run.architecture.name, run.architecture.tracker.window) == (f"quick-{name}", 6)
+    assert reason in capsys.readouterr().err
 
 
 def test_dinov2_is_next_where_there_is_time(scenes, monkeypatch):

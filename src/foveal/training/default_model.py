@@ -45,7 +45,7 @@ class DefaultModel:
         if self.overrides.base == family_of(_OWLVIT).rules.recipe:
             return self.build(_OWLVIT)
         light = self.build(LIGHT)
-        if self.request.weights == NONE or self.request.task == "track":
+        if self.request.weights == NONE:
             return light
         try:
             return self._strongest(light, light.plan(self.overrides, self.request.latency))
@@ -80,6 +80,8 @@ class DefaultModel:
             return "the objects are too small for OWL-ViT's patches"
         if (size or self.data.usual_long_side) < _LEAST_SIZE or (size or 0) > CANVAS:
             return f"OWL-ViT is for inputs of {_LEAST_SIZE} to {CANVAS} px"
+        if light.facts.tracks and not recipe.seconds:
+            return "OWL-ViT is slow on every frame of a video, and no --time says that it may be"
         if recipe.epochs and recipe.epochs < _FEWEST_EPOCHS:
             return f"OWL-ViT would gain little from {counted(recipe.epochs, 'epoch')}"
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
@@ -87,7 +89,9 @@ class DefaultModel:
         if recipe.seconds and (speed := light.speed(self.overrides)):
             view_seconds = _COSTS[_OWLVIT] * speed.at(size or 320).backbone
             views = affordable_views(CACHING_SHARE * recipe.seconds, view_seconds)
-            if recipe.seconds < _FEWEST_SECONDS or views < _FEWEST_VIEWS:
+            # A tracker learns from every frame, in half of the run.
+            fewest = max(_FEWEST_VIEWS, 2 * self.data.images * light.facts.tracks)
+            if recipe.seconds < _FEWEST_SECONDS or views < fewest:
                 return "the time is too short for OWL-ViT"
         return None
 
@@ -100,7 +104,9 @@ class DefaultModel:
         recall = model.probe.box_recall(self.train, images, recipe.size)
         trial = f"a trial on {counted(len(images), 'training image')} gave OWL-ViT's own boxes an average recall"
         is_crowded = len(self.data.classes) >= _CROWDED_OBJECTS * self.data.images
-        least, scenes = (_LEAST_CROWDED_RECALL, " in crowded images") if is_crowded else (_LEAST_RECALL, "")
+        # An object that is missed in one frame is missed in the next too, and its track breaks.
+        scenes = " for tracking" if model.facts.tracks else " in crowded images" if is_crowded else ""
+        least = _LEAST_CROWDED_RECALL if scenes else _LEAST_RECALL
         return recall >= least, f"{trial} of {recall:.2f} (it needs {least:.2f}{scenes})"
 
     def _affords_dinov2(self, light: StartingPoint, recipe: Recipe) -> bool:

@@ -1,5 +1,6 @@
 """Which model a run starts from, and with which weights."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from foveal.core.card import BOXES_ONLY, Architecture, Origin
+from foveal.core.card import BOXES_ONLY, Architecture, Origin, TrackerShape
 from foveal.core.errors import InputError, first_few, suggest
 from foveal.core.messages import note, warn
 from foveal.geometry import GEOMETRIES
@@ -28,6 +29,8 @@ from foveal.training.starting_point import Setting, StartingPoint
 
 _GPU_DEFAULT = "dfine-s"
 _TRACK = "track"
+_SOME_TRACKER = TrackerShape("small", 0, 0, 0)
+"""Has the candidates for a default model planned with a tracking recipe, before the run's own tracker is chosen."""
 
 
 def inheriting(request: Request, overrides: Overrides) -> Request:
@@ -98,7 +101,9 @@ class ModelChooser:
                 warn(f"{_GPU_DEFAULT} cannot be had, so a quick model is trained instead: {error.cause}.")
 
         def build(name: str) -> StartingPoint:
-            return self._fetched(self._new, name_architecture(name))
+            model = self._fetched(self._new, name_architecture(name))
+            tracker = _SOME_TRACKER if self.request.task == _TRACK else None
+            return dataclasses.replace(model, architecture=replace(model.architecture, tracker=tracker))
 
         return DefaultModel(self.request, self.overrides, self.data.train, self.setting.data, build).choose()
 

@@ -12,15 +12,16 @@ from foveal.models.motip.trajectories import ABSENT, FALSE, NEWBORN, Observation
 each_size = pytest.mark.parametrize("size", ["small", "published"])
 
 
-def build(size, vocabulary=6, window=6, width=8):
+def build(size, vocabulary=6, window=6, width=8, colours=0):
     torch.manual_seed(0)
-    return IdentityDecoder(TrackerShape(size, vocabulary, window, width))
+    return IdentityDecoder(TrackerShape(size, vocabulary, window, width, colours))
 
 
 def detections(decoder, frames=5, columns=3, clips=2):
     corners, shape = 50 * torch.rand(clips, frames, columns, 2), (clips, frames, columns)
     boxes = torch.cat([corners, corners + 20], dim=3)
-    return ObjectTokens(torch.randn(*shape, decoder.width), boxes, torch.zeros(shape), torch.rand(shape) < 0.7)
+    features, evidence = torch.randn(*shape, decoder.width), torch.rand(*shape, 1 + decoder.shape.colours)
+    return ObjectTokens(features, boxes, torch.zeros(shape), torch.rand(shape) < 0.7, evidence)
 
 
 def part(whole, *index):
@@ -44,10 +45,10 @@ def test_the_published_size_has_the_parameters_of_its_description():
     assert round(expected / 1e6) == 18
 
 
-@each_size
+@pytest.mark.parametrize(("size", "colours"), [("small", 0), ("small", 3), ("published", 0)])
 @torch.no_grad()
-def test_one_pass_over_a_batch_equals_each_clip_frame_by_frame(size):
-    decoder = build(size)
+def test_one_pass_over_a_batch_equals_each_clip_frame_by_frame(size, colours):
+    decoder = build(size, colours=colours)
     for layer in decoder.layers:
         layer.time_bias.weight.normal_()
     queries, past, ids = detections(decoder), detections(decoder), torch.stack([torch.randperm(6) for _ in range(2)])
@@ -127,6 +128,20 @@ def test_an_empty_clip_reaches_every_parameter_with_zeros(size):
     loss.total.backward()
     assert loss.count == 0
     assert not any(parameter.grad.any() for parameter in decoder.parameters())
+
+
+def test_the_small_decoder_learns_to_follow_colours_that_it_has_not_seen():
+    """All the objects have one box and one embedding."""
+    decoder, random = build("small", colours=12), np.random.default_rng(0)
+    seen = seen_of(np.ones((4, 3)))._replace(boxes=np.tile([0.0, 0, 9, 9], (12, 1)))
+    optimizer = torch.optim.AdamW(decoder.parameters(), 1e-2)
+    for _ in range(40):
+        colours = torch.nn.functional.normalize(torch.rand(3, 12) ** 3)[seen.identities]
+        loss = loss_of(decoder, seen, torch.cat([torch.ones(12, 9), colours], dim=1), random)
+        optimizer.zero_grad()
+        (loss.total / loss.count).backward()
+        optimizer.step()
+    assert loss.total / loss.count < 0.2 * math.log(3)
 
 
 def test_the_published_decoder_learns_to_copy_id_tokens_by_appearance(monkeypatch):
