@@ -3,8 +3,8 @@
 Every tracker gets the same detections, those from a score of 0.1, already in its own type, and the frames if it has a
 use for them. Speed is the CPU time of the updates alone. Needs `pip install --no-deps trackers`.
 
-MOT holds TUD-Campus/, TUD-Stadtmitte/, small-frames/MOT16-09/, and labels-only/ with MOT17/ and MOT17-yolox-detections/.
-MOT17-09 is MOT16-09's video. Only its second half is scored, as settings were chosen on the first.
+MOT holds TUD-Campus/, TUD-Stadtmitte/, small-frames/MOT16-09/, and labels-only/ with MOT17/, MOT17-yolox-detections/
+and MOT15-frcnn-detections/. MOT17-09 is MOT16-09's video. Settings were chosen on its first half, which is left out.
 
 usage: python benchmarks/tracker_peers.py MOT
 """
@@ -43,10 +43,11 @@ def read_case(sequence, detections, before=0, scale=1.0):
 
 
 def read_cases(mot, scratch):
-    yolox, small = mot / "labels-only" / "MOT17-yolox-detections", mot / "small-frames" / "MOT16-09"
+    yolox, rcnn = (mot / "labels-only" / f"{name}-detections" for name in ("MOT17-yolox", "MOT15-frcnn"))
+    small = mot / "small-frames" / "MOT16-09"
     before, scale = write_half(small, scratch, second=True), SMALL_WIDTH / FULL_WIDTH
     return {
-        **{name: read_case(mot / name, mot / name / "det" / "det.txt") for name in ("TUD-Campus", "TUD-Stadtmitte")},
+        **{name: read_case(mot / name, rcnn / name / "det" / "det.txt") for name in ("TUD-Campus", "TUD-Stadtmitte")},
         "MOT16-09, end": read_case(scratch / small.name, yolox / "MOT17-09-FRCNN.txt", before, scale),
         "MOT17-13": read_case(mot / "labels-only" / "MOT17" / "MOT17-13-FRCNN", yolox / "MOT17-13-FRCNN.txt"),
     }

@@ -100,9 +100,9 @@ def test_crowded_images_need_a_better_trial(scenes, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("recall", "options", "name", "reason"),
     [
-        (0.6, {"time": 120}, "owlvit", "it needs 0.55 for tracking"),
+        (0.6, {"time": 120}, "owlvit", "average recall of 0.60"),
         (0.6, {"time": 46}, "resnet18", "time is too short"),
-        (0.6, {"epochs": 20}, "resnet18", "no --time"),
+        (0.6, {"epochs": 20}, "resnet18", "only where a --time pays"),
     ],
 )
 def test_a_tracker_starts_from_owlvit_if_every_frame_can_be_afforded(

@@ -81,7 +81,7 @@ class DefaultModel:
         if (size or self.data.usual_long_side) < _LEAST_SIZE or (size or 0) > CANVAS:
             return f"OWL-ViT is for inputs of {_LEAST_SIZE} to {CANVAS} px"
         if light.facts.tracks and not recipe.seconds:
-            return "OWL-ViT is slow on every frame of a video, and no --time says that it may be"
+            return "OWL-ViT is slow on video, and is taken only where a --time pays for every frame"
         if recipe.epochs and recipe.epochs < _FEWEST_EPOCHS:
             return f"OWL-ViT would gain little from {counted(recipe.epochs, 'epoch')}"
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
@@ -104,9 +104,7 @@ class DefaultModel:
         recall = model.probe.box_recall(self.train, images, recipe.size)
         trial = f"a trial on {counted(len(images), 'training image')} gave OWL-ViT's own boxes an average recall"
         is_crowded = len(self.data.classes) >= _CROWDED_OBJECTS * self.data.images
-        # An object that is missed in one frame is missed in the next too, and its track breaks.
-        scenes = " for tracking" if model.facts.tracks else " in crowded images" if is_crowded else ""
-        least = _LEAST_CROWDED_RECALL if scenes else _LEAST_RECALL
+        least, scenes = (_LEAST_CROWDED_RECALL, " in crowded images") if is_crowded else (_LEAST_RECALL, "")
         return recall >= least, f"{trial} of {recall:.2f} (it needs {least:.2f}{scenes})"
 
     def _affords_dinov2(self, light: StartingPoint, recipe: Recipe) -> bool:
