@@ -3,7 +3,7 @@
 Each seed trains on the first halves of the sequences and is scored on the second halves. Then one run for each sequence
 trains on all of it, and is scored on the others. A run holds its validation frames out of what it trains on.
 
-usage: python benchmarks/learned_from_video.py SEQUENCES [--seeds 3] [--no-across] [TRAIN OPTIONS, by default --time 10m]
+usage: python benchmarks/learned_from_video.py DATA [--seeds 3] [--no-across] [TRAIN OPTIONS, by default --time 10m]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from halves import write_half
 
 TRACKERS = ("learned", "bytetrack")
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-parser.add_argument("sequences", type=Path, help="a folder of MOT sequences with frames")
+parser.add_argument("sequences", metavar="DATA", type=Path, help="a folder of MOT sequences with frames")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--no-across", action="store_true", help="do not train on one sequence and score the others")
 parser.add_argument("--keep", help="a folder to keep the halves and the runs in")

@@ -135,7 +135,9 @@ class LearnedTracker(Tracker):
         return tokens
 
     @torch.inference_mode()
-    def _probabilities(self, objects: Instances, features: Floats, evidence: Floats, known: Ints, unused: Ints) -> Floats:
+    def _probabilities(
+        self, objects: Instances, features: Floats, evidence: Floats, known: Ints, unused: Ints
+    ) -> Floats:
         """(Q, N) the probability that each object belongs to each of the known ID tokens."""
 
         def batched(*columns: Floats | Ints) -> ObjectTokens:
