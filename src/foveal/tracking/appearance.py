@@ -49,8 +49,9 @@ def _middles(count: int) -> Floats:
 
 def _bell(offsets: Floats) -> Floats:
     """Each row sums to 1."""
-    heights: Floats = np.exp(-0.5 * offsets**2)
-    return heights / heights.sum(axis=-1, keepdims=True)
+    heights = np.exp(-0.5 * offsets**2)
+    shares: Floats = heights / heights.sum(axis=-1, keepdims=True)
+    return shares
 
 
 @cache

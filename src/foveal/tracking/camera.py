@@ -26,7 +26,7 @@ class Camera:
         """
         scale = min(1, _LONG_SIDE / max(image.shape[:2]))
         size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
-        grey = np.asarray(cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA))
+        grey = cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA).astype(np.uint8)
         transform = self._transform_to(grey)
         self._grey, self._corners = grey, _background_corners(grey, boxes * scale)
         return None if transform is None else transform / (1, 1, scale)
@@ -49,7 +49,7 @@ def _background_corners(grey: Pixels, boxes: Floats) -> Floats:
     for left, top, right, bottom in np.nan_to_num(boxes).clip(0, max(grey.shape)).round().astype(int).tolist():
         background[top:bottom, left:right] = 0
     corners = cv2.goodFeaturesToTrack(grey, _CORNERS, qualityLevel=0.01, minDistance=10, mask=background)
-    return np.zeros((0, 2), np.float32) if corners is None else np.asarray(corners)[:, 0]
+    return np.zeros((0, 2), np.float32) if corners is None else corners.astype(np.float32)[:, 0]
 
 
 def moved_by(camera: Floats, boxes: Floats) -> Floats:
