@@ -127,7 +127,7 @@ def test_distillation_loss():
 
 def test_no_query_on_an_ignore_region_is_distilled_unless_it_is_paired():
     predicted, divergence = peaked_teacher([LEFT_HALF, CORNER, CORNER])
-    covered = objects([OBJECT])._replace(ignored=(torch.tensor([[0.0, 0, 1, 1]]),))
+    covered = objects([OBJECT])._replace(background=lambda boxes: torch.zeros_like(boxes[..., :1], dtype=torch.bool))
     assert terms(predicted, covered)["ddf_aux"] == (1.5 * 0.5 * divergence / (1 + sqrt(2)), 1)
 
 
