@@ -58,18 +58,15 @@ class RotatedBoxHead(RegionHead):
         self.turn, self.correct = _Regressor(7), _Regressor(6)
 
     def predict(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
-        """(B, N, 6) boxes, with the longer side as the width, and their quality.
-
-        The second step runs twice. A box that the repeat still moves far lies between objects, or on none.
-        """
+        """(B, N, 6) boxes, with the longer side as the width, and the IoU that each expects to have."""
         features, size = outputs.regions[images], outputs.size
         once, _ = self._corrected(features, size, _decoded(*self._first(features, size, boxes)))
-        twice, expected_iou = self._corrected(features, size, once)
-        quality = rotated_ious(once, twice, torch) * expected_iou.sigmoid()
+        twice, logits = self._corrected(features, size, once)
         x, y, width, height, angle = twice.unbind(2)
         angle = angle + (height > width) * (math.pi / 2)
         angle = angle - math.pi * (angle / math.pi + 0.5).floor()
-        return torch.stack([x, y, torch.maximum(width, height), torch.minimum(width, height), angle, quality], dim=2)
+        sides = torch.maximum(width, height), torch.minimum(width, height)
+        return torch.stack([x, y, *sides, angle, logits.sigmoid()], dim=2)
 
     def revise(self, values: Tensor, classes: Tensor, scores: Tensor) -> Revision[Tensor]:
         """Scores times quality, then Fast NMS (Bolya et al., 2019) by the exact IoU, in operators that ONNX has."""
