@@ -1,4 +1,5 @@
 import inspect
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -22,9 +23,17 @@ def train(
     data: Sources | None = None, *, model: str | Detector = "auto", hooks: Sequence[Hook] = (), **options: Any
 ) -> Run:
     """Train a model. The options are those of `foveal train`; `model` may also be a `Detector` of your own."""
+    return train_since(time.monotonic(), data, model=model, hooks=hooks, **options)
+
+
+def train_since(
+    started: float, data: Sources | None, *, model: str | Detector = "auto", hooks: Sequence[Hook] = (), **options: Any
+) -> Run:
+    """For the command, whose imports began at that monotonic time and count against `--time`."""
     name, custom = (None, model) if isinstance(model, Detector) else (model, None)
     given = going_on(Options.of(options | {"data": data, "model": name}))
-    return Launcher(given, custom, add_tracker, partial(teach, options=given, train=_train_teacher)).run(_LOOP, hooks)
+    teaching = partial(teach, options=given, train=_train_teacher)
+    return Launcher(given, custom, add_tracker, teaching, startup=time.monotonic() - started).run(_LOOP, hooks)
 
 
 def _train_teacher(options: Options, data: TrainingData) -> tuple[Run, float]:

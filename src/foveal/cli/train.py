@@ -2,8 +2,8 @@
 
 import argparse
 import os
+import time
 
-import foveal
 from foveal.cli.options import add_data_options, keywords
 from foveal.cli.output import print_json, print_metrics
 from foveal.cli.process import tune_for_training
@@ -25,11 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    started = time.monotonic()
+    from foveal.api.train import train_since
     from foveal.training.config import read_config
 
     tune_for_training()
     options.data = options.data or None
-    result = foveal.train(**keywords(options))
+    result = train_since(started, **keywords(options))
     if os.environ.get("RANK", "0") != "0":
         return
     if options.json:

@@ -23,4 +23,4 @@ def draw_dot(pixels: Pixels, point: Floats, colour: Colour, radius: float) -> No
 
 
 def _fixed(points: Floats) -> Ints:
-    return np.round((points - 0.5) * 2**_BITS).astype(np.int32)
+    return np.asarray(np.round((points - 0.5) * 2**_BITS), np.int32)

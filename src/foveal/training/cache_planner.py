@@ -138,4 +138,4 @@ class CachePlanner:
     def _seconds_of(self, stage: Stage, recipe: Recipe) -> float:
         """After the least validation, which is no small part of a slow model's short run."""
         validation = FEWEST_VALIDATION_IMAGES * self.hardware.speed_at(recipe.size).detector
-        return (stage.share or 1) * max(0.0, (recipe.seconds or 0) - validation)
+        return (stage.share or 1) * max(0.0, (recipe.seconds or 0) - self.hardware.spent - validation)

@@ -31,6 +31,8 @@ from foveal.training.statistics import DataStatistics
 from foveal.training.summary import summarise_run
 
 _TILE_INPUT = 640
+_MOST_OVERHEAD = 0.15
+"""The share of a time budget that starting up and getting weights may use. A download must not leave it nothing."""
 AddTracker = Callable[[StartingPoint, Overrides, TrainingData], StartingPoint]
 
 
@@ -47,6 +49,8 @@ class NewRun:
     add_tracker: AddTracker
     started: float = field(default_factory=time.monotonic)
     """The monotonic time from which its budget counts. Getting the starting weights moves it on."""
+    startup: float = 0.0
+    """The seconds that the command took to start."""
 
     def __post_init__(self) -> None:
         require_recall_classes(self.request.recall or {}, self.data.val)
@@ -118,8 +122,12 @@ class NewRun:
         summarise_run(config, self.overrides, model, self.data)
         return config
 
+    def _counted(self, overhead: float) -> float:
+        return min(overhead, _MOST_OVERHEAD * (self.request.time or 0))
+
     def _setting(self) -> Setting:
-        return Setting(DataStatistics.of(self.data.train, self.request.tile), self.device, self.ranks)
+        statistics = DataStatistics.of(self.data.train, self.request.tile)
+        return Setting(statistics, self.device, self.ranks, self._counted(self.startup))
 
     def _choose(self) -> StartingPoint:
         request = replace(self.request, weights=self._weights)
@@ -128,7 +136,7 @@ class NewRun:
             self.request, self.data = replace(self.request, tile=tile), self.data.in_tiles(tile)
         chooser = ModelChooser(replace(request, tile=self.request.tile), self.overrides, self.data, self._setting())
         model = chooser.choose(self.custom)
-        self.started += chooser.fetching_seconds
+        self.started += chooser.fetching_seconds - self._counted(self.startup + chooser.fetching_seconds)
         if request.recall and not model.architecture.detects:
             raise InputError("--recall fits a detector's threshold, and this run trains no detector", "Leave it out.")
         if request.task == "track" or not model.architecture.detects:

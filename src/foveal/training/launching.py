@@ -64,14 +64,15 @@ class Launcher:
         add_tracker: AddTracker,
         teach: Teach | None = None,
         data: TrainingData | None = None,
+        startup: float = 0.0,
     ) -> None:
-        """`data` is that of the options, if it has been read already."""
+        """`data` is that of the options, if it has been read already. `startup` is the seconds spent before this."""
         if options.devices > 1 and under_torchrun():
             raise InputError("--devices starts processes, and so does torchrun", "Leave --devices out.")
         if options.devices > 1 and custom is not None:
             raise InputError("other processes cannot be given your own detector", "Start your script with torchrun.")
         self._options, self._detector, self._add_tracker = options, custom, add_tracker
-        self._teach, self._data = teach, data
+        self._teach, self._data, self._startup = teach, data, startup
         self.fetching_seconds = 0.0
         """What a new run's start took that its time budget leaves out."""
         self._folder = RunFolder(Path(options.out or options.resume or "").expanduser())
@@ -138,7 +139,9 @@ class Launcher:
             return
         self._folder.require_unused(is_taught=self._teach is not None)
         data, machine = self._data or read_new_data(request), (self._device, self._rank_count)
-        new = NewRun(request, overrides, data, self._detector, *machine, self._add_tracker, self._started)
+        new = NewRun(
+            request, overrides, data, self._detector, *machine, self._add_tracker, self._started, self._startup
+        )
         if self._teach:
             self._teach(new, self._folder)
         config = new.configure()

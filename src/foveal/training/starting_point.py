@@ -36,6 +36,8 @@ class Setting:
     data: DataStatistics
     device: torch.device
     ranks: int = 1
+    spent: float = 0.0
+    """The seconds of a time budget that are gone before the run is planned."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class StartingPoint:
     def plan(self, overrides: Overrides, latency: float | None) -> Recipe:
         """The input shrinks, unless the user has fixed it, until prediction is measured to keep to the `latency`."""
         setting = self.setting
-        hardware = Hardware(setting.device.type == "cpu", setting.ranks, self.speed(overrides))
+        hardware = Hardware(setting.device.type == "cpu", setting.ranks, self.speed(overrides), spent=setting.spent)
         recipe = plan(overrides, self.facts, setting.data, hardware)
         while latency and recipe.size and (seconds := self.latency(recipe.size)) > latency:
             if recipe.size <= _SMALLEST_SIZE or overrides.values.get("size"):

@@ -146,6 +146,8 @@ class Hardware(NamedTuple):
     """Measured only under a time budget, so that a run of so many epochs is the same on every machine."""
     largest_size: int | None = None
     """The input's long side beyond which prediction would be too slow."""
+    spent: float = 0.0
+    """The seconds of a time budget that are gone already."""
 
     def speed_at(self, long_side: int | None) -> Speed:
         assert self.speed is not None and long_side is not None

@@ -57,7 +57,7 @@ class RegionHead(nn.Module, Head):
 
     def targets(self, images: Sequence[Instances], size: tuple[int, int], device: torch.device) -> RegionTargets:
         shape = len(images), self.per_image
-        boxes, weights = np.tile(np.float32([0, 0, 1, 1]), (*shape, 1)), np.zeros(shape, np.float32)
+        boxes, weights = np.tile(np.array([0, 0, 1, 1], np.float32), (*shape, 1)), np.zeros(shape, np.float32)
         values = np.broadcast_to(self.placeholder, (*shape, *self.placeholder.shape)).astype(np.float32)
         for image, objects in enumerate(images):
             column = objects.column(self.geometry)
