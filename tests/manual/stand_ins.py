@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 import foveal
 from foveal.core.decoding import Decoding
+from foveal.geometry.rotated import corners_of
 from foveal.labels.scenes import CLASSES, write_scenes
 from foveal.media.images import read_image
 from foveal.models import backbones
@@ -20,6 +21,7 @@ from foveal.models.catalogue import family_of, model_names
 from foveal.models.hub import repository
 from foveal.tracking.training import comparison
 from foveal.training.options import Options
+from tests.arrows import arrows
 from tests.clips import write_clip
 from tests.engine.runs import After
 from tests.labelling.networks import Detector, Segmenter
@@ -39,6 +41,8 @@ NAMES = {
     "BCCD_Dataset": "bccd",
     "yolo-set": "yolo_set",
     "box-set": "box_set",
+    "tubes": "tubes",
+    "bars": "bars",
     "PREDICTIONS": "predictions",
     "clip.mp4": "video",
     "det.txt": "detections",
@@ -95,6 +99,31 @@ class StandIns:
     @cached_property
     def box_set(self):
         foveal.convert(self.scenes, folder := self._folder / "boxes", to="voc")
+        return folder
+
+    @cached_property
+    def tubes(self):
+        def row(objects):
+            ((x1, y1, x2, y2),) = objects.boxes
+            return (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, *objects.keypoints[0, :, :2].flat
+
+        return self._arrows("tube", row, "kpt_shape: [2, 2]\nkpt_names: {0: [head, tail]}")
+
+    @cached_property
+    def bars(self):
+        return self._arrows("bar", lambda objects: corners_of(objects.rotated_boxes).flat, "task: obb")
+
+    def _arrows(self, name, row, keys):
+        """A YOLO set with one object in each image, whose numbers `row` gives in pixels."""
+        folder, random = self._folder / name, np.random.default_rng(0)
+        for split in ("train", "val"):
+            (images := folder / "images" / split).mkdir(parents=True)
+            (labels := folder / "labels" / split).mkdir(parents=True)
+            for number in range(4):
+                image, objects = arrows(random, (SIDE, SIDE), np.full((1, 2), SIDE / 2))
+                cv2.imwrite(str(images / f"{number}.png"), image)
+                (labels / f"{number}.txt").write_text("0 " + " ".join(f"{value / SIDE:.5f}" for value in row(objects)))
+        (folder / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: [{name}]\n{keys}\n")
         return folder
 
     @cached_property
