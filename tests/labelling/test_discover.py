@@ -151,7 +151,7 @@ def test_rounds_train_on_the_one_loop_resume_and_leave_a_model(photos, by_colour
 
 def test_a_round_that_learnt_too_little_changes_no_label(photos, by_colour, tmp_path, capsys):
     result = foveal.discover(photos, out=tmp_path / "run", epochs=1, backbone=VIT)
-    assert "so it changes no label. Its model is poor" in capsys.readouterr().err
+    assert "so it changes no label. Its model may be poor" in capsys.readouterr().err
     revised = DiscoveryFolder(result.path).journal("revised").entries.values()
     labels = json.loads(result.labels.read_text())["annotations"]
     assert [label["segmentation"]["counts"] for label in labels] == [mask for own in revised for mask in own.masks]

@@ -21,7 +21,7 @@ from foveal.training.options import NONE
 Train: TypeAlias = Callable[..., object]
 """`foveal.train`."""
 _TOP_QUANTILE, _LEAST_SHARE_OF_TOP = 0.9, 0.55
-_JUDGED_IMAGES, _LEAST_AGREEMENT = 48, 0.7
+_JUDGED_IMAGES, _LEAST_AGREEMENT = 48, 0.9
 _MAX_IOU, _MOST_PREDICTIONS, _FAINTEST_PREDICTION = 0.45, 30, 0.05
 
 
@@ -64,7 +64,7 @@ class Rounds:
                 note(f"{verdict}.")
                 entries, kept = self.passes.merged(round, entries, model), round
             else:
-                remedy = "" if kept else " Its model is poor: give it longer to train, or more images."
+                remedy = "" if kept else " Its model may be poor: give it longer to train, or more images."
                 warn(f"{verdict}, under {needed:.2f}, so it changes no label.{remedy}")
             objects.append(sum(len(entry.masks) for entry in entries))
         best = kept or 1 + int(np.argmax(agreements))
