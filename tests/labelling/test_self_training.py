@@ -53,7 +53,8 @@ def test_merging_averages_scores_and_keeps_the_labels_masks():
     merged = merge_labels(previous, predicted)
     # Two objects replace the doubtful label that joined them, and a part of a better label is dropped.
     assert spans_of(merged) == [(0, 10), (10, 14), (16, 20), (32, 40), (20, 30)]
-    assert merged.scores.tolist() == pytest.approx([0.8, 0.35, 0.3, 0.25, 0.05])
+    assert merged.scores.tolist() == pytest.approx([0.9, 0.35, 0.3, 0.25, 0.05])
+    assert merge_labels(predicted[:1], previous[:1]).scores.tolist() == pytest.approx([0.8])
     assert merged.boxes[1].tolist() == [10, 0, 14, 4]
     assert spans_of(merge_labels(previous, predicted[:0])) == spans_of(previous)
     assert spans_of(merge_labels(previous[:0], predicted[:1])) == [(0, 8)]

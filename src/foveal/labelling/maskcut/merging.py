@@ -12,11 +12,13 @@ _SAME_IOU, _MOST_INSIDE = 0.5, 0.6
 def merge_labels(previous: Instances, predicted: Instances) -> Instances:
     """Each object scores the mean of what the labels and the model give it, by falling score. Masks are run lengths.
 
-    Where both have it, it keeps the label's mask, whose edges are the image's own.
+    Where both have it, it keeps the label's mask, whose edges are the image's own, and never loses score: among the
+    labels that it learnt, a model ranks the wrong ones as high as the right ones.
     """
     predicted = with_tight_boxes(predicted)
     same = _overlaps(previous, predicted) >= _SAME_IOU
-    seconded = previous.replace(scores=previous.confidence + (same * predicted.confidence).max(axis=1, initial=0))
+    backing = (same * predicted.confidence).max(axis=1, initial=0)
+    seconded = previous.replace(scores=previous.confidence + np.maximum(backing, previous.confidence) * (backing > 0))
     merged = Instances.concatenate([seconded, predicted[~same.any(axis=0)]])
     return distinct(merged.replace(scores=merged.confidence / 2))
 
