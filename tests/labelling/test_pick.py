@@ -12,6 +12,7 @@ from foveal.cli.main import main
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.thresholds import Thresholds
+from foveal.labelling.new_set import FROM_NAMES
 from foveal.labelling.picking.choice import doubt_of, herd
 from foveal.labels.reading import read_dataset
 from foveal.labels.scenes import write_scenes
@@ -82,6 +83,15 @@ def test_neither_the_runs_images_nor_two_copies_are_picked(trained, tiny_scenes,
     picked = foveal.pick(trained, pool, count=14, out=tmp_path / "out")
     assert sorted(stem[0] for stem in stems(picked)) == list("abcdefgh")
     assert "Picked only 8 of 11 new images" in capsys.readouterr().err
+
+
+def test_images_that_only_names_have_labelled_can_be_picked(trained, tiny_scenes, tmp_path):
+    data, run = shutil.copytree(tiny_scenes, tmp_path / "data"), shutil.copytree(trained.path, tmp_path / "run")
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace(str(tiny_scenes), str(data)))
+    with pytest.raises(InputError, match="labelled already"):
+        foveal.pick(run, data / "images/train", count=2, out=tmp_path / "none")
+    (data / "model-labelled.json").write_text(json.dumps({"description": FROM_NAMES}))
+    assert foveal.pick(run, data / "images/train", count=2, out=tmp_path / "out").images == 2
 
 
 def test_an_earlier_pick_can_be_excluded_and_a_lone_model_says_what_it_cannot_know(trained, pool, tmp_path, capsys):

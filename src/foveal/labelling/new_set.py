@@ -26,6 +26,7 @@ from foveal.media.images.names import CONTACT_SHEET
 SUMMARY_FORMAT = 1
 _UNFINISHED, _SUMMARY = ".foveal-unfinished", "model-labelled.json"
 _SHOWN_IMAGES, _COLUMNS = 30, 6
+FROM_NAMES = "Model-labelled by foveal label: boxes from class names"
 
 
 class ClassCounts(msgspec.Struct, frozen=True):
@@ -60,6 +61,11 @@ class _Summary(msgspec.Struct, kw_only=True):
     description: str
     models: Sequence[Origin]
     thresholds: dict[str, float | None]
+
+
+def is_from_names(path: Path) -> bool:
+    """Whether it is a folder that `label --classes` wrote. A labelling tool's export of one is not."""
+    return (path / _SUMMARY).is_file() and FROM_NAMES.encode() in (path / _SUMMARY).read_bytes()
 
 
 class NewSet:

@@ -12,7 +12,7 @@ from foveal.core.messages import counted, note, warn
 from foveal.geometry.arrays import Ints, Pixels
 from foveal.labelling.naming import calibration
 from foveal.labelling.naming.candidates import Candidates
-from foveal.labelling.new_set import NewSet
+from foveal.labelling.new_set import FROM_NAMES, NewSet
 from foveal.labelling.photos import Photos
 from foveal.labels.dataset import Dataset, Split
 from foveal.media.images import read_image
@@ -57,7 +57,7 @@ def label_by_name(
     # A class with no objects would say that the images show none.
     kept = np.flatnonzero(counts.diagonal()).tolist()
     split = split.with_classes(ClassMap(tuple(names[at] for at in kept), tuple(at + 1 for at in kept)))
-    description = f"Model-labelled by foveal label: boxes from class names, by {ORIGIN.source}."
+    description = f"{FROM_NAMES}, by {ORIGIN.source}."
     splits = {"all": replace(split, decoding=decoding)}
     dataset = Dataset("predictions", split.class_map, splits, description=description)
     return dataset, {name: own if own < np.inf else None for name, own in zip(names, thresholds.tolist(), strict=True)}

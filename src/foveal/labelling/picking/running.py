@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
@@ -15,7 +16,7 @@ from foveal.core.messages import counted, note, progress_of, quietly, warn
 from foveal.engine.folder import RunFolder
 from foveal.geometry.arrays import Floats, Ints, Pixels, Size
 from foveal.inference.model import Model
-from foveal.labelling.new_set import LabelledSet, NewSet
+from foveal.labelling.new_set import LabelledSet, NewSet, is_from_names
 from foveal.labelling.photos import Photos
 from foveal.labelling.picking.choice import doubt_of, doubtful_from, herd
 from foveal.labelling.picking.embedding import Embedder
@@ -48,8 +49,12 @@ def images_of_run(model: Path | None) -> list[Path]:
         note(f"The model is not in a run's folder, so its training images are not known. {remedy}")
         return []
     try:
+        request = read_config(run.config).request
+        # No person has labelled such a set's images, and they are the very ones to pick from.
+        if not (sets := tuple(own for own in request.sets if not is_from_names(Path(own)))):
+            return []
         with quietly():
-            files = read_training_data(read_config(run.config).request).labelled_files
+            files = read_training_data(replace(request, data=sets)).labelled_files
     except InputError as error:
         warn(f"The run's own images are not known ({error.file or run.path}: {error.cause}). {remedy}")
         return []
