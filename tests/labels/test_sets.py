@@ -140,6 +140,13 @@ def test_keypoints_are_joined_by_name(two):
     assert train.class_map.skeleton.names == ("top", "mid", "end")
     assert train.class_map.skeleton.of_class("star").names == ("mid", "end")
     assert train.keypoints[[0, -1], :, 0].tolist() == [[1, 5, 0], [0, 1, 5]]
+    for first, second, expected in (
+        (("top", "low_end"), ("Low End", "Top"), [[1, 5], [5, 1]]),
+        (("1", "2"), ("top", "low_end"), [[1, 5], [1, 5]]),
+    ):
+        train = merge_sets({"a": with_points(two[0], *first), "b": with_points(two[1], *second)}).splits["train"]
+        assert train.class_map.skeleton.names == ("top", "low_end")
+        assert train.keypoints[[0, -1], :, 0].tolist() == expected
 
 
 def test_classes_with_no_names_cannot_be_joined(two, tmp_path):

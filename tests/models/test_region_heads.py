@@ -92,10 +92,19 @@ def test_nms_keeps_slanted_neighbours_and_other_classes_and_drops_the_worse_copy
     assert revised.scores.tolist() == [[-1, 0.5, 0.5, 0.5, 0.5]]
 
 
-def test_fine_tuning_keeps_a_keypoint_head_only_if_it_has_as_many_points():
-    source, architecture, _, _ = learnt.with_region_head("quick", "pose")
-    for names, is_kept in ((("x", "y"), True), (("x", "y", "z"), False)):
-        classes = ClassMap(("a",), (0,), Skeleton(names))
-        target = build_detector(architecture.for_task("pose", classes), 1)
-        transfer_weights(source, CLASSES, target, classes)
-        assert torch.equal(target.region_head.place, source.region_head.place) == is_kept
+@pytest.mark.parametrize(
+    ("names", "sources"),
+    [(("x", "y"), {0: 0, 1: 1}), (("Right", "Left"), {0: 1, 1: 0}), (("right", "z", "left"), {0: 1, 2: 0})],
+)
+def test_fine_tuning_keeps_each_keypoint_by_its_name(names, sources):
+    source, architecture, pixels, labels = learnt.with_region_head("quick", "pose")
+    classes = ClassMap(CLASSES.names, CLASSES.ids, Skeleton(names))
+    target = build_detector(architecture.for_task("pose", classes), 2, False).eval()
+    transfer_weights(source, CLASSES, target, classes)
+    boxes = torch.from_numpy(labels[0].boxes)[None]
+    with torch.no_grad():
+        old, new = (
+            own.region_head.predict(own(source.normalise(pixels[:1])), slice(1), None, boxes)
+            for own in (source, target)
+        )
+    torch.testing.assert_close(new[:, :, list(sources)], old[:, :, list(sources.values())])

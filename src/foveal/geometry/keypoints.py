@@ -130,14 +130,8 @@ KEYPOINTS = Keypoints()
 
 
 def renamed_points(column: Floats, source: Skeleton, target: Skeleton) -> Floats:
-    """In the columns of another skeleton, matched by name. Points that the source lacks are unlabelled.
-
-    As many points with none of the same names go by their order, since YOLO's labels do not name them.
-    """
-    if len(source) == len(target) and set(source.names).isdisjoint(target.names):
-        return column
-    columns = [source.names.index(name) if name in source.names else len(source) for name in target.names]
-    return np.pad(column, ((0, 0), (0, 1), (0, 0)))[:, columns]
+    """In the columns of another skeleton. Points that the source lacks are unlabelled."""
+    return np.pad(column, ((0, 0), (0, 1), (0, 0)))[:, target.counterparts_in(source)]
 
 
 def _within(points: Floats, window: Sequence[float]) -> Bools:

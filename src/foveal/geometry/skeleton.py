@@ -85,6 +85,17 @@ class Skeleton(msgspec.Struct, frozen=True, omit_defaults=True):
         names = tuple(self.names[point] for point in points)
         return Skeleton(names, kept(self.links), kept(self.pairs), sigmas) if points else None
 
+    def indices_in(self, other: "Skeleton") -> list[int]:
+        """For each point, the index of the one with its name in `other`, in any case and with any separators, or -1."""
+        exact = {name: index for index, name in enumerate(other.names)}
+        spelt = {_words(name): index for name, index in exact.items() if name not in self.names and _words(name)}
+        return [exact.get(name, spelt.get(_words(name), -1)) for name in self.names]
+
+    def counterparts_in(self, other: "Skeleton") -> list[int]:
+        """The same, but as many points with none of the same names go by their order: YOLO's labels name none."""
+        indices = self.indices_in(other)
+        return list(range(len(self))) if len(self) == len(other) and max(indices) < 0 else indices
+
     @property
     def oks_sigmas(self) -> tuple[float, ...]:
         """Those given, or COCO's for exactly its person's points, or else the usual one for all."""

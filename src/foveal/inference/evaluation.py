@@ -18,7 +18,14 @@ from foveal.geometry.keypoints import renamed_points
 from foveal.inference.model import Model
 from foveal.inference.runner import SCORING_THRESHOLD, USUAL_LIMIT
 from foveal.labels.dataset import Dataset, Split
-from foveal.labels.splitting.roles import IMAGES, report_class_mismatch, scoring_split, train_and_val, training_split
+from foveal.labels.splitting.roles import (
+    IMAGES,
+    report_class_mismatch,
+    report_point_mismatch,
+    scoring_split,
+    train_and_val,
+    training_split,
+)
 from foveal.loading.tiles import Tiles
 from foveal.metrics.matching import COCO_DETECTIONS, max_detections
 
@@ -35,6 +42,8 @@ def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool
     """Each image's objects, as they are scored: down to the least score, and with the split's class indices."""
     card = model.card
     indices = np.zeros(len(card.classes), np.int64) if class_agnostic else _class_indices(card, split, source)
+    if card.architecture.keypoints:
+        report_point_mismatch(card.classes.skeleton, split, source, "they count as misplaced")
     images = ((index, split.image(index)) for index in progress_of(range(len(split)), "Predicting"))
     found = (
         _with_points_of(split, objects).replace(classes=indices[objects.classes])[indices[objects.classes] >= 0]
@@ -44,11 +53,12 @@ def found_in_split(model: Model, split: Split, source: str, class_agnostic: bool
 
 
 def _with_points_of(split: Split, objects: Instances) -> Instances:
-    """With their keypoints in the columns that the split's labels use."""
+    """With their keypoints in the columns that the split's labels use, and with none if those are all other points."""
     classes, wanted = objects.class_map, split.class_map.skeleton
     if objects.keypoints is None or not (classes and classes.skeleton and wanted):
         return objects
-    keypoints = renamed_points(objects.keypoints, classes.skeleton, wanted)
+    is_related = max(wanted.counterparts_in(classes.skeleton)) >= 0
+    keypoints = renamed_points(objects.keypoints, classes.skeleton, wanted) if is_related else None
     return objects.replace(keypoints=keypoints, class_map=replace(classes, skeleton=wanted))
 
 

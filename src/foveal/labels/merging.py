@@ -30,6 +30,7 @@ _MOST_COPIES = 4
 def merge_sets(sets: Mapping[str, Dataset]) -> Dataset:
     """By their paths. Beside sets with splits, one with none is for training."""
     _require_names(sets)
+    sets = _with_points_named_alike(sets)
     classes, decoding = joint_classes(list(sets.values())), _joint_decoding(sets)
     labelled = labelled_classes(list(sets.values()), classes)
     labelled |= ~labelled.any(axis=0)
@@ -68,6 +69,29 @@ def joint_classes(datasets: Sequence[Dataset]) -> ClassMap:
     renumbered = enumerate((name for name in ids if name not in kept), max(kept.values()) + 1)
     numbers, names = zip(*sorted([*((number, name) for name, number in kept.items()), *renumbered]), strict=True)
     return ClassMap(names, numbers, Skeleton.union((name, _skeleton_of(name, datasets)) for name in names))
+
+
+def _with_points_named_alike(sets: Mapping[str, Dataset]) -> dict[str, Dataset]:
+    """A point is spelt as in the first set that names it. Numbered ones take the names of as many of their class."""
+    renamed = dict(sets)
+    skeletons = {source: own.class_map.skeleton for source, own in sets.items() if own.class_map.skeleton}
+    settled: list[tuple[ClassMap, Skeleton]] = []
+    for source, skeleton in sorted(skeletons.items(), key=lambda entry: _is_numbered(entry[1])):
+        dataset, classes = sets[source], sets[source].class_map
+        for other_classes, other in reversed(settled):
+            by_order = _is_numbered(skeleton) and classes.indices_in(other_classes).max() >= 0
+            indices = skeleton.counterparts_in(other) if by_order else skeleton.indices_in(other)
+            names = (name if at < 0 else other.names[at] for name, at in zip(skeleton.names, indices, strict=True))
+            skeleton = msgspec.structs.replace(skeleton, names=tuple(names))
+        classes = msgspec.structs.replace(classes, skeleton=skeleton)
+        splits = {name: replace(split, class_map=classes) for name, split in dataset.splits.items()}
+        renamed[source] = replace(dataset, class_map=classes, splits=splits)
+        settled.append((classes, skeleton))
+    return renamed
+
+
+def _is_numbered(skeleton: Skeleton) -> bool:
+    return all(name.isdecimal() for name in skeleton.names)
 
 
 def _skeleton_of(name: str, datasets: Sequence[Dataset]) -> Skeleton | None:

@@ -1,7 +1,7 @@
 """Predictions as files: Foveal's JSON Lines, and COCO results or labels."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
@@ -15,6 +15,7 @@ from foveal.core.messages import counted, warn
 from foveal.geometry import BOXES, GEOMETRIES, Geometry
 from foveal.geometry.arrays import Size
 from foveal.geometry.masks import CocoRle
+from foveal.geometry.skeleton import Skeleton
 from foveal.labels.dataset import Split
 from foveal.labels.formats.coco import CocoCategory, CocoImage
 from foveal.labels.groups import grouped
@@ -73,6 +74,7 @@ class _CocoResult(msgspec.Struct, gc=False):
     bbox: _Box | msgspec.UnsetType | None = msgspec.UNSET
     segmentation: _Segmentation = None
     keypoints: list[_Value] = []
+    corners: list[tuple[_Value, _Value]] | None = None
 
     def __post_init__(self) -> None:
         if self.bbox is msgspec.UNSET and not self.segmentation and not self.keypoints:
@@ -86,7 +88,7 @@ class _CocoResult(msgspec.Struct, gc=False):
             case (float(x), float(y), float(width), float(height)):
                 box = x, y, x + width, y + height
         points = list(zip(self.keypoints[::3], self.keypoints[1::3], self.keypoints[2::3], strict=True))
-        return Detection(name, self.category_id, self.score, box, self.segmentation, keypoints=points or None)
+        return Detection(name, self.category_id, self.score, box, self.segmentation, self.corners, points or None)
 
 
 class _CocoAnnotation(_CocoResult, gc=False):
@@ -103,6 +105,8 @@ class Predictions(NamedTuple):
     path: Path
     is_coco: bool
     rows: _Rows
+    skeletons: Mapping[str, Skeleton] = {}
+    """By class, where the file names its points."""
 
     def likeness(self, split: Split) -> int:
         """How many trailing parts the best-fitting paths share with the split's. Image ids tell nothing."""
@@ -115,13 +119,14 @@ def read_predictions(path: Path) -> Predictions:
     text = read_text(str(path), [])
     if text.lstrip().startswith("["):
         return Predictions(path, True, _coco_rows(path, text))
-    is_labels = re.search(r'(?<!\\)"annotations"\s*:', text)
-    return Predictions(path, False, _labels_rows(path, text) if is_labels else _lines_rows(path, text))
+    if re.search(r'(?<!\\)"annotations"\s*:', text):
+        return _from_labels(path, text)
+    return Predictions(path, False, _lines_rows(path, text))
 
 
 def match_predictions(predictions: Predictions, split: Split, class_agnostic: bool = False) -> list[Instances]:
     """The predictions for each image of a split, with its class indices, or all with its first if `class_agnostic`."""
-    path, is_coco, rows = predictions
+    path, is_coco, rows, named = predictions
     images = _match_ids(list(rows), split) if is_coco else _match_files(list(rows), split)
     if strangers := [key for key in rows if key not in images]:
         if not images:
@@ -148,26 +153,38 @@ def match_predictions(predictions: Predictions, split: Split, class_agnostic: bo
         warn(f"Predictions of classes that the data lacks are left out: {first_few(unknown)}.")
     skeleton, every = split.class_map.skeleton, [row for key in images for row in rows[key]]
     given = [own.of(skeleton) for own in GEOMETRIES[1:] if any(getattr(row, own.json_key) for row in every)]
-    if skeleton and skeleton.by_class and not class_agnostic:
-        for row in (row for row in every if kind(row) in classes):
-            _spread(row, skeleton.points_of(split.class_map.names[classes[kind(row)]]), len(skeleton), is_coco)
+    if skeleton:
+        for label, own in grouped((row for row in every if kind(row) in classes), kind).items():
+            name = None if class_agnostic else split.class_map.names[classes[label]]
+            _spread(own, skeleton, name, named.get(label), predictions)
     found = [Instances.empty()] * len(split)
     for key, index in images.items():
         if known := [row for row in rows[key] if kind(row) in classes]:
             try:
                 found[index] = _objects(known, [classes[kind(row)] for row in known], given, split.size(index))
             except ValueError as error:
-                raise InputError(
-                    str(error), "Write them at the labelled image's size.", path, f"image {key}"
-                ) from error
+                remedy = "Write them at the labelled image's size, and in the form that `foveal predict --json` gives."
+                raise InputError(str(error), remedy, path, f"image {key}") from error
     return found
 
 
-def _spread(row: Detection, columns: Sequence[int], count: int, is_coco: bool) -> None:
-    """COCO's entries list only their own class's keypoints, which go to their columns among all `count`."""
-    if row.keypoints and len(row.keypoints) == len(columns) and (is_coco or len(columns) != count):
-        points = dict(zip(columns, row.keypoints, strict=True))
-        row.keypoints = [points.get(column, (0, 0, 0)) for column in range(count)]
+def _spread(
+    rows: list[Detection], skeleton: Skeleton, name: str | None, named: Skeleton | None, file: Predictions
+) -> None:
+    """Moves one class's keypoints to their columns: by name if they are `named`. COCO lists only the class's own."""
+    columns = list(range(len(skeleton)) if name is None else skeleton.points_of(name))
+    if named and columns:
+        wanted = Skeleton(tuple(skeleton.names[column] for column in columns))
+        columns = [-1 if index < 0 else columns[index] for index in named.counterparts_in(wanted)]
+        if max(columns) < 0:
+            cause = f"none of its keypoints ({first_few(named.names)}) is among the data's ({first_few(wanted.names)})"
+            raise InputError(cause, "Use the labels' own names for them.", file.path)
+    elif len(columns) == len(skeleton) and not file.is_coco:
+        return
+    for row in rows:
+        if row.keypoints and len(row.keypoints) == len(columns):
+            points = dict(zip(columns, row.keypoints, strict=True))
+            row.keypoints = [points.get(column, (0, 0, 0)) for column in range(len(skeleton))]
 
 
 def _objects(rows: list[Detection], classes: list[int], geometries: list[Geometry], size: Size) -> Instances:
@@ -189,7 +206,7 @@ def _coco_rows(path: Path, text: str) -> _Rows:
     return {image: [result.detection() for result in own] for image, own in results.items()}
 
 
-def _labels_rows(path: Path, text: str) -> _Rows:
+def _from_labels(path: Path, text: str) -> Predictions:
     """A label file's ids are its own, so its images go by file and its classes by name."""
     labels = _decode(path, text, _CocoLabels, "a COCO label file", "`foveal check` says what is wrong with it.")
     files = {image.id: image.file_name or image.coco_url or str(image.id) for image in labels.images}
@@ -200,7 +217,8 @@ def _labels_rows(path: Path, text: str) -> _Rows:
             cause = f"an annotation names image {found.image_id} and category {found.category_id}, not both listed"
             raise InputError(cause, "List them, or remove the annotation.", path)
         rows[files[found.image_id]].append(found.detection(names[found.category_id]))
-    return rows
+    posed = (category for category in labels.categories if category.keypoints and isinstance(category.keypoints, list))
+    return Predictions(path, False, rows, {str(own.name): Skeleton(tuple(map(str, own.keypoints))) for own in posed})
 
 
 def _decode(path: Path, text: str, schema: type[T], kind: str, remedy: str) -> T:

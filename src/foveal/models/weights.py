@@ -55,7 +55,7 @@ def require_fit(wanted: Mapping[str, Tensor], given: Mapping[str, Tensor], file:
 def transfer_weights(source: Detector, source_classes: ClassMap, target: Detector, classes: ClassMap) -> list[str]:
     """Copy everything between two detectors of one architecture, and class rows by name. Returns the names kept.
 
-    A head that only one of them has, or that has other points, is left out, or stays as it is.
+    A head that only one of them has is left out, or stays as it is.
     """
     rows = torch.from_numpy(classes.indices_in(source_classes))
     kept = rows >= 0
@@ -65,15 +65,13 @@ def transfer_weights(source: Detector, source_classes: ClassMap, target: Detecto
         new[: len(classes)][kept] = old[rows[kept]]
         new[len(classes) :] = old[len(source_classes) :]
     old_state = source.state_dict()
-    trained = {head.geometry: _shapes(head.layers) for head in source.heads}
-    new_layers = (head.layers for head in target.heads if trained.get(head.geometry) != _shapes(head.layers))
-    untouched = {*by_class, *(tensor for layers in new_layers for tensor in layers.state_dict(keep_vars=True).values())}
+    untouched = {*by_class, *(own for head in target.heads for own in head.layers.state_dict(keep_vars=True).values())}
     for name, tensor in target.state_dict(keep_vars=True).items():
         if tensor not in untouched:
             tensor.copy_(old_state[name])
+    trained = {head.geometry: head for head in source.heads}
+    for head in target.heads:
+        if head.geometry in trained:
+            head.continue_from(trained[head.geometry], source_classes, classes)
     target.origin = source.origin
     return [name for name, keep in zip(classes.names, kept.tolist(), strict=True) if keep]
-
-
-def _shapes(module: nn.Module) -> list[torch.Size]:
-    return [tensor.shape for tensor in module.parameters()]

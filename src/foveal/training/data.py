@@ -21,7 +21,13 @@ from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding, announce
 from foveal.labels.reading import read_dataset
 from foveal.labels.sets import read_sets
-from foveal.labels.splitting.roles import report_class_mismatch, scoring_split, train_and_val, training_split
+from foveal.labels.splitting.roles import (
+    report_class_mismatch,
+    report_point_mismatch,
+    scoring_split,
+    train_and_val,
+    training_split,
+)
 from foveal.loading.tiles import Tiles, cut_into_tiles
 from foveal.training.options import NONE, Request
 from foveal.training.taught import root_of, with_taught
@@ -120,6 +126,7 @@ def read_training_data(
         findings += other.findings
         read.append(replace(other, withheld_images=(*other.withheld_images, *other.spare_images)))
         report_class_mismatch(train.class_map, val, request.val, "their objects are left out")
+        report_point_mismatch(train.class_map.skeleton, val, request.val, "they are left out")
         val = val.with_classes(train.class_map).with_white_level_of(train.decoding)
         if shared := len(set(val.files.tolist()) & set(train.files.tolist())):
             warn(

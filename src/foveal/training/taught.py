@@ -7,13 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from foveal.core.files import write_atomically
 from foveal.labels.concatenation import concatenate
 from foveal.labels.dataset import Split, pack_paths
 from foveal.labels.formats import coco
-from foveal.labels.intake.points import visibilities
 from foveal.labels.reading import read_dataset
 from foveal.loading.ignore_regions import regions_of, with_regions
 
@@ -32,9 +30,6 @@ def root_of(images: str | None, spare: Sequence[str]) -> Path:
 
 
 def write_taught(labels: Split, file: Path, root: Path) -> None:
-    if labels.keypoints is not None:
-        seen = visibilities(labels.keypoints[..., 2:])
-        labels = replace(labels, keypoints=np.concatenate([labels.keypoints[..., :2] * (seen > 0), seen], axis=2))
     paths = map(labels.path, range(len(labels)))
     names = ((path.relative_to(root) if path.is_relative_to(root) else path).as_posix() for path in paths)
     info = {"description": "Model-labelled by the teacher of foveal train"}

@@ -8,6 +8,7 @@ from pathlib import Path
 from foveal.core.classes import ClassMap
 from foveal.core.errors import InputError, first_few, suggest
 from foveal.core.messages import note, warn
+from foveal.geometry.skeleton import Skeleton
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.formats.mot import UNNAMED_CLASSES
 from foveal.labels.splitting.holdout import hold_out
@@ -78,6 +79,19 @@ def report_class_mismatch(known: ClassMap, split: Split, source: str | Path, fat
         warn(f"The model lacks {len(unknown)} of the classes of {source} ({first_few(unknown)}): {fate_of_unknown}.")
 
 
+def report_point_mismatch(known: Skeleton | None, split: Split, source: str | Path, fate_of_unknown: str) -> None:
+    """Say how the labels' keypoints stand to those that are `known`, unless all match by name."""
+    if not (known and (own := split.class_map.skeleton)):
+        return
+    indices, ours, theirs = own.counterparts_in(known), first_few(own.names), first_few(known.names)
+    if max(indices) < 0:
+        warn(f"The keypoints of {source} ({ours}) are not scored: they share no name with the model's ({theirs}).")
+    elif unknown := [name for name, index in zip(own.names, indices, strict=True) if index < 0]:
+        warn(f"The model lacks {len(unknown)} of the keypoints of {source} ({first_few(unknown)}): {fate_of_unknown}.")
+    elif indices != own.indices_in(known):
+        note(f"The keypoints of {source} ({ours}) are taken to be the model's ({theirs}), in that order.")
+
+
 def with_class_named(split: Split, names: Sequence[str]) -> Split:
     """MOT files seldom name their one class. It is then taken for the only one of `names`, or else for `person`."""
     own = split.class_map.names
@@ -86,4 +100,4 @@ def with_class_named(split: Split, names: Sequence[str]) -> Split:
     if (name := names[0] if len(names) == 1 else "person") not in names:
         return split
     note(f"The labels' one class, {own[0]!r}, is taken to be {name!r}.")
-    return replace(split, class_map=ClassMap((name,), split.class_map.ids))
+    return replace(split, class_map=ClassMap((name,), split.class_map.ids, split.class_map.skeleton))

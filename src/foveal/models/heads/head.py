@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from foveal.core.classes import ClassMap
 from foveal.core.instances import Instances
 from foveal.geometry import Geometry
 from foveal.models.heads.decoders import ColumnDecoder, Revision, kept_rows
@@ -37,6 +38,10 @@ class Head(ABC):
     @abstractmethod
     def predict(self, outputs: Any, images: slice, sources: Tensor, boxes: Tensor) -> Tensor:
         """(B, N, ...) for the (B, N) candidates with (B, N, 4) boxes selected in some images. Exports trace this."""
+
+    def continue_from(self, trained: "Head", trained_classes: ClassMap, classes: ClassMap) -> None:
+        """Takes over what a head of the same kind has learnt."""
+        self.layers.load_state_dict(trained.layers.state_dict())
 
     def revise(self, values: Tensor, classes: Tensor, scores: Tensor) -> Revision[Tensor] | None:
         """From what `predict` gave for objects of (B, N) classes and scores. Exports trace this too."""

@@ -11,7 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from foveal.core.classes import ClassMap
 from foveal.geometry import KEYPOINTS
+from foveal.models.heads.head import Head
 from foveal.models.heads.regions import RegionHead, RegionTargets, block, cell_centres, sample
 
 _CELLS, _WIDTH = 12, 48
@@ -35,6 +37,20 @@ class KeypointHead(RegionHead):
         self.context, self.shown = nn.Linear(2 * _WIDTH, _WIDTH), nn.Linear(2 * _WIDTH, count)
         self.tower, self.cells = block(_WIDTH, _WIDTH), nn.Conv2d(_WIDTH, 3 * count, 1)
         nn.init.normal_(self.cells.weight, std=0.01)
+
+    def continue_from(self, trained: Head, trained_classes: ClassMap, classes: ClassMap) -> None:
+        """Each point keeps the rows of its namesake. Those of a new point stay as they are."""
+        assert classes.skeleton and trained_classes.skeleton
+        rows, old = (
+            torch.tensor(classes.skeleton.counterparts_in(trained_classes.skeleton)),
+            trained.layers.state_dict(),
+        )
+        for name, tensor in self.state_dict().items():
+            if name.startswith(("shown.", "cells.")):
+                before = old[name].unflatten(0, (-1, len(trained_classes.skeleton)))
+                tensor.unflatten(0, (-1, len(rows)))[:, rows >= 0] = before[:, rows[rows >= 0]]
+            else:
+                tensor.copy_(old[name])
 
     def forward(self, features: Tensor, size: tuple[int, int], centres: Tensor, sides: Tensor) -> tuple[Tensor, ...]:
         """Of M = B x N regions: (M, K, P) log heat in P cells, their (M, K, P, 2) votes, (M, K) logits of showing."""
