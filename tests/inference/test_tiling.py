@@ -8,6 +8,7 @@ from foveal.core.instances import Instances
 from foveal.core.tiles import TileGrid
 from foveal.geometry.boxes import box_ious, box_sides, clip_boxes
 from foveal.geometry.masks import Patch, Rle, mask_array
+from foveal.geometry.rotated import hulls_of
 from foveal.inference import merging
 from foveal.inference.merging import merge_views
 from foveal.inference.tiling import Tiler
@@ -167,3 +168,14 @@ def test_a_mask_across_400_megapixels_needs_no_bitmap_of_its_size():
     tracemalloc.stop()
     assert (found.masks[0].box().tolist(), found.masks[0].area()) == (bar[0].tolist(), 19_800 * 40)
     assert peak < 20e6
+
+
+def test_slanted_neighbours_are_not_taken_for_each_other():
+    """Their upright boxes are much alike, and each tile is surer of another."""
+    bars = np.array([[499, 51, 70, 2, np.pi / 4], [501, 49, 70, 2, np.pi / 4]])
+    grid = TileGrid(100, 1000, 560)
+    tiles = []
+    for left, scores in zip(grid.windows[:, 0], ([0.9, 0.45], [0.5, 0.85]), strict=True):
+        own = bars - [left, 0, 0, 0, 0]
+        tiles.append(Instances(hulls_of(own), [0, 0], scores, rotated_boxes=own))
+    np.testing.assert_allclose(merge_views(grid, tiles, tiles[0][:0], 0.1).rotated_boxes, bars, atol=1e-3)

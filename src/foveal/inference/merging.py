@@ -10,9 +10,12 @@ from foveal.core.tiles import OVERLAP, TileGrid
 from foveal.geometry import BOXES
 from foveal.geometry.arrays import Bools, Bounds, Floats, Ints
 from foveal.geometry.boxes import box_areas, box_intersections, box_ious, box_sides, clip_boxes
+from foveal.geometry.rotated import rotated_ious
 from foveal.geometry.warps import Warp, shift, zoom
 
 _SAME_IOU = 0.5
+_NEIGHBOURS_IOU = 0.1
+"""Slanted neighbours have much the same upright box, but rotated ones that overlap less than this."""
 _TILE_MARGIN, _BOX_MARGIN = 0.005, 0.04
 """A box counts as cut if it ends within these shares of the tile's side and of its own, together, from a seam."""
 _LEAST_DISTANT = 0.8 * OVERLAP
@@ -93,7 +96,11 @@ class TileDetections:
         if len(self._columns) > 1:
             for row, column in np.argwhere(partial & (overlaps > 0)).tolist():
                 overlaps[row, column] = self.overlap([first[row]], [second[column]], shared)
-        rows, columns = np.nonzero(overlaps >= _SAME_IOU)
+        alike = overlaps >= _SAME_IOU
+        if (turned := self.objects.rotated_boxes) is not None:
+            rows, columns = np.nonzero(alike & ~partial)
+            overlaps[rows, columns] = rotated_ious(turned[first[rows]], turned[second[columns]])
+        rows, columns = np.nonzero(alike & (overlaps > _NEIGHBOURS_IOU))
         return zip(first[rows].tolist(), second[columns].tolist(), overlaps[rows, columns].tolist(), strict=True)
 
 
