@@ -38,8 +38,9 @@ def headline_figures(metrics: Metrics) -> Iterator[Figure]:
         name = score_name(metrics, geometry, key)
         yield Figure(name[0].upper() + name[1:], f"{scores[key]:.3f}", meaning)
     if not tracking:
-        yield Figure("Precision", f"{metrics['operating_point']['precision']:.0%}", "of predictions are right")
-        yield Figure("Recall", f"{metrics['operating_point']['recall']:.0%}", "of objects are found")
+        point, by = metrics["operating_point"], "" if geometry == BOXES else ", by upright boxes"
+        yield Figure("Precision", f"{point['precision']:.0%}", f"of predictions are right{by}")
+        yield Figure("Recall", f"{point['recall']:.0%}", f"of objects are found{by}")
 
 
 def summary(report: ReportData) -> str:
@@ -59,8 +60,9 @@ def _detection(report: ReportData) -> Iterator[str]:
     if not point["recall"]:
         yield f"The model finds none of the {counted(objects, 'labelled object')}{images}."
         return
+    subject = "The model" if deciding_geometry(metrics) == BOXES else "Judged by its upright boxes alone, the model"
     yield (
-        f"The model finds {point['recall']:.0%} of the {counted(objects, 'labelled object')}{images}, and "
+        f"{subject} finds {point['recall']:.0%} of the {counted(objects, 'labelled object')}{images}, and "
         f"{point['precision']:.0%} of what it reports is right, at {describe_thresholds(point)}."
     )
     yield from missed_targets(point)
