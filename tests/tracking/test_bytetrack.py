@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from foveal import ByteTrack, InputError, Instances
+from foveal.geometry.rotated import rotated_ious
 from foveal.tracking.gaps import fill_gaps
 from foveal.tracking.motion import Motion
 
@@ -105,6 +106,20 @@ def test_gaps_of_up_to_a_second_are_filled_in_a_straight_line():
         enumerate([[0], [10], [20], [30], [], [], [], [70]])
     )
     assert filled[1][1].scores == pytest.approx([0.6])
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "halfway"),
+    [((30, 4, 1.5), (30, 4, -1.5), (30, 4, np.pi / 2)), ((11, 10, 0), (11, 10, np.pi / 2), (10.5, 10.5, 0))],
+)
+def test_keypoints_and_rotated_boxes_cross_a_gap_by_the_least_turn(start, end, halfway):
+    first, last = (
+        seen((x, 0.9, 0)).replace(track_ids=[1], keypoints=[[[x, 2, sure]]], rotated_boxes=[[x, 20, *shape]])
+        for x, sure, shape in ((0, 0.9, start), (10, 0.5, end))
+    )
+    _, (_, filled), _ = fill_gaps(enumerate([first, first[:0], last]), frame_rate=2)
+    assert filled.keypoints.tolist() == [[[5, 2, 0.5]]]
+    assert rotated_ious(filled.rotated_boxes[0], np.array([5, 20, *halfway])) == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize(("told", "expected"), [(True, [1]), (False, [])])

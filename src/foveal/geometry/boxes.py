@@ -104,6 +104,9 @@ class Boxes(Geometry):
     def overlap(self, first: Column, second: Column, window: Bounds) -> float:
         return float(box_ious(*(clip_boxes(self.join(pieces)[None], window) for pieces in (first, second)))[0, 0])
 
+    def between(self, start: Column, end: Column, share: float) -> Column:
+        return start + share * (end.astype(np.float64) - start)
+
     def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
         """Twice as thick as outlines, inside the box, and the first on top."""
         for box, colour in zip(column[::-1].astype(int).tolist(), reversed(colours), strict=True):

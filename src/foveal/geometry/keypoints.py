@@ -98,6 +98,9 @@ class Keypoints(Geometry):
         """Each point from the piece that is surest of it."""
         return np.asarray(pieces[pieces[..., 2].argmax(axis=0), np.arange(pieces.shape[1])])
 
+    def between(self, start: Column, end: Column, share: float) -> Column:
+        return np.dstack([(start + share * (end - start))[..., :2], np.minimum(start, end)[..., 2]])
+
     def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
         """The first point is white, so that the two ends of an object can be told apart."""
         for entry, colour in zip(column, colours, strict=True):

@@ -117,6 +117,10 @@ class Geometry(ABC):
         """The IoU within a window of two objects, each given as its pieces; None if it cannot tell."""
         return None
 
+    def between(self, start: Column, end: Column, share: float) -> Column:
+        """Each object that share of the way from one frame to another, or absent if that cannot be told."""
+        return self.absent(len(start), start)
+
     @abstractmethod
     def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
         """In place, with lines of about that width."""

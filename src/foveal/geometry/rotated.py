@@ -17,7 +17,7 @@ from foveal.geometry.strokes import draw_line
 from foveal.geometry.warps import Warp, warp_points
 
 Array = TypeVar("Array", bound=Any)
-_TINY = 1e-12
+_TINY, _SQUARE = 1e-12, 1.2
 _UNCUT = 0.98
 """A box of which a warp shows this share, of what its image showed, stays whole."""
 
@@ -157,6 +157,15 @@ class RotatedBoxes(Geometry):
             return 0.0
         one, other = (_around(*part) for part in parts)
         return float(rotated_ious(one, other))
+
+    def between(self, start: Column, end: Column, share: float) -> Column:
+        """Of predictions, by the least turn. The longer side of a near square may be either, from frame to frame."""
+        is_square = (start[:, 2] < _SQUARE * start[:, 3]) | (end[:, 2] < _SQUARE * end[:, 3])
+        quarters = np.where(is_square, 1, 2)
+        quarters, nearest = quarters * np.round((end[:, 4] - start[:, 4]) / (quarters * np.pi / 2)), end.copy()
+        nearest[:, 4] -= quarters * np.pi / 2
+        nearest[:, 2:4] = np.where(quarters[:, None] % 2, end[:, 3:1:-1], end[:, 2:4])
+        return np.where((self.present(start) & self.present(end))[:, None], start + share * (nearest - start), 0)
 
     def draw(self, column: Column, pixels: Pixels, colours: Sequence[Colour], line: float) -> None:
         for entry, colour in zip(column[::-1], reversed(colours), strict=True):

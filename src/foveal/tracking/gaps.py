@@ -13,9 +13,9 @@ _LONGEST_SECONDS, _LONGEST_FRAMES = 1.0, 60
 
 
 def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Generator[tuple[T, Instances], None, None]:
-    """The same frames, with boxes moved in a straight line across each short gap. They come one longest gap late.
+    """The same frames, with objects moved in a straight line across each short gap. They come one longest gap late.
 
-    A filled object has only its box, and the lower score of its two ends.
+    A filled object has no mask, and the lower score of its two ends.
     """
     longest = min(_LONGEST_FRAMES, max(1, round(_LONGEST_SECONDS * frame_rate)))
     waiting: deque[tuple[T, list[Instances]]] = deque()
@@ -38,6 +38,6 @@ def fill_gaps(frames: Iterable[tuple[T, Instances]], frame_rate: float) -> Gener
 
 def _between(start: Instances, end: Instances, steps: int) -> Iterator[Instances]:
     scores = np.minimum(start.confidence, end.confidence)
-    absent = {geometry.field: geometry.absent(1, start.column(geometry)) for geometry in start.geometries[1:]}
-    for boxes in np.linspace(start.boxes, end.boxes, steps + 2)[1:-1]:
-        yield start.replace(boxes=boxes, scores=scores, **absent)
+    for share in np.linspace(0, 1, steps + 2)[1:-1].tolist():
+        shapes = {own.field: own.between(start.column(own), end.column(own), share) for own in start.geometries}
+        yield start.replace(scores=scores, **shapes)
