@@ -147,7 +147,7 @@ class Dots(Runner):
 def test_every_per_object_field_is_a_geometry_or_does_not_depend_on_place():
     names = {field.name for field in fields(Instances)} - {"class_map", "frame", "limit_reached"}
     assert names == COLUMNS.keys()
-    placeless = {"classes", "scores", "track_ids", "crowd", "areas", "embeddings"}
+    placeless = {"classes", "scores", "track_ids", "crowd", "areas", "embeddings", "ignored_classes"}
     assert names - placeless == {geometry.field for geometry in GEOMETRIES}
 
 
