@@ -32,3 +32,17 @@ def test_results_may_name_class_0_by_its_own_id_or_by_the_one_it_is_written_with
     (path := tmp_path / "found.json").write_text(json.dumps(results))
     (found,) = match_predictions(read_predictions(path), read_dataset(tmp_path / "out").splits["all"])
     assert found.classes.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("category_ids", "classes", "shifted"),
+    [([0, 1], [0, 1], False), ([1], [1], False), ([1, 2], [0, 1], True), ([0, 1, 2], [0, 1], False)],
+)
+def test_results_on_a_yolo_set_may_count_their_classes_from_one(tmp_path, capsys, category_ids, classes, shifted):
+    files = {"classes.txt": "dog\ncat", "labels/a.txt": "0 0.5 0.5 0.2 0.2", "images/a.jpg": IMAGE}
+    split = read(tmp_path / "set", files).splits["all"]
+    results = [{"image_id": "a", "category_id": key, "score": 0.9, "bbox": [0, 0, 9, 9]} for key in category_ids]
+    (path := tmp_path / "found.json").write_text(json.dumps(results))
+    (found,) = match_predictions(read_predictions(path), split)
+    assert found.classes.tolist() == classes
+    assert ("count from 1" in capsys.readouterr().err) == shifted

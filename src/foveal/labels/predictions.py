@@ -143,6 +143,9 @@ def match_predictions(predictions: Predictions, split: Split, class_agnostic: bo
         rows = {key: [row for row in rows[key] if row.is_usable] for key in images}
     kind = attrgetter("class_id" if is_coco else "name")
     used = {kind(row) for key in images for row in rows[key]}
+    if is_coco and not class_agnostic and _counts_from_one(used, split):
+        warn("The results' category ids count from 1, as Ultralytics writes them, so each is taken to be one less.")
+        keys = range(1, len(keys) + 1)
     classes = dict.fromkeys(used, 0) if class_agnostic else {key: index for index, key in enumerate(keys)}
     if is_coco:
         classes = {alias: classes[key] for alias, key in split.class_aliases.items() if key in classes} | classes
@@ -166,6 +169,13 @@ def match_predictions(predictions: Predictions, split: Split, class_agnostic: bo
                 remedy = "Write them at the labelled image's size, and in the form that `foveal predict --json` gives."
                 raise InputError(str(error), remedy, path, f"image {key}") from error
     return found
+
+
+def _counts_from_one(category_ids: set[int], split: Split) -> bool:
+    """Whether they fit only when lowered by one, where the labels' ids are no more than indices, as YOLO's are."""
+    count = len(split.class_map)
+    are_indices = split.image_ids is None and list(split.class_map.ids) == list(range(count))
+    return are_indices and 0 not in category_ids and max(category_ids, default=0) == count
 
 
 def _spread(
