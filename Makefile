@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLD := .venv-minimums/bin
+DOCS := .venv-docs/bin
 STUDIO ?= $(HOME)/.cache/foveal-label-studio
 
-.PHONY: browser demo label-studio minimums test
+.PHONY: browser demo docs label-studio minimums test
 
 demo: .venv/.installed
 	$(BIN)/foveal demo
 
-test: .venv/.installed-dev browser
+docs: .venv-docs/.installed
+	PATH="$(CURDIR)/$(DOCS):$$PATH" mkdocs build
+
+test: .venv/.installed-dev browser docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -46,6 +50,15 @@ $(BIN)/python:
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet -e .
+	touch $@
+
+# The site is built from the source's text, so it needs only the `docs` extra. That cannot share .venv, where the oracle
+# pixeltable-yolox registers a plugin for mkdocstrings that it does not ship.
+.venv-docs/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-docs
+	$(DOCS)/python -c "import tomllib; project = tomllib.load(open('$<', 'rb'))['project']; \
+		print(*project['optional-dependencies']['docs'], sep='\n')" > .venv-docs/requirements.txt
+	$(DOCS)/pip install --quiet --no-compile -r .venv-docs/requirements.txt
 	touch $@
 
 # The oracles ask for opencv-python, which would overwrite the headless build, so they come without dependencies.

@@ -1,38 +1,21 @@
 """The manual cannot go stale: each page is followed from top to bottom, and all that it names must exist."""
 
 import io
-import json
 import re
-import runpy
-import shlex
-import sys
 import tomllib
 from contextlib import redirect_stdout
-from pathlib import Path
 
 import pytest
-import torch
 from msgspec import inspect
-from torch.distributed.run import get_args_parser
 
 import foveal
 from foveal.cli.main import _COMMANDS, main
 from foveal.labels.findings import Code
 from foveal.training.recipe import Recipe
-from tests.deploy.tracing import trace_once
-from tests.manual.pages import PAGES, ROOT, anchors, blocks, commands, links, spans, text_of
-from tests.manual.stand_ins import NAMES, StandIns, cut_down
+from tests.manual.pages import PAGES, ROOT, TUTORIALS, anchors, blocks, links, spans, text_of
+from tests.manual.reader import Reader
+from tests.manual.stand_ins import StandIns
 
-# Any other command is run. Of these, Foveal's and torchrun's arguments are still parsed.
-NOT_RUN = {
-    r"git clone |pip install |python3 -m venv |\. \.venv/|make ": "it downloads or installs",
-    r"ruff |mypy$|lint-imports$|pytest": "it is what runs this test",
-    r"foveal train .*--devices ": "it wants several GPUs; tests/engine/test_distributed.py has two ranks on a CPU",
-    r"(srun )?torchrun |head=\$\(scontrol ": "it needs a cluster",
-    r"foveal serve |curl |export |docker ": "a server runs until it is stopped; tests/serving starts its own",
-    r"foveal (track|predict) \w+ (rtsp://|0 )": "it needs a camera; tests/tracking/test_live.py serves its own",
-    r"(python )?benchmarks/": "it takes minutes, on real data",
-}
 DOCS = ROOT / "docs"
 FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
 
@@ -58,60 +41,9 @@ def flags():
     return {name: of(name) for name in _COMMANDS}
 
 
-def provide(stand_ins, code):
-    """The files that the code reads and no earlier step has made."""
-    for name in NAMES:
-        is_read = re.search(rf"""(?<!--out)(?<!out=)[ '"]{re.escape(name)}(?![\w.-]| =)""", code)
-        if is_read and not Path(name).exists():
-            stand_ins.copy(name, Path(name))
-
-
-def run(words, monkeypatch):
-    if words[0] == "foveal":
-        assert main(words[1:]) == 0, shlex.join(words)
-    else:
-        assert words[0] == "python", f"{shlex.join(words)} can neither be run, nor is it in NOT_RUN"
-        monkeypatch.setattr(sys, "argv", words[1:])
-        runpy.run_path(str(ROOT / words[1]), run_name="__main__")
-    if "--out" in words:
-        assert Path(words[words.index("--out") + 1]).exists()
-
-
-def only_parse(words):
-    if "torchrun" in words:
-        launch = get_args_parser().parse_args(words[words.index("torchrun") + 1 :])
-        assert launch.module
-        words = [launch.training_script, *launch.training_script_args]
-    if words[0] == "foveal":
-        with pytest.MonkeyPatch.context() as patch:
-            for module in _COMMANDS.values():
-                patch.setattr(module, "run", lambda options: None)
-            assert main(words[1:]) == 0, shlex.join(words)
-
-
-@each(filter(blocks, PAGES))
+@each(page for page in PAGES if blocks(page) and page not in TUTORIALS)
 def test_a_page_can_be_followed(page, stand_ins, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    cut_down(monkeypatch, stand_ins)
-    trace_once(monkeypatch, page)
-    torch.manual_seed(0)
-    variables = {}
-    for language, block in blocks(page):
-        if language == "python":
-            provide(stand_ins, block)
-            exec(compile(block, f"a block of {page.name}", "exec"), variables)
-        elif language == "yaml":  # Its first line names it, for a later command.
-            Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
-        elif language == "json":
-            json.loads(block)
-        elif language != "text":  # That is a command's output.
-            for words in commands(block):
-                if any(re.match(pattern, " ".join(words)) for pattern in NOT_RUN):
-                    only_parse(words)
-                else:
-                    provide(stand_ins, " ".join(words))
-                    run(words, monkeypatch)
+    Reader(stand_ins, tmp_path, monkeypatch).follow(page)
 
 
 @each(PAGES)
@@ -123,6 +55,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_leads_to_every_page():
     assert set(PAGES[1:]) <= {file for file, _ in links(ROOT / "README.md")}
+
+
+def test_the_python_reference_has_every_public_name():
+    assert sorted(re.findall(r"^::: foveal\.(\w+)$", text_of(DOCS / "python.md"), re.MULTILINE)) == sorted(
+        foveal.__all__
+    )
 
 
 @each(PAGES)
@@ -144,7 +82,7 @@ def test_the_files_extras_and_targets_that_are_named_exist(page):
     missing = [file for file in files if not (ROOT / file).exists()]
     assert not missing
     extras = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
-    assert set(re.findall(r"'\.\[(\w+)\]'", text)) <= set(extras)
+    assert {extra for named in re.findall(r"'\.\[([\w,]+)\]'", text) for extra in named.split(",")} <= set(extras)
     targets = re.findall(r"^(\w+):", text_of(ROOT / "Makefile"), re.MULTILINE)
     assert set(re.findall(r"(?:^|`)make (\w+)(?:`|$| +#)", text, re.MULTILINE)) <= set(targets)
 
