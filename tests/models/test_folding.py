@@ -6,7 +6,7 @@ from torch import nn
 from foveal.models.catalogue import FAMILIES, build_detector, name_architecture
 from foveal.models.dfine.encoder import RepBlock
 from foveal.models.folding import folded
-from foveal.models.packing import pack_convolutions
+from foveal.models.packing import pack_layers
 
 
 def norms(network):
@@ -34,7 +34,7 @@ def test_a_folded_copy_loses_its_norms_and_finds_the_same(name):
     with torch.no_grad():
         expected, got = (network.decode(network(images), 0)[0] for network in (detector, twin))
     assert got.scores[:20] == pytest.approx(expected.scores[:20], rel=1e-3)
-    pack_convolutions(twin)
+    pack_layers(twin)
     with torch.no_grad():
         twin(torch.rand(2, 3, 128, 128))  # Its weights are laid out for this other size.
         assert twin.decode(twin(images), 0)[0].scores[:20] == pytest.approx(got.scores[:20], rel=1e-3)

@@ -44,7 +44,7 @@ def stand_ins(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         tiny.publish(patch, tmp_path_factory.mktemp("owlvit"))
         patch.setattr(Probe, "latency", latency)
-        patch.setattr(Probe, "speed", lambda probe, size, _: Speed(size, latency(probe, size), latency(probe, size)))
+        patch.setattr(Probe, "speed", lambda probe, size, *_: Speed(size, latency(probe, size), latency(probe, size)))
         yield
 
 

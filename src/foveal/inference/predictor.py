@@ -11,7 +11,7 @@ from foveal.inference.runner import Runner
 from foveal.models.detector import Detector
 from foveal.models.devices import placed, to_device, typed_memory_errors
 from foveal.models.folding import folded
-from foveal.models.packing import pack_convolutions
+from foveal.models.packing import pack_layers
 
 
 class Predictor(Runner):
@@ -22,7 +22,7 @@ class Predictor(Runner):
         self.device = device
         self.detector: Detector = placed(folded(detector, detector.example_input()), device)
         if device.type == "cpu":
-            pack_convolutions(self.detector)
+            pack_layers(self.detector)
         self.tracker = self.detector.tracker
 
     def run(self, pixels: Pixels, min_score: float, limit: int | None = None) -> list[Instances]:

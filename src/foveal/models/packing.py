@@ -1,17 +1,22 @@
-"""Convolutions for prediction on a CPU: weights laid out for oneDNN once, not at every call, and SiLU fused in."""
+"""Layers for prediction on a CPU: weights laid out for oneDNN once, not at every call, and SiLU fused in."""
 
 from functools import cache
 
 import torch
 import torch.nn.functional as F
+from timm.layers import Mlp
 from torch import Tensor, nn
 
 from foveal.models.blocks import ConvNorm
+from foveal.models.owlvit.encoders import Block
 
 _ACTIVATIONS: dict[type, str] = {nn.SiLU: "swish", nn.Identity: "none"}
+_TRANSFORMER_PARTS = Block, Mlp
+"""They call their linear layers, where other modules may read the weights."""
+_USUAL_TOKENS = 512
 
 
-class _Packed(nn.Module):
+class _PackedConv(nn.Module):
     def __init__(self, conv: nn.Conv2d, activation: str) -> None:
         super().__init__()
         self.conv, self.activation = conv, activation
@@ -26,7 +31,19 @@ class _Packed(nn.Module):
         return y
 
 
-def pack_convolutions(network: nn.Module) -> None:
+class _PackedLinear(nn.Module):
+    """PyTorch's own goes to MKL, which is half as fast on AMD's processors."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._weight, self.bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _USUAL_TOKENS), linear.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self.bias, "none", [], "")
+        return y
+
+
+def pack_layers(network: nn.Module) -> None:
     """In place, in a folded fp32 network on the CPU, which can then be neither copied nor traced."""
     if not _is_supported():
         return
@@ -34,7 +51,9 @@ def pack_convolutions(network: nn.Module) -> None:
         for name, block in parent.named_children():
             is_folded = isinstance(block, ConvNorm) and isinstance(block.norm, nn.Identity)
             if is_folded and isinstance(block.conv, nn.Conv2d) and type(block.activation) in _ACTIVATIONS:
-                setattr(parent, name, _Packed(block.conv, _ACTIVATIONS[type(block.activation)]))
+                setattr(parent, name, _PackedConv(block.conv, _ACTIVATIONS[type(block.activation)]))
+            elif isinstance(block, nn.Linear) and isinstance(parent, _TRANSFORMER_PARTS):
+                setattr(parent, name, _PackedLinear(block))
 
 
 @cache
@@ -43,7 +62,9 @@ def _is_supported() -> bool:
     """The operators are those of PyTorch's compiler, and are neither in every build nor promised to stay."""
     with torch.random.fork_rng(devices=[]):
         conv, x = nn.Conv2d(8, 8, 3), torch.rand(1, 8, 8, 8).contiguous(memory_format=torch.channels_last)
+        linear = nn.Linear(8, 8)
     try:
-        return torch.allclose(_Packed(conv, "swish")(x), F.silu(conv(x)), atol=1e-5)
+        pairs = (_PackedConv(conv, "swish")(x), F.silu(conv(x))), (_PackedLinear(linear)(x), linear(x))
+        return all(torch.allclose(*pair, atol=1e-5) for pair in pairs)
     except (AttributeError, RuntimeError, TypeError):
         return False

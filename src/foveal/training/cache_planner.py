@@ -100,8 +100,9 @@ class CachePlanner:
             return {}
         pool = stage.pool or stage.views * self.data.images
         if recipe.seconds:
-            spare = self._seconds_of(stage, recipe) / (pool * self.hardware.speed_at(recipe.size).backbone) - 1
-            passes = max(1.0, spare / _TUNING_COST)
+            speed = self.hardware.speed_at(recipe.size)
+            spare = self._seconds_of(stage, recipe) / pool - speed.caching
+            passes = max(1.0, spare / (_TUNING_COST * speed.backbone))
         else:
             passes = (recipe.epochs or 0) / stage.views
         # Views of one image are far from independent.
@@ -130,7 +131,7 @@ class CachePlanner:
     def _affordable_views(self, stage: Stage, recipe: Recipe) -> float:
         rules = self.model.rules.caching
         share = rules.share_with_heads if self.model.shapes else rules.share
-        seconds = self.hardware.speed_at(recipe.size).backbone * self._share_of_input(self.window(recipe), recipe)
+        seconds = self.hardware.speed_at(recipe.size).caching * self._share_of_input(self.window(recipe), recipe)
         # Ranks on a CPU share the cores that it was timed on.
         devices = 1 if self.hardware.is_cpu else self.hardware.ranks
         return devices * affordable_views(share * self._seconds_of(stage, recipe), seconds)

@@ -87,7 +87,7 @@ class DefaultModel:
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
             return _TOO_SLOW
         if recipe.seconds and (speed := light.speed(self.overrides)):
-            view_seconds = _COSTS[_OWLVIT] * speed.at(size or 320).backbone
+            view_seconds = _COSTS[_OWLVIT] * speed.at(size or 320).caching
             views = affordable_views(CACHING_SHARE * recipe.seconds, view_seconds)
             # A tracker learns from every frame, in half of the run.
             fewest = max(_FEWEST_VIEWS, 2 * self.data.images * light.facts.tracks)

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from foveal.core.card import ModelCard
 from foveal.core.errors import FovealError
 from foveal.core.instances import Instances
+from foveal.core.messages import note
 from foveal.engine.ranks import Ranks
 from foveal.engine.task import Evaluation, OneOffWork, StageSetup, Task
 from foveal.geometry.arrays import Pixels
@@ -27,7 +29,7 @@ from foveal.labels.dataset import Split
 from foveal.loading.image_source import DECODED_BYTES, Decoded, ImageSource
 from foveal.loading.loader import Batch, BatchDataset, load_batches, painted_within, prefetch_to_device
 from foveal.loading.sampling import BatchRequest, SampleKey
-from foveal.loading.subsets import pool_order, subset, validation_sample
+from foveal.loading.subsets import balanced_order, pool_order, subset, validation_sample
 from foveal.metrics.detection import Metrics, deciding_error, deciding_score, score_detections
 from foveal.metrics.operating_point import thresholds_at
 from foveal.metrics.thresholds import best_common, fit_thresholds
@@ -44,6 +46,7 @@ from foveal.training.sampling import BatchSampler
 T = TypeVar("T")
 _CALIBRATION_IMAGES = 64
 """Of the training images, on which the threshold is fitted where there is no validation."""
+_INT8_IMAGES, _MOST_INT8_ERROR = 4, 0.25
 
 
 @dataclass(frozen=True)
@@ -201,8 +204,22 @@ class DetectionTask(Task[Stage, Any]):
             for batch in prefetch_to_device(loader, self.device) if on_cuda else loader:
                 yield ImageBatch(batch.pixels, batch.objects, batch.request.size)
 
+    def _frozen_backbone(self) -> FrozenBackbone:
+        backbone, train = FrozenBackbone(self.model, self.dtype), self.data.train
+        if not self.config.recipe.int8:
+            return backbone
+        if not backbone.can_quantise:
+            note("The frozen backbone runs in floating point, as it cannot run in INT8 on this machine.")
+            return backbone
+        images = map(train.image, balanced_order(train)[:_INT8_IMAGES].tolist())
+        error = backbone.quantise(torch.from_numpy(np.stack([*map(self.model.preparation.prepare, images)])))
+        if error <= _MOST_INT8_ERROR:
+            return backbone
+        note(f"The frozen backbone runs in floating point, as INT8 changes its features by {error:.0%}.")
+        return FrozenBackbone(self.model, self.dtype)
+
     def _feature_batches(self, requests: Iterator[BatchRequest]) -> Generator[ImageBatch, None, None]:
-        backbone = FrozenBackbone(self.model, self.dtype)
+        backbone = self._frozen_backbone()
         if not self.stage.views:
             with closing(self._load(requests)) as loader:
                 for batch in loader:

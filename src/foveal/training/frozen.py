@@ -16,6 +16,7 @@ from foveal.loading.sampling import BatchRequest, SampleKey
 from foveal.models.detector import Detector
 from foveal.models.devices import laid_out, placed, to_device
 from foveal.models.folding import folded
+from foveal.models.int8 import calibrated, can_quantise
 from foveal.training.cache import TensorCache
 
 
@@ -67,13 +68,24 @@ class ViewCache:
 
 
 class FrozenBackbone:
-    """It runs in the run's precision."""
+    """It runs in the run's precision, until it is quantised."""
 
     def __init__(self, detector: Detector, dtype: torch.dtype) -> None:
         example = detector.example_input()
         self._detector, self._dtype, self._device = detector, dtype, example.device
         self._network = placed(folded(detector.backbone, example), self._device).to(dtype)
         self._shapes: list[torch.Size] = []
+
+    @property
+    def can_quantise(self) -> bool:
+        return self._device.type == "cpu" and can_quantise(self._network)
+
+    def quantise(self, pixels: Tensor) -> float:
+        """Go over to 8-bit integers, calibrated on (B, H, W, 3) pixels. Returns the relative error of their maps."""
+        with calibrated(self._network, self._dtype):
+            exact = self.run(pixels)
+        pairs = zip(self.run(pixels[:1]), exact, strict=True)
+        return max(float((own - wanted[:1]).float().norm() / wanted[:1].float().norm()) for own, wanted in pairs)
 
     @torch.no_grad()
     def run(self, pixels: Tensor) -> list[Tensor]:

@@ -39,6 +39,8 @@ def plan(overrides: Overrides, model: ModelFacts, data: DataStatistics, hardware
     )
     recipe = overrides.filled(recipe, dict(planner.stages(recipe)) | planner.optimizer(recipe))
     recipe = overrides.filled(recipe, cache.tuning(recipe))
+    if hardware.speed and hardware.speed.int8_gain:
+        recipe = replace(recipe, int8=True)
     if not model.is_trained:
         return recipe
     optimizer = recipe.optimizer

@@ -17,6 +17,7 @@ from foveal.training.statistics import DataStatistics, Speed
 
 _MOST_TIMINGS, _TIMING_SECONDS = 7, 0.3
 _USUAL_THRESHOLD = 0.5
+_LEAST_INT8_GAIN = 1.2
 
 
 @dataclass
@@ -35,13 +36,22 @@ class Probe:
             self._latencies[long_side] = _least_seconds(lambda: self._predictor.run(pixels, _USUAL_THRESHOLD, 10))
         return self._latencies[long_side]
 
-    def speed(self, long_side: int, cached_as: torch.dtype | None) -> Speed:
-        """The backbone is timed by itself only if it will be cached."""
+    def speed(self, long_side: int, cached_as: torch.dtype | None, int8: bool | None = None) -> Speed:
+        """The backbone is timed by itself only if it will be cached. With no word on `int8`, that has to pay."""
         whole = self.latency(long_side)
         if cached_as is None:
             return Speed(long_side, whole, whole)
         frozen, pixels = FrozenBackbone(self.detector.to(self.device), cached_as), self._blank(long_side, 2)
-        return Speed(long_side, _least_seconds(lambda: frozen.run(pixels)[-1].cpu()) / len(pixels), whole)
+
+        def seconds() -> float:
+            return _least_seconds(lambda: frozen.run(pixels)[-1].cpu()) / len(pixels)
+
+        speed = Speed(long_side, seconds(), whole)
+        if int8 is False or not frozen.can_quantise:
+            return speed
+        frozen.quantise(pixels[:1])
+        gain = speed.backbone / seconds()
+        return speed._replace(int8_gain=gain) if int8 or gain >= _LEAST_INT8_GAIN else speed
 
     @torch.no_grad()
     def box_recall(self, split: Split, images: Iterable[int], long_side: int) -> float:

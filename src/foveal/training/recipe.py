@@ -88,3 +88,5 @@ class Recipe(BaseRecipe, frozen=True, kw_only=True):
     stages: tuple[Stage, ...]
     size: Side | None = None
     """The input's long side."""
+    int8: bool | None = None
+    """Run a frozen backbone in 8-bit integers, on a CPU. Under a time budget, None leaves it to a measurement."""

@@ -88,7 +88,8 @@ class StartingPoint:
         size = recipe.size or least_size(facts, self.setting.data, device.type == "cpu")
         if size not in self._speeds:
             caches = any(stage.views and not stage.clip for stage in recipe.stages)
-            self._speeds[size] = self.probe.speed(size, choose_dtype(recipe.precision, device) if caches else None)
+            cached_as = choose_dtype(recipe.precision, device) if caches else None
+            self._speeds[size] = self.probe.speed(size, cached_as, recipe.int8)
         return self._speeds[size]
 
     def plan(self, overrides: Overrides, latency: float | None) -> Recipe:

@@ -44,6 +44,8 @@ def summarise_run(config: RunConfig, overrides: Overrides, model: StartingPoint,
     length = duration(recipe.seconds) if recipe.seconds else counted(recipe.epochs or 0, "epoch")
     stages = (_describe(stage, recipe.batch_in(stage), len(data.train)) for stage in recipe.stages if stage.share != 0)
     note(f"Recipe: {recipe.name} for {length}, batch {recipe.batch}: {', then '.join(stages)}.")
+    if (speed := model.speed(overrides)) and speed.int8_gain:
+        note(f"The frozen backbone runs in INT8, which is {speed.int8_gain:.1f} times as fast on this processor.")
     if not (overrides.values.get("epochs") or recipe.seconds):
         note("--epochs or --time sets another length.")
     if recipe.batch == len(data.train):

@@ -11,6 +11,8 @@ PATCH, GRID = 32, 24
 CANVAS = PATCH * GRID
 CONTEXT = 16
 """The most tokens of a text."""
+QUICK_GELU = 1.702
+"""The activation is x * sigmoid(QUICK_GELU * x)."""
 
 
 class Dimensions(NamedTuple):
@@ -36,8 +38,7 @@ class Block(nn.Module):
         attended = F.scaled_dot_product_attention(q, k, v, is_causal=self.is_causal)
         tokens = tokens + self.out_proj(attended.transpose(1, 2).flatten(2))
         hidden = self.fc1(self.norm2(tokens))
-
-        return torch.add(tokens, self.fc2(hidden * (1.702 * hidden).sigmoid()))  # QuickGELU
+        return torch.add(tokens, self.fc2(hidden * (QUICK_GELU * hidden).sigmoid()))
 
 
 def _blocks(width: int, dimensions: Dimensions, is_causal: bool) -> nn.Sequential:
