@@ -27,7 +27,8 @@ SPEEDS = {
     "training": Speed(
         "Training `yolov8-n`, images a second",
         "Each side's own trainer, timed from a callback over {count} steps after 2: 320 x 320, batch 16, mosaic, "
-        "affine, HSV and flips, with an SGD update and EMA at every step. Both may keep decoded images in memory.",
+        "affine, HSV and flips, with an SGD update and EMA at every step. Both may keep decoded images in memory, "
+        "and each has its default precision.",
         *("training", "ultralytics", 1.5, 10),
         is_rate=True,
     ),

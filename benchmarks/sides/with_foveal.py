@@ -49,7 +49,7 @@ def training(job):
     hook.on_update = timer
     # Foveal would pad less than a square, and so do less work than its peer.
     changes = {"sizes": {"choices": [[size, size]]}, "augment.mixup": None, "augment.min_box": AUGMENT.min_box}
-    changes |= {"optimizer.accumulate": 1, "precision": "fp32" if job.device == "cpu" else "auto"}
+    changes |= {"optimizer.accumulate": 1}
     options = {"model": "yolov8-n", "weights": "none", "size": size, "batch": work.TRAINING.batch, "epochs": 100}
     with suppress(work.EnoughSteps):
         foveal.train(job.data, out=Path(job.scratch) / "run", set=changes, hooks=[hook], device=job.device, **options)
