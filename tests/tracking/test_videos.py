@@ -173,6 +173,7 @@ def test_predictions_on_a_video_are_drawn_and_can_be_scored(model, sequence, tmp
 def test_predictions_on_a_video_can_be_tracked_without_their_pixels(model, tmp_path):
     tracker, found = foveal.ByteTrack(0.2), foveal.predict(model, write_clip(tmp_path / "clip.mp4", SCENES[:3]))
     assert [tracker.update(objects).track_ids.tolist() for objects in found] == [[1, 2]] * 3
+    assert found[0]._repr_jpeg_() is None
 
 
 def test_a_video_becomes_pre_labels(model, tmp_path, monkeypatch):

@@ -250,7 +250,9 @@ class Instances:
         return supervision_detections(self)
 
     def _repr_jpeg_(self) -> bytes | None:
-        return None if self.frame is None else Image.fromarray(self.draw())._repr_jpeg_()
+        if self.frame is None or self.frame.source is None:
+            return None
+        return Image.fromarray(self.draw())._repr_jpeg_()
 
     def summary(self) -> str:
         """'12 RBC, 1 WBC'."""

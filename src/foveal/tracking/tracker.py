@@ -38,9 +38,9 @@ class Tracker(ABC):
         """Those of the next frame's objects that are on a track, with `track_ids`, which count up from 1.
 
         `image` is the frame in RGB, which tells how the objects look and how the camera moves. The objects of a Foveal
-        model bring theirs along.
+        model bring theirs along, but for a video's in the list that `foveal.predict` returns.
         """
-        if image is None and objects.frame is not None:
+        if image is None and objects.frame is not None and objects.frame.source is not None:
             image = objects.frame.pixels()
         return self.follow(objects, Cues() if image is None else self.cues(objects, image))
 
