@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from foveal.core.files import PathLike
 from foveal.core.sources import Sources
 from foveal.engine.hooks import Hook
 from foveal.labelling.teaching.running import going_on, teach
@@ -20,14 +21,19 @@ _LOOP = partial(run_loop, tracking_task=tracking_task, report=write_final_report
 
 
 def train(
-    data: Sources | None = None, *, model: str | Detector = "auto", hooks: Sequence[Hook] = (), **options: Any
+    data: Sources | None = None, *, model: PathLike | Detector = "auto", hooks: Sequence[Hook] = (), **options: Any
 ) -> Run:
     """Train a model. The options are those of `foveal train`; `model` may also be a `Detector` of your own."""
     return train_since(time.monotonic(), data, model=model, hooks=hooks, **options)
 
 
 def train_since(
-    started: float, data: Sources | None, *, model: str | Detector = "auto", hooks: Sequence[Hook] = (), **options: Any
+    started: float,
+    data: Sources | None,
+    *,
+    model: PathLike | Detector = "auto",
+    hooks: Sequence[Hook] = (),
+    **options: Any,
 ) -> Run:
     """For the command, whose imports began at that monotonic time and count against `--time`."""
     name, custom = (None, model) if isinstance(model, Detector) else (model, None)

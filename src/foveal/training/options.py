@@ -104,6 +104,10 @@ def _unless_auto(value: str) -> str | None:
     return None if value == "auto" else value
 
 
+def _name_or_folder(model: PathLike) -> str | None:
+    return _unless_auto(os.fspath(model) if isinstance(model, os.PathLike) else model)
+
+
 class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
     """The options that decide a run's result, as `config.yaml` keeps them. One that was not given is None."""
 
@@ -127,7 +131,7 @@ class Request(Settings, frozen=True, kw_only=True, omit_defaults=True):
         None
     )
     model: Annotated[
-        str | None, Flag("NAME", "auto, hf:OWNER/NAME, or one of `foveal models`", MODEL, _unless_auto)
+        str | None, Flag("NAME", "auto, hf:OWNER/NAME, or one of `foveal models`", MODEL, _name_or_folder)
     ] = None
     backbone: Annotated[str | None, Flag("NAME", "a pretrained timm backbone, or dinov2-small", MODEL)] = None
     weights: Annotated[
