@@ -96,6 +96,25 @@ def test_a_stream_is_counted_across_a_break_and_its_password_is_kept(kind, tmp_p
     assert_no_secret(tmp_path, said, repr(report), loud_ffmpeg())
 
 
+def test_a_break_counts_though_the_stream_is_stopped_before_it_is_back(tmp_path, monkeypatch):
+    predicting, broken = threading.Event(), threading.Event()
+    monkeypatch.setattr(receiver, "warn", lambda _: broken.set())
+
+    def until_cut(frame):
+        if frame > 30 and predicting.is_set():
+            raise ConnectionResetError
+        return walk(frame)
+
+    def is_broken(number):
+        if number > 1:
+            predicting.set()
+        return number > 1 and broken.wait(30)
+
+    with Camera("mjpeg", until_cut, speed=4) as camera:
+        (report,) = foveal.track(stopping(is_broken), camera.url, out=tmp_path, video=False).sequences
+    assert (report.breaks, report.complete) == (1, False)
+
+
 def test_a_slow_model_drops_frames_and_the_tracker_is_told(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("foveal.media.live.source._SETTLING_SECONDS", 0.5)
     skip, skipped = foveal.ByteTrack.skip, []

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -52,8 +53,8 @@ class Clock:
 class Receiver:
     """Connects again after each break, for as long as it takes. A recording loses no frame, and is read once."""
 
-    def __init__(self, address: Address, connection: Connection) -> None:
-        self.breaks = 0
+    def __init__(self, address: Address, connection: Connection, on_break: Callable[[], None]) -> None:
+        self._on_break = on_break
         self.is_damaged = False
         self._address, self._is_recording = address, connection.is_recording
         self._waiting: deque[Arrival] = deque(maxlen=_MOST_WAITING)
@@ -123,7 +124,8 @@ class Receiver:
     def _reconnected(self) -> Connection | None:
         """None if the receiver is closed first."""
         if self._broken_at is None:
-            self.breaks, self._broken_at = self.breaks + 1, time.monotonic()
+            self._broken_at = time.monotonic()
+            self._on_break()
             warn(f"{self._address.shown} broke off. Trying again until it is back.")
         self._clock.interrupt()
         least, most = _RETRY_SECONDS

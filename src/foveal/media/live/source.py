@@ -51,21 +51,22 @@ class LiveSource(VideoSource):
         """Those that the reader has time for."""
         connection, rate, last, seconds = self._connection, self.frame_rate, 0, None
         taken, has_warned = 0, False
-        with closing(Receiver(self.address, connection)) as receiver:
+        with closing(Receiver(self.address, connection, self._count_break)) as receiver:
             deadline = monotonic() + self._seconds
             while arrival := receiver.take(deadline):
-                self.breaks = receiver.breaks
                 skipped = 0 if seconds is None else max(0, round((arrival.seconds - seconds) * rate) - 1)
                 last, seconds, taken = arrival.number, arrival.seconds, taken + 1
                 if not has_warned and seconds > _SETTLING_SECONDS:
                     has_warned = self._warn_if_slow(taken, last, seconds)
                 yield VideoFrame(last, seconds, self.address.shown, arrival.picture.pixels(), skipped, arrival.time)
-        self.breaks = receiver.breaks
         if not last:
             raise InputError("sent no frame that can be decoded", "Check the camera's settings.", self.address.shown)
         if connection.is_recording and receiver.is_damaged:
             self.flaws.append("it is damaged or cut short")
             warn(f"{self.address.shown}: {self.flaws[0]}. Kept the {counted(last, 'frame')} that could be read.")
+
+    def _count_break(self) -> None:
+        self.breaks += 1
 
     def _warn_if_slow(self, taken: int, received: int, seconds: float) -> bool:
         if is_slow := taken < min(received / 2, _SMOOTH_RATE * seconds):
