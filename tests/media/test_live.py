@@ -34,6 +34,8 @@ def test_only_the_host_of_an_address_is_shown(given, shown, target):
         ("rtsp://a:secret", "no host, or a wrong port"),
         ("rtsp:/a:secret@cam.example", "starts with none of"),
         ("admin:secret@cam.example/1", "starts with none of"),
+        ("192.0.2.1:8080/video?user=a&pwd=secret", "starts with none of"),
+        ("192.0.2.1/user=a&password=secret", "starts with none of"),
         ("rtmp://cam.example/secret", "starts with none of"),
     ],
 )
@@ -57,6 +59,7 @@ def test_files_are_not_taken_for_live_sources(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "0").mkdir()
     assert not any(map(is_live, ["0", "2024", "C:\\photos\\a@2x.png", "photos/*@2x.png", "clip.mp4", True]))
+    assert not any(map(is_live, ["192.0.2.1.mp4", "192.0.2.1/*.jpg", "192.0.2.1/day=3/*.jpg"]))
 
 
 def test_the_clock_believes_timestamps_until_they_jump():

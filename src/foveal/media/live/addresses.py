@@ -9,7 +9,8 @@ from foveal.core.errors import InputError
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
 _CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,2})")
-_LIKE_ADDRESS = re.compile(r"\s*(\w{2,}:[/\\]|[^/\\:]{2,}:.*@)")
+# With the scheme left out, it is known by a login, or by an IP address with a port or with options.
+_LIKE_ADDRESS = re.compile(r"\s*(\w{2,}:[/\\]|[^/\\:]{2,}:.*@|(\d{1,3}\.){3}\d{1,3}(:\d|[/?][^*]*=[^*]*$))")
 _HOST = r"(?P<host>(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]{1,5})?)"
 # By the standard, the first of / ? # ends the host. As people type, a password may hold them, and ends at the last @.
 _STANDARD = re.compile(rf"(?:(?P<login>[^/?#]*)@)?{_HOST}(?P<rest>[/?#].*)?")
