@@ -67,6 +67,12 @@ def test_a_video_has_a_row_for_each_frame_and_only_the_chosen_classes(tmp_path):
     assert json.loads(found[1].to_json())["seconds"] == 0.1
 
 
+def test_a_table_may_lie_beside_pre_labels(photos, tmp_path):
+    foveal.predict(colour_model(), photos, out="out", to="coco", csv="out/counts.csv")
+    assert [row[6] for row in rows_of(tmp_path / "out" / "counts.csv")] == ["objects", "2", "1", "0"]
+    assert foveal.check("out").splits["all"].objects == 3
+
+
 def test_a_table_is_never_overwritten(photos, tmp_path):
     (tmp_path / "mine.csv").write_text("mine")
     with pytest.raises(foveal.InputError, match=r"mine\.csv: is there already"):

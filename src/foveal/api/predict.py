@@ -91,7 +91,8 @@ def predict_each(
         if folder:
             written = writing_labels(results, card, folder, to) if to else writing_drawings(results, media, folder)
             results = stack.enter_context(closing(written))
-        yield from table.filled_by(results) if table else results
+        # The table may lie in the labels' folder, which has to be empty until they are written.
+        yield from table.filled_by(list(results) if to else results) if table else results
 
 
 def until_stopped(source: object) -> AbstractContextManager[None]:
