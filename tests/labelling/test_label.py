@@ -21,9 +21,11 @@ from foveal.labelling.naming.candidates import Candidates
 from foveal.labelling.naming.names import parse_classes
 from foveal.labelling.photos import find_photos
 from foveal.labels.reading import read_dataset
+from foveal.labels.sets import read_sets
 from foveal.labels.writing import write_dataset
 from foveal.models import sam
 from foveal.models.owlvit.zero_shot import Patches
+from tests.label_sets import make
 from tests.labelling.networks import FAINT, SQUARES, Detector, Segmenter
 from tests.tiny import Tiny, train_tiny
 
@@ -90,6 +92,28 @@ def test_the_result_trains_and_a_set_among_the_photos_is_not_labelled_again(phot
     labelled = foveal.label(photos, classes=CLASSES, out=photos / "first")
     assert foveal.label(photos, classes=CLASSES, out=photos / "second").images == labelled.images == 6
     assert train_tiny(labelled, run, model=Tiny(2), epochs=2, val="none").model.exists()
+
+
+@pytest.mark.parametrize("with_masks_later", [False, True])
+def test_a_persons_corrections_replace_the_labels_from_names_in_either_order(photos, tmp_path, with_masks_later):
+    labelled = foveal.label(photos, classes=["red square"], out=tmp_path / "names")
+    if with_masks_later:
+        labelled = foveal.label(labelled, masks=True, out=tmp_path / "masks")
+        assert "boxes from class names" in labelled.description
+    corrected = make(tmp_path / "corrected", {"classes.txt": "red square", "labels/b.txt": "0 0.5 0.5 0.5 0.5"})
+    (corrected / "images").mkdir()
+    shutil.copy(photos / "b.png", corrected / "images")
+    for sets in ([labelled, corrected], [corrected, labelled]):
+        (split,) = read_sets(sets, read_dataset).splits.values()
+        boxes = {split.path(image).stem: split.objects(image).boxes.tolist() for image in range(len(split))}
+        assert (len(split), len(boxes["a"]), boxes["b"]) == (6, 2, [[20, 16, 60, 48]])
+
+
+def test_a_file_is_taken_by_its_name_or_refused_for_what_it_is(photos):
+    assert find_photos((photos / "a.png").rename(photos / "a [1].png")) == (photos, ["a [1].png"])
+    (photos / "clip.mp4").touch()
+    with pytest.raises(InputError, match=r"clip\.mp4: is not an image"):
+        find_photos(photos / "clip.mp4")
 
 
 def test_names_that_find_nothing_write_nothing_and_a_score_needs_no_second_pass(photos, out):

@@ -12,8 +12,8 @@ from foveal.cli.main import main
 from foveal.core.errors import InputError
 from foveal.core.instances import Instances
 from foveal.core.thresholds import Thresholds
-from foveal.labelling.new_set import FROM_NAMES
 from foveal.labelling.picking.choice import doubt_of, herd
+from foveal.labels.model_labelled import FROM_NAMES
 from foveal.labels.reading import read_dataset
 from foveal.labels.scenes import write_scenes
 
@@ -102,6 +102,11 @@ def test_an_earlier_pick_can_be_excluded_and_a_lone_model_says_what_it_cannot_kn
     assert sorted(stems(first) + stems(second)) == list("abcdefgh")
     with pytest.raises(InputError, match="labelled already"):
         foveal.pick(model, pool, count=1, exclude=[first, second], out=tmp_path / "third")
+    (picks := tmp_path / "picks").mkdir()
+    for earlier in (first, second):
+        shutil.move(earlier, picks)
+    with pytest.raises(InputError, match="labelled already"):
+        foveal.pick(model, pool, count=1, exclude=picks, out=tmp_path / "third")
     assert not (tmp_path / "third").exists()
 
 

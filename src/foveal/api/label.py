@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Unpack
 
 from foveal.core.errors import InputError
@@ -10,10 +11,11 @@ from foveal.geometry import MASKS
 from foveal.inference.selection import require_score
 from foveal.labelling.masking.running import add_masks, require_place_for_masks
 from foveal.labelling.naming.names import parse_classes
-from foveal.labelling.naming.running import label_by_name
+from foveal.labelling.naming.running import DESCRIPTION, label_by_name
 from foveal.labelling.new_set import LabelledSet, NewSet
 from foveal.labelling.photos import find_photos
 from foveal.labels.findings import announce
+from foveal.labels.model_labelled import is_from_names
 from foveal.labels.options import DataOptions, require_data_options
 from foveal.labels.reading import read_dataset
 from foveal.models import sam
@@ -56,5 +58,8 @@ def label(
     announce(dataset.findings, data=path)
     if not any(split.lacking(MASKS) for split in dataset.splits.values()):
         raise InputError("has a mask for every object already", "Train on it as it is.", path)
+    models = [sam.ORIGIN]
+    if is_from_names(path):
+        dataset, models = replace(dataset, description=DESCRIPTION), [published.ORIGIN, *models]
     with folder.opened():
-        return folder.publish(add_masks(dataset, sam.Sam(chosen), folder), [sam.ORIGIN], {})
+        return folder.publish(add_masks(dataset, sam.Sam(chosen), folder), models, {})

@@ -29,7 +29,7 @@ def pick(
         raise InputError(f"--count cannot be {count!r}", "Give a whole number from 1.")
     folder, photos = NewSet(as_path(out, "out"), to), find_photos(as_path(images, "images"))
     sources = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
-    excluded = [find_photos(as_path(source, "exclude")) for source in sources]
+    excluded = [find_photos(as_path(source, "exclude"), with_copies=True) for source in sources]
     loaded = load(model, device=device)
     labelled = images_of_run(None if isinstance(model, Model) else as_path(model, "a model"))
     labelled += [own.root / name for own in excluded for name in own.names]

@@ -20,13 +20,13 @@ from foveal.labelling.journal import E, Journal
 from foveal.labelling.sheets import drawn_small, spread, write_sheet
 from foveal.labels.dataset import Dataset
 from foveal.labels.findings import Finding, announce
+from foveal.labels.model_labelled import SUMMARY_FILE
 from foveal.labels.writing import require_writable, write_dataset
 from foveal.media.images.names import CONTACT_SHEET
 
 SUMMARY_FORMAT = 1
-_UNFINISHED, _SUMMARY = ".foveal-unfinished", "model-labelled.json"
+_UNFINISHED = ".foveal-unfinished"
 _SHOWN_IMAGES, _COLUMNS = 30, 6
-FROM_NAMES = "Model-labelled by foveal label: boxes from class names"
 
 
 class ClassCounts(msgspec.Struct, frozen=True):
@@ -61,11 +61,6 @@ class _Summary(msgspec.Struct, kw_only=True):
     description: str
     models: Sequence[Origin]
     thresholds: dict[str, float | None]
-
-
-def is_from_names(path: Path) -> bool:
-    """Whether it is a folder that `label --classes` wrote. A labelling tool's export of one is not."""
-    return (path / _SUMMARY).is_file() and FROM_NAMES.encode() in (path / _SUMMARY).read_bytes()
 
 
 class NewSet:
@@ -155,7 +150,7 @@ class NewSet:
         written, losses = write_dataset(dataset, staged, self.format)
         write_sheet(staged / CONTACT_SHEET, list(_pictures(written)), _COLUMNS)
         summary = _Summary(description=dataset.description, models=models, thresholds=thresholds)
-        write_atomically(staged / _SUMMARY, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+        write_atomically(staged / SUMMARY_FILE, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
         self._require_unused()
         with writing(self.path):
             for part in list(staged.iterdir()):

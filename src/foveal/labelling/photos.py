@@ -11,6 +11,7 @@ from typing import NamedTuple
 from foveal.core.decoding import Decoding
 from foveal.core.errors import InputError
 from foveal.core.messages import counted, note, warn
+from foveal.labels.model_labelled import SUMMARY_FILE
 from foveal.media.images import (
     DEEP_IMAGES_SAMPLED,
     UNREADABLE_SUFFIXES,
@@ -20,7 +21,7 @@ from foveal.media.images import (
     read_range,
 )
 
-_RUN_MARKS = ("discovery.json", "metrics.jsonl", "model-labelled.json")
+_RUN_MARKS = ("discovery.json", "metrics.jsonl")
 
 
 class Photos(NamedTuple):
@@ -54,13 +55,18 @@ class Photos(NamedTuple):
         return decoding
 
 
-def find_photos(source: Path) -> Photos:
-    """In a folder or matching a glob, without the pictures that Foveal's own runs there have drawn."""
-    found = list(source.rglob("*") if source.is_dir() else map(Path, glob.glob(str(source), recursive=True)))  # noqa: PTH207
+def find_photos(source: Path, *, with_copies: bool = False) -> Photos:
+    """In a folder or matching a glob, without the pictures that Foveal's own runs there have drawn.
+
+    `with_copies` takes in the images of the sets that `label` and `pick` have written there.
+    """
+    pattern = glob.escape(str(source)) if source.is_file() else str(source)
+    found = list(source.rglob("*") if source.is_dir() else map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
+    marks = _RUN_MARKS if with_copies else (*_RUN_MARKS, SUMMARY_FILE)
     paths = [path for path in found if is_image_file(path) or path.suffix.lower() in UNREADABLE_SUFFIXES]
     if paths:
         root = source if source.is_dir() else Path(os.path.commonpath([path.parent for path in paths]))
-        is_run = cache(lambda folder: any((root / folder / mark).exists() for mark in _RUN_MARKS))
+        is_run = cache(lambda folder: any((root / folder / mark).exists() for mark in marks))
         below = [path.relative_to(root) for path in paths if not path.is_dir()]
         below = [path for path in below if not any(map(is_junk, path.parts))]
         own = [path for path in below if not any(map(is_run, path.parents[:-1]))]
@@ -68,6 +74,8 @@ def find_photos(source: Path) -> Photos:
             note(f"Left out {counted(len(below) - len(own), 'picture')} in the folders of Foveal's own runs.")
         if own:
             return Photos(root, [path.as_posix() for path in sorted(own)])
-    cause = "matches no images" if glob.has_magic(str(source)) else "does not exist"
-    remedy = "Name a folder of images, or a glob such as 'photos/*.jpg'."
-    raise InputError("holds no images" if source.is_dir() else cause, remedy, source)
+    if source.exists():
+        cause = "holds no images" if source.is_dir() else "is not an image"
+    else:
+        cause = "matches no images" if glob.has_magic(str(source)) else "does not exist"
+    raise InputError(cause, "Name a folder of images, or a glob such as 'photos/*.jpg'.", source)

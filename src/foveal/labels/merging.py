@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -18,6 +19,7 @@ from foveal.labels.checks.labels import alike_names, class_counts
 from foveal.labels.concatenation import concatenate
 from foveal.labels.dataset import Dataset, Split
 from foveal.labels.findings import Code, Finding
+from foveal.labels.model_labelled import is_from_names
 from foveal.labels.splitting.similarity import Thumbnails, identical_files
 
 _ROLES = ("train", "val", "test")
@@ -45,7 +47,8 @@ def merge_sets(sets: Mapping[str, Dataset]) -> Dataset:
     whole, role_of = concatenate(parts), np.array(roles)
     if not whole.sequences and any(part.sequences for part in parts):
         findings.append(Code.SETS_JOINED.at(None, "beside still images, the frames of video are stills with no tracks"))
-    whole = _merge_copies(whole, np.array(origins), role_of, findings)
+    yielding = np.array([is_from_names(Path(source).expanduser()) for source in sets])[origins]
+    whole = _merge_copies(whole, np.array(origins), yielding, role_of, findings)
     _leave_out_look_alikes(whole, np.array(origins), role_of, findings)
     names = ("all",) if all("all" in dataset.splits for dataset in sets.values()) else _ROLES
     members = {name: np.flatnonzero(role_of == role) for role, name in enumerate(names)}
@@ -149,11 +152,14 @@ def _describe(sets: Mapping[str, Dataset], classes: ClassMap, labelled: Bools) -
             yield Code.SETS_JOINED.at(source, f"these classes get other ids: {first_few(moved)}")
 
 
-def _merge_copies(whole: Split, origins: Ints, roles: Ints, findings: list[Finding]) -> Split:
-    """An image of several sets takes each class from the first that labels it there. Changes the (I,) `roles`."""
+def _merge_copies(whole: Split, origins: Ints, yielding: Bools, roles: Ints, findings: list[Finding]) -> Split:
+    """An image of several sets takes each class from the first that labels it there. Changes the (I,) `roles`.
+
+    The (I,) `yielding` images come last, so that a model's labels never replace a person's corrections of them.
+    """
     homes, labelled, kept = np.arange(len(whole)), whole.labelled, np.ones(len(whole.boxes), bool)
     for group in identical_files(whole.files.tolist()):
-        first, *others = group
+        first, *others = sorted(group, key=yielding.item)
         if not (copies := [image for image in others if origins[image] != origins[first]]):
             continue
         roles[group] = roles[group].max()

@@ -12,13 +12,15 @@ from foveal.core.messages import counted, note, warn
 from foveal.geometry.arrays import Ints, Pixels
 from foveal.labelling.naming import calibration
 from foveal.labelling.naming.candidates import Candidates
-from foveal.labelling.new_set import FROM_NAMES, NewSet
+from foveal.labelling.new_set import NewSet
 from foveal.labelling.photos import Photos
 from foveal.labels.dataset import Dataset, Split
+from foveal.labels.model_labelled import FROM_NAMES
 from foveal.media.images import read_image
 from foveal.models.owlvit.published import ORIGIN
 from foveal.models.owlvit.zero_shot import ZeroShot
 
+DESCRIPTION = f"{FROM_NAMES}, by {ORIGIN.source}."
 _CONFUSED_SHARE, _FEWEST_CONFUSED = 0.25, 3
 _REMEDY = "Describe it in everyday English, as NAME='what it looks like', or label some images and train on those."
 
@@ -57,9 +59,8 @@ def label_by_name(
     # A class with no objects would say that the images show none.
     kept = np.flatnonzero(counts.diagonal()).tolist()
     split = split.with_classes(ClassMap(tuple(names[at] for at in kept), tuple(at + 1 for at in kept)))
-    description = f"{FROM_NAMES}, by {ORIGIN.source}."
     splits = {"all": replace(split, decoding=decoding)}
-    dataset = Dataset("predictions", split.class_map, splits, description=description)
+    dataset = Dataset("predictions", split.class_map, splits, description=DESCRIPTION)
     return dataset, {name: own if own < np.inf else None for name, own in zip(names, thresholds.tolist(), strict=True)}
 
 

@@ -16,13 +16,14 @@ from foveal.core.messages import counted, note, progress_of, quietly, warn
 from foveal.engine.folder import RunFolder
 from foveal.geometry.arrays import Floats, Ints, Pixels, Size
 from foveal.inference.model import Model
-from foveal.labelling.new_set import LabelledSet, NewSet, is_from_names
+from foveal.labelling.new_set import LabelledSet, NewSet
 from foveal.labelling.photos import Photos
 from foveal.labelling.picking.choice import doubt_of, doubtful_from, herd
 from foveal.labelling.picking.embedding import Embedder
 from foveal.labelling.picking.repeats import Repeats
 from foveal.labelling.sheets import spread
 from foveal.labels.dataset import Dataset
+from foveal.labels.model_labelled import is_from_names
 from foveal.labels.writing import split_of_predictions
 from foveal.media.images import read_image
 from foveal.training.config import read_config
