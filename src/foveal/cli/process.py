@@ -1,6 +1,8 @@
 """Process-wide settings, most of them for speed on a CPU. The command makes them; a library has no right to."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import signal
@@ -17,6 +19,7 @@ def tune_for_training() -> None:
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, _KERNELS)
     _keep_freed_memory(1 << 30)
+    atexit.register(gc.freeze)  # Python would otherwise spend its last second collecting what is about to vanish.
 
 
 def tune_for_prediction() -> None:

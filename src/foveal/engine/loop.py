@@ -29,6 +29,7 @@ _MAX_SAVING_SHARE = 0.01
 _AFFORDABLE_EVALUATION, _SAMPLED_EVALUATION = 0.15, 0.08
 """Shares of a time budget: an evaluation that would take more than the first is sampled down to the second."""
 _REPORT_SECONDS, _MAX_REPORT_SHARE = 1.0, 0.05
+_BYTES_WRITTEN_A_SECOND = 250e6
 
 
 class Interrupted(FovealError):
@@ -121,7 +122,9 @@ class Loop(Generic[B]):
             state.validation_share = self.task.sample_validation(before * _SAMPLED_EVALUATION * budget / cost)
             cost *= state.validation_share / before
         self.clock.evaluation_cost = cost
-        self.clock.closing_cost = min(_MAX_REPORT_SHARE * budget, _REPORT_SECONDS + cost / 4)
+        # The last model and the best one are written.
+        writing = 2 * sum(tensor.nbytes for tensor in self._ema.state_dict().values()) / _BYTES_WRITTEN_A_SECOND
+        self.clock.closing_cost = min(_MAX_REPORT_SHARE * budget, _REPORT_SECONDS + cost / 4) + writing
 
     def _update(self, stage: BaseStage, batches: Iterator[B], stop: threading.Event) -> list[bool]:
         """Returns what the ranks have agreed to do next: stop, save, refit the plan."""

@@ -1,6 +1,6 @@
 """A model is one safetensors file whose metadata explains it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,10 @@ CUSTOM = "custom"
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], key: str, description: msgspec.Struct) -> None:
     """Tensors with a JSON description in the metadata under `key`."""
+    write_atomically(path, _serialised(tensors, key, description), durable=True)
+
+
+def _serialised(tensors: Mapping[str, Tensor], key: str, description: msgspec.Struct) -> bytes:
     packed, seen = {}, set()
     for name, tensor in tensors.items():
         plain = tensor.detach().cpu().contiguous()
@@ -28,7 +32,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], key: str, descripti
         packed[name] = plain.clone() if memory in seen else plain  # safetensors refuses tensors that share memory
         seen.add(memory)
     metadata = {key: msgspec.json.encode(description).decode()}
-    write_atomically(path, safetensors.torch.save(packed, metadata), durable=True)
+    return safetensors.torch.save(packed, metadata)
 
 
 def read_tensors(
@@ -49,7 +53,14 @@ def read_tensors(
 
 
 def write_model(path: Path, tensors: Mapping[str, Tensor], card: ModelCard) -> None:
-    write_tensors(path, tensors, "foveal", card)
+    write_copies([path], tensors, card)
+
+
+def write_copies(paths: Sequence[Path], tensors: Mapping[str, Tensor], card: ModelCard) -> None:
+    """Of one model."""
+    content = _serialised(tensors, "foveal", card)
+    for path in paths:
+        write_atomically(path, content, durable=True)
 
 
 def read_model(path: Path, *, tensors: bool = True) -> tuple[dict[str, Tensor], ModelCard]:

@@ -35,7 +35,7 @@ from foveal.metrics.operating_point import thresholds_at
 from foveal.metrics.thresholds import best_common, fit_thresholds
 from foveal.models.detector import Detector, Loss, Role, Targets
 from foveal.models.devices import to_device
-from foveal.models.storage import write_model
+from foveal.models.storage import write_copies
 from foveal.training.cache import DISK_BYTES, MEMORY_BYTES, TensorCache
 from foveal.training.config import RunConfig
 from foveal.training.data import TrainingData
@@ -140,9 +140,7 @@ class DetectionTask(Task[Stage, Any]):
         return Evaluation(deciding_score(metrics), metrics, deciding_error(metrics))
 
     def save(self, ema: nn.Module, metrics: Metrics, files: Sequence[Path]) -> None:
-        card = self._card(ema, metrics)
-        for file in files:
-            write_model(file, ema.state_dict(), card)
+        write_copies(files, ema.state_dict(), self._card(ema, metrics))
 
     def one_off_work(self) -> OneOffWork:
         return self._views.one_off_work() if self._views else OneOffWork()
