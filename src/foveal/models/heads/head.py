@@ -55,7 +55,7 @@ class Head(ABC):
         blocks = (part[None].to(device).split(_OBJECTS_AT_ONCE, dim=1) for part in (selected.sources, selected.boxes))
         values = torch.cat([self.predict(outputs, images, *own).float().cpu() for own in zip(*blocks, strict=True)], 1)
         entries = values[0].numpy(force=True)
-        if revised := self.revise(values, selected.classes[None].cpu(), selected.scores[None].cpu()):
+        if revised := self.revise(values, torch.tensor(objects.classes[None]), torch.tensor(objects.confidence[None])):
             entries, boxes, scores = (part[0].numpy(force=True) for part in revised)
             rows = kept_rows(scores, min_score)
             objects, entries = objects.replace(boxes=boxes, scores=scores)[rows], entries[rows]
