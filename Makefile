@@ -12,7 +12,8 @@ demo: .venv/.installed
 docs: .venv-docs/.installed
 	PATH="$(CURDIR)/$(DOCS):$$PATH" mkdocs build
 
-test: .venv/.installed-dev browser docs
+test:
+	$(MAKE) --jobs 3 .venv/.installed-dev browser docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -63,6 +64,6 @@ $(BIN)/python:
 
 # The oracles ask for opencv-python, which would overwrite the headless build, so they come without dependencies.
 .venv/.installed-dev: pyproject.toml requirements-oracles.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -e '.[dev]'
+	$(BIN)/pip install --quiet --no-compile -e '.[dev]'
 	$(BIN)/pip install --quiet --no-deps -r requirements-oracles.txt
 	touch $@ .venv/.installed

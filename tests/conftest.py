@@ -1,4 +1,6 @@
+import logging
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,9 @@ import pytest
 os.environ["HF_HUB_OFFLINE"] = "1"  # No test downloads anything.
 os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}  # Tests share the cores, and round alike on any number.
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+
+# Some tests press Ctrl-C, which a shell's background jobs ignore.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SAMPLE_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -33,7 +38,14 @@ def run(tmp_path):
     return tmp_path / "run"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call():
+    """pytest listens to every logger, and PyTorch describes each traced node at length to whoever listens to this."""
+    logging.getLogger("torch.__trace").handlers.clear()
+
+
 def pytest_runtest_setup(item):
+    pytest_runtest_call()
     if item.get_closest_marker("gpu"):
         import torch
 

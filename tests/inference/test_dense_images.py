@@ -17,7 +17,7 @@ from foveal.deploy.graph import trace
 from foveal.inference.evaluation import scoring_limit
 from foveal.inference.exports.description import Description
 from foveal.inference.exports.runner import Exported
-from foveal.inference.exports.runtimes import RUNTIMES
+from foveal.inference.exports.runtimes import GRAPH_RUNTIMES
 from foveal.inference.predictor import Predictor
 from foveal.labels.reading import read_dataset
 from foveal.labels.splitting.roles import scoring_split
@@ -103,7 +103,7 @@ def test_exports_give_every_object_and_score_as_their_source(tmp_path):
     graph = trace(Cells(masks=True).eval())
     text = Description(card=source.card, max_objects=None, mask_span="box").to_text()
     onnx.helper.set_model_props(graph, {"foveal": text})
-    for runtime in RUNTIMES:
+    for runtime in GRAPH_RUNTIMES:
         runtime.write(graph.SerializeToString(), text, path := tmp_path / f"model{runtime.suffix}")
         runner = Exported(runtime, path, "cpu")
         assert len(model_of(runner).predict(lit(3500, level=5), score=0.01)) == 3500
