@@ -118,7 +118,7 @@ def test_it_learns(tmp_path):
     save_tiny("rt_detr", tmp_path, randomise=False)
     detector, unseen = import_pretrained(str(tmp_path))[0], scenes(32, seed=1000)
     assert ap50(detector, *unseen) < 0.1
-    fit(detector, [scenes(8, seed) for seed in range(400)], rate=2e-3)
+    fit(detector, [scenes(8, seed) for seed in range(400)], rate=1e-3)
     assert ap50(detector, *unseen) > 0.8
 
 
