@@ -3,6 +3,12 @@ BIN := .venv/bin
 OLD := .venv-minimums/bin
 DOCS := .venv-docs/bin
 STUDIO ?= $(HOME)/.cache/foveal-label-studio
+# In their own order, the slowest files do not come last.
+IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
+# glibc would map each large tensor anew, and the page faults take a fifth of a training test.
+REUSING_MEMORY := MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1000000000
+# Modules are compiled as they are imported, and many tests start a process.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: browser demo docs label-studio minimums test
 
@@ -18,7 +24,7 @@ test:
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(REUSING_MEMORY) $(BIN)/pytest $(IN_PARALLEL)
 
 # The tests, or those in TESTS, with the oldest versions that pyproject.toml allows. It installs a second PyTorch.
 minimums: browser
@@ -28,7 +34,7 @@ minimums: browser
 		$(addprefix --extra ,hub ncnn openvino serve tensorboard wandb mlflow) -o .venv-minimums/pins.txt
 	$(OLD)/pip install --quiet -c .venv-minimums/pins.txt -e '.[dev]'
 	$(OLD)/pip install --quiet --no-deps -r requirements-oracles.txt
-	$(OLD)/pytest -n 2 --dist loadfile $(TESTS)
+	$(REUSING_MEMORY) $(OLD)/pytest $(IN_PARALLEL) $(TESTS)
 
 # Pre-labels in a real Label Studio. It calls home, so it runs where there is only loopback.
 label-studio: .venv/.installed-dev browser $(STUDIO)/bin/label-studio
