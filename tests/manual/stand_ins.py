@@ -36,7 +36,7 @@ NAMES = {
     **dict.fromkeys(["photo.jpg", "cell.jpg", "survey.jpg"], "photo"),
     **dict.fromkeys(["MODEL", "run", "runs/cells"], "run"),
     **dict.fromkeys(["RUN", "OLD"], "stopped_run"),
-    **dict.fromkeys(["SEQUENCE", "TUD-Campus", "MOT17-09"], "sequence"),
+    **dict.fromkeys(["SEQUENCE", "TUD-Campus"], "sequence"),
     **dict.fromkeys(["VIDEOS", "LABELS"], "sequences"),
     "BCCD_Dataset": "bccd",
     "yolo-set": "yolo_set",
