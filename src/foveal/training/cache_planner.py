@@ -27,9 +27,10 @@ Choices = dict[str, Any]
 """Dotted keys of a recipe or a stage, and their values."""
 
 
-def affordable_views(seconds: float, network_seconds: float) -> float:
-    """In all, not for each image."""
-    return seconds / (network_seconds + min(_VIEW_OVERHEAD * network_seconds, _MOST_VIEW_OVERHEAD_SECONDS))
+def affordable_views(seconds: float, network_seconds: float, int8_gain: float | None = None) -> float:
+    """In all, not for each image. INT8 speeds up only the network."""
+    overhead = min(_VIEW_OVERHEAD * network_seconds, _MOST_VIEW_OVERHEAD_SECONDS)
+    return seconds / (network_seconds / (int8_gain or 1) + overhead)
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class CachePlanner:
         pool = stage.pool or stage.views * self.data.images
         if recipe.seconds:
             speed = self.hardware.speed_at(recipe.size)
-            spare = self._seconds_of(stage, recipe) / pool - speed.caching
+            spare = self._seconds_of(stage, recipe) / pool - speed.backbone / (speed.int8_gain or 1)
             passes = max(1.0, spare / (_TUNING_COST * speed.backbone))
         else:
             passes = (recipe.epochs or 0) / stage.views
@@ -131,10 +132,11 @@ class CachePlanner:
     def _affordable_views(self, stage: Stage, recipe: Recipe) -> float:
         rules = self.model.rules.caching
         share = rules.share_with_heads if self.model.shapes else rules.share
-        seconds = self.hardware.speed_at(recipe.size).caching * self._share_of_input(self.window(recipe), recipe)
+        speed = self.hardware.speed_at(recipe.size)
+        seconds = speed.backbone * self._share_of_input(self.window(recipe), recipe)
         # Ranks on a CPU share the cores that it was timed on.
         devices = 1 if self.hardware.is_cpu else self.hardware.ranks
-        return devices * affordable_views(share * self._seconds_of(stage, recipe), seconds)
+        return devices * affordable_views(share * self._seconds_of(stage, recipe), seconds, speed.int8_gain)
 
     def _seconds_of(self, stage: Stage, recipe: Recipe) -> float:
         """After the least validation, which is no small part of a slow model's short run."""

@@ -136,10 +136,6 @@ class Speed(NamedTuple):
     int8_gain: float | None = None
     """How many times as fast the frozen backbone is in 8-bit integers, if it is to run in them."""
 
-    @property
-    def caching(self) -> float:
-        return self.backbone / (self.int8_gain or 1)
-
     def at(self, long_side: int) -> "Speed":
         area = (long_side / self.long_side) ** 2
         return Speed(long_side, area * self.backbone, area * self.detector, self.int8_gain)
