@@ -90,11 +90,11 @@ def test_a_teacher_is_offered_where_the_latency_rules_the_strong_model_out(scene
 
 
 def test_crowded_images_need_a_better_trial(scenes, monkeypatch, capsys):
-    monkeypatch.setattr(Probe, "box_recall", lambda *_: 0.5)
+    monkeypatch.setattr(Probe, "box_recall", lambda *_: 0.6)
     assert configured(scenes, epochs=20).architecture.name == "quick-owlvit"
     monkeypatch.setattr("foveal.training.default_model._CROWDED_OBJECTS", 2)
     assert configured(scenes, epochs=20).architecture.name == "quick-resnet18"
-    assert "it needs 0.55 in crowded images" in capsys.readouterr().err
+    assert "it needs 0.65 in crowded images" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

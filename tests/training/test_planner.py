@@ -45,6 +45,7 @@ def fields(recipe):
 QUICK, RTMDET = model("quick"), model("rtmdet-s", "s")
 OWLVIT, FINE = model("quick-owlvit", has_trained_heads=True), model("quick", is_fine=True)
 SLOW = Hardware(is_cpu=True, speed=Speed(long_side=320, backbone=0.125, detector=0.125))
+IN_INT8 = Hardware(is_cpu=True, speed=SPEED._replace(int8_gain=2))
 TRACKER, BOXES = model("quick", "small", tracks=True), model("motip-boxes", "small", tracks=True, preparation=None)
 DETR = ModelFacts(KINDS["detr"].cpu_rules, "", KINDS["detr"].preparation, is_trained=True)
 
@@ -66,6 +67,7 @@ TABLE = {
     "too few epochs to cache": (QUICK, data(), CPU, {"epochs": 2}, {"cached.views": None, "unfrozen.share": 0}),
     "one view": (QUICK, data(), CPU, {"time": 5}, {"cached.views": 1, "unfrozen.share": 0}),
     "a minute": (QUICK, data(), CPU, {"time": 60}, {"cached.views": 8, "unfrozen.share": 0}),
+    "a minute in INT8": (QUICK, data(), IN_INT8, {"time": 60}, {"cached.views": 12, "int8": True}),
     "masks need fewer views": (QUICK._replace(shapes=(MASKS,)), data(), CPU, {"time": 60}, {"cached.pool": 425}),
     "an hour": (QUICK, data(), CPU, {"time": 3600}, {"cached.views": 16, "unfrozen.share": 0.7}),
     "views by epochs": (QUICK, data(), CPU, {"epochs": 20}, {"cached.views": 4, "unfrozen.share": 0}),

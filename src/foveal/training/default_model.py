@@ -28,7 +28,7 @@ _FEWEST_SECONDS = 45
 _TRIAL_IMAGES, _TRIAL_SHARE = (4, 8), 0.03
 _LEAST_RECALL = 0.3
 """Tuning seldom lifts its AP above the recall that its boxes start with. Below this, a light model gets further."""
-_CROWDED_OBJECTS, _LEAST_CROWDED_RECALL = 10, 0.55
+_CROWDED_OBJECTS, _LEAST_CROWDED_RECALL = 10, 0.65
 """With so many objects to an image, a light model has more to learn from, and OWL-ViT's patches less room."""
 _TOO_SLOW = "OWL-ViT cannot keep to --latency"
 
@@ -87,8 +87,8 @@ class DefaultModel:
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
             return _TOO_SLOW
         if recipe.seconds and (speed := light.speed(self.overrides)):
-            view_seconds = _COSTS[_OWLVIT] * speed.at(size or 320).caching
-            views = affordable_views(CACHING_SHARE * recipe.seconds, view_seconds)
+            view_seconds = _COSTS[_OWLVIT] * speed.at(size or 320).backbone
+            views = affordable_views(CACHING_SHARE * recipe.seconds, view_seconds, speed.int8_gain)
             # A tracker learns from every frame, in half of the run.
             fewest = max(_FEWEST_VIEWS, 2 * self.data.images * light.facts.tracks)
             if recipe.seconds < _FEWEST_SECONDS or views < fewest:
