@@ -14,7 +14,7 @@ from foveal.training.options import NONE, Request
 from foveal.training.overrides import Overrides
 from foveal.training.recipe import Recipe
 from foveal.training.starting_point import StartingPoint, TooSlow
-from foveal.training.statistics import DataStatistics
+from foveal.training.statistics import DataStatistics, Speed
 
 LIGHT, _DINOV2, _OWLVIT = "quick-resnet18", "quick-dinov2-small", "quick-owlvit"
 _COSTS = {_DINOV2: 3.3, _OWLVIT: 3.0}
@@ -87,8 +87,7 @@ class DefaultModel:
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
             return _TOO_SLOW
         if recipe.seconds and (speed := light.speed(self.overrides)):
-            view_seconds = _COSTS[_OWLVIT] * speed.at(size or 320).backbone
-            views = affordable_views(CACHING_SHARE * recipe.seconds, view_seconds, speed.int8_gain)
+            views = _views_of(_OWLVIT, light, recipe, speed.at(size or 320))
             # A tracker learns from every frame, in half of the run.
             fewest = max(_FEWEST_VIEWS, 2 * self.data.images * light.facts.tracks)
             if recipe.seconds < _FEWEST_SECONDS or views < fewest:
@@ -112,5 +111,10 @@ class DefaultModel:
         speed = light.speed(self.overrides)
         if not speed or self.request.latency or self.data.finest_class * speed.long_side < _DINOV2_OBJECT_PIXELS:
             return False
-        views = affordable_views(CACHING_SHARE * (recipe.seconds or 0), _COSTS[_DINOV2] * speed.backbone)
-        return views >= 2 * self.data.images
+        return _views_of(_DINOV2, light, recipe, speed._replace(int8_gain=None)) >= 2 * self.data.images
+
+
+def _views_of(name: str, light: StartingPoint, recipe: Recipe, speed: Speed) -> float:
+    """That a heavier model could cache, given the light one's speed. Under a tracker, all of it runs in fp32."""
+    seconds, int8_gain = (speed.detector, None) if light.facts.tracks else (speed.backbone, speed.int8_gain)
+    return affordable_views(CACHING_SHARE * (recipe.seconds or 0), _COSTS[name] * seconds, int8_gain)
