@@ -52,7 +52,10 @@ def motip(size: str) -> Recipe:
 
 
 def motip_quick(size: str) -> Recipe:
-    """For a CPU: a head on a cached backbone, then the tracker on that detector's cached objects."""
+    """For a CPU: a head on a cached backbone, then the tracker on that detector's cached objects.
+
+    It has no EMA. One that suits the detector's thousands of steps would lag behind the tracker's hundreds.
+    """
     augment = replace(_AUGMENT, plain_views=True)
     tracker_lr = 0.25 if size == "published" else 1
     return Recipe(
@@ -67,8 +70,9 @@ def motip_quick(size: str) -> Recipe:
             max_grad_norm=35,
         ),
         schedule=_COSINE,
+        ema=None,
         stages=(
-            Stage(name="detector", share=0.5, frozen=("backbone",), views=2, augment=augment),
+            Stage(name="detector", share=0.4, frozen=("backbone",), views=2, augment=augment),
             _decoder_stage(size),
         ),
     )

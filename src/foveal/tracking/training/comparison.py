@@ -50,12 +50,13 @@ _BYTETRACK_SHARE = 1.0
 """The time of its trials and of reading the frames, in that of the learned tracker's."""
 
 
-def fitting_part(train: Split) -> Split | None:
+def fitting_part(train: Split, share: float = 1.0) -> Split | None:
     """The middle of a few of its sequences, if it has any."""
     timeline = Timeline(train)
     if not timeline.is_video:
         return None
-    return train.take([image for piece in timeline.pieces(_FITTING_FRAMES, _LONGEST_PIECE) for image in piece])
+    frames = _FITTING_FRAMES if share == 1 else math.ceil(share * min(len(train), _FITTING_FRAMES))
+    return train.take([image for piece in timeline.pieces(frames, _LONGEST_PIECE) for image in piece])
 
 
 def compare(decoder: IdentityDecoder, thresholds: Thresholds, fitting: Detected | None, val: Detected) -> Evaluation:

@@ -103,6 +103,12 @@ class TrackingTask(DetectionTask):
         detecting = seconds * (1 + len(self._fitting or ()) / len(self.scored))
         return detecting + comparing_seconds(_decoder_of(ema), self._fitting, self.scored)
 
+    def sample_validation(self, share: float) -> float:
+        """The frames that settings are fitted on shrink alike, as they are most of the cost."""
+        share = super().sample_validation(share)
+        self._fitting = fitting_part(self.data.train, share)
+        return share
+
     def request(self, stage: Stage, step: int) -> BatchRequest:
         request = super().request(stage, step)
         return self._timed(request, stage.clip) if stage.clip else request
