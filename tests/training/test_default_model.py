@@ -102,6 +102,7 @@ def test_crowded_images_need_a_better_trial(scenes, monkeypatch, capsys):
     [
         (0.6, {"time": 120}, "owlvit", "average recall of 0.60"),
         (0.6, {"time": 46}, "resnet18", "time is too short"),
+        (0.2, {"time": 600}, "resnet18", "average recall of 0.20"),
         (0.6, {"epochs": 20}, "resnet18", "only where a --time pays"),
     ],
 )

@@ -87,9 +87,13 @@ class DefaultModel:
         if self.request.latency and _COSTS[_OWLVIT] * light.latency(_LEAST_SIZE) > self.request.latency:
             return _TOO_SLOW
         if recipe.seconds and (speed := light.speed(self.overrides)):
-            views = _views_of(_OWLVIT, light, recipe, speed.at(size or 320))
-            # A tracker learns from every frame, in half of the run.
-            fewest = max(_FEWEST_VIEWS, 2 * self.data.images * light.facts.tracks)
+            speed, fewest = speed.at(size or 320), _FEWEST_VIEWS
+            if light.facts.tracks:  # A tracker learns from every frame, and its detector runs whole and in fp32.
+                speed, fewest = (
+                    Speed(speed.long_side, speed.detector, speed.detector),
+                    max(fewest, 2 * self.data.images),
+                )
+            views = affordable_views(CACHING_SHARE * recipe.seconds, _COSTS[_OWLVIT] * speed.backbone, speed.int8_gain)
             if recipe.seconds < _FEWEST_SECONDS or views < fewest:
                 return "the time is too short for OWL-ViT"
         return None
@@ -107,14 +111,11 @@ class DefaultModel:
         return recall >= least, f"{trial} of {recall:.2f} (it needs {least:.2f}{scenes})"
 
     def _affords_dinov2(self, light: StartingPoint, recipe: Recipe) -> bool:
-        """It knows more than ResNet-18 but is slower and coarser: it suits large objects, with two views or more."""
+        """It knows more than ResNet-18 but is slower and coarser: it suits large objects in stills, with two views."""
         speed = light.speed(self.overrides)
-        if not speed or self.request.latency or self.data.finest_class * speed.long_side < _DINOV2_OBJECT_PIXELS:
+        if not speed or self.request.latency or light.facts.tracks:
             return False
-        return _views_of(_DINOV2, light, recipe, speed._replace(int8_gain=None)) >= 2 * self.data.images
-
-
-def _views_of(name: str, light: StartingPoint, recipe: Recipe, speed: Speed) -> float:
-    """That a heavier model could cache, given the light one's speed. Under a tracker, all of it runs in fp32."""
-    seconds, int8_gain = (speed.detector, None) if light.facts.tracks else (speed.backbone, speed.int8_gain)
-    return affordable_views(CACHING_SHARE * (recipe.seconds or 0), _COSTS[name] * seconds, int8_gain)
+        if self.data.finest_class * speed.long_side < _DINOV2_OBJECT_PIXELS:
+            return False
+        views = affordable_views(CACHING_SHARE * (recipe.seconds or 0), _COSTS[_DINOV2] * speed.backbone)
+        return views >= 2 * self.data.images
