@@ -6,7 +6,7 @@ import torch
 import foveal
 from foveal.engine.loop import Interrupted
 from foveal.engine.optimizer import RoleOptimizer
-from foveal.tracking.training import batches, comparison
+from foveal.tracking.training import batches, comparison, tasks
 from foveal.training import cache
 from foveal.training.detection import DetectionTask
 from tests.engine.processes import on_ranks
@@ -140,3 +140,11 @@ def test_stills_become_clips_but_cannot_score_a_tracker(tiny_scenes, run):
         train(tiny_scenes, run, model=Tiny())
     train(tiny_scenes, run, model=Tiny(), val="none")
     assert min(line["losses"]["identity"] for line in lines(run, "update")[4:]) > 0
+
+
+def test_a_sampled_validation_fits_settings_on_fewer_frames_too(clips, run, monkeypatch):
+    fitted, compare = [], tasks.compare
+    monkeypatch.setattr(tasks, "compare", lambda *given: fitted.append(given[2]) or compare(*given))
+    monkeypatch.setattr(DetectionTask, "sample_validation", lambda task, share: 0.5)
+    train(clips, run)
+    assert len(fitted[-1].split) == 8  # Of 16.
