@@ -110,7 +110,9 @@ class _Maps(Sequence[Tensor]):
     def __len__(self) -> int:
         return len(self._maps)
 
-    def __getitem__(self, level: Any) -> Any:
+    def __getitem__(self, level: int | slice) -> Any:
+        if isinstance(level, slice):
+            return _Maps(self._maps[level], self._dtype)
         values, code = self._maps[level]
         return values.to(self._dtype).mul_(code.step)
 

@@ -14,7 +14,7 @@ from foveal.training.options import NONE, Request
 from foveal.training.overrides import Overrides
 from foveal.training.recipe import Recipe
 from foveal.training.starting_point import StartingPoint, TooSlow
-from foveal.training.statistics import DataStatistics, Speed
+from foveal.training.statistics import DataStatistics
 
 LIGHT, _DINOV2, _OWLVIT = "quick-resnet18", "quick-dinov2-small", "quick-owlvit"
 _COSTS = {_DINOV2: 3.3, _OWLVIT: 3.0}
@@ -89,10 +89,8 @@ class DefaultModel:
         if recipe.seconds and (speed := light.speed(self.overrides)):
             speed, fewest = speed.at(size or 320), _FEWEST_VIEWS
             if light.facts.tracks:  # A tracker learns from every frame, and its detector runs whole and in fp32.
-                speed, fewest = (
-                    Speed(speed.long_side, speed.detector, speed.detector),
-                    max(fewest, 2 * self.data.images),
-                )
+                speed = speed._replace(backbone=speed.detector, int8_gain=None)
+                fewest = max(fewest, 2 * self.data.images)
             views = affordable_views(CACHING_SHARE * recipe.seconds, _COSTS[_OWLVIT] * speed.backbone, speed.int8_gain)
             if recipe.seconds < _FEWEST_SECONDS or views < fewest:
                 return "the time is too short for OWL-ViT"
