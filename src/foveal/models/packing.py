@@ -65,6 +65,6 @@ def _is_supported() -> bool:
         linear = nn.Linear(8, 8)
     try:
         pairs = (_PackedConv(conv, "swish")(x), F.silu(conv(x))), (_PackedLinear(linear)(x), linear(x))
-        return all(torch.allclose(*pair, atol=1e-5) for pair in pairs)
+        return all(torch.allclose(packed, plain, atol=1e-5) for packed, plain in pairs)
     except (AttributeError, RuntimeError, TypeError):
         return False
