@@ -169,14 +169,14 @@ TABLE = {
         data(video=50),
         CPU,
         {"time": 120, "size": 320},
-        {"detector.views": 8, "decoder.views": 3, "decoder.clip.length": 40, "decoder.clip.pool": None},
+        {"detector.views": 7, "decoder.views": 4, "decoder.clip.length": 40, "decoder.clip.pool": None},
     ),
     "a tracker with little time and short videos": (
         TRACKER,
         data(1000, video=16),
         CPU,
         {"time": 60, "size": 320},
-        {"decoder.views": 1, "decoder.clip.length": 16, "decoder.clip.pool": 179},
+        {"decoder.views": 1, "decoder.clip.length": 16, "decoder.clip.pool": 214},
     ),
     "a detector that knows the classes": (
         TRACKER._replace(is_trained=True, knows_classes=True),
