@@ -10,7 +10,7 @@ REUSING_MEMORY := MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1000000000
 # Modules are compiled as they are imported, and many tests start a process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: browser demo docs label-studio minimums test
+.PHONY: browser demo docs label-studio minimums test test-slow
 
 demo: .venv/.installed
 	$(BIN)/foveal demo
@@ -24,7 +24,10 @@ test:
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(REUSING_MEMORY) $(BIN)/pytest $(IN_PARALLEL)
+	$(REUSING_MEMORY) $(BIN)/pytest $(IN_PARALLEL) -m 'not slow'
+
+test-slow: .venv/.installed-dev
+	$(REUSING_MEMORY) $(BIN)/pytest $(IN_PARALLEL) -m slow
 
 # The tests, or those in TESTS, with the oldest versions that pyproject.toml allows. It installs a second PyTorch.
 minimums: browser

@@ -21,6 +21,7 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: make test
+      - run: make test-slow
 
   # The whole suite uses POSIX signals and limits, so these run the parts that depend most on the platform.
   platforms:

@@ -14,6 +14,7 @@ from foveal.core.classes import ClassMap
 from foveal.models.storage import write_model
 from tests.deploy.tracing import trace_once
 from tests.models import learnt
+from tests.slow import slow_except
 
 FAMILIES = {
     "yolox": (learnt.dense, "yolox-nano"),
@@ -52,7 +53,7 @@ def write_set(folder, pixels, labels):
 
 
 @pytest.mark.usefixtures("tiny_owlvit")
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_except(FAMILIES, "yolov8", "quick with masks", "owlvit with masks"))
 def test_a_model_that_has_learnt_passes_the_parity_check(family, tmp_path, monkeypatch):
     trace_once(monkeypatch, family)
     make, *name = FAMILIES[family]

@@ -63,6 +63,7 @@ def _train_dense(data, run):
     foveal.train(data, out=run, model="yolox-nano", set=changes, **options)
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_process_on_a_dense_family(tiny_scenes, run, tmp_path):
     on_ranks(2, _train_dense, tiny_scenes, run)
     _train_dense(tiny_scenes, tmp_path / "single")
@@ -287,6 +288,7 @@ def test_every_rank_must_see_the_same_run_and_data(tiny_scenes, run, tmp_path):
     assert "a file system that all the machines share" in str(first.result)
 
 
+@pytest.mark.slow
 def test_devices_starts_its_own_ranks_and_names_one_that_is_killed(tiny_scenes, run, capfd):
     before = set(psutil.Process().children())
 

@@ -31,7 +31,10 @@ from tests.engine.runs import (
     state,
     terminate,
 )
+from tests.slow import slow_except
 from tests.tiny import STAGES, Tiny, resume_tiny, train_tiny
+
+SMALLEST = [f"{family.name}-{family.sizes[0]}" for family in FAMILIES]
 
 
 def kill_at(step, data, run, **options):
@@ -56,10 +59,10 @@ def falling_scores(monkeypatch):
 
 
 @pytest.mark.usefixtures("tiny_owlvit")
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: f"{family.name}-{family.sizes[0]}")
-def test_every_family_resumes_to_the_bit(family, tiny_scenes, run, tmp_path):
-    options = {"model": f"{family.name}-{family.sizes[0]}", "weights": "none", "size": 64, "batch": 8, "epochs": 4}
-    if family.name == "quick":
+@pytest.mark.parametrize("model", slow_except(SMALLEST, "quick-owlvit", "yolov8-n"))
+def test_every_family_resumes_to_the_bit(model, tiny_scenes, run, tmp_path):
+    options = {"model": model, "weights": "none", "size": 64, "batch": 8, "epochs": 4}
+    if model.startswith("quick"):
         options["set"] = {"stages": STAGES, "evaluate_every": 4, "augment.copy_paste.probability": 0.5}
     machine = {"device": "cpu", "workers": 0}
     whole = foveal.train(tiny_scenes, out=tmp_path / "whole", **options, **machine)

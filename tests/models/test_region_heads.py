@@ -24,6 +24,7 @@ from tests.arrows import CLASSES
 from tests.deploy.tracing import trace_once
 from tests.models import learnt
 from tests.models.dfine.scenes import total
+from tests.slow import slow_except
 
 KEYS = {"pose": "keypoints", "obb": "obb"}
 EVERY = [*product(("quick", "quick-owlvit", "yolov8-n", "rtmdet-tiny", "dfine-n"), KEYS)]
@@ -54,7 +55,7 @@ def test_it_learns(name, task):
     assert score_detections(labels, found, CLASSES)[KEYS[task]]["AP75"] > 0.7
 
 
-@pytest.mark.parametrize("task", KEYS)
+@pytest.mark.parametrize("task", slow_except(KEYS, "pose"))
 def test_points_and_corners_land_on_their_labels_in_tiles_and_in_exports(task, tmp_path, monkeypatch):
     trace_once(monkeypatch, task)
     detector, architecture, pixels, labels = learnt.with_region_head("quick", task)

@@ -92,6 +92,7 @@ def test_a_gpu_keeps_the_familys_recipe(folder):
     assert (tuning.options, tuning.rules) == ({"matches": 4}, None)
 
 
+@pytest.mark.slow
 def test_a_run_on_a_cpu_caches_the_backbone_and_its_model_exports(folder, tiny_scenes, tmp_path):
     run = tmp_path / "run"
     foveal.train(tiny_scenes, out=run, model=str(folder), epochs=3, workers=0, device="cpu")

@@ -125,6 +125,7 @@ def _train_on_rank(data, run):
     return metrics, {name: tensor.tolist() for name, tensor in model.state_dict().items()}
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_process_across_the_stages(clips, run, tmp_path):
     first, second = on_ranks(2, _train_on_rank, clips, run)
     assert first == second
