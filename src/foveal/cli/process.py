@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _KERNELS = "16384"
 
 
@@ -45,3 +45,4 @@ def _keep_freed_memory(most: int) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, most)
+        mallopt(_ARENA_MAX, 1)  # Another thread's arena, such as that of the server's model, is returned regardless.
