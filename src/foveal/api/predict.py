@@ -91,8 +91,10 @@ def predict_each(
         if folder:
             written = writing_labels(results, card, folder, to) if to else writing_drawings(results, media, folder)
             results = stack.enter_context(closing(written))
-        # The table may lie in the labels' folder, which has to be empty until they are written.
-        yield from table.filled_by(list(results) if to else results) if table else results
+        if table:
+            # It may lie in the labels' folder, which has to be empty until they are written.
+            results = table.filled_by(list(results) if to else results)
+        yield from results
 
 
 def until_stopped(source: object) -> AbstractContextManager[None]:
